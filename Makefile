@@ -1,0 +1,28 @@
+VENV := .venv
+PYTHON := $(VENV)/bin/python
+READY := $(VENV)/.ready
+
+.PHONY: demo test lint study benchmark
+
+demo: $(READY)
+	$(PYTHON) -m examples.co2_forecast
+
+test: $(READY)
+	$(PYTHON) -m pytest -n 2 --dist worksteal
+
+lint: $(READY)
+	$(PYTHON) -m ruff check .
+	$(PYTHON) -m ruff format --check .
+	$(PYTHON) -m mypy
+
+# The statistical tests that take too long for `make test`.
+study: $(READY)
+	$(PYTHON) -m pytest -m study
+
+benchmark: $(READY)
+	$(PYTHON) -m benchmarks
+
+$(READY): pyproject.toml
+	@sh scripts/make-venv $(VENV)
+	$(PYTHON) -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@touch $@
