@@ -1,0 +1,100 @@
+"""The function-space view."""
+
+from typing import Any
+
+import numpy as np
+
+from bayesgp import priors
+from bayesgp.basis import Basis, Identity
+from bayesgp.common import check_choice, check_positive, is_number
+from bayesgp.data import Data
+from bayesgp.features import FeatureMap
+from bayesgp.hyperparameters import Declarations, Hyperparameter
+from bayesgp.kernels import Kernel, Matern52, Scope
+from bayesgp.model import Model
+from bayesgp.process import LinearPart
+
+
+class GP(Model):
+    """y = m(x) + g(x) + noise, with g ~ GP(0, kernel) and priors on the hyperparameters.
+
+    Parameters
+    ----------
+    X : array (n,) or (n, d), Series or DataFrame
+        Numbers or dates. Rows with a missing value are left out, with a warning.
+    y : array (n,) or (n, 1)
+    kernel : Kernel, default Matern52()
+    mean : "constant", "linear", a basis, or a number
+        m(x). Its coefficients have a Gaussian prior and are integrated out (R&W 2.7). A basis
+        gets exactly one intercept, and a number is a fixed mean.
+    mean_scale : float, optional
+        Gives each raw coefficient the prior N(0, mean_scale²). By default the prior is centred
+        and scaled to the data.
+    noise : hyperparameter
+        The noise's standard deviation, in y's units; 0 interpolates.
+    solver : "auto" or "dense"
+
+    Examples
+    --------
+    >>> model = bg.GP(x, y, bg.SE() + bg.Matern12(), mean="linear")
+    >>> [variable.name for variable in model.pymc_model.free_RVs]
+    ['se_amplitude', 'se_lengthscale', 'matern12_amplitude', 'matern12_lengthscale', 'noise']
+    """
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        kernel: Kernel | None = None,
+        *,
+        mean: str | Basis | float = "constant",
+        mean_scale: float | None = None,
+        noise: Hyperparameter = None,
+        solver: str = "auto",
+    ) -> None:
+        kernel = Matern52() if kernel is None else kernel
+        if not isinstance(kernel, Kernel):
+            raise TypeError(f"kernel must be a kernel such as bg.SE(), not {kernel!r}")
+        data, declarations = Data.of(X, y), Declarations()
+        linear = _mean_function(data, mean, mean_scale)
+        level = linear.offset if linear.intercept_scale is None else float(data.y.mean())
+        scope = Scope(
+            data.schema,
+            declarations,
+            data.X,
+            scale=lambda: priors.spread(data.y, level),
+            has_intercept=linear.intercept_scale is not None,
+        )
+        scale = "" if mean_scale is None else f", mean_scale={mean_scale:g}"
+        title = f"GP({kernel!r}, mean={mean!r}{scale})"
+        super().__init__(
+            title, data, declarations, kernel._bind(scope), linear, noise, level, solver
+        )
+
+
+def _mean_function(data: Data, mean: Any, mean_scale: float | None) -> LinearPart:
+    if is_number(mean):
+        if mean_scale is not None or not np.isfinite(mean):
+            raise ValueError("a fixed mean is a finite number, and takes no mean_scale")
+        return LinearPart(offset=float(mean))
+    if not isinstance(mean, Basis):
+        check_choice("mean, unless it is a basis or a number,", mean, ["constant", "linear"])
+
+    adapt = mean_scale is None
+    offset = float(data.y.mean()) if adapt else 0.0
+    if adapt:
+        scale = priors.MEAN_WIDTH * priors.spread(data.y, offset)
+    else:
+        scale = check_positive("mean_scale", mean_scale)
+    if mean == "constant":
+        return LinearPart(offset, scale)
+    features = FeatureMap.build(
+        Identity() if mean == "linear" else mean,
+        data.schema,
+        data.X,
+        weight_cov=None,
+        adapt=adapt,
+        centred=adapt,
+        drop_ones=True,
+    )
+    return LinearPart(offset, scale, features, scale * features.width**0.5 if adapt else scale)

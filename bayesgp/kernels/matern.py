@@ -1,0 +1,108 @@
+"""The Matérn family, in the form that is accurate at each order."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from numpy.polynomial import Polynomial
+
+from bayesgp.common import Tensor, check_positive, is_number
+from bayesgp.kernels.stationary import ZERO_DISTANCE, Stationary
+
+# Above this order K_ν overflows where the kernel still differs from 1, and Debye's expansion,
+# with this many terms, is already exact to rounding.
+_LARGE_ORDER = 30
+_DEBYE_TERMS = 10
+# Up to the large order the kernel is below 1e-200 here, and z^ν cannot overflow yet.
+_FAR = 600.0
+
+
+class Matern(Stationary):
+    """a² 2^(1−ν)/Γ(ν) z^ν K_ν(z), with z = √(2ν) r: functions with ⌈ν⌉ − 1 derivatives.
+
+    Takes the arguments of `Stationary`, and `nu`, any fixed number above 0. Half-integers have a
+    closed form, and cost a tenth as much. As ν grows the kernel tends to `SE`.
+
+    Examples
+    --------
+    >>> bg.Matern(nu=0.8)
+    Matern(nu=0.8)
+    """
+
+    nu: float
+
+    def __init__(self, *, nu: float | None = None, **stationary: Any) -> None:
+        if not is_number(nu):
+            raise TypeError("Matern needs a fixed number for nu, such as Matern(nu=1.5)")
+        super().__init__(**stationary)
+        self.nu = check_positive("nu", nu)
+
+    def correlation(self, r: Tensor) -> Tensor:
+        if self.nu > _LARGE_ORDER:
+            return _debye_form(self.nu, r)
+        return _closed_form(self.nu, r) if self.nu % 1 == 0.5 else _bessel_form(self.nu, r)
+
+
+class _FixedOrder(Matern):
+    def __init__(self, **stationary: Any) -> None:
+        Stationary.__init__(self, **stationary)
+
+
+class Matern12(_FixedOrder):
+    """a² exp(−r): continuous but rough functions. Takes the arguments of `Stationary`."""
+
+    nu = 0.5
+
+
+class Matern32(_FixedOrder):
+    """a² (1 + √3 r) exp(−√3 r): one derivative. Takes the arguments of `Stationary`."""
+
+    nu = 1.5
+
+
+class Matern52(_FixedOrder):
+    """a² (1 + √5 r + 5r²/3) exp(−√5 r): two derivatives. Takes the arguments of `Stationary`."""
+
+    nu = 2.5
+
+
+def _closed_form(nu: float, r: Tensor) -> Tensor:
+    """A polynomial of degree ν − 1/2 times exp(−z) (R&W eq. 4.16)."""
+    degree, rate = int(nu), math.sqrt(2 * nu)
+    if degree > 2:
+        r = pt.minimum(r, _FAR / rate)
+    coefficients = [
+        math.comb(degree, k) / math.perm(2 * degree, k) * (2 * rate) ** k for k in range(degree + 1)
+    ]
+    return _horner(coefficients, r) * pt.exp(-rate * r)
+
+
+def _bessel_form(nu: float, r: Tensor) -> Tensor:
+    """The definition (R&W eq. 4.14), and its limit of 1 where K_ν or its slope would overflow."""
+    rate = math.sqrt(2 * nu)
+    near = max(10 ** (-200 / (nu + 1)), 2 * rate * ZERO_DISTANCE)
+    z = pt.clip(rate * r, np.float64(near), _FAR)
+    scaled = 2 ** (1 - nu) / math.gamma(nu) * z ** np.float64(nu) * pt.kve(np.float64(nu), z)
+    return pt.switch(rate * r < near, 1.0, scaled * pt.exp(-z))
+
+
+def _debye_form(nu: float, r: Tensor) -> Tensor:
+    """Debye's uniform expansion of K_ν(νt) (DLMF 10.41.4), divided by its own limit at t = 0."""
+    p = Polynomial([0, 1])
+    term = series = Polynomial([1])
+    for _ in range(_DEBYE_TERMS):  # DLMF 10.41.9
+        term = -(p**2 * (1 - p**2) * term.deriv() / 2 + ((1 - 5 * p**2) * term).integ() / 8) / nu
+        series = series + term
+    t_squared = pt.sqr(r) * (2 / nu)
+    root = pt.sqrt(1 + t_squared)
+    excess = t_squared / (1 + root)  # root − 1, without the cancellation
+    leading = pt.exp(np.float64(nu) * (pt.log1p(excess / 2) - excess)) / pt.sqrt(root)
+    return leading * _horner((series / series(1)).coef.tolist(), 1 / root)
+
+
+def _horner(coefficients: list[float], x: Tensor) -> Tensor:
+    total = np.float64(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = x * total + np.float64(coefficient)
+    return total

@@ -1,0 +1,62 @@
+"""The periodic kernel."""
+
+import numpy as np
+import pytensor.tensor as pt
+
+from bayesgp import priors
+from bayesgp.basis import bind_period
+from bayesgp.common import Tensor
+from bayesgp.data import Columns
+from bayesgp.hyperparameters import Hyperparameter, check_hyperparameter, value_of
+from bayesgp.kernels.base import Kernel, Scope
+
+
+class Periodic(Kernel):
+    """a² exp(−2 sin²(π (x − x')/p) / ℓ²), on one column: functions that repeat exactly.
+
+    Multiply by `SE` to let the shape of the cycle drift.
+
+    Parameters
+    ----------
+    period : number, pd.Timedelta or prior
+        p, in the column's units (days for dates). It has no default.
+    lengthscale : hyperparameter
+        ℓ, without a unit: above 1 the cycle is close to a sine, and below it gains harmonics.
+    amplitude, on
+        As for `Stationary`.
+
+    Examples
+    --------
+    >>> bg.Periodic(period=365.25) * bg.SE()
+    Periodic(period=365.25) * SE()
+    """
+
+    def __init__(
+        self,
+        *,
+        period: Hyperparameter,
+        amplitude: Hyperparameter = None,
+        lengthscale: Hyperparameter = None,
+        on: Columns = None,
+    ) -> None:
+        if period is None:
+            raise TypeError("period has no default: give a number or a prior")
+        super().__init__(amplitude=amplitude, on=on)
+        self.period = check_hyperparameter("period", period)
+        self.lengthscale = check_hyperparameter("lengthscale", lengthscale)
+
+    def _bind_shape(self, scope: Scope, default_amplitude: bool) -> Kernel:
+        on, period = bind_period("Periodic", self.period, scope.schema, self.on, scope.X)
+        return self._replace(
+            on=on,
+            lengthscale=scope.declare(
+                "lengthscale", self.lengthscale, lambda: priors.PERIODIC_LENGTHSCALE
+            ),
+            period=scope.declare("period", period, None),
+        )
+
+    def _unit_matrix(self, X: Tensor, X2: Tensor, theta: Tensor) -> Tensor:
+        [column] = self.on
+        lag = X[:, column, None] - X2[None, :, column]
+        sine = pt.sin(lag * (np.pi / value_of(self.period, theta)))
+        return pt.exp(pt.sqr(sine) * (-2 / pt.sqr(value_of(self.lengthscale, theta))))

@@ -1,0 +1,178 @@
+"""Kernels that are functions of a scaled distance."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+import pytensor.tensor as pt
+
+from bayesgp import priors
+from bayesgp.common import Tensor, listing
+from bayesgp.data import Columns
+from bayesgp.hyperparameters import Hyperparameter, check_hyperparameter, in_days, value_of
+from bayesgp.kernels.base import Kernel, Scope
+
+#: The distance of a point from itself. Far below rounding, yet √· has a finite slope there.
+ZERO_DISTANCE = 1e-50
+
+
+class Stationary(Kernel):
+    """k(x, x') = a² ρ(r), with r² = Σ_d (x_d − x'_d)² / ℓ_d².
+
+    To write your own, subclass this and define `correlation`. It must be positive definite in as
+    many dimensions as you use it.
+
+    Parameters
+    ----------
+    amplitude : hyperparameter
+        a, the standard deviation of the function, in y's units.
+    lengthscale : hyperparameter, a sequence of them, or {column: hyperparameter}
+        ℓ, in each column's units (days for dates).
+    on : column name or position, or a list of them
+        The columns to use; by default all.
+    isotropic : bool
+        Share one lengthscale between the columns, as for map coordinates.
+
+    Examples
+    --------
+    >>> class Cauchy(bg.Stationary):
+    ...     def correlation(self, r):
+    ...         return 1 / (1 + r**2)
+    >>> model = bg.GP(x, y, Cauchy())
+    """
+
+    #: Further hyperparameters, which `correlation` takes by name, and their default priors.
+    _shape_priors: ClassVar[Mapping[str, priors.LogNormal]] = {}
+
+    def __init__(
+        self,
+        *,
+        amplitude: Hyperparameter = None,
+        lengthscale: Any = None,
+        on: Columns = None,
+        isotropic: bool = False,
+    ) -> None:
+        super().__init__(amplitude=amplitude, on=on)
+        check = partial(check_hyperparameter, "lengthscale")
+        if isinstance(lengthscale, pd.Series) and lengthscale.index.inferred_type == "string":
+            lengthscale = lengthscale.to_dict()
+        if isinstance(lengthscale, Mapping):
+            lengthscale = {column: check(given) for column, given in lengthscale.items()}
+        elif pd.api.types.is_list_like(lengthscale) and not hasattr(lengthscale, "owner"):
+            lengthscale = tuple(map(check, lengthscale))
+        else:
+            lengthscale = check(lengthscale)
+        if isotropic and isinstance(lengthscale, dict | tuple):
+            raise ValueError("an isotropic kernel has one lengthscale, not one for each column")
+        self.lengthscale = lengthscale
+        self.isotropic = bool(isotropic)
+
+    @abstractmethod
+    def correlation(self, r: Tensor) -> Tensor:
+        """ρ(r), elementwise, as a PyTensor expression; ρ(0) = 1."""
+
+    def _bind_shape(self, scope: Scope, default_amplitude: bool) -> Kernel:
+        on = scope.schema.positions(self.on)
+        lengthscale = self._declare_lengthscale(scope, on)
+        shape = {
+            name: scope.declare(name, getattr(self, name), partial(priors.LogNormal, *prior))
+            for name, prior in self._shape_priors.items()
+        }
+        return self._replace(on=on, lengthscale=lengthscale, **shape)
+
+    def _declare_lengthscale(self, scope: Scope, on: tuple[int, ...]) -> Any:
+        columns = [scope.schema.columns[position] for position in on]
+        given = [
+            in_days(f"the lengthscale of {column.name!r}", entry, column.is_time)
+            for column, entry in zip(columns, self._lengthscales(scope, on), strict=True)
+        ]
+
+        def default(*positions: int) -> priors.LogNormal:
+            names = listing(scope.schema.names[position] for position in positions)
+            return priors.lengthscale(scope.X[:, positions], len(on) // len(positions), names)
+
+        if self.isotropic or len(on) == 1:
+            return scope.declare("lengthscale", given[0], partial(default, *on))
+        entries: dict[str, Any] = {
+            column.name: (entry, partial(default, position))
+            for column, entry, position in zip(columns, given, on, strict=True)
+        }
+        return scope.declarations.per_column(
+            f"{scope.prefix}lengthscale", f"{scope.prefix}input", entries
+        )
+
+    def _lengthscales(self, scope: Scope, on: tuple[int, ...]) -> list[Hyperparameter]:
+        """What was given for each of the columns."""
+        given = self.lengthscale
+        if isinstance(given, dict):
+            by_position = {scope.schema.positions(key)[0]: entry for key, entry in given.items()}
+            if unused := [scope.schema.names[p] for p in by_position if p not in on]:
+                raise ValueError(f"lengthscale names {listing(unused)}, which on= leaves out")
+            return [by_position.get(position) for position in on]
+        if isinstance(given, tuple):
+            count: int | None = len(given)
+        else:
+            count = given.type.shape[0] if getattr(given, "ndim", 0) else None
+        if count not in (None, len(on)):
+            raise ValueError(f"lengthscale has {count} entries, for {len(on)} column(s)")
+        return list(given) if isinstance(given, tuple) else [given] * len(on)
+
+    def _unit_matrix(self, X: Tensor, X2: Tensor, theta: Tensor) -> Tensor:
+        # Differences come first: expanding the square would cancel when x is far from zero.
+        on = list(self.on)
+        squares = pt.sqr(X.T[on, :, None] - X2.T[on, None, :])
+        precision = pt.reciprocal(pt.sqr(value_of(self.lengthscale, theta)))
+        if precision.ndim == 0:
+            r_squared = squares.sum(axis=0) * precision
+        else:
+            flat = precision[None, :] @ squares.reshape((len(on), -1))
+            r_squared = flat.reshape((X.shape[0], X2.shape[0]))
+        return self._correlation_at(pt.sqrt(r_squared + ZERO_DISTANCE**2), theta)
+
+    def _unit_diagonal(self, X: Tensor, theta: Tensor) -> Tensor:
+        at_zero = self._correlation_at(pt.as_tensor(np.array([ZERO_DISTANCE])), theta)
+        return pt.ones(X.shape[0]) * at_zero
+
+    def _correlation_at(self, r: Tensor, theta: Tensor) -> Tensor:
+        shape = {name: value_of(getattr(self, name), theta) for name in self._shape_priors}
+        return self.correlation(r, **shape)
+
+
+class SE(Stationary):
+    """The squared exponential, a² exp(−r²/2): functions with every derivative.
+
+    Takes the arguments of `Stationary`.
+
+    Examples
+    --------
+    >>> bg.SE(lengthscale=2.5)
+    SE(lengthscale=2.5)
+    """
+
+    def correlation(self, r: Tensor) -> Tensor:
+        return pt.exp(-0.5 * pt.sqr(r))
+
+
+class RQ(Stationary):
+    """The rational quadratic, a² (1 + r²/(2α))^(−α): a mixture of SEs of all lengthscales.
+
+    Takes the arguments of `Stationary`, and the hyperparameter `alpha`, which has no unit. The
+    smaller it is, the wider the mixture; as it grows the kernel tends to `SE`.
+
+    Examples
+    --------
+    >>> bg.RQ(alpha=0.5)
+    RQ(alpha=0.5)
+    """
+
+    _shape_priors: ClassVar = {"alpha": priors.RQ_ALPHA}
+
+    def __init__(self, *, alpha: Hyperparameter = None, **stationary: Any) -> None:
+        super().__init__(**stationary)
+        self.alpha = check_hyperparameter("alpha", alpha)
+
+    def correlation(self, r: Tensor, alpha: Tensor) -> Tensor:  # type: ignore[override]
+        return pt.exp(-alpha * pt.log1p(pt.sqr(r) / (2 * alpha)))

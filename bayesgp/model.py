@@ -1,0 +1,92 @@
+"""What `GP` and `LinearModel` share: the data, the PyMC model and the marginal likelihood."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pymc as pm
+
+from bayesgp import priors
+from bayesgp.common import listing
+from bayesgp.data import Data
+from bayesgp.hyperparameters import Declarations, Hyperparameter, check_hyperparameter, flatten
+from bayesgp.kernels import Kernel
+from bayesgp.noise import GaussianNoise
+from bayesgp.process import LinearPart, Process
+from bayesgp.solvers import make_solver, observe
+from bayesgp.structure import to_json
+
+
+class Model:
+    """An immutable model of y. Printing it lists each hyperparameter and its prior."""
+
+    def __init__(
+        self,
+        title: str,
+        data: Data,
+        declarations: Declarations,
+        kernel: Kernel | None,
+        linear: LinearPart,
+        noise: Hyperparameter,
+        level: float,
+        solver: str,
+    ) -> None:
+        noise = check_hyperparameter("noise", noise, zero=True)
+        if isinstance(noise, float) and noise == 0:
+            _refuse_conflicting_rows(data)
+        sd = declarations.scalar("noise", noise, lambda: priors.noise(priors.spread(data.y, level)))
+        self._data, self._declarations = data, declarations
+        self._process = Process(
+            schema=data.schema,
+            kernel=kernel,
+            linear=linear,
+            noise=GaussianNoise(sd),
+            variables=tuple(declarations.variables),
+            title=f"{title}: {data.schema.target} against {', '.join(data.schema.names)}, "
+            f"{len(data.y):,} row{'s' * (len(data.y) > 1)}",
+            priors=declarations.text,
+        ).witnessed(data.X)
+        # Now, so that a part that cannot be saved is found before the fit and not after it.
+        self._description = to_json(self._process)
+        self._solver = make_solver(solver, self._process, data.X, data.y)
+
+    @property
+    def pymc_model(self) -> pm.Model:
+        """The hyperparameters' priors and the observed `y`, with f and weights integrated out."""
+        return self._pymc_model
+
+    @cached_property
+    def _pymc_model(self) -> pm.Model:
+        with pm.Model(model=None) as model:
+            model.add_coord("row", length=len(self._data.y))
+            observe("y", self._solver, self._declarations.register(model), dims="row")
+        return model
+
+    def log_marginal_likelihood(self, **hyperparameters: Any) -> float:
+        """log p(y | θ) (R&W eq. 2.30), given a value for each free hyperparameter.
+
+        Examples
+        --------
+        >>> model = bg.GP([0.0], [0.0], bg.Constant(amplitude=0.6), mean=0, noise=0.8)
+        >>> round(model.log_marginal_likelihood(), 4)
+        -0.9189
+        """
+        variables = self._process.variables
+        theta = flatten(variables, hyperparameters, np.ones(self._process.size))
+        if missing := [v.name for v in variables if v.name not in hyperparameters]:
+            raise ValueError(f"log_marginal_likelihood needs a value for {listing(missing)}")
+        return float(self._solver.log_likelihood(theta[None])[0])
+
+    def __repr__(self) -> str:
+        return str(self._process)
+
+
+def _refuse_conflicting_rows(data: Data) -> None:
+    _, first, group = np.unique(data.X, axis=0, return_index=True, return_inverse=True)
+    conflicted = group[data.y != data.y[first][group]]
+    if conflicted.size:
+        rows = data.labels[group == conflicted[0]]
+        raise ValueError(
+            f"rows {listing(rows)} have the same inputs and different values of y, which noise=0 "
+            "cannot explain: let the noise be estimated, or average those rows"
+        )

@@ -1,0 +1,99 @@
+"""The interface of all solvers.
+
+`thetas` is always a matrix with one setting of the hyperparameters in each row, and results have
+a leading axis to match: on small problems a whole batch costs little more than one setting.
+"""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+import numpy as np
+
+from bayesgp.common import Array
+from bayesgp.process import Process
+
+#: The size of the arrays that solvers work on at one time, so that they stay in the cache.
+BATCH_ENTRIES = 2**18
+LARGEST_BATCH = 128
+
+
+class Regression:
+    """The posterior of u ~ N(0, I), given r ~ N(Z u, I): R&W eq. 2.8, whitened.
+
+    A QR factorisation of [[Z, r], [I, 0]] gives it without forming ZᵀZ, whose condition number
+    is the square of Z's. `whitened` is [Z, r], with shape (batch, rows, weights + 1).
+    """
+
+    def __init__(self, whitened: Array) -> None:
+        batch, rows, width = whitened.shape
+        stacked = np.zeros((batch, rows + width - 1, width))
+        stacked[:, :rows], stacked[:, rows:] = whitened, np.eye(width - 1, width)
+        stacked[~np.isfinite(whitened).all(axis=(1, 2))] = np.nan
+        R = np.linalg.qr(stacked, mode="r")
+        pivots = np.abs(np.einsum("bii->bi", R))
+        #: log N(r | 0, I + Z Zᵀ), less its constant.
+        self.log_density = -0.5 * pivots[:, -1] ** 2 - np.log(pivots[:, :-1]).sum(axis=1)
+        #: The covariance is root rootᵀ.
+        self.root = np.linalg.inv(R[:, :-1, :-1])
+        self.mean = np.matvec(self.root, R[:, :-1, -1])
+
+
+class Conditional(ABC):
+    """The posterior of f at each of a batch of hyperparameter settings."""
+
+    #: log p(y | θ); −inf where the covariance is not positive definite.
+    log_likelihood: Array
+    #: With the floor applied.
+    noise_variance: Array
+    #: The linear part's weights are `scales * u`, and `regression` is the posterior of u.
+    scales: Array
+    regression: Regression
+
+    @abstractmethod
+    def moments(self, X: Array) -> tuple[Array, Array]:
+        """The mean and variance of f at each row of X."""
+
+    @abstractmethod
+    def leave_one_out(self, rows: Array) -> tuple[Array, Array]:
+        """The mean and variance of f at these training rows, each given all the others."""
+
+    @abstractmethod
+    def draw(self, X: Array, count: int, rng: np.random.Generator) -> Array:
+        """`count` joint draws of f at X, for a batch of one setting."""
+
+    def weights(self) -> tuple[Array, Array]:
+        """The mean of the linear part's weights, and a square root of their covariance."""
+        return self.scales * self.regression.mean, self.scales[..., None] * self.regression.root
+
+
+class Solver(ABC):
+    """Integrates out f, for one process and one data set."""
+
+    name: ClassVar[str]
+    #: How many settings to pass at a time.
+    batch: int
+
+    def __init__(self, process: Process, X: Array, y: Array) -> None:
+        self.process, self.X, self.y = process, X, y
+
+    @abstractmethod
+    def condition(self, thetas: Array) -> Conditional: ...
+
+    @abstractmethod
+    def value_and_gradient(self, theta: Array) -> tuple[float, Array]:
+        """log p(y | θ) and its gradient, from one factorisation."""
+
+    def log_likelihood(self, thetas: Array) -> Array:
+        return self.condition(thetas).log_likelihood
+
+
+def batch_size(entries_per_setting: int) -> int:
+    return int(np.clip(BATCH_ENTRIES // entries_per_setting, 1, LARGEST_BATCH))
+
+
+def finite_or_impossible(log_density: Array) -> Array:
+    return np.where(np.isfinite(log_density), log_density, -np.inf)
+
+
+def squared_norms(rows: Array) -> Array:
+    return np.vecdot(rows, rows)

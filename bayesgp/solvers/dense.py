@@ -1,0 +1,165 @@
+"""The exact GP, by one Cholesky factorisation (R&W algorithm 2.1, and 2.7 for the mean)."""
+
+from functools import cached_property
+
+import numpy as np
+import pytensor.tensor as pt
+
+from bayesgp.common import Array, Tensor, blocks
+from bayesgp.noise import FLOOR
+from bayesgp.process import Process
+from bayesgp.program import Program, batched, compiled, evaluate, gradient
+from bayesgp.solvers import lapack
+from bayesgp.solvers.base import (
+    BATCH_ENTRIES,
+    Conditional,
+    Regression,
+    Solver,
+    batch_size,
+    finite_or_impossible,
+    squared_norms,
+)
+from bayesgp.solvers.covariance import cross_covariance, gram, prior_variance
+from bayesgp.solvers.draws import correlated_noise, distinct_rows
+
+MOST_ROWS = 20_000
+
+
+def _noise_variance(process: Process, X: Tensor, theta: Tensor) -> Tensor:
+    assert process.kernel is not None
+    return process.noise.variance(theta, FLOOR * process.kernel._diagonal(X, theta).mean())
+
+
+@compiled
+def _noise(process: Process) -> Program:
+    X, theta = pt.dmatrix("X"), pt.dvector("theta")
+    return batched(theta, [_noise_variance(process, X, theta)], data=[X])
+
+
+@compiled
+def _noise_gradient(process: Process) -> Program:
+    X, theta = pt.dmatrix("X"), pt.dvector("theta")
+    return Program([theta], [gradient(_noise_variance(process, X, theta), theta)], data=[X])
+
+
+@compiled
+def _mean_scales(process: Process) -> Array:
+    return evaluate(process.linear.scales(pt.zeros(0)))
+
+
+class DenseSolver(Solver):
+    """Any kernel; n³ time and n² memory."""
+
+    name = "dense"
+
+    def __init__(self, process: Process, X: Array, y: Array) -> None:
+        if len(y) > MOST_ROWS:
+            raise ValueError(
+                f"a GP takes at most {MOST_ROWS:,} rows; {len(y):,} would need "
+                f"{8 * len(y) ** 2 / 1e9:,.0f} GB for each matrix. Use fewer rows, "
+                "or a LinearModel with a basis"
+            )
+        super().__init__(process, X, y)
+        assert process.kernel is not None
+        self.kernel = process.kernel
+        self.batch = batch_size(len(y) ** 2)
+        self.gram = gram(self.kernel, X)
+        self.scales = _mean_scales(process)
+        #: The rows of [H diag(scales), y − offset]ᵀ.
+        self.targets = np.vstack([(process.design(X) * self.scales).T, y - process.linear.offset])
+
+    def condition(self, thetas: Array) -> "_DenseConditional":
+        return _DenseConditional(self, thetas)
+
+    def value_and_gradient(self, theta: Array) -> tuple[float, Array]:
+        """∂ log p/∂K = (ααᵀ − C⁻¹)/2 (R&W eq. 5.9), where C is K plus the mean's covariance."""
+        fit = self.condition(theta[None])
+        [value] = fit.log_likelihood
+        if value == -np.inf:
+            return value, np.zeros_like(theta)
+        directions, matrix = fit.directions, fit.factor
+        lapack.invert_from_factor(matrix)
+        lapack.subtract_from_gram(matrix, directions)
+        # Over one triangle, each off-diagonal entry stands for two: only the diagonal is halved.
+        diagonal = np.einsum("ii->i", matrix[0])
+        diagonal /= 2
+        through_noise = diagonal.sum() * _noise_gradient(self.process)(self.X, theta)[0]
+        return value, through_noise + self.gram.pullback(theta, matrix[0])
+
+
+class _DenseConditional(Conditional):
+    """With K = k(X, X) + noise = L Lᵀ, multiplying by L⁻¹ leaves a regression for the mean."""
+
+    def __init__(self, solver: DenseSolver, thetas: Array) -> None:
+        self._solver, self._thetas = solver, thetas
+        batch, size = len(thetas), len(solver.y)
+        self.scales = np.broadcast_to(solver.scales, (batch, len(solver.scales)))
+        self.noise_variance = _noise(solver.process)(solver.X, thetas)[0] * np.ones(batch)
+        with np.errstate(all="ignore"):
+            self.factor = solver.gram.upper(thetas)
+            diagonal = np.einsum("bii->bi", self.factor)
+            diagonal += self.noise_variance[:, None]
+            diagonal[~lapack.cholesky(self.factor)] = np.nan
+
+            whitened = np.array(
+                np.broadcast_to(solver.targets, (batch, *solver.targets.shape)), order="C"
+            )
+            lapack.solve(self.factor, whitened)
+            self._design, self._target = whitened[:, :-1], whitened[:, -1]
+            self.regression = Regression(whitened.mT)
+            self.log_likelihood = finite_or_impossible(
+                self.regression.log_density
+                - np.log(diagonal).sum(axis=1)
+                - size / 2 * np.log(2 * np.pi)
+            )
+
+    @cached_property
+    def _residual(self) -> Array:
+        return self._target - np.vecmat(self.regression.mean, self._design)
+
+    @cached_property
+    def directions(self) -> Array:
+        """The rows α = C⁻¹(y − offset) and then U, where C⁻¹ = K⁻¹ − UᵀU (R&W eq. A.9)."""
+        rows = np.concatenate(
+            [self._residual[:, None], self.regression.root.mT @ self._design], axis=1
+        )
+        rows = np.ascontiguousarray(rows)
+        lapack.solve(self.factor, rows, transpose=True)
+        return rows
+
+    def _project(self, X: Array) -> tuple[Array, Array, Array]:
+        """The mean at X, and V and R, where the covariance is k(X, X) − V Vᵀ + R Rᵀ (eq. 2.41)."""
+        solver = self._solver
+        V = cross_covariance(solver.kernel, self._thetas, X, solver.X)
+        lapack.solve(self.factor, V)
+        design = solver.process.design(X) * solver.scales
+        mean = self.regression.mean @ design.T + np.matvec(V, self._residual)
+        R = (design - V @ self._design.mT) @ self.regression.root
+        return solver.process.linear.offset + mean, V, R
+
+    def moments(self, X: Array) -> tuple[Array, Array]:
+        batch, size = self._target.shape
+        mean = np.empty((batch, len(X)))
+        variance = prior_variance(self._solver.kernel, self._thetas, X).copy()
+        for rows in blocks(len(X), max(2 * BATCH_ENTRIES // (batch * size), 64)):
+            mean[:, rows], V, R = self._project(X[rows])
+            variance[:, rows] += squared_norms(R) - squared_norms(V)
+        return mean, np.maximum(variance, 0)
+
+    def leave_one_out(self, rows: Array) -> tuple[Array, Array]:
+        """R&W eq. 5.12."""
+        inverse = np.ascontiguousarray(np.triu(self.factor))
+        lapack.invert_factor(inverse)
+        alpha, U = self.directions[:, 0], self.directions[:, 1:]
+        precision = squared_norms(inverse) - squared_norms(U.mT)
+        mean = self._solver.y - alpha / precision
+        variance = np.maximum(1 / precision - self.noise_variance[:, None], 0)
+        return mean[:, rows], variance[:, rows]
+
+    def draw(self, X: Array, count: int, rng: np.random.Generator) -> Array:
+        points, where = distinct_rows(X)
+        [mean], [V], [R] = self._project(points)
+        [covariance] = cross_covariance(self._solver.kernel, self._thetas, points, points)
+        covariance -= V @ V.T
+        from_mean = rng.standard_normal((count, R.shape[1])) @ R.T
+        return (mean + from_mean + correlated_noise(covariance, count, rng))[:, where]

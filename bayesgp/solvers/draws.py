@@ -1,0 +1,51 @@
+"""Joint Gaussian draws that survive singular covariances."""
+
+import numpy as np
+import pytensor.tensor as pt
+from scipy.linalg.lapack import dpstrf
+
+from bayesgp.common import Array
+from bayesgp.process import Process
+from bayesgp.program import Program, compiled
+from bayesgp.solvers.covariance import cross_covariance
+
+MOST_JOINT_ROWS = 10_000
+
+
+def distinct_rows(X: Array) -> tuple[Array, Array]:
+    """The rows to draw at, and where each row of X is among them: equal inputs, equal values."""
+    points, where = np.unique(X, axis=0, return_inverse=True)
+    if len(points) > MOST_JOINT_ROWS:
+        raise ValueError(
+            f"joint draws of a GP take at most {MOST_JOINT_ROWS:,} distinct rows, not "
+            f"{len(points):,}; predict gives moments and intervals at any number"
+        )
+    return points, where
+
+
+def correlated_noise(covariance: Array, count: int, rng: np.random.Generator) -> Array:
+    """Draws of N(0, covariance). Pivoted Cholesky stops at the rank, so it needs no jitter."""
+    factor, pivots, rank, _ = dpstrf(covariance, lower=True)
+    draws = np.empty((count, len(covariance)))
+    draws[:, pivots - 1] = rng.standard_normal(draws.shape)[:, :rank] @ np.tril(factor[:, :rank]).T
+    return draws
+
+
+@compiled
+def _scales(process: Process) -> Program:
+    theta = pt.dvector("theta")
+    return Program([theta], [process.linear.scales(theta), process.noise.variance(theta, 1e-300)])
+
+
+def draw_prior(
+    process: Process, theta: Array, X: Array, count: int, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """`count` joint draws of f and of y at X, before any data."""
+    scales, noise_variance = _scales(process)(theta)
+    weights = scales * rng.standard_normal((count, len(scales)))
+    f = process.linear.offset + weights @ process.design(X).T
+    if process.kernel is not None:
+        points, where = distinct_rows(X)
+        [covariance] = cross_covariance(process.kernel, theta[None], points, points)
+        f += correlated_noise(covariance, count, rng)[:, where]
+    return f, f + np.sqrt(noise_variance) * rng.standard_normal(f.shape)

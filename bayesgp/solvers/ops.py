@@ -1,0 +1,122 @@
+"""A solver as PyTensor Ops, and as the PyMC distribution of y."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.gradient import DisconnectedType, grad_not_implemented
+from pytensor.graph import Apply, Constant, Op, node_rewriter
+from pytensor.graph.replace import _vectorize_node
+from pytensor.link.numba.dispatch.basic import generate_fallback_impl, numba_funcify
+from pytensor.tensor.rewriting.basic import register_specialize
+
+from bayesgp.common import Array, Tensor, blocks
+from bayesgp.solvers.base import Solver
+from bayesgp.solvers.draws import draw_prior
+
+
+class _SolverOp(Op):
+    def do_constant_folding(self, fgraph: object, node: Apply) -> bool:
+        return False
+
+    def __str__(self) -> str:
+        return type(self).__name__
+
+
+class LogLikelihood(_SolverOp):
+    """θ ↦ (log p(y | θ), its gradient), for a vector θ or a batch of them.
+
+    y is the solver's own unless it is a second input. A rewrite turns the gradient off when
+    nothing reads it, so a graph needs one factorisation whether or not it is differentiated.
+    """
+
+    __props__ = ("solver", "with_gradient")
+
+    def __init__(self, solver: Solver, with_gradient: bool = True) -> None:
+        self.solver, self.with_gradient = solver, with_gradient
+
+    def make_node(self, theta: Tensor, *y: Tensor) -> Apply:
+        theta = theta.astype("float64")
+        value = pt.tensor(dtype="float64", shape=theta.type.shape[:-1])
+        return Apply(self, [theta, *y], [value, theta.type()])
+
+    def infer_shape(self, node: Apply, shapes: list[Any]) -> list[Any]:
+        return [shapes[0][:-1], shapes[0]]
+
+    def perform(self, node: Apply, inputs: list[Array], outputs: list[list[Any]]) -> None:
+        theta, *y = inputs
+        solver = type(self.solver)(self.solver.process, self.solver.X, *y) if y else self.solver
+        thetas = np.atleast_2d(theta)
+        values, gradients = np.empty(len(thetas)), np.zeros(thetas.shape)
+        if self.with_gradient:
+            for row, setting in enumerate(thetas):
+                values[row], gradients[row] = solver.value_and_gradient(setting)
+        else:
+            for rows in blocks(len(thetas), solver.batch):
+                values[rows] = solver.log_likelihood(thetas[rows])
+        outputs[0][0] = values.reshape(theta.shape[:-1])
+        outputs[1][0] = gradients.reshape(theta.shape)
+
+    def pullback(self, inputs: list[Tensor], outputs: list[Tensor], cotangents: list[Any]) -> Any:
+        unavailable = [grad_not_implemented(self, i, given) for i, given in enumerate(inputs)]
+        if not isinstance(cotangents[1].type, DisconnectedType):  # second derivatives
+            return unavailable
+        slope = LogLikelihood(self.solver)(*inputs)[1]
+        return [cotangents[0][..., None] * slope, *unavailable[1:]]
+
+
+class Simulate(_SolverOp):
+    """(θ, a seed) ↦ one data set at the training inputs."""
+
+    __props__ = ("solver",)
+
+    def __init__(self, solver: Solver) -> None:
+        self.solver = solver
+
+    def make_node(self, theta: Tensor, seed: Tensor) -> Apply:
+        return Apply(self, [theta, seed], [pt.tensor(dtype="float64", shape=self.solver.y.shape)])
+
+    def perform(self, node: Apply, inputs: list[Array], outputs: list[list[Any]]) -> None:
+        theta, seed = inputs
+        rng = np.random.default_rng(int(seed))
+        _, [outputs[0][0]] = draw_prior(self.solver.process, theta, self.solver.X, 1, rng)
+
+
+def observe(name: str, solver: Solver, theta: Tensor, dims: str) -> Tensor:
+    """Add y, with f integrated out, to the PyMC model in context."""
+
+    def logp(value: Tensor, theta: Tensor) -> Tensor:
+        is_training = isinstance(value, Constant) and np.array_equal(value.data, solver.y)
+        return LogLikelihood(solver)(theta, *([] if is_training else [value]))[0]
+
+    def dist(theta: Tensor, size: Tensor) -> Tensor:
+        return Simulate(solver)(theta, pm.Uniform.dist(0, 2.0**53))
+
+    return pm.CustomDist(
+        name, theta, dist=dist, logp=logp, signature="(p)->(n)", observed=solver.y, dims=dims
+    )
+
+
+@register_specialize
+@node_rewriter([LogLikelihood])
+def _skip_unused_gradient(fgraph: Any, node: Apply) -> list[Tensor] | None:
+    if node.op.with_gradient and not fgraph.clients[node.outputs[1]]:
+        return LogLikelihood(node.op.solver, with_gradient=False)(*node.inputs)
+    return None
+
+
+@_vectorize_node.register(LogLikelihood)
+def _vectorize(op: LogLikelihood, node: Apply, *inputs: Tensor) -> Apply:
+    if inputs[0].ndim > 2 or any(y.ndim > 1 for y in inputs[1:]):
+        raise NotImplementedError("the likelihood takes one y, and one batch axis of θ")
+    return op.make_node(*inputs)
+
+
+@numba_funcify.register(_SolverOp)
+def _call_from_numba(op: _SolverOp, node: Apply, **_: Any) -> Callable[..., Any]:
+    # Object mode is what we want: the time goes to LAPACK and NumPy, which release the GIL.
+    with warnings.catch_warnings(action="ignore"):
+        return generate_fallback_impl(op, node)
