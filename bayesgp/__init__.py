@@ -1,0 +1,59 @@
+"""Fully Bayesian Gaussian-process regression on PyMC, PyTensor and ArviZ."""
+
+from importlib.metadata import version as _version
+
+from bayesgp.basis import Basis, Fourier, Polynomial, RadialBasis
+from bayesgp.common import FitWarning
+from bayesgp.crossval import loo
+from bayesgp.fit import fit
+from bayesgp.gp import GP
+from bayesgp.kernels import (
+    RQ,
+    SE,
+    Constant,
+    Features,
+    Matern,
+    Matern12,
+    Matern32,
+    Matern52,
+    Periodic,
+    Stationary,
+)
+from bayesgp.linear import LinearModel
+from bayesgp.plots import plot_fit, plot_functions
+from bayesgp.predict import predict, weight_posterior
+from bayesgp.simulate import replicate, sample_functions, sample_prior
+from bayesgp.storage import load, save
+
+__version__ = _version("bayesgp")
+
+__all__ = [
+    "GP",
+    "RQ",
+    "SE",
+    "Basis",
+    "Constant",
+    "Features",
+    "FitWarning",
+    "Fourier",
+    "LinearModel",
+    "Matern",
+    "Matern12",
+    "Matern32",
+    "Matern52",
+    "Periodic",
+    "Polynomial",
+    "RadialBasis",
+    "Stationary",
+    "fit",
+    "load",
+    "loo",
+    "plot_fit",
+    "plot_functions",
+    "predict",
+    "replicate",
+    "sample_functions",
+    "sample_prior",
+    "save",
+    "weight_posterior",
+]

@@ -1,0 +1,5 @@
+import sys
+
+from bayesgp.cli import main
+
+sys.exit(main())

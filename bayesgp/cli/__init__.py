@@ -1,0 +1,73 @@
+"""The `bayesgp` command."""
+
+import argparse
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import NoReturn
+
+from bayesgp import FitWarning, __version__
+from bayesgp.cli import commands
+from bayesgp.inference import METHODS
+
+_ERROR, _INTERRUPTED = 2, 130
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(f"{message} (see {self.prog} --help)")
+
+
+def _parser() -> _Parser:
+    parser = _Parser(prog="bayesgp", description="Fully Bayesian Gaussian-process regression.")
+    parser.add_argument("--version", action="version", version=f"bayesgp {__version__}")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    fit = subparsers.add_parser("fit", help="fit a model to a CSV file", allow_abbrev=False)
+    fit.set_defaults(run=commands.fit)
+    fit.add_argument("data", help="a CSV file with a header row")
+    fit.add_argument("--x", nargs="+", action="extend", metavar="COLUMN", help="the inputs")
+    fit.add_argument("--y", metavar="COLUMN", help="the column to explain")
+    model = fit.add_mutually_exclusive_group()
+    model.add_argument("--kernel", help='such as "SE() + Periodic(period=365.25) * SE()"')
+    model.add_argument("--model", metavar="FILE", help="a Python file with build(table), to run")
+    fit.add_argument("--method", choices=METHODS, default="mcmc")
+    fit.add_argument("--seed", type=int, help="makes the run repeatable")
+    fit.add_argument("--out", required=True, metavar="FOLDER", help="where the results go")
+    fit.add_argument("--force", action="store_true", help="replace earlier results there")
+
+    predict = subparsers.add_parser("predict", help="print predictions as CSV", allow_abbrev=False)
+    predict.set_defaults(run=commands.predict)
+    predict.add_argument("trace", help="a trace.nc from bayesgp fit")
+    where = predict.add_mutually_exclusive_group(required=True)
+    where.add_argument("data", nargs="?", help="a CSV file with the model's input columns")
+    where.add_argument("--grid", nargs=3, metavar=("START", "STOP", "COUNT"), help="for one input")
+    predict.add_argument("--ci-prob", type=float, help="the intervals' mass (default 0.89)")
+    predict.add_argument("--model", metavar="FILE", help="the file that defines your own classes")
+    return parser
+
+
+def _report(kind: str, message: object) -> None:
+    print(f"bayesgp: {kind}: {' '.join(str(message).split())}", file=sys.stderr)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", FitWarning)
+        warnings.showwarning = lambda message, *details, **more: _report("warning", message)
+        try:
+            options = _parser().parse_args(arguments)
+            return options.run(options)
+        except BrokenPipeError:  # as under `| head`; Python would complain again when it exits
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 0
+        except OSError as error:
+            _report("error", f"{error.filename}: {error.strerror}" if error.filename else error)
+        except (ValueError, TypeError) as error:
+            _report("error", error)
+        except KeyboardInterrupt:
+            _report("error", "interrupted")
+            return _INTERRUPTED
+    return _ERROR

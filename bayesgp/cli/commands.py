@@ -1,0 +1,148 @@
+"""What each command does. Each returns its exit status."""
+
+import runpy
+import sys
+import tempfile
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+import bayesgp as bg
+from bayesgp.cli import tables
+from bayesgp.cli.kernel_text import parse_kernel
+from bayesgp.common import listing
+from bayesgp.data import Schema
+from bayesgp.model import Model
+from bayesgp.storage import replacing
+from bayesgp.summary import summary
+from bayesgp.trace import Fit
+
+_RESULTS = ("trace.nc", "fitted.csv", "fit.png")
+_MOST_GRID_POINTS = 1_000_000
+
+
+def fit(options: Namespace) -> int:
+    import matplotlib as mpl
+
+    mpl.use("agg")
+    if options.seed is not None and options.seed < 0:
+        raise ValueError(f"--seed must be 0 or more, not {options.seed}")
+    model = _model(options)
+    trace, fitted, plot = _prepare(Path(options.out), options.force)
+    print(model, end="\n\n", flush=True)
+
+    idata = bg.fit(model, options.method, random_seed=options.seed, progressbar=sys.stderr.isatty())
+    bg.save(idata, trace)
+    data = model._data
+    observed = data.schema.frame(data.X).assign(**{data.schema.target: data.y})
+    with replacing(fitted) as temporary, temporary.open("w", encoding="utf-8") as file:
+        tables.write_csv(_beside(observed, bg.predict(idata).reset_index("row", drop=True)), file)
+    with replacing(plot) as temporary:
+        bg.plot_fit(idata).savefig(temporary, dpi=150)
+    print(summary(idata).to_string(), end="\n\n")
+    print(f"Wrote {', '.join(_RESULTS)} in {options.out}")
+    return 0
+
+
+def predict(options: Namespace) -> int:
+    idata = _load(options.trace, options.model)
+    schema = Fit.of(idata).process.schema
+    if options.grid:
+        table = _grid(schema, *options.grid)
+    else:
+        dates = [column.name for column in schema.columns if column.origin]
+        table = tables.select(tables.read_cells(options.data), schema.names, dates)
+    tables.write_csv(_beside(table, bg.predict(idata, table, ci_prob=options.ci_prob)), sys.stdout)
+    return 0
+
+
+def _load(trace: str, model_file: str | None) -> xr.DataTree:
+    idata = bg.load(trace)
+    if model_file:
+        _run(model_file)
+    return idata
+
+
+def _model(options: Namespace) -> Model:
+    if (options.x is None) != (options.y is None) or not (options.x or options.model):
+        raise ValueError("name the columns with --x and --y, or give --model")
+    if options.x and len({*options.x, options.y}) <= len(options.x):
+        raise ValueError("--x and --y must name different columns, each once")
+    kernel = None if options.kernel is None else parse_kernel(options.kernel)
+    cells = tables.read_cells(options.data)
+    table = (
+        tables.select(cells, [*options.x, options.y]) if options.x else tables.convert_all(cells)
+    )
+    if not options.model:
+        return bg.GP(table[options.x], table[options.y], kernel)
+
+    build = _run(options.model).get("build")
+    if not callable(build):
+        raise ValueError(f"{options.model} has no function build(table)")
+    with _blaming(options.model, f"; the table has {listing(table)}"):
+        model = build(table)
+    if not isinstance(model, Model):
+        raise ValueError(f"build in {options.model} must return a bg.GP or a bg.LinearModel")
+    return model
+
+
+def _run(path: str) -> dict[str, Any]:
+    with _blaming(path):
+        return runpy.run_path(path, run_name=Path(path).stem)
+
+
+@contextmanager
+def _blaming(path: str, hint: str = "") -> Iterator[None]:
+    """The user's code can raise anything; report it in one line, like our own errors."""
+    try:
+        yield
+    except OSError:
+        raise
+    except Exception as error:
+        hint = hint if isinstance(error, KeyError | AttributeError) else ""
+        raise ValueError(f"{path} raised {type(error).__name__}: {error}{hint}") from error
+
+
+def _prepare(folder: Path, force: bool) -> list[Path]:
+    """The paths to write. Any obstacle is found now, before the fit has cost anything."""
+    paths = [folder / name for name in _RESULTS]
+    if not force and (earlier := [path.name for path in paths if path.exists()]):
+        raise ValueError(
+            f"{folder} already holds {listing(earlier)}: use --force, or another --out"
+        )
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise ValueError(f"cannot write in the folder {folder}: {error.strerror}") from None
+    return paths
+
+
+def _grid(schema: Schema, start: str, stop: str, count: str) -> pd.DataFrame:
+    if len(schema.columns) != 1:
+        raise ValueError(f"--grid serves one input; give a file with {listing(schema.names)}")
+    if not (count.isdecimal() and 1 <= int(count) <= _MOST_GRID_POINTS):
+        raise ValueError(f"--grid needs a COUNT from 1 to {_MOST_GRID_POINTS:,}, not {count!r}")
+    [column] = schema.columns
+    ends = pd.Series([start, stop], index=["START", "STOP"])
+    try:
+        limits = column.to_numbers(tables.convert(ends, "--grid", column.origin is not None))
+    except ValueError as error:
+        raise ValueError(str(error).replace(", row", "")) from None
+    if not np.isfinite(limits).all():
+        raise ValueError(f"--grid needs a finite START and STOP, not {start!r} and {stop!r}")
+    grid = schema.frame(np.linspace(limits[0], limits[1], int(count))[:, None])
+    if column.origin and abs(limits[1] - limits[0]) / int(count) > 1 / 24:
+        grid[column.name] = grid[column.name].dt.round("s")
+    return grid
+
+
+def _beside(table: pd.DataFrame, found: xr.Dataset) -> pd.DataFrame:
+    """Every row of the table keeps its place, with empty cells if it had no prediction."""
+    return pd.concat([table, found.reset_coords(drop=True).to_dataframe()], axis=1)

@@ -1,0 +1,72 @@
+"""Reads a kernel written as in Python. The text is parsed, and never evaluated."""
+
+import ast
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import pymc as pm
+
+import bayesgp as bg
+from bayesgp.common import listing
+from bayesgp.kernels import Kernel
+
+MOST_CHARACTERS = 2_000
+MOST_DEPTH = 30
+
+_KERNELS = ["SE", "Matern", "Matern12", "Matern32", "Matern52", "RQ", "Periodic", "Constant"]
+_BASES = ["Features", "Polynomial", "Fourier", "RadialBasis"]
+_PRIORS = ["LogNormal", "HalfNormal", "Gamma", "InverseGamma", "Exponential", "Uniform"]
+_CALLABLE: dict[str, Callable[..., Any]] = {name: getattr(bg, name) for name in _KERNELS + _BASES}
+_CALLABLE |= {name: getattr(pm, name).dist for name in _PRIORS}
+_OPERATORS = {ast.Add: operator.add, ast.Mult: operator.mul}
+
+
+def parse_kernel(text: str) -> Kernel:
+    if len(text) > MOST_CHARACTERS:
+        raise ValueError(f"--kernel has {len(text):,} characters; the limit is {MOST_CHARACTERS:,}")
+    try:
+        kernel = _build(ast.parse(" ".join(text.splitlines()).strip(), mode="eval").body, 0)
+    except SyntaxError as error:
+        raise ValueError(f"--kernel cannot be read: {error.msg}") from None
+    except (ValueError, TypeError, OverflowError) as error:
+        raise ValueError(f"--kernel: {error}") from None
+    if not isinstance(kernel, Kernel):
+        raise ValueError(f"--kernel must be a kernel such as SE(), not {text!r}")
+    return kernel
+
+
+def _build(node: ast.expr | None, depth: int) -> Any:
+    if depth > MOST_DEPTH:
+        raise ValueError(f"the limit is {MOST_DEPTH} terms or levels of nesting")
+
+    def build(child: ast.expr | None) -> Any:
+        return _build(child, depth + 1)
+
+    match node:
+        case ast.Constant(value=int() | float() | str() | None as value):
+            return value
+        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float() as number)):
+            return -number
+        case ast.List(elts=items) | ast.Tuple(elts=items):
+            return [build(item) for item in items]
+        case ast.Dict(keys=keys, values=values) if None not in keys:
+            return {build(key): build(value) for key, value in zip(keys, values, strict=True)}
+        case ast.BinOp(op=ast.Add() | ast.Mult() as op):
+            parts = build(node.left), build(node.right)
+            if not all(isinstance(part, Kernel | bg.Basis) for part in parts):
+                raise ValueError(f"+ and * join kernels, which {ast.unparse(node)!r} does not")
+            return _OPERATORS[type(op)](*parts)
+        case ast.Call(func=ast.Attribute(value=owner, attr="named"), args=[name], keywords=[]):
+            if isinstance(kernel := build(owner), Kernel):
+                return kernel.named(build(name))
+        case ast.Call(func=ast.Name(id=name), args=arguments, keywords=keywords):
+            if name not in _CALLABLE:
+                raise ValueError(f"{name} is not one of {listing(_CALLABLE, len(_CALLABLE))}")
+            if all(keyword.arg for keyword in keywords):
+                named = {str(keyword.arg): build(keyword.value) for keyword in keywords}
+                return _CALLABLE[name](*map(build, arguments), **named)
+        case ast.Name(id=name):
+            hint = f"{name}()" if name in _CALLABLE else f"'{name}' for a column's name"
+            raise ValueError(f"{name} means nothing by itself: write {hint}")
+    raise ValueError(f"{ast.unparse(node) if node else None!r} is not allowed here")

@@ -1,0 +1,77 @@
+"""The groups that follow from each draw of the hyperparameters: weights and leave-one-out terms."""
+
+import numpy as np
+import xarray as xr
+
+from bayesgp.common import Array, evenly_spaced
+from bayesgp.data import Data
+from bayesgp.inference import Options
+from bayesgp.model import Model
+from bayesgp.noise import normal_log_density
+from bayesgp.process import Process
+from bayesgp.solvers import Conditional
+from bayesgp.trace import SUBSET_DRAWS, for_each_distinct, group, pointwise_rows
+from bayesgp.workers import Workers
+
+
+def given_hyperparameters(
+    model: Model,
+    thetas: Array,
+    options: Options,
+    predictive: bool,
+    rng: np.random.Generator,
+    workers: Workers,
+) -> tuple[xr.Dataset, dict[str, xr.Dataset]]:
+    """Draws of the weights, and the leave-one-out groups: one factorisation per distinct draw."""
+    process, data, (chains, draws, size) = model._process, model._data, thetas.shape
+    rows, is_map = pointwise_rows(len(data.y)), options.method == "map"
+    replicates = options.draws
+    if len(rows) < len(data.y):
+        replicates = min(replicates, max(SUBSET_DRAWS // chains, 1))
+    kept = evenly_spaced(draws, min(draws, replicates))
+    # Where each draw's leave-one-out moments go, or -1 if they are not wanted.
+    place = np.full((chains, draws), -1)
+    if predictive:
+        place[:, kept] = np.arange(chains * len(kept)).reshape(chains, -1)
+    mean, variance = np.empty((2, place.max() + 1, len(rows)))
+    # Standard normal for now; a MAP fit keeps its weights at their mode.
+    weights = rng.standard_normal((chains * draws, process.linear.width)) * (not is_map)
+
+    def fill(conditional: Conditional, covered: Array, member: Array) -> None:
+        for k, (centre, root) in enumerate(zip(*conditional.weights(), strict=True)):
+            own = covered[member == k]
+            weights[own] = centre + weights[own] @ root.T
+        if (wanted := place.flat[covered] >= 0).any():
+            f_mean, f_variance = conditional.leave_one_out(rows)
+            target, source = place.flat[covered[wanted]], member[wanted]
+            mean[target] = f_mean[source]
+            variance[target] = f_variance[source] + conditional.noise_variance[source, None]
+
+    if predictive or process.linear.width:
+        flat = thetas.reshape(chains * draws, size)
+        list(for_each_distinct(model._solver, flat, fill, workers, "Conditioning"))
+    weight_group = _weight_group(process, weights.reshape(chains, draws, process.linear.width))
+    if not predictive:
+        return weight_group, {}
+    mean, variance = (moment.reshape(chains, len(kept), -1) for moment in (mean, variance))
+    terms = normal_log_density(data.y[rows], mean, variance)
+    drawn = rng.normal(mean, np.sqrt(variance), (chains, replicates, len(rows)))
+    return weight_group, {
+        "log_likelihood": _pointwise_group(terms, data, rows, kept),
+        "posterior_predictive": _pointwise_group(
+            drawn, data, rows, np.arange(replicates) if is_map else kept
+        ),
+    }
+
+
+def _weight_group(process: Process, weights: Array) -> xr.Dataset:
+    if process.linear.width == 0:
+        return xr.Dataset()
+    (matrix, shift), dim = process.to_raw_weights, process.weights_dim
+    raw = {process.weights_name: ((dim,), weights @ matrix.T + shift)}
+    return group(raw, weights.shape, {dim: process.weight_names})
+
+
+def _pointwise_group(values: Array, data: Data, rows: Array, draws: Array) -> xr.Dataset:
+    coords = {"draw": draws, "row": data.labels[rows].to_numpy()}
+    return group({"y": (("row",), values)}, values.shape, coords, kind="leave-one-out")

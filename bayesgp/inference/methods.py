@@ -1,0 +1,139 @@
+"""The methods of `fit`. All begin by finding the modes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesgp.common import Array, check_choice, check_count, check_probability
+from bayesgp.inference.density import Density
+from bayesgp.inference.metropolis import metropolis
+from bayesgp.inference.modes import Hints, Mode, find_modes, masses, nearest_mode
+from bayesgp.inference.nuts import nuts
+from bayesgp.inference.proposal import Adapter
+from bayesgp.inference.result import Draws, effective_size, normalised
+from bayesgp.workers import Workers
+
+METHODS = ("mcmc", "nuts", "metropolis", "map", "laplace")
+
+#: An independence proposal's acceptance falls off exponentially with the dimension.
+_MOST_PARAMETERS = 25
+_LAPLACE_TRIALS = 300
+_NUTS_STARTS = 200
+#: The mass from which every NUTS chain ought to visit a mode.
+_NOTABLE_MASS = 0.05
+
+
+@dataclass(frozen=True)
+class Options:
+    method: str = "mcmc"
+    draws: int = 1000
+    chains: int = 4
+    tune: int | None = None
+    target_accept: float | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("method", self.method, METHODS)
+        check_count("draws", self.draws)
+        check_count("chains", self.chains)
+        if self.tune is not None:
+            check_count("tune", self.tune, least=0)
+        if self.target_accept is not None:
+            check_probability("target_accept", self.target_accept)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The chains and draws of the posterior."""
+        return (1, 1) if self.method == "map" else (self.chains, self.draws)
+
+
+def infer(
+    density: Density, options: Options, hints: Hints, rng: np.random.Generator, workers: Workers
+) -> Draws:
+    """Run a method. `notes["modes"]` lists the modes' values, and `"mode_mass"` their shares."""
+    modes = find_modes(density, hints, rng, workers)
+    if options.method == "map":
+        draws = _at_mode(modes[0])
+    elif options.method == "laplace":
+        draws = _laplace(density, modes, options, rng, workers)
+    else:
+        draws = _mcmc(density, modes, options, rng, workers)
+    draws.notes.setdefault("mode_mass", masses(modes))
+    draws.notes["modes"] = density.constrain(np.array([mode.point for mode in modes]))
+    return draws
+
+
+def _status(mode: Mode) -> dict[str, str]:
+    return {"optimizer_status": "converged" if mode.converged else "stopped short of a maximum"}
+
+
+def _at_mode(mode: Mode) -> Draws:
+    return Draws(
+        mode.point[None, None], "map", {"lp": np.array([[mode.log_density]])}, _status(mode)
+    )
+
+
+def _laplace(
+    density: Density,
+    modes: list[Mode],
+    options: Options,
+    rng: np.random.Generator,
+    workers: Workers,
+) -> Draws:
+    mode = modes[masses(modes).argmax()]
+    trials, z = (
+        rng.standard_normal((*n, density.size)) for n in ([_LAPLACE_TRIALS], options.shape)
+    )
+    # As an importance sampler, a good approximation keeps most of its draws.
+    _, log_posterior = density.evaluate(mode.point + trials @ mode.root.T, workers, "Checking")
+    kept = effective_size(normalised(log_posterior + (trials**2).sum(axis=1) / 2))
+    notes = {**_status(mode), "laplace_efficiency": kept / _LAPLACE_TRIALS}
+    stats = {"lp_approximation": mode.log_density - (z**2).sum(axis=2) / 2}
+    return Draws(mode.point + z @ mode.root.T, "laplace", stats, notes)
+
+
+def _mcmc(
+    density: Density,
+    modes: list[Mode],
+    options: Options,
+    rng: np.random.Generator,
+    workers: Workers,
+) -> Draws:
+    automatic = options.method == "mcmc"
+    if options.method == "nuts" or (automatic and density.size > _MOST_PARAMETERS):
+        reason: str | None = "many parameters"
+        sources = rng.choice(len(modes), size=_NUTS_STARTS, p=masses(modes))
+        jitter = rng.uniform(-1, 1, size=(_NUTS_STARTS, density.size))
+        starts = np.array(
+            [modes[k].point + modes[k].root @ z for k, z in zip(sources, jitter, strict=True)]
+        )
+        root, expected = modes[masses(modes).argmax()].root, masses(modes)
+    else:
+        adapter = Adapter(density, modes, workers)
+        draws, reason = metropolis(
+            adapter, density.size, options.shape, options.tune, rng, automatic
+        )
+        if draws is not None and not (reason and automatic):
+            draws.notes["mode_mass"] = _shares(modes, draws.points).mean(axis=0)
+            return draws
+        starts = adapter.resample(_NUTS_STARTS, rng).points
+        root = np.linalg.cholesky(adapter.proposal.scatters[adapter.proposal.shares.argmax()])
+        expected = _shares(modes, starts[None])[0]
+
+    draws = nuts(
+        density, starts, root, options.shape, options.tune, options.target_accept, rng, workers
+    )
+    # R-hat cannot see a mode that no chain visits.
+    shares = _shares(modes, draws.points)
+    unvisited = (shares.min(axis=0) == 0) & (expected > _NOTABLE_MASS)
+    draws.notes["missed_modes"] = int(unvisited.sum())
+    draws.notes["mode_mass"] = expected if unvisited.any() else shares.mean(axis=0)
+    if automatic:
+        draws.notes["handover"] = reason
+    return draws
+
+
+def _shares(modes: list[Mode], points: Array) -> Array:
+    """The part of each chain that lies at each mode."""
+    return np.array(
+        [np.bincount(nearest_mode(modes, c), minlength=len(modes)) / len(c) for c in points]
+    )

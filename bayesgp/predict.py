@@ -1,0 +1,190 @@
+"""Moments, intervals and densities of the posterior, averaged over the hyperparameters."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from bayesgp.common import Array, blocks, check_choice, check_count, check_probability
+from bayesgp.data import Rows
+from bayesgp.mixture import Mixture
+from bayesgp.solvers import Conditional
+from bayesgp.trace import Fit, for_each_distinct
+from bayesgp.workers import Workers
+
+_LEAST_DRAWS = 100
+#: draws="auto" spends about this many draws × training rows².
+_DRAW_BUDGET = 10**7
+#: How many draws × rows are held at once, and how many one task summarises.
+_HELD_ENTRIES = 2**22
+_TASK_ENTRIES = 2**17
+_ERROR_BATCHES = 20
+
+
+def predict(
+    idata: xr.DataTree,
+    X: Any = None,
+    *,
+    y: Any = None,
+    ci_prob: float | None = None,
+    draws: int | str = "auto",
+) -> xr.Dataset:
+    """The posterior of the function f and of a new observation y, at each row of X.
+
+    The distribution is the mixture of the Gaussians (R&W eq. 2.25–2.26) that the hyperparameter
+    draws give. Its moments, quantiles and density are computed, not simulated.
+
+    Parameters
+    ----------
+    idata : the trace from `fit` or `load`
+    X : array, Series or DataFrame, optional
+        By default the training inputs. A frame's columns are matched by name.
+    y : array, optional
+        Observations at X, to score.
+    ci_prob : float, optional
+        The mass of the equal-tailed intervals; by default ArviZ's `stats.ci_prob`.
+    draws : "auto", "all" or int
+        How many evenly spaced draws to use. "auto" takes all of them up to about 50 training rows,
+        then fewer, down to 100.
+
+    Returns
+    -------
+    xarray.Dataset
+        Over `row`, in y's units: `f_mean`, `f_sd`, `f_lower`, `f_upper`, the same for `y_`, and
+        `log_density` when y is given. The attribute `f_mean_mcse` is the largest Monte Carlo
+        error of `f_mean`.
+
+    Examples
+    --------
+    >>> forecast = bg.predict(idata, [2.0, 12.0], ci_prob=0.95)
+    >>> bool(forecast.f_sd[1] > forecast.f_sd[0])
+    True
+    """
+    fit, ci_prob = Fit.of(idata), interval_mass(ci_prob)
+    rows = read_rows(fit, X, y)
+    thetas = fit.spaced(_draw_count(fit, draws))
+    distinct, which, counts = np.unique(thetas, axis=0, return_inverse=True, return_counts=True)
+    weights, to_error = counts / len(thetas), _error_contrasts(which)
+
+    def summarise(task: tuple[Mixture, Array, Array]) -> dict[str, Array]:
+        f, noise, observed = task
+        noisy = f._replace(variances=f.variances + noise)
+        columns = _describe("f", f, ci_prob) | _describe("y", noisy, ci_prob)
+        if y is not None:
+            columns["log_density"] = noisy.log_density(observed)
+        return columns | {"error": np.linalg.norm(to_error @ (f.means - f.mean()), axis=0)}
+
+    pieces: list[dict[str, Array]] = []
+    with Workers() as workers:
+        for held in blocks(len(rows.X), _HELD_ENTRIES // len(distinct)):
+            means, variances, noise = _moments(fit, distinct, rows.X[held], workers)
+            tasks = [
+                (Mixture(weights, means[:, part], variances[:, part]), noise, rows.y[held][part])
+                for part in blocks(means.shape[1], _TASK_ENTRIES // len(distinct))
+            ]
+            pieces += workers.map(summarise, tasks)
+    columns = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+    error = float(columns.pop("error").max())
+    return xr.Dataset(
+        {name: ("row", values) for name, values in columns.items()},
+        {"row": rows.labels.to_flat_index().rename(None)}
+        | fit.process.schema.coordinates(rows.X, taken=[*columns, "log_density"]),
+        {"ci_prob": ci_prob, "draws": len(thetas), "f_mean_mcse": error},
+    )
+
+
+class WeightPosterior(NamedTuple):
+    mean: xr.DataArray
+    covariance: xr.DataArray
+
+
+def weight_posterior(idata: xr.DataTree) -> WeightPosterior:
+    """The mean and covariance of a linear model's weights, or of a GP's mean coefficients.
+
+    With fixed hyperparameters these are w̄ = σ⁻² A⁻¹ Φᵀy and A⁻¹, where A = σ⁻² ΦᵀΦ + Σp⁻¹
+    (R&W eq. 2.8). Otherwise they are the moments of the mixture over the draws.
+
+    Examples
+    --------
+    >>> line = bg.fit(bg.LinearModel(x, y), "map", progressbar=False)
+    >>> mean, covariance = bg.weight_posterior(line)
+    >>> mean.feature.values.tolist()
+    ['intercept', 'x']
+    """
+    fit = Fit.of(idata)
+    process = fit.process
+    if process.linear.width == 0:
+        raise ValueError("this model has a fixed mean, and so no weights")
+    means = np.empty((len(fit.thetas), process.linear.width))
+
+    def total_covariance(conditional: Conditional, covered: Array, member: Array) -> Array:
+        mean, root = conditional.weights()
+        means[covered] = mean[member]
+        return np.tensordot(np.bincount(member), root @ root.mT, axes=1)
+
+    with Workers() as workers:
+        within = sum(for_each_distinct(fit.solver, fit.thetas, total_covariance, workers))
+    deviations = means - means.mean(axis=0)
+    covariance = (within + deviations.T @ deviations) / len(means)
+    matrix, shift = process.to_raw_weights
+    dim, names = process.weights_dim, process.weight_names
+    return WeightPosterior(
+        xr.DataArray(matrix @ means.mean(axis=0) + shift, {dim: names}),
+        xr.DataArray(matrix @ covariance @ matrix.T, {dim: names, f"{dim}_2": names}),
+    )
+
+
+def interval_mass(ci_prob: float | None) -> float:
+    from arviz_base import rcParams
+
+    return check_probability("ci_prob", rcParams["stats.ci_prob"] if ci_prob is None else ci_prob)
+
+
+def read_rows(fit: Fit, X: Any, y: Any = None) -> Rows:
+    if X is not None:
+        return fit.process.schema.read(X, y)
+    if y is not None:
+        raise ValueError("y needs the X that it was observed at; bg.loo scores the training rows")
+    return Rows(fit.data.X, fit.data.labels, fit.data.y)
+
+
+def _draw_count(fit: Fit, draws: int | str) -> int:
+    available = len(fit.thetas)
+    if not isinstance(draws, str):
+        return min(check_count("draws", draws), available)
+    check_choice("draws, unless it is a number,", draws, ["auto", "all"])
+    affordable = max(_DRAW_BUDGET // len(fit.data.y) ** 2, _LEAST_DRAWS)
+    return available if draws == "all" else min(affordable, available)
+
+
+def _moments(fit: Fit, thetas: Array, X: Array, workers: Workers) -> tuple[Array, Array, Array]:
+    """The mean and variance of f, for each theta and row, and the noise variance of each theta."""
+    means, variances = np.empty((2, len(thetas), len(X)))
+    noise = np.empty((len(thetas), 1))
+
+    def store(conditional: Conditional, covered: Array, member: Array) -> None:
+        mean, variance = conditional.moments(X)
+        means[covered], variances[covered] = mean[member], variance[member]
+        noise[covered, 0] = conditional.noise_variance[member]
+
+    list(for_each_distinct(fit.solver, thetas, store, workers))
+    return means, variances, noise
+
+
+def _describe(name: str, mixture: Mixture, ci_prob: float) -> dict[str, Array]:
+    return {
+        f"{name}_mean": mixture.mean(),
+        f"{name}_sd": mixture.sd(),
+        f"{name}_lower": mixture.quantile((1 - ci_prob) / 2),
+        f"{name}_upper": mixture.quantile((1 + ci_prob) / 2),
+    }
+
+
+def _error_contrasts(which: Array) -> Array:
+    """A matrix whose product with centred values has their mean's Monte Carlo error as its norm.
+
+    It takes the means of consecutive batches of draws, which allows for autocorrelation.
+    """
+    batches = np.array_split(which, min(_ERROR_BATCHES, len(which)))
+    shares = [np.bincount(batch, minlength=which.max() + 1) / len(batch) for batch in batches]
+    return np.array(shares) / np.sqrt(max(len(batches) * (len(batches) - 1), 1))

@@ -1,0 +1,68 @@
+"""Starting points that the kernel's structure suggests, for modes that chance would miss."""
+
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from bayesgp.common import Array
+from bayesgp.hyperparameters import Free, flatten
+from bayesgp.inference import Hints
+from bayesgp.kernels import Periodic, Stationary
+from bayesgp.kernels.base import Sum
+from bayesgp.periodogram import strongest_periods
+from bayesgp.process import Process
+
+_PEAKS = 3
+
+
+def hints_for(
+    process: Process, X: Array, y: Array, prior_draws: Array, initvals: Mapping[str, Any] | None
+) -> Hints:
+    """`prior_draws` are values of theta; they say which periods are worth trying."""
+    centre = np.median(prior_draws, axis=0)
+    given = [flatten(process.variables, dict(initvals), centre)] if initvals else []
+    periods = [
+        (leaf.period.index, period)
+        for leaf in (process.kernel._leaves() if process.kernel else ())
+        if isinstance(leaf, Periodic) and isinstance(leaf.period, Free)
+        for period in _likely_periods(X[:, leaf.on[0]], y, prior_draws[:, leaf.period.index])
+    ]
+
+    def starts(candidates: Array) -> list[Array]:
+        tuned = [
+            np.where(np.arange(len(base)) == index, period, base)
+            for index, period in periods
+            for base in (centre, candidates[0])
+        ]
+        return given + tuned
+
+    return Hints(starts, lambda theta: _with_roles_swapped(process, theta))
+
+
+def _likely_periods(x: Array, y: Array, prior_draws: Array) -> list[float]:
+    """The periodogram's peaks within the prior's reach, and twice the strongest's period."""
+    periods = strongest_periods(x, y, (0.5 / prior_draws.max(), 2 / prior_draws.min()), _PEAKS)
+    # The strongest line may be the cycle's second harmonic.
+    return periods + [2 * period for period in periods[:1]]
+
+
+def _with_roles_swapped(process: Process, theta: Array) -> list[Array]:
+    """Two terms of a sum can often trade the long scale for the short one."""
+    if not isinstance(process.kernel, Sum):
+        return []
+    terms = [term for term in process.kernel.parts if isinstance(term, Stationary)]
+    swapped = []
+    for first, second in itertools.combinations(terms, 2):
+        ours, theirs = _scale_places(first), _scale_places(second)
+        if first.on == second.on and ours and len(ours) == len(theirs):
+            swapped.append(theta.copy())
+            swapped[-1][ours + theirs] = theta[theirs + ours]
+    return swapped
+
+
+def _scale_places(term: Stationary) -> list[int]:
+    lengthscales = term.lengthscale if isinstance(term.lengthscale, tuple) else (term.lengthscale,)
+    settings = [term.amplitude, *lengthscales]
+    return [s.index for s in settings] if all(isinstance(s, Free) for s in settings) else []

@@ -1,0 +1,36 @@
+"""Fit the monthly Mauna Loa CO2 record, and forecast twenty years: `make demo`.
+
+Run it from the top of the repository, as `python -m examples.co2_forecast`.
+"""
+
+import argparse
+from pathlib import Path
+
+import arviz as az
+import pandas as pd
+
+import bayesgp as bg
+from models import mauna_loa
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--method", default="mcmc")
+parser.add_argument("--out", type=Path, default=Path("run/demo"))
+options = parser.parse_args()
+options.out.mkdir(parents=True, exist_ok=True)
+
+table = pd.read_csv(Path(__file__).parent / "data" / "co2_monthly.csv", parse_dates=["date"])
+model = mauna_loa.build(table)
+print(model, end="\n\n")
+
+idata = bg.fit(model, options.method, random_seed=1)
+bg.save(idata, options.out / "trace.nc")
+print("\nLengthscales in time are in days; amplitudes and noise are in ppm.")
+print(az.summary(idata).to_string(), end="\n\n")
+
+future = pd.date_range(table["date"].max(), periods=241, freq=pd.DateOffset(months=1))[1:]
+forecast = bg.predict(idata, future, ci_prob=0.95).to_dataframe().set_index("date")
+forecast.round(3).to_csv(options.out / "forecast.csv")
+print(forecast[["y_mean", "y_lower", "y_upper"]].iloc[11::48].round(1), end="\n\n")
+
+bg.plot_fit(idata, future, ci_prob=0.95).savefig(options.out / "forecast.png", dpi=150)
+print(f"Wrote trace.nc, forecast.csv and forecast.png in {options.out}")

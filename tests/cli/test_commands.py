@@ -1,0 +1,165 @@
+import io
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bayesgp as bg
+from bayesgp.cli import main, tables
+from bayesgp.cli.kernel_text import parse_kernel
+
+ROOT = Path(__file__).parents[2]
+CO2 = ROOT / "examples" / "data" / "co2_monthly.csv"
+FIT = "fit data.csv --x date --y co2 --method map --seed 1 --out run"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    pd.read_csv(CO2)[100:160].to_csv("data.csv", index=False)
+
+    def run(command, *more):
+        status = main([*command.split(), *map(str, more)])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+def test_fit_then_predict_gives_the_librarys_numbers(run):
+    status, out, _ = run(FIT, "--kernel", "SE() + Periodic(period=365.25) * SE() + RQ()")
+    assert status == 0 and "product_periodic_lengthscale" in out
+    idata, fitted = bg.load("run/trace.nc"), pd.read_csv("run/fitted.csv")
+    np.testing.assert_allclose(fitted.f_mean, bg.predict(idata).f_mean)
+    assert fitted[["date", "co2"]].equals(pd.read_csv("data.csv"))
+    assert Path("run/fit.png").read_bytes().startswith(b"\x89PNG")
+
+    expected = bg.predict(idata, pd.to_datetime(["1972-01-01", "1972-01-11"]), ci_prob=0.5)
+    Path("new.csv").write_text("note,Date\na,1972-01-01\nb,1972-01-11\n")
+    for where in ["new.csv", "--grid 1972-01-01 1972-01-11 2"]:
+        status, out, err = run(f"predict run/trace.nc {where} --ci-prob 0.5")
+        table = pd.read_csv(io.StringIO(out))
+        assert (status, err, table.date.tolist()) == (0, "", ["1972-01-01", "1972-01-11"])
+        np.testing.assert_allclose(table.y_upper, expected.y_upper)
+
+    Path("new.csv").write_text("date\nNA\n1972-01-11\n")
+    _, out, err = run("predict run/trace.nc new.csv")
+    np.testing.assert_allclose(pd.read_csv(io.StringIO(out)).f_mean, [np.nan, expected.f_mean[1]])
+    assert "warning: left out 1 of 2 rows for missing values: 2" in err
+
+
+def test_a_model_file_builds_the_model(run):
+    status, *_ = run(
+        "fit data.csv --method map --seed 1 --out run --model", ROOT / "models" / "mauna_loa.py"
+    )
+    assert status == 0 and "season_amplitude" in bg.load("run/trace.nc").posterior
+
+
+def test_earlier_results_need_force(run):
+    run(FIT)
+    before = Path("run/trace.nc").read_bytes()
+    status, _, err = run(FIT, "--kernel", "SE()")
+    assert status == 2 and "--force" in err and Path("run/trace.nc").read_bytes() == before
+    assert run(FIT, "--kernel", "SE()", "--force")[0] == 0
+    assert "GP(SE()" in bg.load("run/trace.nc").attrs["priors"]
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("fit absent.csv --x a --y b --out run", "absent.csv: No such file"),
+        ("fit data.csv --x time --y co2 --out run", "no column 'time'; the file has 'date', 'co2'"),
+        ("fit data.csv --x date --out run", "--x and --y"),
+        ("fit data.csv --x co2 --y date --out run", "y must hold numbers"),
+        ("fit data.csv --x date --y co2", "--out"),
+        ("fit data.csv --x date --y co2 --out data.csv/run", "cannot write in the folder"),
+        ("fit data.csv --model data.csv --out run", "data.csv raised SyntaxError"),
+        ("predict data.csv data.csv", "not a bayesgp trace"),
+        ("", "required"),
+    ],
+)
+def test_errors_are_one_line(run, command, message):
+    status, out, err = run(command)
+    assert (status, out, err.count("\n")) == (2, "", 1) and message in err
+
+
+def test_kernel_text_builds_what_python_would():
+    text = "(SE(lengthscale={'a': 2}) + RQ(alpha=Gamma(2, 4))).named('k') * Features(Polynomial(2))"
+    assert repr(parse_kernel(text)) == (
+        "(SE(lengthscale={'a': 2}) + RQ(alpha=Gamma(2, 4))).named('k') * "
+        "Features(basis=Polynomial(degree=2))"
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("open('made', 'w')", "open is not one of"),
+        ("SE().__class__", "not allowed"),
+        ("SE(lengthscale=9**9**9)", "not allowed"),
+        ("'a' * 10", "join kernels"),
+        ("SE", r"write SE\(\)"),
+        ("SE(", "cannot be read"),
+        ("SE(length=1)", "length"),
+        ("3", "must be a kernel"),
+        ("+".join(["SE()"] * 100), "limit is 30"),
+        ("SE()" + " " * 3000, "limit is 2,000"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_kernel_text_is_never_evaluated(text, message):
+    with pytest.raises(ValueError, match=message):
+        parse_kernel(text)
+
+
+def read(tmp_path, content):
+    (tmp_path / "table.csv").write_bytes(content)
+    return tables.select(tables.read_cells(str(tmp_path / "table.csv")), ["t", "v"])
+
+
+def test_an_untidy_file_reads_as_a_clean_one(tmp_path):
+    table = read(
+        tmp_path, b'\xef\xbb\xbf T ,v,\r\n\r\n2020-01-02 , "1.5",\r\n,,\r\n2020-01-03,NA,\r\n'
+    )
+    assert table.t.tolist() == [pd.Timestamp("2020-01-02"), pd.Timestamp("2020-01-03")]
+    np.testing.assert_array_equal(table.v, [1.5, np.nan])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"t,v\n1,2\n2,oops\n", "column 'v', row 3: 'oops' is not a number"),
+        (b"t,v\n01/02/2024,2\n", "row 2: '01/02/2024' is not .* a date like"),
+        (b"t,v\n2024-01-01,2\n2024-02-30,2\n", "row 3: '2024-02-30' is not a date"),
+        (b't,v\n1,"1,234"\n', "'1,234' is not a number"),
+        (b"t,v\n1,2,5\n2,3,5\n", "not comma-separated"),
+        (b"t;v\n1;2\n", "separate columns with commas"),
+        (b"t,v,v\n1,2,3\n", "2 columns called 'v'"),
+        (b"t,v\n2024-01-01T10:00Z,1\n2024-01-02T10:00,2\n", "row 3: this date has no time zone"),
+        (b"t,v,caf\xe9\n1,2,3\n", "not UTF-8"),
+        (b"t,v\n", "no rows"),
+    ],
+)
+def test_what_is_unclear_is_refused_by_name(tmp_path, content, message):
+    with pytest.raises(ValueError, match=message):
+        read(tmp_path, content)
+
+
+def test_written_names_stay_text_in_a_spreadsheet():
+    file = io.StringIO()
+    tables.write_csv(pd.DataFrame({"=A1": [-1.0]}), file)
+    assert file.getvalue() == "'=A1\n-1.0\n"
+
+
+def test_the_demo_forecasts_the_years_that_followed(tmp_path):
+    command = [sys.executable, "-m", "examples.co2_forecast", "--method", "map", "--out", tmp_path]
+    subprocess.run(command, cwd=ROOT, check=True, capture_output=True)
+    forecast = pd.read_csv(tmp_path / "forecast.csv", index_col="date")
+    assert forecast.y_lower["2002-05-15"] < 375.55 < forecast.y_upper["2002-05-15"]  # as measured
+    assert {path.name for path in tmp_path.iterdir()} == {
+        "trace.nc",
+        "forecast.csv",
+        "forecast.png",
+    }

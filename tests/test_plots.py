@@ -1,0 +1,60 @@
+import io
+
+import matplotlib.dates as mdates
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+
+import bayesgp as bg
+from tests.helpers import fit
+
+
+def test_the_curve_is_the_prediction_and_reaches_x(base_fit):
+    _, ax = plt.subplots()
+    assert bg.plot_fit(base_fit, [14.0], ci_prob=0.5, ax=ax) is ax.figure
+    x, mean = ax.lines[0].get_data()
+    found = bg.predict(base_fit, [0.0, 14.0], ci_prob=0.5)
+    np.testing.assert_allclose([x[[0, -1]], mean[[0, -1]]], [found.x, found.f_mean])
+    outline = ax.collections[0].get_paths()[0].vertices
+    assert outline[outline[:, 0] == 14, 1].max() == pytest.approx(found.y_upper.values[1])
+
+
+def test_dates_and_awkward_names_reach_the_axes(base):
+    dates = pd.date_range("2020-01-01", periods=20, name=r"$\bad{$")
+    figure = bg.plot_fit(fit(bg.GP(dates, pd.Series(base[1], name="_$a$")), "map"))
+    figure.savefig(io.BytesIO())  # as mathematics, the name would not parse
+    [ax] = figure.axes
+    assert ax.get_ylabel() == r"_\$a\$"
+    assert mdates.num2date(np.mean(ax.get_xlim())).date().isoformat() == "2020-01-10"
+
+
+def test_two_inputs_give_maps_the_right_way_round():
+    X = np.random.default_rng(0).uniform(size=(30, 2))
+    figure = bg.plot_fit(fit(bg.LinearModel(X, X[:, 0], weight_scale=10, noise=0.01)))
+    mean = figure.axes[0].collections[0].get_array()
+    np.testing.assert_allclose(mean[:, -1] - mean[:, 0], np.ptp(X[:, 0]), atol=0.01)
+
+
+def test_more_inputs_are_ranked_by_their_effect_in_ys_units():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(400, 3)) * [1, 1000, 1], columns=["a", "b", "c"])
+    y = table @ [1, 0.003, 0] + 0.1 * rng.normal(size=400)
+    bars = bg.plot_fit(fit(bg.LinearModel(table, y), "map")).axes[0]
+    assert [label.get_text() for label in bars.get_yticklabels()] == ["b", "a", "c"]
+    widths = [bar.get_width() for bar in bars.patches]
+    np.testing.assert_allclose(widths, [3, 1, 0], rtol=4 / np.sqrt(400), atol=0.02)
+
+
+def test_functions_from_a_trace_a_model_a_kernel_and_ready_draws(base, base_fit):
+    drawn = bg.sample_functions(base_fit, [3.0, 1.0, 2.0], draws=3)
+    [ax] = bg.plot_functions(drawn).axes
+    np.testing.assert_array_equal(ax.lines[0].get_ydata(), drawn.predictions.f[0, 0, [1, 2, 0]])
+    kernel = bg.SE(amplitude=1, lengthscale=1)
+    for source, X, title in [
+        (base_fit, None, "posterior"),
+        (bg.GP(*base), None, "prior"),
+        (kernel, base[0], "prior"),
+    ]:
+        [ax] = bg.plot_functions(source, X, draws=4).axes
+        assert len(ax.lines) == 4 and ax.get_title("left").endswith(title)
