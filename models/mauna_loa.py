@@ -12,24 +12,26 @@ import pymc as pm
 
 import bayesgp as bg
 
-YEAR = 365.25  # dates count in days
 
+def kernel(year):
+    """`year` is the length of one in the input's units."""
 
-def about(years):
-    """Within a factor of four either way, with 95% probability."""
-    return pm.LogNormal.dist(np.log(years * YEAR), 0.7)
+    def about(years):
+        """Within a factor of four either way, with 95% probability."""
+        return pm.LogNormal.dist(np.log(years * year), 0.7)
 
-
-def build(table):
-    """`table` has the columns `date` and `co2`."""
     trend = bg.SE(lengthscale=about(50))
-    season = bg.SE(lengthscale=about(50)) * bg.Periodic(period=YEAR)
+    season = bg.SE(lengthscale=about(50)) * bg.Periodic(period=year)
     irregular = bg.RQ(lengthscale=about(2))
     weather = bg.SE(lengthscale=about(1 / 6))
-    kernel = (
+    return (
         trend.named("trend")
         + season.named("season")
         + irregular.named("irregular")
         + weather.named("weather")
     )
-    return bg.GP(table["date"], table["co2"], kernel)
+
+
+def build(table):
+    """`table` has the columns `date` and `co2`. Dates count in days."""
+    return bg.GP(table["date"], table["co2"], kernel(year=365.25))

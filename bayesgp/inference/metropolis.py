@@ -1,8 +1,8 @@
 """Independence Metropolis: one evaluation of the density a step, and no gradient.
 
-Proposals do not depend on the state, so all of them are evaluated first, in parallel. The
-proposal is frozen for the whole of a run, so each run is a valid Markov chain; a run that falls
-short only serves to improve the proposal for the next.
+Proposals do not depend on the state, so they are evaluated first, in parallel. The proposal is
+frozen for the whole of a run, so each run is a valid Markov chain. A run that is a little short
+goes on and is thinned; one that is far short only serves to improve the proposal for the next.
 """
 
 import math
@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesgp.common import Array
 from bayesgp.inference.proposal import Adapter
 from bayesgp.inference.result import (
     LEAST_ESS,
@@ -27,6 +26,8 @@ _DEFAULT_TOTAL = 4_000
 #: Beyond this many steps a draw, NUTS is cheaper.
 _MOST_THINNING = 24
 _MOST_RUNS = 3
+#: A run that is short by more than this factor has a poor proposal, and starts again.
+_MOST_EXTENSION = 2.5
 _ROUNDS = range(3, 12)
 
 
@@ -50,16 +51,22 @@ def metropolis(
     brevity = min(total / _DEFAULT_TOTAL, 1)
     _adapt(adapter, size, None if tune is None else tune * shape[0], rng)
 
-    thin, outcome = 0, Outcome(None, None)
+    outcome = Outcome(None, None)
     for _ in range(_MOST_RUNS):
         needed = math.ceil(adapter.steps_per_draw * _AIMED_ESS * brevity / total)
         if needed > _MOST_THINNING and may_give_up:
             return Outcome(None, "low acceptance")
-        thin = min(max(needed, 2 * thin), _MOST_THINNING)
-        draws = _run(adapter, shape, thin, rng)
-        outcome = Outcome(draws, _shortfall(draws, brevity))
-        if outcome.shortfall is None:
-            break
+        run, thin = _Run(adapter, shape, rng), min(needed, _MOST_THINNING)
+        while True:
+            draws = run.thinned_by(thin)
+            if is_heavy_tailed(draws.notes):
+                outcome = Outcome(draws, "heavy-tailed importance weights")
+                break
+            if (factor := _shortfall(draws, brevity)) <= 1:
+                return Outcome(draws, None)
+            outcome, thin = Outcome(draws, "slow mixing"), math.ceil(1.3 * factor * thin)
+            if factor > _MOST_EXTENSION or thin > _MOST_THINNING:
+                break
         adapter.refit(new_components=3)
     return outcome
 
@@ -72,51 +79,55 @@ def _adapt(adapter: Adapter, size: int, budget: int | None, rng: np.random.Gener
         adapter.refit(new_components=min(done - 1, 2))
         if done in _ROUNDS:
             steps = adapter.steps_per_draw * _AIMED_ESS
-            if budget is not None or steps <= max(_DEFAULT_TOTAL, adapter.evaluations):
+            if budget is not None or steps <= max(_DEFAULT_TOTAL, 2 * adapter.evaluations):
                 return
             count = int(1.25 * count)
 
 
-def _run(adapter: Adapter, shape: tuple[int, int], thin: int, rng: np.random.Generator) -> Draws:
-    chains, steps = shape[0], shape[1] * thin
-    # The starts are already close to being posterior draws, so no warm-up is discarded.
-    starts = adapter.resample(chains, rng)
-    start_weights = starts.log_posterior - adapter.proposal.log_density(starts)
-    sample, log_weights = adapter.propose(chains * steps, rng, "Sampling")
+class _Run:
+    """Chains under one proposal, which can be made longer."""
 
-    def by_chain(first: Array, rest: Array) -> Array:
-        return np.concatenate([first[:, None], rest.reshape(chains, steps, *rest.shape[1:])], 1)
+    def __init__(self, adapter: Adapter, shape: tuple[int, int], rng: np.random.Generator) -> None:
+        self._adapter, self._shape, self._rng = adapter, shape, rng
+        # The starts are already close to being posterior draws, so no warm-up is discarded.
+        starts = adapter.resample(shape[0], rng)
+        # For each chain, its start and then all that has been proposed to it.
+        self._points, self._lp = starts.points[:, None], starts.log_posterior[:, None]
+        self._log_weights = self._lp - adapter.proposal.log_density(starts)[:, None]
+        #: For each chain and step, the state's position among those.
+        self._states = [[0] for _ in range(shape[0])]
 
-    states = np.array([_accept_or_stay(row, rng) for row in by_chain(start_weights, log_weights)])
-    accepted = states == np.arange(1, steps + 1)
-    kept = np.arange(chains)[:, None], states[:, thin - 1 :: thin]
-    return Draws(
-        by_chain(starts.points, sample.points)[kept],
-        "metropolis",
-        stats={
-            "lp": by_chain(starts.log_posterior, sample.log_posterior)[kept],
-            "acceptance_rate": accepted.reshape(*shape, thin).mean(axis=2),
-        },
-        notes={"thin": thin, "evaluations": adapter.evaluations, **weight_tail(log_weights)},
-    )
+    def thinned_by(self, thin: int) -> Draws:
+        self._extend_to(self._shape[1] * thin)
+        states = np.array(self._states)
+        kept = np.arange(len(states))[:, None], states[:, thin::thin]
+        accepted = (np.diff(states) > 0).reshape(*self._shape, thin).mean(axis=2)
+        notes = {"thin": thin, "evaluations": self._adapter.evaluations}
+        return Draws(
+            self._points[kept],
+            "metropolis",
+            {"lp": self._lp[kept], "acceptance_rate": accepted},
+            notes | weight_tail(self._log_weights[:, 1:].ravel()),
+        )
+
+    def _extend_to(self, steps: int) -> None:
+        chains, first = self._lp.shape
+        count = steps + 1 - first
+        sample, log_weights = self._adapter.propose(chains * count, self._rng, "Sampling")
+        self._points = np.hstack([self._points, sample.points.reshape(chains, count, -1)])
+        self._lp = np.hstack([self._lp, sample.log_posterior.reshape(chains, count)])
+        self._log_weights = np.hstack([self._log_weights, log_weights.reshape(chains, count)])
+        for states, weights in zip(self._states, self._log_weights.tolist(), strict=True):
+            # Accept with probability min(1, w'/w); minus the log of a uniform is exponential.
+            for proposed, slack in enumerate(self._rng.exponential(size=count).tolist(), first):
+                is_accepted = weights[proposed] + slack > weights[states[-1]]
+                states.append(proposed if is_accepted else states[-1])
 
 
-def _accept_or_stay(log_weights: Array, rng: np.random.Generator) -> list[int]:
-    """The state after each step, as a position in `log_weights`, whose first entry is the start."""
-    weights, state, states = log_weights.tolist(), 0, []
-    for proposed, slack in enumerate(rng.exponential(size=len(weights) - 1).tolist(), start=1):
-        if weights[proposed] + slack > weights[state]:
-            state = proposed
-        states.append(state)
-    return states
-
-
-def _shortfall(draws: Draws, brevity: float) -> str | None:
-    if is_heavy_tailed(draws.notes):
-        return "heavy-tailed importance weights"
+def _shortfall(draws: Draws, brevity: float) -> float:
+    """About how many times longer the chains need to be; at most 1 if they are long enough."""
     if draws.points.shape[1] < 20:  # too short to judge
-        return None
+        return 0.0
     mixing = Mixing.of(draws.points)
-    if mixing.ess.min() < LEAST_ESS * brevity or mixing.rhat.max() > 1 + (MOST_RHAT - 1) / brevity:
-        return "slow mixing"
-    return None
+    by_rhat = (mixing.rhat.max() - 1) / (MOST_RHAT - 1)
+    return brevity * max(LEAST_ESS / max(mixing.ess.min(), 1), by_rhat)

@@ -135,7 +135,7 @@ def _climb(density: Density, workers: Workers, start: Array) -> tuple[float, Arr
         # The line search backs away from a bad point only if its value is finite.
         return -value if np.isfinite(value) else np.nan_to_num(abs(best) - best + 1), -slope
 
-    options = {"maxcor": 30, "maxfun": 500, "ftol": 1e-10, "gtol": 1e-2}
+    options = {"maxcor": 30, "maxfun": 500, "ftol": 1e-10, "gtol": 0.03}
     minimize(objective, start, jac=True, method="L-BFGS-B", options=options)
     return best, best_point
 

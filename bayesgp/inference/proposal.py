@@ -10,16 +10,16 @@ from bayesgp.common import Array
 from bayesgp.inference.density import Density
 from bayesgp.inference.modes import Mode, masses
 from bayesgp.inference.result import effective_size, normalised
+from bayesgp.inference.shoulders import find_shoulders
 from bayesgp.workers import Workers
 
-#: Drawing from the prior bounds the weights, and reaches modes and tails that the rest misses.
-PRIOR_SHARE = 0.15
 #: A lengthscale that hardly matters has a long tail while the others stay put, and a Student-t
 #: only goes far in all directions at once. So this share of draws is stretched along one axis.
-_STRETCHED_SHARE = 0.3
+_STRETCHED_SHARE = 0.2
 _STRETCH = 3.5
 _DF = 8
-_MOST_COMPONENTS = 16
+_EVENNESS = 0.75
+_MOST_ADDED = 12
 _MOST_FITTED_POINTS = 6_000
 
 
@@ -37,12 +37,24 @@ class Proposal:
     centres: Array
     scatters: Array
 
+    @property
+    def prior_share(self) -> float:
+        """Draws from the prior bound the weights, and reach modes and tails that the rest misses.
+
+        With more than a few parameters they hardly ever land anywhere likely, so there are fewer.
+        """
+        return 0.15 if self.centres.shape[1] <= 5 else 0.05
+
     @classmethod
     def around(cls, modes: list[Mode]) -> "Proposal":
-        # The Gaussian approximation can misjudge a mode's mass badly, so each gets a fair trial.
-        shares = (masses(modes) + 1 / len(modes)) / 2
+        shares = masses(modes)
         scatters = np.array([mode.root @ mode.root.T for mode in modes])
-        return cls(shares, np.array([mode.point for mode in modes]), scatters)
+        return cls(shares, np.array([mode.point for mode in modes]), scatters).evened()
+
+    def evened(self) -> "Proposal":
+        """Too few proposals make a chain stick, but too many only cost a few rejections."""
+        shares = self.shares**_EVENNESS + 0.02 / len(self.shares)
+        return Proposal(shares / shares.sum(), self.centres, self.scatters)
 
     def draw(self, density: Density, count: int, rng: np.random.Generator) -> Array:
         source = rng.choice(len(self.shares), size=count, p=self.shares)
@@ -55,7 +67,7 @@ class Proposal:
         slopes = self.scatters[source, axis] / self.scatters[source, axis, axis][:, None]
         extra = (_STRETCH - 1) * (rng.random(count) < _STRETCHED_SHARE)
         points += self.centres[source] + (extra * points[np.arange(count), axis])[:, None] * slopes
-        from_prior = rng.random(count) < PRIOR_SHARE
+        from_prior = rng.random(count) < self.prior_share
         values = density.draw_prior(count, rng)[from_prior]
         # A draw that rounds onto a boundary has no finite image, and no posterior mass either.
         points[from_prior] = np.nan_to_num(density.unconstrain(values), posinf=1e3, neginf=-1e3)
@@ -69,7 +81,8 @@ class Proposal:
             gains = (1 - saved / (_DF + squares[k, :, None])) ** (-(_DF + size) / 2) / _STRETCH
             log_terms[k] += np.log(1 - _STRETCHED_SHARE + _STRETCHED_SHARE * gains.mean(axis=1))
         fitted = logsumexp(log_terms, axis=0)
-        return np.logaddexp(np.log1p(-PRIOR_SHARE) + fitted, np.log(PRIOR_SHARE) + sample.log_prior)
+        share = self.prior_share
+        return np.logaddexp(np.log1p(-share) + fitted, np.log(share) + sample.log_prior)
 
     def _components(self, points: Array) -> tuple[Array, Array]:
         """log(share × density) and the squared distance, for each component and point."""
@@ -106,8 +119,7 @@ class Proposal:
             offsets = points - centres[:, None]
             scatters = (offsets * pull[..., None]).mT @ offsets
             scatters = trust[..., None] * scatters + (1 - trust[..., None]) * self.scatters
-            shares = 0.97 * shares / shares.sum() + 0.03 / len(shares)
-            fit = Proposal(shares, centres, scatters)
+            fit = Proposal(shares / shares.sum(), centres, scatters)
         return fit
 
 
@@ -120,7 +132,8 @@ class Adapter:
 
     def __init__(self, density: Density, modes: list[Mode], workers: Workers) -> None:
         self._density, self._workers = density, workers
-        self.proposal = Proposal.around(modes)
+        self.proposal = Proposal.around(modes + find_shoulders(density, modes, workers))
+        self._added = 0
         self.evaluations = 0
         #: How many Metropolis steps an independent draw is expected to take.
         self.steps_per_draw = np.inf
@@ -161,17 +174,18 @@ class Adapter:
         sample = Sample(*(column[heaviest] for column in self._tried))
         weights = weights[heaviest] / weights[heaviest].sum()
 
-        affordable = min(1 + effective_size(weights) / (12 * self._density.size), _MOST_COMPONENTS)
+        affordable = min(effective_size(weights) / (12 * self._density.size), _MOST_ADDED)
         proposal = self.proposal.fitted_to(sample.points, weights)
         for _ in range(new_components):
-            if len(proposal.shares) + 1 > affordable:
+            if self._added + 1 > affordable:
                 break
             shortfall = np.log(weights) + sample.log_posterior - proposal.log_density(sample)
+            self._added += 1
             grown = proposal.with_component_at(sample.points[shortfall.argmax()])
             proposal = grown.fitted_to(sample.points, weights)
         # The old proposal is judged on fresh points, the new one on those that it was fitted to.
         pessimistic = self._autocorrelation_time()
-        self.proposal = proposal
+        self.proposal = proposal.evened()
         self.steps_per_draw = np.sqrt(pessimistic * self._autocorrelation_time())
 
     def _autocorrelation_time(self) -> float:

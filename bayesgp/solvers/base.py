@@ -14,7 +14,8 @@ from bayesgp.process import Process
 
 #: The size of the arrays that solvers work on at one time, so that they stay in the cache.
 BATCH_ENTRIES = 2**18
-LARGEST_BATCH = 128
+_LARGEST_BATCH = 128
+_FEW, _FEW_ENTRIES = 8, 3 * 2**20
 
 
 class Regression:
@@ -88,7 +89,9 @@ class Solver(ABC):
 
 
 def batch_size(entries_per_setting: int) -> int:
-    return int(np.clip(BATCH_ENTRIES // entries_per_setting, 1, LARGEST_BATCH))
+    """As many as fit in the cache. Beyond it a few still pay, by sharing Python's overhead."""
+    few = min(_FEW, _FEW_ENTRIES // entries_per_setting)
+    return int(np.clip(max(BATCH_ENTRIES // entries_per_setting, few), 1, _LARGEST_BATCH))
 
 
 def finite_or_impossible(log_density: Array) -> Array:

@@ -9,7 +9,7 @@ from bayesgp.common import Array, blocks
 from bayesgp.kernels import Kernel
 from bayesgp.program import BoundProgram, Program, batched, compiled, gradient
 
-_BLOCK_ENTRIES = 2**15
+_BLOCK_ENTRIES = 24_000
 #: Differences between rows are kept up to this size, and recomputed beyond it.
 _KEPT_BYTES = 160e6
 _MOST_ROWS_FOR_LAGS = 3_000
@@ -38,7 +38,7 @@ def cross_covariance(kernel: Kernel, thetas: Array, X: Array, X2: Array) -> Arra
     """k(X, X2), with shape (batch, len(X), len(X2))."""
     result = np.empty((len(thetas), len(X), len(X2)))
     program = _matrix(kernel)
-    for rows in blocks(len(X), 2 * _BLOCK_ENTRIES // (len(thetas) * len(X2))):
+    for rows in blocks(len(X), 4 * _BLOCK_ENTRIES // (max(len(thetas), 2) * len(X2))):
         [result[:, rows]] = program(X[rows], X2, thetas)
     return result
 

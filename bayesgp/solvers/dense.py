@@ -141,7 +141,7 @@ class _DenseConditional(Conditional):
         batch, size = self._target.shape
         mean = np.empty((batch, len(X)))
         variance = prior_variance(self._solver.kernel, self._thetas, X).copy()
-        for rows in blocks(len(X), max(2 * BATCH_ENTRIES // (batch * size), 64)):
+        for rows in blocks(len(X), max(2 * BATCH_ENTRIES // (batch * size), 256)):
             mean[:, rows], V, R = self._project(X[rows])
             variance[:, rows] += squared_norms(R) - squared_norms(V)
         return mean, np.maximum(variance, 0)

@@ -1,0 +1,99 @@
+"""The time and memory of single operations."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from scipy.linalg import lapack
+from threadpoolctl import threadpool_limits
+
+import bayesgp as bg
+from bayesgp.inference import Density
+from benchmarks.common import in_new_process, sklearn_matern, timed, verdict
+
+# The kernel's own high-water mark: ru_maxrss would start from that of the parent process.
+PEAK = """
+def peak():
+    line = next(line for line in open("/proc/self/status") if line.startswith("VmHWM"))
+    return 1024 * int(line.split()[1])
+"""
+
+
+def simulated(rows, columns=8):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(rows, columns))
+    return X, np.sin(X / np.arange(1, columns + 1)).sum(axis=1) + 0.2 * rng.normal(size=rows)
+
+
+def gradient():
+    for rows in (1_000, 2_000):
+        X, y = simulated(rows)
+        density, point = Density(bg.GP(X, y).pymc_model), np.log([1, *[3] * 8, 0.2])
+        K = bg.Matern52(amplitude=1, lengthscale=3)(X).eval(mode="FAST_COMPILE") + 0.04 * np.eye(
+            rows
+        )
+
+        def floor(K):
+            factor, _ = lapack.dpotrf(K, lower=True, clean=False, overwrite_a=True)
+            lapack.dpotri(factor, lower=True, overwrite_c=True)
+
+        with threadpool_limits(1):  # in turns, so that both meet the same disturbances
+            pairs = [
+                (timed(density.value_and_gradient, point)[0], timed(floor, K.copy("F"))[0])
+                for _ in range(40)
+            ]
+        ours, theirs = np.median(pairs, axis=0)
+        yield (
+            f"{rows} rows: {1e3 * ours:.1f} ms against potrf + potri's {1e3 * theirs:.1f} ms, "
+            + verdict(ours / theirs, most=1.5)
+        )
+
+
+def memory():
+    script = """
+import numpy as np, bayesgp as bg
+from bayesgp.inference import Density
+from benchmarks.cost import simulated
+before = peak()
+density = Density(bg.GP(*simulated(5000)).pymc_model)
+assert np.isfinite(density.value_and_gradient(np.log([1, *[3] * 8, 0.2]))[0])
+print(peak() - before)
+"""
+    used = int(in_new_process(PEAK + script)[1])
+    yield f"5000 rows: {used / 1e6:.0f} MB above the imports, " + verdict(used / 2e8, most=5)
+
+
+def predict():
+    X, y = simulated(11_000)
+    fit_time, idata = timed(bg.fit, bg.GP(X[:1000], y[:1000]), random_seed=1, progressbar=False)
+    their_fit_time, theirs = timed(sklearn_matern(8).fit, X[:1000], y[:1000])
+    yield f"fit to 1000 rows: {fit_time:.0f} s; scikit-learn's point estimate {their_fit_time:.0f} s"
+
+    script = """
+import sys, time, numpy as np, bayesgp as bg
+idata, X = bg.load(sys.argv[1]), np.load(sys.argv[2])
+start = time.perf_counter()
+bg.predict(idata, X)
+print(time.perf_counter() - start, peak())
+"""
+    with tempfile.TemporaryDirectory() as folder:
+        trace, new = Path(folder, "trace.nc"), Path(folder, "new.npy")
+        bg.save(idata, trace)
+        np.save(new, X[1000:])
+        seconds, used = map(float, in_new_process(PEAK + script, trace, new)[1].split())
+    baseline = np.median([timed(theirs.predict, X[1000:], return_std=True)[0] for _ in range(5)])
+    yield f"10000 points: {seconds:.1f} s against {baseline:.2f} s, " + verdict(
+        seconds / baseline, most=100
+    )
+    yield (
+        f"peak of the whole process: {used / 1e6:.0f} MB, "
+        + verdict(used / 1e9, most=1)
+        + " of 1 GB"
+    )
+
+
+def linear():
+    X, y = simulated(1_000_000, 20)
+    ours, _ = timed(lambda: bg.fit(bg.LinearModel(X, y), random_seed=1, progressbar=False))
+    theirs, _ = timed(np.linalg.lstsq, X, y)
+    yield f"a million rows by 20 features: {ours:.1f} s, {ours / theirs:.0f} × NumPy's lstsq"

@@ -1,0 +1,276 @@
+"""The sampler against exact answers, on the posteriors that are apt to fool it."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+import warnings
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+from scipy import stats
+
+import bayesgp as bg
+from bayesgp.inference import Density, Hints, Options, infer, metropolis
+from bayesgp.inference.modes import find_modes
+from bayesgp.inference.proposal import Adapter
+from bayesgp.workers import Workers
+from tests import reference
+from tests.helpers import fit
+
+LOG_NORMALS = [(0, 1), (0, 1.5), (-1.5, 1.2)]
+TAILS = [0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99]
+
+
+def two_modes():
+    """A wiggle on a slow wave: either signal with little noise, or noise (R&W figure 5.5)."""
+    rng = np.random.default_rng(3)
+    x = np.sort(rng.uniform(-7, 7, 26))
+    return x, np.sin(x / 2.5) + 0.37 * np.sin(3.2 * x) + 0.06 * rng.normal(size=26)
+
+
+def ridge():
+    """Nearly a line: only the ratio of amplitude to lengthscale is known."""
+    x = np.linspace(-1, 1, 25)
+    return x, 0.8 * x + 0.03 * np.random.default_rng(0).normal(size=25)
+
+
+def skewed():
+    """Noise below the data's resolution: its posterior has a wall and a long tail."""
+    x = np.linspace(0, 8, 9)
+    return x, np.sin(x)
+
+
+def few_rows(seed):
+    rng = np.random.default_rng(seed)
+    x = np.sort(rng.uniform(0, 10, rng.integers(10, 16)))
+    return x, np.sin(x * rng.uniform(0.4, 2)) + rng.uniform(0.05, 0.5) * rng.normal(size=len(x))
+
+
+def model_and_grid(x, y):
+    a, scale, noise = (pm.LogNormal.dist(*prior) for prior in LOG_NORMALS)
+    model = bg.GP(x, y, bg.SE(amplitude=a, lengthscale=scale), mean=0, noise=noise)
+    priors = [stats.lognorm(sd, 0, np.exp(mu)) for mu, sd in LOG_NORMALS]
+    return model, reference.Grid(reference.se, x, y, priors, cells=200)
+
+
+def errors_against(grid, idata):
+    """In Monte Carlo errors, of the mass below each of several cuts through each parameter."""
+    for name in grid.names:
+        draws = idata.posterior[name].values
+        for cut, mass in zip(*grid.cuts(name, TAILS), strict=True):
+            yield reference.share_error(draws < cut, mass, draws)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [two_modes(), ridge(), skewed(), *map(few_rows, range(5))],
+    ids=["two modes", "ridge", "skewed", *(f"few rows {k}" for k in range(5))],
+)
+def test_matches_grid_quadrature_into_the_tails(data):
+    model, grid = model_and_grid(*data)
+    for seed in range(3):
+        idata = fit(model, random_seed=seed, predictive=False)
+        assert idata.attrs["sampler"] == "metropolis"
+        assert max(errors_against(grid, idata)) < 4.5  # 500 comparisons: a 0.3% chance in all
+
+
+@pytest.mark.study
+def test_matches_grid_quadrature_on_fifty_small_data_sets():
+    errors = []
+    for seed in range(100, 150):
+        model, grid = model_and_grid(*few_rows(seed))
+        errors += errors_against(grid, fit(model, random_seed=seed, predictive=False))
+    print(
+        f"{len(errors)} errors: rms {np.sqrt(np.mean(np.square(errors))):.2f}, most {max(errors):.2f}"
+    )
+    assert max(errors) < 4.5 and np.mean(np.square(errors)) < 1 + 4 * np.sqrt(2 / 150)
+
+
+def test_each_mode_gets_its_mass_and_other_methods_say_that_they_cannot():
+    model, grid = model_and_grid(*two_modes())
+    idata = fit(model, predictive=False)
+    modes = json.loads(idata.attrs["modes"])[:2]
+    short, long = sorted(modes, key=lambda mode: mode["values"]["lengthscale"])
+    assert long["values"]["noise"] > 2 * short["values"]["noise"]
+
+    between = np.sqrt(short["values"]["lengthscale"] * long["values"]["lengthscale"])
+    cut = np.searchsorted(grid.edges[1], between)
+    mass, draws = grid.mass[:, :cut].sum(), idata.posterior.lengthscale.values
+    assert 0.2 < mass < 0.8
+    assert reference.share_error(draws < grid.edges[1][cut], mass, draws) < 4
+    with pytest.warns(bg.FitWarning, match="several modes"):
+        fit(model, "laplace", predictive=False)
+
+
+def test_a_period_with_a_wide_prior_is_found():
+    rng = np.random.default_rng(0)
+    x = np.sort(rng.uniform(0, 200, 120))
+    y = np.sin(2 * np.pi * x / 3.7) + 0.4 * rng.normal(size=120)
+    kernel = bg.Periodic(period=pm.LogNormal.dist(np.log(10), 1.5))
+    period = fit(bg.GP(x, y, kernel), predictive=False).posterior.period
+    assert np.median(period) == pytest.approx(3.7, rel=0.01)
+
+
+def test_two_identical_terms_share_their_roles_equally():
+    rng, x = np.random.default_rng(0), np.linspace(0, 50, 80)
+    y = 10 * np.sin(x / 8) + np.sin(1.5 * x) + 0.1 * rng.normal(size=80)
+    posterior = fit(bg.GP(x, y, bg.SE() + bg.SE()), predictive=False).posterior
+    first_is_longer = (posterior.se1_lengthscale > posterior.se2_lengthscale).values
+    assert abs(first_is_longer.mean() - 0.5) < 4 * reference.mcse(first_is_longer)
+
+
+def sample(model, **options):
+    density = Density(model, batch=500)
+    with Workers() as workers:
+        draws = infer(density, Options(**options), Hints(), np.random.default_rng(0), workers)
+    return draws, density.constrain(draws.points.reshape(-1, density.size)).reshape(
+        draws.points.shape
+    )
+
+
+def test_any_pymc_model_is_sampled_rightly():
+    with pm.Model() as model:
+        centre = pm.Normal("centre", 0, 2)
+        level = pm.Normal("level", centre, 1)
+        pm.Normal("seen", level, 1, observed=pm.Data("data", 3.0))
+        pm.Binomial("heads", 10, pm.Beta("chance", 1, 1), observed=0)
+    _, values = sample(model)
+    for draws, mean in zip(np.moveaxis(values, -1, 0), [2, 2.5, 1 / 12], strict=True):
+        assert abs(draws.mean() - mean) < 4 * reference.mcse(draws)
+
+
+def test_the_proposals_density_is_that_of_its_draws(base):
+    density, rng = Density(bg.GP(*base).pymc_model, batch=500), np.random.default_rng(0)
+    with Workers() as workers:
+        adapter = Adapter(density, find_modes(density, Hints(), rng, workers), workers)
+        adapter.propose(500, rng, None)
+        adapter.refit(new_components=2)
+        drawn, _ = adapter.propose(40_000, rng, None)
+    # Any normalised density with lighter tails, over the proposal's, averages 1.
+    log_proposal, centre = adapter.proposal.log_density(drawn), np.median(drawn.points, axis=0)
+    for widths in [0.1, 0.5, [1.5, 0.2, 0.2], [0.2, 0.2, 1.5]]:
+        ratio = np.exp(stats.norm(centre, widths).logpdf(drawn.points).sum(axis=1) - log_proposal)
+        assert abs(ratio.mean() - 1) < 4 * ratio.std() / np.sqrt(40_000) < 0.2
+
+
+def test_many_parameters_go_to_nuts():
+    with pm.Model() as model:
+        pm.Normal("z", np.arange(30.0), 1)
+    draws, values = sample(model, draws=200, tune=200)
+    assert (draws.sampler, draws.notes["handover"]) == ("nuts", "many parameters")
+    assert (
+        max(abs(values[..., k].mean() - k) / reference.mcse(values[..., k]) for k in range(30))
+        < 4.5
+    )
+
+
+def test_a_posterior_that_no_proposal_fits_goes_to_nuts():
+    with pm.Model() as model:  # a thin shell: no small mixture of ellipsoids covers it
+        z = pm.Normal("z", 0, 3, shape=12)
+        pm.Normal("radius", pm.math.sqrt((z**2).sum()), 0.15, observed=10)
+    draws, values = sample(model, draws=150, tune=150)
+    assert draws.sampler == "nuts" and draws.notes["handover"] != "many parameters"
+    radius = np.linalg.norm(values, axis=-1)
+    assert abs(radius.mean() - 10) < 4 * reference.mcse(radius)
+
+
+def test_a_run_that_falls_short_goes_on_longer_and_then_handed_over(base, monkeypatch):
+    factors = iter([1.2, 0.5, 9, 9, 9])
+    monkeypatch.setattr(metropolis, "_shortfall", lambda *_: next(factors))
+    longer = fit(bg.GP(*base), tune=300, predictive=False)
+    assert (longer.attrs["thin"], longer.attrs["evaluations"]) == (2, 1200 + 8000)
+    with pytest.warns(bg.FitWarning):
+        idata = fit(bg.GP(*base), draws=30, tune=30, predictive=False)
+    assert (idata.attrs["sampler"], idata.attrs["handover"]) == ("nuts", "slow mixing")
+
+
+def test_repeated_draws_are_conditioned_on_once(base, monkeypatch):
+    model, sizes = bg.GP(*base), []
+    idata = fit(model, predictive=False)
+    real = type(model._solver).condition
+    monkeypatch.setattr(
+        type(model._solver), "condition", lambda s, t: (sizes.append(len(t)), real(s, t))[1]
+    )
+    bg.predict(idata, [1.0], draws="all")
+    assert sum(sizes) == len(np.unique(idata.posterior.noise)) < 4000
+
+
+def test_a_fit_compiles_nothing_and_threads_do_not_change_the_draws(tmp_path):
+    script = """
+import numpy as np, bayesgp as bg
+x = np.random.default_rng(0).normal(size=(400, 2))
+model = bg.GP(x, np.sin(x).sum(axis=1) + np.cos(50 * x[:, 0]) / 5)
+one, two = (bg.fit(model, draws=50, tune=50, random_seed=1, cores=cores) for cores in (1, 2))
+assert one.identical(two)
+bg.predict(one, x[:3])
+"""
+    flags = {"PYTENSOR_FLAGS": f"base_compiledir={tmp_path}", "NUMBA_CACHE_DIR": str(tmp_path)}
+    subprocess.run(
+        [sys.executable, "-c", script], env=os.environ | flags, check=True, capture_output=True
+    )
+    assert [path for path in tmp_path.rglob("*") if path.suffix in (".so", ".nbc", ".nbi")] == []
+
+
+@pytest.mark.parametrize(("method", "stage"), [("mcmc", "Sampling"), ("nuts", "Sampling (NUTS)")])
+def test_ctrl_c_raises_and_leaves_nothing_running(method, stage):
+    script = f"""
+import os, signal, threading, numpy as np, bayesgp as bg
+from bayesgp.workers import Workers
+signal.signal(signal.SIGINT, signal.default_int_handler)
+real = Workers.stage
+Workers.stage = lambda self, title, total: (print(title, flush=True), real(self, title, total))[1]
+x = np.random.default_rng(0).normal(size=200)
+try:
+    bg.fit(bg.GP(x, np.sin(x) + np.cos(500 * x)), "{method}", draws=200_000, progressbar=False)
+except KeyboardInterrupt:
+    print("interrupted with", threading.active_count())
+"""
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, text=True) as run:
+        assert f"{stage}\n" in iter(run.stdout.readline, "")
+        time.sleep(0.5)
+        run.send_signal(signal.SIGINT)
+        assert run.stdout.read().endswith("interrupted with 1\n")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "motorcycle",
+        "meuse",
+        *(pytest.param(n, marks=pytest.mark.study) for n in ["concrete", "co2"]),
+    ],
+)
+def test_agrees_with_nuts_on_real_data(public_data, name):
+    if name == "co2":
+        from models.mauna_loa import build
+
+        model = build(pd.read_csv(public_data / "co2_monthly_1958_2003.csv", parse_dates=["date"]))
+    elif name == "concrete":
+        table = pd.read_csv(public_data / "uci_concrete.csv")
+        table = table[np.random.default_rng(0).permutation(1030) < 515]
+        model = bg.GP(table.iloc[:, :8], table.strength)
+    elif name == "meuse":
+        table = pd.read_csv(public_data / "meuse.csv")
+        model = bg.GP(table[["x", "y"]], np.log(table.zinc), bg.Matern32(isotropic=True))
+    else:
+        model = bg.GP(*pd.read_csv(public_data / "mcycle.csv").to_numpy().T)
+    ours = fit(model, predictive=False)
+    with warnings.catch_warnings(action="ignore", category=bg.FitWarning):  # its errors count below
+        theirs = fit(model, "nuts", draws=400, tune=200, chains=2, predictive=False)
+    assert ours.attrs["sampler"] == "metropolis"
+    for variable in ours.prior.data_vars:
+        a, b = (
+            np.log(trace.posterior[variable].values).reshape(*trace.posterior.noise.shape, -1)
+            for trace in (ours, theirs)
+        )
+        for k in range(a.shape[-1]):
+            for power in (1, 2):
+                u, v = ((draws[..., k] - a[..., k].mean()) ** power for draws in (a, b))
+                # Under agreement the two share a variance, which the longer run estimates better.
+                error = np.hypot(reference.mcse(u), reference.mcse(v) * u.std() / v.std())
+                assert abs(u.mean() - v.mean()) < 4 * error
