@@ -3,8 +3,9 @@
 from importlib.metadata import version as _version
 
 from bayesgp.basis import Basis, Fourier, Polynomial, RadialBasis
+from bayesgp.checks import check
 from bayesgp.common import FitWarning
-from bayesgp.crossval import loo
+from bayesgp.crossval import compare, loo
 from bayesgp.fit import fit
 from bayesgp.gp import GP
 from bayesgp.kernels import (
@@ -20,8 +21,9 @@ from bayesgp.kernels import (
     Stationary,
 )
 from bayesgp.linear import LinearModel
-from bayesgp.plots import plot_fit, plot_functions
+from bayesgp.plots import plot_checks, plot_fit, plot_functions, plot_kernel
 from bayesgp.predict import predict, weight_posterior
+from bayesgp.report import write_report
 from bayesgp.simulate import replicate, sample_functions, sample_prior
 from bayesgp.storage import load, save
 
@@ -45,15 +47,20 @@ __all__ = [
     "Polynomial",
     "RadialBasis",
     "Stationary",
+    "check",
+    "compare",
     "fit",
     "load",
     "loo",
+    "plot_checks",
     "plot_fit",
     "plot_functions",
+    "plot_kernel",
     "predict",
     "replicate",
     "sample_functions",
     "sample_prior",
     "save",
     "weight_posterior",
+    "write_report",
 ]

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -20,17 +21,18 @@ def mixing_of(idata: xr.DataTree) -> Mixing:
     return Mixing.of(fit.thetas.reshape(chains, -1, fit.process.size))
 
 
-def mode_masses(idata: xr.DataTree) -> list[float]:
-    return [mode["mass"] for mode in json.loads(idata.attrs.get("modes", "[]"))]
+def modes_of(idata: xr.DataTree) -> list[dict[str, Any]]:
+    """Each mode's `mass` and `values`, heaviest first."""
+    return sorted(json.loads(idata.attrs.get("modes", "[]")), key=lambda mode: -mode["mass"])
 
 
 def doubts(idata: xr.DataTree) -> Iterator[str]:
-    """Each with its remedy."""
+    """Each as its cause, a colon and its remedy."""
     notes, sampler = idata.attrs, idata.attrs["sampler"]
     if (status := notes.get("optimizer_status", "converged")) != "converged":
         yield f'the optimiser {status}: give initvals, or use method="mcmc"'
     if sampler == "laplace":
-        if (mass := max(mode_masses(idata))) < _LEAST_LAPLACE_MASS:
+        if (mass := modes_of(idata)[0]["mass"]) < _LEAST_LAPLACE_MASS:
             yield (
                 f"the posterior has several modes, and the one approximated holds about {mass:.0%} "
                 'of it: use method="mcmc"'

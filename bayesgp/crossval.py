@@ -1,11 +1,13 @@
 """Leave-one-out cross-validation, by ArviZ, for every kind of trace."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
-from bayesgp.common import warn
+from bayesgp.common import listing, warn
 from bayesgp.inference.result import MOST_PARETO_K
 from bayesgp.noise import normal_log_density
 from bayesgp.trace import Fit, pointwise_rows
@@ -24,15 +26,50 @@ def loo(idata: xr.DataTree) -> Any:
     (20,)
     """
     result = score(idata)
-    fit = Fit.of(idata)
-    if idata.attrs["sampler"] == "map":
-        warn("a MAP fit's score is optimistic: its hyperparameters have seen every row")
-    if result.n_data_points < len(fit.data.y):
-        warn(
-            f"the score covers a fixed random subset of {result.n_data_points:,} of the "
-            f"{len(fit.data.y):,} rows"
-        )
+    _warn_of_limits(idata, "the score")
     return result
+
+
+def compare(traces: Mapping[str, xr.DataTree]) -> pd.DataFrame:
+    """Rank models of the same y by their leave-one-out density, with `az.compare`.
+
+    The models may use different inputs. A difference within about twice its standard error `dse`
+    does not tell them apart.
+
+    Examples
+    --------
+    >>> line = bg.fit(bg.LinearModel(x, y), random_seed=1, progressbar=False)
+    >>> bg.compare({"line": line, "curve": idata}).index.tolist()
+    ['curve', 'line']
+    """
+    import arviz_stats
+
+    if not isinstance(traces, Mapping) or len(traces) < 2:
+        raise ValueError("compare takes a dictionary of two or more traces, by name")
+    (first, data), *others = ((name, Fit.of(idata).data) for name, idata in traces.items())
+    for name, other in others:
+        if len(other.y) != len(data.y):
+            difference = f"they have {len(data.y):,} and {len(other.y):,} rows"
+        elif (differs := ~np.isclose(other.y, data.y, rtol=1e-14, atol=0)).any():
+            difference = f"y differs in rows {listing(data.labels[differs], 3)}"
+        else:
+            continue
+        raise ValueError(
+            f"{first!r} and {name!r} were fitted to different data: {difference}. Scores compare "
+            "only on the same rows, in the same order and units"
+        )
+    scores = {name: score(idata) for name, idata in traces.items()}
+    for name, idata in traces.items():
+        _warn_of_limits(idata, f"the score of {name!r}")
+    return arviz_stats.compare(scores)
+
+
+def _warn_of_limits(idata: xr.DataTree, subject: str) -> None:
+    if idata.attrs["sampler"] == "map":
+        warn(f"{subject} is optimistic: its MAP hyperparameters have seen every row")
+    scored, rows = idata["log_likelihood"].sizes["row"], idata["constant_data"].sizes["row"]
+    if scored < rows:
+        warn(f"{subject} covers a fixed random subset of {scored:,} of the {rows:,} rows")
 
 
 def score(idata: xr.DataTree) -> Any:
@@ -43,7 +80,7 @@ def score(idata: xr.DataTree) -> Any:
     if "log_likelihood" not in idata.children:
         raise ValueError("this trace has no leave-one-out terms: fit with predictive=True")
     terms = idata["log_likelihood"].dataset["y"]
-    if (fit.thetas != fit.thetas[0]).any():
+    if fit.varies:
         # ArviZ's own estimate assumes that every draw has its terms. A subset is well spaced.
         thinned = terms.size // terms.sizes["row"] < len(fit.thetas)
         return arviz_stats.loo(idata, pointwise=True, reff=1.0 if thinned else None)

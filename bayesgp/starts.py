@@ -11,7 +11,7 @@ from bayesgp.hyperparameters import Free, flatten
 from bayesgp.inference import Hints
 from bayesgp.kernels import Periodic, Stationary
 from bayesgp.kernels.base import Sum
-from bayesgp.periodogram import strongest_periods
+from bayesgp.periodogram import periodogram
 from bayesgp.process import Process
 
 _PEAKS = 3
@@ -43,7 +43,15 @@ def hints_for(
 
 def _likely_periods(x: Array, y: Array, prior_draws: Array) -> list[float]:
     """The periodogram's peaks within the prior's reach, and twice the strongest's period."""
-    periods = strongest_periods(x, y, (0.5 / prior_draws.max(), 2 / prior_draws.min()), _PEAKS)
+    if len(np.unique(x)) < 5:
+        return []
+    detrended = y - np.polynomial.Polynomial.fit(x, y, 2)(x)
+    frequencies, [power] = periodogram(x, detrended[None], oversampling=10, most_bins=2**17)
+    peaks = 1 + np.flatnonzero((power[1:-1] > power[:-2]) & (power[1:-1] >= power[2:]))
+    ranked = 1 / frequencies[peaks[np.argsort(-power[peaks])]]
+    periods = list(
+        ranked[(prior_draws.min() / 2 < ranked) & (ranked < 2 * prior_draws.max())][:_PEAKS]
+    )
     # The strongest line may be the cycle's second harmonic.
     return periods + [2 * period for period in periods[:1]]
 

@@ -58,6 +58,18 @@ def hyperparameter_group(process: Process, thetas: Array) -> xr.Dataset:
     )
 
 
+def thetas_in(process: Process, draws: xr.DataTree) -> Array:
+    """The inverse of `hyperparameter_group`, with the chains one after another."""
+    sample = [dim for dim in ("chain", "draw") if dim in draws.dims]
+    count = int(np.prod([draws.sizes[dim] for dim in sample]))
+    if count == 0:
+        raise ValueError("the trace has no draws")
+    thetas = np.empty((count, process.size))
+    for v in process.variables:
+        thetas[:, v.span] = draws.variables[v.name].transpose(*sample, ...).data.reshape(count, -1)
+    return thetas
+
+
 def inputs_group(process: Process, X: Array, labels: pd.Index) -> xr.Dataset:
     coords = {"row": labels.to_numpy(), "column": process.schema.names}
     return xr.Dataset({"X": (("row", "column"), X)}, coords)
@@ -121,17 +133,12 @@ class Fit:
         y = (constant if "y" in constant else idata["observed_data"].dataset)["y"].to_numpy()
         data = Data(process.schema, constant["X"].to_numpy(), constant.indexes["row"], y)
 
-        posterior = idata["posterior"].to_dataset()
-        sample = [dim for dim in ("chain", "draw") if dim in posterior.dims]
-        count = int(np.prod([posterior.sizes[dim] for dim in sample]))
-        if count == 0:
-            raise ValueError("the trace has no draws")
-        thetas = np.empty((count, process.size))
-        for v in process.variables:
-            thetas[:, v.span] = (
-                posterior.variables[v.name].transpose(*sample, ...).data.reshape(count, -1)
-            )
-        return cls(process, data, idata.attrs["solver"], thetas)
+        return cls(process, data, idata.attrs["solver"], thetas_in(process, idata["posterior"]))
+
+    @property
+    def varies(self) -> bool:
+        """False for a MAP fit, and when every hyperparameter is fixed."""
+        return bool((self.thetas != self.thetas[0]).any())
 
     @cached_property
     def solver(self) -> Solver:

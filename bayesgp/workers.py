@@ -48,11 +48,8 @@ class Workers:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self.stop()
-        self._cleanup.close()
-
-    def stop(self) -> None:
         self._stopped.set()
+        self._cleanup.close()
 
     def checkpoint(self) -> None:
         """Long tasks call this often, to end early once nobody waits for them."""

@@ -26,6 +26,7 @@ idata = bg.fit(model, options.method, random_seed=1)
 bg.save(idata, options.out / "trace.nc")
 print("\nLengthscales in time are in days; amplitudes and noise are in ppm.")
 print(az.summary(idata).to_string(), end="\n\n")
+print(bg.check(idata), end="\n\n")
 
 future = pd.date_range(table["date"].max(), periods=241, freq=pd.DateOffset(months=1))[1:]
 forecast = bg.predict(idata, future, ci_prob=0.95).to_dataframe().set_index("date")

@@ -44,7 +44,19 @@ def _parser() -> _Parser:
     where.add_argument("data", nargs="?", help="a CSV file with the model's input columns")
     where.add_argument("--grid", nargs=3, metavar=("START", "STOP", "COUNT"), help="for one input")
     predict.add_argument("--ci-prob", type=float, help="the intervals' mass (default 0.89)")
-    predict.add_argument("--model", metavar="FILE", help="the file that defines your own classes")
+
+    check = subparsers.add_parser("check", help="say whether to trust a fit; exit 1 if not")
+    check.set_defaults(run=commands.check)
+    check.add_argument("trace", help="a trace.nc from bayesgp fit")
+
+    compare = subparsers.add_parser("compare", help="rank fits of the same data")
+    compare.set_defaults(run=commands.compare)
+    compare.add_argument("traces", nargs="+", metavar="trace")
+
+    for reader in (predict, check, compare):
+        reader.add_argument(
+            "--model", action="append", default=[], metavar="FILE", help="defines your own classes"
+        )
     return parser
 
 

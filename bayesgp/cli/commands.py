@@ -14,16 +14,18 @@ import pandas as pd
 import xarray as xr
 
 import bayesgp as bg
+from bayesgp.checks import Examination
 from bayesgp.cli import tables
 from bayesgp.cli.kernel_text import parse_kernel
 from bayesgp.common import listing
 from bayesgp.data import Schema
 from bayesgp.model import Model
+from bayesgp.report import write_page
 from bayesgp.storage import replacing
 from bayesgp.summary import summary
 from bayesgp.trace import Fit
 
-_RESULTS = ("trace.nc", "fitted.csv", "fit.png")
+_RESULTS = ("trace.nc", "fitted.csv", "fit.png", "report.html")
 _MOST_GRID_POINTS = 1_000_000
 
 
@@ -34,7 +36,7 @@ def fit(options: Namespace) -> int:
     if options.seed is not None and options.seed < 0:
         raise ValueError(f"--seed must be 0 or more, not {options.seed}")
     model = _model(options)
-    trace, fitted, plot = _prepare(Path(options.out), options.force)
+    trace, fitted, plot, page = _prepare(Path(options.out), options.force)
     print(model, end="\n\n", flush=True)
 
     idata = bg.fit(model, options.method, random_seed=options.seed, progressbar=sys.stderr.isatty())
@@ -43,15 +45,19 @@ def fit(options: Namespace) -> int:
     observed = data.schema.frame(data.X).assign(**{data.schema.target: data.y})
     with replacing(fitted) as temporary, temporary.open("w", encoding="utf-8") as file:
         tables.write_csv(_beside(observed, bg.predict(idata).reset_index("row", drop=True)), file)
-    with replacing(plot) as temporary:
-        bg.plot_fit(idata).savefig(temporary, dpi=150)
     print(summary(idata).to_string(), end="\n\n")
+    examination = Examination(idata)
+    print(examination.report, end="\n\n", flush=True)
+    figure = bg.plot_fit(idata)
+    with replacing(plot) as temporary:
+        figure.savefig(temporary, dpi=150)
+    write_page(examination, figure, page)
     print(f"Wrote {', '.join(_RESULTS)} in {options.out}")
     return 0
 
 
 def predict(options: Namespace) -> int:
-    idata = _load(options.trace, options.model)
+    [idata] = _load([options.trace], options.model)
     schema = Fit.of(idata).process.schema
     if options.grid:
         table = _grid(schema, *options.grid)
@@ -62,11 +68,26 @@ def predict(options: Namespace) -> int:
     return 0
 
 
-def _load(trace: str, model_file: str | None) -> xr.DataTree:
-    idata = bg.load(trace)
-    if model_file:
-        _run(model_file)
-    return idata
+def check(options: Namespace) -> int:
+    [idata] = _load([options.trace], options.model)
+    report = bg.check(idata)
+    print(report)
+    return 0 if report.ok else 1
+
+
+def compare(options: Namespace) -> int:
+    if len(set(options.traces)) < 2:
+        raise ValueError("compare needs two or more different traces")
+    traces = dict(zip(options.traces, _load(options.traces, options.model), strict=True))
+    print(bg.compare(traces).to_string())
+    return 0
+
+
+def _load(paths: list[str], model_files: list[str]) -> list[xr.DataTree]:
+    traces = [bg.load(path) for path in paths]
+    for file in model_files:
+        _run(file)
+    return traces
 
 
 def _model(options: Namespace) -> Model:

@@ -1,6 +1,5 @@
 """NUTS, by nutpie, in coordinates where the posterior is roughly round."""
 
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -42,10 +41,17 @@ def nuts(
     centre, (chains, draws) = starts[0], shape
     whitened_starts = np.linalg.solve(root, (starts - centre).T).T
 
+    errors: list[BaseException] = []
+
     def log_density(z: Array) -> tuple[float, Array]:
-        workers.checkpoint()
-        value, slope = density.value_and_gradient(centre + root @ z)
-        return value, root.T @ slope
+        # An exception would make nutpie panic. A steep, cheap density lets its chains end instead.
+        try:
+            if not errors:
+                value, slope = density.value_and_gradient(centre + root @ z)
+                return value, root.T @ slope
+        except Exception as error:
+            errors.append(error)
+        return -1e6 * z @ z, -2e6 * z
 
     target = from_pyfunc(
         density.size,
@@ -79,11 +85,11 @@ def nuts(
     )
     try:
         trace = sampler.wait()
-    except KeyboardInterrupt:
-        workers.stop()
-        with suppress(RuntimeError):  # the chains report that the checkpoint stopped them
-            sampler.cancel()
-        raise
+    except KeyboardInterrupt as interruption:
+        errors.append(interruption)
+        sampler.cancel()
+    if errors:
+        raise errors[0]
     report(completed=chains * (tune + draws))
     stats = {ours: trace["sample_stats"][theirs].to_numpy() for theirs, ours in _STATS.items()}
     return Draws(trace["posterior"]["point"].to_numpy(), "nuts", stats)

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-BLUE, ORANGE, INK, GREY = "#1f6fb4", "#d9730d", "#222222", "#9a9a9a"
+BLUE, RED, INK, GREY = "#1f6fb4", "#cf222e", "#222222", "#9a9a9a"
 
 
 def panels(

@@ -4,11 +4,11 @@ from bayesgp.common import Array, check_choice
 from bayesgp.process import Process
 from bayesgp.solvers.base import Conditional, Solver
 from bayesgp.solvers.dense import DenseSolver
-from bayesgp.solvers.draws import draw_prior
+from bayesgp.solvers.draws import draw_prior, prior_covariance
 from bayesgp.solvers.ops import observe
 from bayesgp.solvers.weight_space import WeightSpaceSolver
 
-__all__ = ["Conditional", "Solver", "draw_prior", "make_solver", "observe"]
+__all__ = ["Conditional", "Solver", "draw_prior", "make_solver", "observe", "prior_covariance"]
 
 
 def make_solver(name: str, process: Process, X: Array, y: Array) -> Solver:

@@ -59,6 +59,11 @@ class Conditional(ABC):
         """The mean and variance of f at these training rows, each given all the others."""
 
     @abstractmethod
+    def left_out_errors(self, Y: Array) -> tuple[Array, Array]:
+        """For a batch of one setting, and any data sets Y at the training inputs, one in each row:
+        each value less its prediction from the others, and the sd of those errors."""
+
+    @abstractmethod
     def draw(self, X: Array, count: int, rng: np.random.Generator) -> Array:
         """`count` joint draws of f at X, for a batch of one setting."""
 

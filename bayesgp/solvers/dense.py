@@ -146,15 +146,25 @@ class _DenseConditional(Conditional):
             variance[:, rows] += squared_norms(R) - squared_norms(V)
         return mean, np.maximum(variance, 0)
 
-    def leave_one_out(self, rows: Array) -> tuple[Array, Array]:
-        """R&W eq. 5.12."""
+    @cached_property
+    def _precision(self) -> Array:
+        """The diagonal of C⁻¹."""
         inverse = np.ascontiguousarray(np.triu(self.factor))
         lapack.invert_factor(inverse)
-        alpha, U = self.directions[:, 0], self.directions[:, 1:]
-        precision = squared_norms(inverse) - squared_norms(U.mT)
-        mean = self._solver.y - alpha / precision
-        variance = np.maximum(1 / precision - self.noise_variance[:, None], 0)
+        return squared_norms(inverse) - squared_norms(self.directions[:, 1:].mT)
+
+    def leave_one_out(self, rows: Array) -> tuple[Array, Array]:
+        """R&W eq. 5.12."""
+        mean = self._solver.y - self.directions[:, 0] / self._precision
+        variance = np.maximum(1 / self._precision - self.noise_variance[:, None], 0)
         return mean[:, rows], variance[:, rows]
+
+    def left_out_errors(self, Y: Array) -> tuple[Array, Array]:
+        centred, [precision] = Y - self._solver.process.linear.offset, self._precision
+        alpha, U = np.array(centred[None], order="C"), self.directions[0, 1:]
+        lapack.solve(self.factor, alpha)
+        lapack.solve(self.factor, alpha, transpose=True)
+        return (alpha[0] - centred @ U.T @ U) / precision, precision**-0.5
 
     def draw(self, X: Array, count: int, rng: np.random.Generator) -> Array:
         points, where = distinct_rows(X)

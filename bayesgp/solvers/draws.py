@@ -1,4 +1,4 @@
-"""Joint Gaussian draws that survive singular covariances."""
+"""The prior's covariance, and joint Gaussian draws that survive a singular one."""
 
 import numpy as np
 import pytensor.tensor as pt
@@ -35,6 +35,15 @@ def correlated_noise(covariance: Array, count: int, rng: np.random.Generator) ->
 def _scales(process: Process) -> Program:
     theta = pt.dvector("theta")
     return Program([theta], [process.linear.scales(theta), process.noise.variance(theta, 1e-300)])
+
+
+def prior_covariance(process: Process, theta: Array, X: Array, X2: Array) -> Array:
+    """The kernel's matrix; for a linear model, that of the kernel which its features imply."""
+    if process.kernel is not None:
+        return cross_covariance(process.kernel, theta[None], X, X2)[0]
+    variances = _scales(process)(theta)[0] ** 2
+    variances[: int(process.linear.intercept_scale is not None)] = 0
+    return process.design(X) * variances @ process.design(X2).T
 
 
 def draw_prior(

@@ -115,6 +115,13 @@ class _WeightSpaceConditional(Conditional):
             )
         return mean, variance
 
+    def left_out_errors(self, Y: Array) -> tuple[Array, Array]:
+        solver, [noise], [root] = self._solver, self.noise_variance, self.weights()[1]
+        centred = Y - solver.process.linear.offset
+        Q = solver.process.design(solver.X) @ root / np.sqrt(noise)  # the hat matrix is Q Qᵀ
+        gap = np.maximum(1 - squared_norms(Q), _LEVERAGE_GAP)
+        return (centred - centred @ Q @ Q.T) / gap, np.sqrt(noise / gap)
+
     def draw(self, X: Array, count: int, rng: np.random.Generator) -> Array:
         [mean], [root] = self.weights()
         weights = mean + rng.standard_normal((count, len(mean))) @ root.T

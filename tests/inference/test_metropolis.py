@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 import warnings
 
@@ -152,9 +153,12 @@ def test_the_proposals_density_is_that_of_its_draws(base):
         adapter.refit(new_components=2)
         drawn, _ = adapter.propose(40_000, rng, None)
     # Any normalised density with lighter tails, over the proposal's, averages 1.
-    log_proposal, centre = adapter.proposal.log_density(drawn), np.median(drawn.points, axis=0)
-    for widths in [0.1, 0.5, [1.5, 0.2, 0.2], [0.2, 0.2, 1.5]]:
-        ratio = np.exp(stats.norm(centre, widths).logpdf(drawn.points).sum(axis=1) - log_proposal)
+    proposal = adapter.proposal
+    centre, scatter = (a[proposal.shares.argmax()] for a in (proposal.centres, proposal.scatters))
+    stretched = [scatter + 5 * np.outer(row, row) / row[k] for k, row in enumerate(scatter)]
+    for covariance in [scatter / 4, scatter, *stretched]:
+        normal = stats.multivariate_normal(centre, covariance)
+        ratio = np.exp(normal.logpdf(drawn.points) - proposal.log_density(drawn))
         assert abs(ratio.mean() - 1) < 4 * ratio.std() / np.sqrt(40_000) < 0.2
 
 
@@ -167,6 +171,19 @@ def test_many_parameters_go_to_nuts():
         max(abs(values[..., k].mean() - k) / reference.mcse(values[..., k]) for k in range(30))
         < 4.5
     )
+
+
+def test_an_error_inside_nuts_reaches_the_caller(base, monkeypatch):
+    real = Density.value_and_gradient
+
+    def failing(density, point):
+        if threading.current_thread().name.startswith(("Main", "bayesgp")):
+            return real(density, point)
+        raise MemoryError("no room")
+
+    monkeypatch.setattr(Density, "value_and_gradient", failing)
+    with pytest.raises(MemoryError, match="no room"):
+        fit(bg.GP(*base), "nuts", draws=20, tune=20)
 
 
 def test_a_posterior_that_no_proposal_fits_goes_to_nuts():

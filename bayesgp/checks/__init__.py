@@ -1,0 +1,28 @@
+"""Whether to trust a fit, and what to try if not. `docs/checks.md` describes each check."""
+
+import xarray as xr
+
+from bayesgp.checks.examination import Examination
+from bayesgp.checks.findings import Finding, Report
+from bayesgp.common import Seed
+
+__all__ = ["Examination", "Finding", "Report", "check"]
+
+
+def check(idata: xr.DataTree, *, random_seed: Seed = 0) -> Report:
+    """Check the sampler, the model's fit to the data, and the priors.
+
+    Returns
+    -------
+    Report
+        It prints as a table. `.ok` is false if any check fails, and `.findings` maps each name to
+        an object with `.ok` and `.message`. On data that the model could have made, `.ok` is
+        false less than one time in ten.
+
+    Examples
+    --------
+    >>> line = bg.fit(bg.LinearModel(x, y), random_seed=1, progressbar=False)
+    >>> bg.check(line).findings["leftover_structure"].ok
+    False
+    """
+    return Examination(idata, random_seed).report

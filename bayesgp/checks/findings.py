@@ -1,0 +1,79 @@
+"""What a check found, and how findings print."""
+
+import html
+import shutil
+import textwrap
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+type Verdict = Literal["ok", "note", "fail", "n/a"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One check's verdict, what it measured, and what to try. Only "fail" makes `ok` false."""
+
+    verdict: Verdict
+    evidence: str
+    remedy: str = ""
+    #: The share of replicated data sets that look at least as bad, where the check has one.
+    p_value: float | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.verdict != "fail"
+
+    @property
+    def message(self) -> str:
+        return f"{self.evidence} {self.remedy}".strip()
+
+
+def not_applicable(reason: str) -> Finding:
+    return Finding("n/a", f"Does not apply: {reason}.")
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """`findings` maps each check's name to its `Finding`; `ok` says that none failed."""
+
+    findings: Mapping[str, Finding]
+
+    @property
+    def ok(self) -> bool:
+        return all(finding.ok for finding in self.findings.values())
+
+    @property
+    def headline(self) -> str:
+        failed = [name for name, finding in self.findings.items() if not finding.ok]
+        if not failed:
+            return "The checks found no reason to distrust this fit."
+        return f"Do not trust this fit yet: it fails {', '.join(failed)}."
+
+    def __repr__(self) -> str:
+        margin = max(map(len, self.findings)) + 8
+        width = min(max(shutil.get_terminal_size().columns, 70), 110)
+        lines = [textwrap.fill(self.headline, width), ""]
+        for name, finding in self.findings.items():
+            verdict = finding.verdict if finding.ok else finding.verdict.upper()
+            start = f"{name:<{margin - 6}}{verdict:<6}"
+            for text in filter(None, [finding.evidence, finding.remedy and f"-> {finding.remedy}"]):
+                lines += textwrap.wrap(
+                    text, width, initial_indent=start, subsequent_indent=" " * margin
+                )
+                start = " " * margin
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        colours = {"ok": "#1a7f37", "note": "#9a6700", "fail": "#cf222e", "n/a": "#6e7781"}
+        left = 'style="text-align:left"'
+        rows = "".join(
+            f"<tr><th {left}>{name}</th>"
+            f'<td style="color:{colours[finding.verdict]}"><b>{finding.verdict}</b></td>'
+            f"<td {left}>{html.escape(finding.evidence)} <em>{html.escape(finding.remedy)}</em></td>"
+            "</tr>"
+            for name, finding in self.findings.items()
+        )
+        # The two classes keep a notebook from reading dollar signs as mathematics.
+        classes = "findings tex2jax_ignore mathjax_ignore"
+        return f'<p><strong>{self.headline}</strong></p><table class="{classes}">{rows}</table>'

@@ -1,0 +1,159 @@
+"""The evidence behind each finding of `check`."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import xarray as xr
+from scipy.special import ndtr
+
+from bayesgp.checks import Examination
+from bayesgp.checks.noise_shape import outlying_rows
+from bayesgp.checks.residuals import LEVEL, Residuals
+from bayesgp.checks.sensitivity import log_draws
+from bayesgp.common import Array, Seed
+from bayesgp.plots.canvas import BLUE, GREY, INK, RED, along, label_input, panels, plain, scatter
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_BAND = [0.025, 0.975]
+_MOST_LABELS = 5
+_MOST_HYPERPARAMETERS = 14
+
+
+def plot_checks(idata: xr.DataTree, *, random_seed: Seed = 0) -> "Figure":
+    """Draw a panel for each check that applies, titled with its verdict.
+
+    Grey bands hold 95% of the data sets replicated from the model, point by point.
+
+    Examples
+    --------
+    >>> figure = bg.plot_checks(idata)
+    """
+    return draw_checks(Examination(idata, random_seed))
+
+
+def draw_checks(examination: Examination, per_row: int = 3) -> "Figure":
+    findings = examination.report.findings
+    drawn = [(name, draw) for name, draw in _PANELS if findings[name].verdict != "n/a"]
+    figure, axes = panels(max(len(drawn), 1), size=(4.3, 3.1), per_row=per_row)
+    if not drawn:
+        axes[0].set_axis_off()
+        axes[0].text(0.5, 0.5, "No check with a plot applies to this fit.", ha="center")
+    for (name, draw), ax in zip(drawn, axes, strict=False):
+        draw(ax, examination)
+        finding = findings[name]
+        title = f"{name}: {finding.verdict}"
+        ax.set_title(title, loc="left", color=INK if finding.ok else RED, fontsize="medium")
+    return figure
+
+
+def _residuals(examination: Examination) -> Residuals:
+    assert examination.residuals is not None
+    return examination.residuals
+
+
+def _band(ax: "Axes", x: Array, replicates: Array) -> None:
+    ax.fill_between(x, *np.quantile(replicates, _BAND, axis=(0, 1)), color=GREY, alpha=0.35, lw=0)
+
+
+def _against(ax: "Axes", residuals: Residuals, k: int, values: Array) -> None:
+    """`values` against a covariate, with a running mean in the band of the replicates' own."""
+    x, order = residuals.observed_covariate(k), np.argsort(residuals.covariate(k), kind="stable")
+    groups = np.array_split(np.arange(len(x)), int(np.clip(len(x) // 12, 2, 16)))
+    ordered = np.take_along_axis(values, order, axis=-1)
+    means = np.stack([ordered[..., group].mean(axis=-1) for group in groups], axis=-1)
+    centres = np.array([np.sort(x)[group].mean() for group in groups])
+    if k < residuals.data.X.shape[1]:
+        column = residuals.data.schema.columns[k]
+        x, centres = along(column, x), along(column, centres)
+        label_input(ax.xaxis, column)
+    else:
+        ax.set_xlabel(f"fitted {plain(residuals.data.schema.target)}")
+    scatter(ax, x, values[:, 0].mean(axis=0), alpha=0.35, zorder=1)
+    _band(ax, centres, means[:, 1:])
+    ax.plot(centres, means[:, 0].mean(axis=0), color=BLUE)
+
+
+def _calibration(ax: "Axes", examination: Examination) -> None:
+    replicates = np.sort(ndtr(_residuals(examination).z[:, 1:]), axis=-1)
+    uniform = (np.arange(replicates.shape[-1]) + 0.5) / replicates.shape[-1]
+    _band(ax, uniform, replicates - uniform)
+    ax.plot(uniform, np.sort(examination.pit) - uniform, color=BLUE)
+    ax.set(xlabel="uniform quantile", ylabel="leave-one-out PIT − uniform")
+
+
+def _outliers(ax: "Axes", examination: Examination) -> None:
+    residuals = _residuals(examination)
+    replicates, z = np.sort(residuals.z[:, 1:], axis=-1), residuals.observed
+    expected = replicates.mean(axis=(0, 1))
+    _band(ax, expected, replicates)
+    x = expected[np.argsort(np.argsort(z))]
+    scatter(ax, x, z, color=BLUE)
+    if not examination.report.findings["outliers"].ok:
+        for row in outlying_rows(residuals)[:_MOST_LABELS]:
+            label = plain(str(residuals.data.labels[row]).removesuffix(" 00:00:00"))
+            side = {"ha": "right", "xytext": (-4, 0)} if x[row] > 0 else {"xytext": (4, 0)}
+            style = {"textcoords": "offset points", "va": "center", "fontsize": "x-small", **side}
+            ax.annotate(label, (x[row], z[row]), **style)  # type: ignore[arg-type]
+    ax.set(xlabel="expected residual", ylabel="residual (sd)")
+
+
+def _changing_noise(ax: "Axes", examination: Examination) -> None:
+    residuals = _residuals(examination)
+    _against(ax, residuals, examination.noisiest, np.abs(residuals.z))
+    ax.set_ylabel("size of residual (sd)")
+
+
+def _trend(ax: "Axes", examination: Examination) -> None:
+    residuals = _residuals(examination)
+    _against(ax, residuals, examination.patterned.covariate, residuals.z)
+    ax.set_ylabel("residual (sd)")
+
+
+def _spectrum(ax: "Axes", examination: Examination) -> None:
+    _, k, spectrum = examination.patterned
+    column = examination.fit.data.schema.columns[k]
+    if not spectrum.frequencies.size:
+        ax.set_axis_off()
+        ax.text(0.5, 0.5, "Too few distinct inputs to show a cycle.", ha="center")
+        return
+    ax.semilogx(1 / spectrum.frequencies, spectrum.observed, color=BLUE, lw=0.9)
+    ax.axhline(np.quantile(spectrum.peaks[:, 1:], 1 - LEVEL / 3), color=GREY, ls="--")
+    ax.set_xlabel(f"period in {plain(column.name)}" + " (days)" * column.is_time)
+    ax.set_ylabel("power ÷ expected")
+
+
+def _pareto_k(ax: "Axes", examination: Examination) -> None:
+    assert examination.pareto_k is not None
+    values, limit = examination.pareto_k
+    scatter(ax, np.arange(len(values)), values, color=np.where(values > limit, RED, BLUE))
+    ax.axhline(limit, color=GREY, ls="--")
+    ax.set(xlabel="position of row", ylabel="Pareto k")
+
+
+def _priors(ax: "Axes", examination: Examination) -> None:
+    prior, posterior = log_draws(examination.idata, examination.fit)
+    names = examination.fit.process.entry_names[:_MOST_HYPERPARAMETERS]
+    places = np.arange(len(names))
+    for draws, colour, width, label in [
+        (prior, GREY, 7, "prior"),
+        (posterior, BLUE, 3, "posterior"),
+    ]:
+        scaled = ((draws - np.median(prior, axis=0)) / prior.std(axis=0))[:, places]
+        ax.hlines(places, *np.quantile(scaled, _BAND, axis=0), color=colour, lw=width, label=label)
+    ax.set_yticks(places, map(plain, names), fontsize="x-small")
+    ax.set(xlabel="95% of prior (grey) and posterior, in prior sds", ylim=(len(names) - 0.5, -0.5))
+    ax.xaxis.label.set_fontsize("small")
+
+
+_PANELS = [
+    ("calibration", _calibration),
+    ("outliers", _outliers),
+    ("changing_noise", _changing_noise),
+    ("leftover_structure", _trend),
+    ("leftover_structure", _spectrum),
+    ("loo_reliability", _pareto_k),
+    ("prior_sensitivity", _priors),
+]

@@ -1,0 +1,58 @@
+"""The kernel against distance."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+
+from bayesgp.plots.canvas import BLUE, GREY, panels, plain
+from bayesgp.predict import interval_mass
+from bayesgp.solvers import prior_covariance
+from bayesgp.trace import Fit
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_DRAWS = 200
+_POINTS = 600
+_MOST_PANELS = 12
+
+
+def plot_kernel(idata: xr.DataTree, *, ci_prob: float | None = None, ax: Any = None) -> "Figure":
+    """Draw the covariance k(x, x + d) against the distance d, with its posterior interval.
+
+    There is a panel for each input that the kernel uses, up to twelve. Where the covariance also
+    depends on the place, as a linear model's does, x has that input at its lowest and the others
+    at their medians. A GP's mean and a linear model's intercept are left out.
+
+    Examples
+    --------
+    >>> figure = bg.plot_kernel(idata)
+    """
+    fit, ci_prob = Fit.of(idata), interval_mass(ci_prob)
+    process, X = fit.process, fit.data.X
+    used = set(range(X.shape[1]))
+    if process.kernel is not None:
+        used = {column for leaf in process.kernel._leaves() for column in leaf.on}
+    shown, thetas = sorted(used)[:_MOST_PANELS], fit.spaced(_DRAWS if fit.varies else 1)
+    figure, axes = panels(len(shown), ax, (8, 4.2) if len(shown) == 1 else (3.6, 2.7))
+
+    for k, axis in zip(shown, axes, strict=True):
+        column, distances = process.schema.columns[k], np.linspace(0, np.ptp(X[:, k]) or 1, _POINTS)
+        points = np.tile(np.median(X, axis=0), (_POINTS, 1))
+        points[:, k] = X[:, k].min() + distances
+        curves = [prior_covariance(process, theta, points[:1], points)[0] for theta in thetas]
+        lower, middle, upper = np.quantile(curves, [0.5 - ci_prob / 2, 0.5, 0.5 + ci_prob / 2], 0)
+        axis.axhline(0, color=GREY, lw=0.6)
+        axis.plot(distances, middle, color=BLUE, label="median" if fit.varies else "estimate")
+        if fit.varies:
+            axis.fill_between(
+                distances, lower, upper, color=BLUE, alpha=0.25, lw=0, label=f"{100 * ci_prob:g}%"
+            )
+        # Stop soon after the covariance has died away.
+        alive = np.flatnonzero(np.abs(upper) >= 0.005 * np.abs(upper).max())[-1]
+        axis.set_xlim(0, distances[min(int(1.3 * alive) + 2, _POINTS - 1)])
+        axis.set_xlabel(f"distance in {plain(column.name)}" + " (days)" * column.is_time)
+        axis.set_ylabel(f"covariance of {plain(process.schema.target)}")
+    axes[0].legend(frameon=False)
+    return figure

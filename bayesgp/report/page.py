@@ -1,0 +1,107 @@
+"""Lays out the report. Everything that comes from the user passes through `escape`."""
+
+import base64
+import io
+import warnings
+from html import escape
+from importlib.resources import files
+from typing import TYPE_CHECKING
+
+import xarray as xr
+
+from bayesgp.checks import Examination
+from bayesgp.plots import plot_fit
+from bayesgp.report.figures import Exhibit, exhibits
+from bayesgp.storage import PathLike, replacing
+from bayesgp.summary import summary
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_METHODS = {
+    "metropolis": "Fitted by independence Metropolis: {chains} chains of {draws:,} draws.",
+    "nuts": "Fitted by NUTS: {chains} chains of {draws:,} draws.",
+    "laplace": "Fitted by a Gaussian approximation at the posterior's mode.",
+    "map": "Fitted by the single most probable setting of the hyperparameters (MAP).",
+    "exact": "Every hyperparameter is fixed, so the posterior is exact.",
+}
+
+
+def write_report(idata: xr.DataTree, path: PathLike) -> None:
+    """Write one HTML file, with its figures inside: the model, the verdicts, the fit and checks.
+
+    Examples
+    --------
+    >>> bg.write_report(idata, folder / "report.html")
+    """
+    with replacing(path) as temporary:  # first, so that a bad path costs no time
+        write_page(Examination(idata), plot_fit(idata), temporary)
+
+
+def write_page(examination: Examination, fit_figure: "Figure", path: PathLike) -> None:
+    idata, schema = examination.idata, examination.fit.process.schema
+    title = escape(f"{schema.target} against {', '.join(schema.names)}")
+    fit = Exhibit("The fit", "The function, and where a new observation would fall.", fit_figure)
+    with warnings.catch_warnings(action="ignore"):  # ArviZ's repeat what the verdicts say
+        table = summary(idata).to_html(border=0, na_rep="")
+        figures = [_exhibit(fit), *map(_exhibit, exhibits(examination))]
+    page = f"""<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{title}</title>
+<style>{files(__package__).joinpath("style.css").read_text(encoding="utf-8")}</style>
+</head>
+<body>
+<h1>{title}</h1>
+<section class="verdict {"trusted" if examination.report.ok else "doubted"}">
+{examination.report._repr_html_()}
+</section>
+{figures[0]}
+{_model(examination)}
+<h2>Posterior summary</h2>
+<div class="wide">{table}</div>
+{"".join(figures[1:])}
+<footer>Fitted with bayesgp {escape(str(idata.attrs["bayesgp_version"]))}.</footer>
+</body>
+</html>
+"""
+    with replacing(path) as temporary:
+        temporary.write_text(page, encoding="utf-8")
+
+
+def _model(examination: Examination) -> str:
+    idata, process = examination.idata, examination.fit.process
+    if process.kernel is None:
+        function = f"a weighted sum of {process.linear.width} features, with Gaussian weights"
+    else:
+        function = "a mean function plus a Gaussian process"
+    sizes = idata["posterior"].sizes
+    method = _METHODS[idata.attrs["sampler"]].format(
+        chains=sizes.get("chain", 1), draws=sizes.get("draw", 1)
+    )
+    days = " Times count in days." * any(column.is_time for column in process.schema.columns)
+    rows = "".join(
+        f"<tr><th>{escape(name)}</th><td>{escape(text)}</td></tr>"
+        for name, text in process.priors.items()
+    )
+    return f"""<h2>The model</h2>
+<p>{escape(process.schema.target)} is {function}, observed with independent Gaussian noise.
+{method}</p>
+<p><code>{escape(process.title)}</code></p>
+<p>These are its hyperparameters and their priors, in the data's units.{days}</p>
+<table class="priors">{rows}</table>"""
+
+
+def _exhibit(exhibit: Exhibit) -> str:
+    import matplotlib.pyplot as plt
+
+    text = f"<h2>{escape(exhibit.title)}</h2>\n<p>{escape(exhibit.caption)}</p>\n"
+    if exhibit.figure is None:
+        return text
+    image = io.BytesIO()
+    exhibit.figure.savefig(image, format="png", dpi=130)
+    plt.close(exhibit.figure)
+    source = "data:image/png;base64," + base64.b64encode(image.getvalue()).decode()
+    return f'{text}<div class="wide"><img alt="{escape(exhibit.title)}" src="{source}"></div>\n'
