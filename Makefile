@@ -2,7 +2,7 @@ VENV := .venv
 PYTHON := $(VENV)/bin/python
 READY := $(VENV)/.ready
 
-.PHONY: demo test lint study benchmark
+.PHONY: demo test lint study validate benchmark
 
 demo: $(READY)
 	$(PYTHON) -m examples.co2_forecast
@@ -18,6 +18,9 @@ lint: $(READY)
 # The statistical tests that take too long for `make test`.
 study: $(READY)
 	$(PYTHON) -m pytest -m study
+
+validate: $(READY)
+	$(PYTHON) -m validation
 
 benchmark: $(READY)
 	$(PYTHON) -m benchmarks

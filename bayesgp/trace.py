@@ -58,8 +58,9 @@ def hyperparameter_group(process: Process, thetas: Array) -> xr.Dataset:
     )
 
 
-def thetas_in(process: Process, draws: xr.DataTree) -> Array:
+def thetas_in(process: Process, idata: xr.DataTree, name: str) -> Array:
     """The inverse of `hyperparameter_group`, with the chains one after another."""
+    draws = idata.children[name]
     sample = [dim for dim in ("chain", "draw") if dim in draws.dims]
     count = int(np.prod([draws.sizes[dim] for dim in sample]))
     if count == 0:
@@ -133,7 +134,7 @@ class Fit:
         y = (constant if "y" in constant else idata["observed_data"].dataset)["y"].to_numpy()
         data = Data(process.schema, constant["X"].to_numpy(), constant.indexes["row"], y)
 
-        return cls(process, data, idata.attrs["solver"], thetas_in(process, idata["posterior"]))
+        return cls(process, data, idata.attrs["solver"], thetas_in(process, idata, "posterior"))
 
     @property
     def varies(self) -> bool:

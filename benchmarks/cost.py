@@ -67,7 +67,7 @@ def predict():
     X, y = simulated(11_000)
     fit_time, idata = timed(bg.fit, bg.GP(X[:1000], y[:1000]), random_seed=1, progressbar=False)
     their_fit_time, theirs = timed(sklearn_matern(8).fit, X[:1000], y[:1000])
-    yield f"fit to 1000 rows: {fit_time:.0f} s; scikit-learn's point estimate {their_fit_time:.0f} s"
+    yield f"fit to 1000 rows: {fit_time:.0f} s; scikit-learn's fit {their_fit_time:.0f} s"
 
     script = """
 import sys, time, numpy as np, bayesgp as bg

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import bayesgp as bg
+from tests import reference
 from tests.helpers import fit
 
 
@@ -58,3 +59,22 @@ def test_functions_from_a_trace_a_model_a_kernel_and_ready_draws(base, base_fit)
     ]:
         [ax] = bg.plot_functions(source, X, draws=4).axes
         assert len(ax.lines) == 4 and ax.get_title("left").endswith(title)
+
+
+def test_the_kernel_is_drawn_with_the_quantiles_of_its_draws(base_fit):
+    [ax] = bg.plot_kernel(base_fit, ci_prob=0.5).axes
+    distance, median = ax.lines[1].get_data()
+    a, scale = (base_fit.posterior[name].values.ravel() for name in ("amplitude", "lengthscale"))
+    exact = reference.matern52(0.0, distance[60], a, scale)
+    band = ax.collections[0].get_paths()[0].vertices
+    band = band[band[:, 0] == distance[60], 1]
+    shares = [np.mean(exact < cut) for cut in (band.min(), median[60], band.max())]
+    np.testing.assert_allclose(shares, [0.25, 0.5, 0.75], atol=4 * 0.5 / np.sqrt(200))
+
+
+def test_each_panel_of_checks_carries_its_verdict(base):
+    line = fit(bg.LinearModel(*base), "map")
+    titles = {ax.get_title("left") for ax in bg.plot_checks(line).axes}
+    findings = bg.check(line).findings
+    assert "leftover_structure: fail" in titles
+    assert titles == {f"{name}: {f.verdict}" for name, f in findings.items() if f.verdict != "n/a"}

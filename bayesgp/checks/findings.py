@@ -70,8 +70,8 @@ class Report:
         rows = "".join(
             f"<tr><th {left}>{name}</th>"
             f'<td style="color:{colours[finding.verdict]}"><b>{finding.verdict}</b></td>'
-            f"<td {left}>{html.escape(finding.evidence)} <em>{html.escape(finding.remedy)}</em></td>"
-            "</tr>"
+            f"<td {left}>{html.escape(finding.evidence)} "
+            f"<em>{html.escape(finding.remedy)}</em></td></tr>"
             for name, finding in self.findings.items()
         )
         # The two classes keep a notebook from reading dollar signs as mathematics.

@@ -18,7 +18,7 @@ _SENSITIVE = 0.05
 
 def log_draws(idata: xr.DataTree, fit: Fit) -> tuple[Array, Array]:
     """Of the prior and of the posterior."""
-    prior = thetas_in(fit.process, idata["prior"])
+    prior = thetas_in(fit.process, idata, "prior")
     return np.log(np.maximum(prior, np.finfo(float).tiny)), np.log(fit.thetas)
 
 
@@ -56,7 +56,7 @@ def _power_scaling(idata: xr.DataTree, fit: Fit) -> Array:
     """How far each posterior moves when the priors are raised to a power near 1."""
     import arviz_stats
 
-    log_prior = thetas_in(fit.process, idata["log_prior"]).sum(axis=1)
+    log_prior = thetas_in(fit.process, idata, "log_prior").sum(axis=1)
     groups = {
         "posterior": xr.Dataset({"theta": (("chain", "draw", "entry"), np.log(fit.thetas)[None])}),
         "log_prior": xr.Dataset({"theta": (("chain", "draw"), log_prior[None])}),

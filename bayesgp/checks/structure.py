@@ -1,4 +1,4 @@
-"""Looks for dependence that is left in the residuals: a cycle, a trend, or likeness of neighbours."""
+"""Dependence that is left in the residuals: a cycle, a trend, or likeness of neighbours."""
 
 from typing import NamedTuple
 

@@ -51,7 +51,7 @@ def nuts(
                 return value, root.T @ slope
         except Exception as error:
             errors.append(error)
-        return -1e6 * z @ z, -2e6 * z
+        return -1e6 * float(z @ z), -2e6 * z
 
     target = from_pyfunc(
         density.size,

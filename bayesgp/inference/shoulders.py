@@ -39,7 +39,8 @@ def _walk(density: Density, mode: Mode, axis: int, sign: int) -> list[Mode]:
     others = covariance - np.outer(stride, stride)
     straight = stride * (np.arange(density.size) == axis)
 
-    crest, point, reached = [], mode.point, 0.0
+    crest: list[Mode] = []
+    point, reached = mode.point, 0.0
     for distance in _DISTANCES:
         # On a ridge the others keep following; on a plateau they stay.
         starts = [point + sign * (distance - reached) * way for way in (stride, straight)]

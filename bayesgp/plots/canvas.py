@@ -57,6 +57,10 @@ def label_input(axis: Any, column: Column) -> None:
         axis.set_major_formatter(ConciseDateFormatter(locator))
 
 
+def legend_above(ax: "Axes") -> None:
+    ax.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=4, fontsize="small")
+
+
 def scatter(ax: "Axes", x: Any, y: Array, **style: Any) -> None:
     size = float(np.clip(2_000 / len(y), 2, 16))
     defaults: dict[str, Any] = {

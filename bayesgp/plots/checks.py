@@ -79,9 +79,9 @@ def _against(ax: "Axes", residuals: Residuals, k: int, values: Array) -> None:
 def _calibration(ax: "Axes", examination: Examination) -> None:
     replicates = np.sort(ndtr(_residuals(examination).z[:, 1:]), axis=-1)
     uniform = (np.arange(replicates.shape[-1]) + 0.5) / replicates.shape[-1]
-    _band(ax, uniform, replicates - uniform)
-    ax.plot(uniform, np.sort(examination.pit) - uniform, color=BLUE)
-    ax.set(xlabel="uniform quantile", ylabel="leave-one-out PIT − uniform")
+    _band(ax, uniform, uniform - replicates)
+    ax.plot(uniform, uniform - np.sort(examination.pit), color=BLUE)
+    ax.set(xlabel="share of the rows", ylabel="share − its leave-one-out PIT")
 
 
 def _outliers(ax: "Axes", examination: Examination) -> None:

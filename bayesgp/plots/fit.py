@@ -12,6 +12,7 @@ from bayesgp.plots.canvas import (
     along,
     curve_points,
     label_input,
+    legend_above,
     line_grid,
     panels,
     plain,
@@ -89,7 +90,7 @@ def _curve(scene: _Scene, reach: Array, ax: Any) -> "Figure":
     scene.bands(ax, column, x, scene.at(x[:, None], "auto"))
     scatter(ax, along(column, scene.X[:, 0]), scene.y, label="data")
     ax.set_ylabel(scene.target)
-    ax.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=4, fontsize="small")
+    legend_above(ax)
     return figure
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from bayesgp.plots.canvas import BLUE, GREY, panels, plain
+from bayesgp.plots.canvas import BLUE, GREY, legend_above, panels, plain
 from bayesgp.predict import interval_mass
 from bayesgp.solvers import prior_covariance
 from bayesgp.trace import Fit
@@ -54,5 +54,5 @@ def plot_kernel(idata: xr.DataTree, *, ci_prob: float | None = None, ax: Any = N
         axis.set_xlim(0, distances[min(int(1.3 * alive) + 2, _POINTS - 1)])
         axis.set_xlabel(f"distance in {plain(column.name)}" + " (days)" * column.is_time)
         axis.set_ylabel(f"covariance of {plain(process.schema.target)}")
-    axes[0].legend(frameon=False)
+    legend_above(axes[0])
     return figure

@@ -60,7 +60,7 @@ def _hyperparameters(examination: Examination) -> Iterator[Exhibit]:
     if len(fit.thetas) < 20 or not fit.varies:
         yield Exhibit(
             "Hyperparameters",
-            "Trace, pair and prior plots need draws of the hyperparameters, and this fit has too few or none.",
+            "This fit has too few draws of them for trace, pair and prior plots.",
         )
         return
     # One variable for each entry. xarray allows no slash in a name, so it gets a look-alike.
@@ -68,7 +68,7 @@ def _hyperparameters(examination: Examination) -> Iterator[Exhibit]:
 
     def in_logs(group: str) -> xr.Dataset:
         chains = idata[group].sizes.get("chain", 1)
-        thetas = np.maximum(thetas_in(fit.process, idata[group]), np.finfo(float).tiny)
+        thetas = np.maximum(thetas_in(fit.process, idata, group), np.finfo(float).tiny)
         logs = np.log10(thetas).reshape(chains, -1, fit.process.size)
         return az.dict_to_dataset({name: logs[..., k] for k, name in enumerate(names)})
 

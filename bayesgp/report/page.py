@@ -104,4 +104,4 @@ def _exhibit(exhibit: Exhibit) -> str:
     exhibit.figure.savefig(image, format="png", dpi=130)
     plt.close(exhibit.figure)
     source = "data:image/png;base64," + base64.b64encode(image.getvalue()).decode()
-    return f'{text}<div class="wide"><img alt="{escape(exhibit.title)}" src="{source}"></div>\n'
+    return f'{text}<img alt="{escape(exhibit.title)}" src="{source}">\n'

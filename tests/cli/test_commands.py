@@ -1,4 +1,5 @@
 import io
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 import bayesgp as bg
 from bayesgp.cli import main, tables
 from bayesgp.cli.kernel_text import parse_kernel
+from tests.helpers import fit
 
 ROOT = Path(__file__).parents[2]
 CO2 = ROOT / "examples" / "data" / "co2_monthly.csv"
@@ -163,3 +165,19 @@ def test_the_demo_forecasts_the_years_that_followed(tmp_path):
         "forecast.csv",
         "forecast.png",
     }
+
+
+def test_check_and_compare(run):
+    _, out, _ = run(FIT, "--kernel", "SE(lengthscale=5000)")
+    assert "fails leftover_structure" in out and "<img" in Path("run/report.html").read_text()
+    status, out, _ = run("check run/trace.nc")
+    assert status == 1 and re.search(r"period of 36\d", out)
+
+    table = pd.read_csv("data.csv", parse_dates=["date"])
+    kernel = bg.Matern32() + bg.Periodic(period=365.25)
+    bg.save(fit(bg.GP(table.date, table.co2, kernel)), "cycle.nc")
+    assert run("check cycle.nc")[0] == 0
+    status, out, err = run("compare run/trace.nc cycle.nc")
+    assert status == 0 and out.index("cycle.nc") < out.index("run/trace.nc")
+    assert "'run/trace.nc' is optimistic" in err
+    assert run("compare cycle.nc")[0] == 2

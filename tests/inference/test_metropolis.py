@@ -86,9 +86,7 @@ def test_matches_grid_quadrature_on_fifty_small_data_sets():
     for seed in range(100, 150):
         model, grid = model_and_grid(*few_rows(seed))
         errors += errors_against(grid, fit(model, random_seed=seed, predictive=False))
-    print(
-        f"{len(errors)} errors: rms {np.sqrt(np.mean(np.square(errors))):.2f}, most {max(errors):.2f}"
-    )
+    print(f"{len(errors)} errors: rms {np.sqrt(np.mean(np.square(errors))):.2f}, {max(errors) = }")
     assert max(errors) < 4.5 and np.mean(np.square(errors)) < 1 + 4 * np.sqrt(2 / 150)
 
 

@@ -126,6 +126,16 @@ def test_leave_one_out_equals_really_leaving_each_row_out(setting):
         assert (means[1, k], variances[1, k]) == pytest.approx((mean, variance), rel=1e-7)
 
 
+def test_left_out_errors_of_other_data_sets(setting):
+    theta, Y = setting.thetas[0], np.random.default_rng(0).normal(size=(2, len(setting.y)))
+    errors, sd = setting.solver.condition(theta[None]).left_out_errors(Y)
+    for row in (0, 17):
+        others = np.delete(setting.X, row, axis=0), np.delete(Y[1], row)
+        [mean], [[variance]] = setting.conditional(theta, *others, setting.X[[row]])
+        expected = Y[1, row] - mean, np.sqrt(variance + theta[-1] ** 2)
+        assert (errors[1, row], sd[row]) == pytest.approx(expected, rel=1e-7)
+
+
 def test_joint_draws(setting):
     count, theta = 20_000, setting.thetas[0]
     draws = setting.solver.condition(theta[None]).draw(setting.new, count, np.random.default_rng(0))

@@ -1,0 +1,55 @@
+from html.parser import HTMLParser
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+
+import bayesgp as bg
+from tests.helpers import fit
+
+
+class Page(HTMLParser):
+    def __init__(self, idata, folder):
+        super().__init__()
+        self.tags, self.images, self.text = set(), {}, ""
+        bg.write_report(idata, folder / "report.html")
+        self.feed((folder / "report.html").read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        if tag == "img":
+            self.images[dict(attributes)["alt"]] = dict(attributes)["src"]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_the_report_is_whole_and_names_stay_text(tmp_path):
+    names = ["<script>a</script>", r"_cost/$\bad{$"]
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(30, 2)), columns=names)
+    y = (np.sin(X).sum(axis=1) + 0.2 * rng.normal(size=30)).rename("<i>$y$ & co")
+    page = Page(fit(bg.GP(X, y)), tmp_path)
+    assert page.tags.isdisjoint({"script", "i", "link", "a"})
+    assert all(name in page.text for name in [*names, y.name, "LogNormal", "ess_bulk", "outliers"])
+    assert all(source.startswith("data:image/png;base64,") for source in page.images.values())
+    expected = {"The fit", "The checks", "Traces", "Pairs", "Prior and posterior"}
+    assert expected | {"Leave-one-out PIT", "Replicated data sets", "Replicated sd"} <= {
+        *page.images
+    }
+    assert plt.get_fignums() == []
+
+
+@pytest.mark.parametrize(
+    ("options", "words"), [({}, "MAP"), ({"weight_scale": 1, "noise": 1}, "exact")]
+)
+def test_a_fit_without_draws_says_what_is_missing(base, tmp_path, options, words):
+    page = Page(fit(bg.LinearModel(*base, **options), "map"), tmp_path)
+    assert words in page.text and "too few draws" in page.text
+    assert "The checks" in page.images and "Traces" not in page.images
+
+
+def test_a_bad_path_is_named(base_fit, tmp_path):
+    with pytest.raises(FileNotFoundError, match="no folder"):
+        bg.write_report(base_fit, tmp_path / "absent" / "report.html")

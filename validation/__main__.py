@@ -1,0 +1,28 @@
+"""Run the simulation studies, all or by name. See docs/validation.md."""
+
+import argparse
+import sys
+import time
+
+from validation import calibration, faults
+
+STUDIES = {
+    "calibration": calibration.core,
+    "wrong-prior": calibration.wrong_prior,
+    "coverage": calibration.coverage,
+    "false-alarms": faults.false_alarms,
+    "power": faults.power,
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="python -m validation", description=__doc__)
+    parser.add_argument("names", nargs="*", choices=list(STUDIES), metavar="NAME")
+    failures = 0
+    for name in parser.parse_args().names or STUDIES:
+        start = time.perf_counter()
+        print(f"\n{name}", flush=True)
+        for passed, line in STUDIES[name]():
+            print(f"  {'ok  ' if passed else 'FAIL'}  {line}", flush=True)
+            failures += not passed
+        print(f"  ({time.perf_counter() - start:.0f} s)")
+    sys.exit(failures > 0)
