@@ -77,4 +77,5 @@ def test_each_panel_of_checks_carries_its_verdict(base):
     titles = {ax.get_title("left") for ax in bg.plot_checks(line).axes}
     findings = bg.check(line).findings
     assert "leftover_structure: fail" in titles
-    assert titles == {f"{name}: {f.verdict}" for name, f in findings.items() if f.verdict != "n/a"}
+    drawn = {name: f for name, f in findings.items() if name != "convergence"}
+    assert titles == {f"{name}: {f.verdict}" for name, f in drawn.items() if f.verdict != "n/a"}

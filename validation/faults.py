@@ -57,12 +57,13 @@ def power():
         yield np.mean(found) >= 0.9, f"{fault}: {finding} fails in {sum(found)} of {len(found)}"
 
 
-def alarms_with_default_priors(method, rng):
-    _, x, _, y = FAMILIES["Matérn 5/2"].simulate(ROWS, rng)
+def alarms_with_default_priors(case, rng):
+    rows, method = case
+    _, x, _, y = FAMILIES["Matérn 5/2"].simulate(rows, rng)
     return failed_checks(fit(bg.GP(x, y), rng, method))
 
 
 def false_alarms():
-    for method in ("mcmc", "map"):
-        failures = repeat(alarms_with_default_priors, method, 100)
-        yield alarm_rate(f"Matérn 5/2, {ROWS} rows, default priors, {method}", failures)
+    for rows, method in [(40, "mcmc"), (ROWS, "mcmc"), (ROWS, "map")]:
+        failures = repeat(alarms_with_default_priors, (rows, method), 100)
+        yield alarm_rate(f"Matérn 5/2, {rows} rows, default priors, {method}", failures)

@@ -14,6 +14,10 @@ from bayesgp.trace import Fit, pointwise_rows
 
 _NOTABLE_MASS = 0.05
 _MOST_UNRELIABLE_ROWS = 2
+#: With no more rows than this for each hyperparameter, several sway it even in a right model.
+_FEW_ROWS_EACH = 10
+#: Pareto k is a shape, not a size: with many rows, weights that are all but equal can show any k.
+_HARMLESS_WEIGHT = 5.0
 #: Fewer draws than this give a Pareto fit no tail to work on.
 LEAST_DRAWS = 100
 
@@ -21,6 +25,8 @@ LEAST_DRAWS = 100
 class ParetoK(NamedTuple):
     values: Array
     limit: float
+    #: Where k is above the limit, and the weights are uneven enough for that to matter.
+    unreliable: Array
 
 
 def convergence(idata: xr.DataTree) -> Finding:
@@ -73,7 +79,10 @@ def pareto_k(idata: xr.DataTree, fit: Fit) -> ParetoK | None:
         return None
     with warnings.catch_warnings(action="ignore"):  # the finding says it instead
         result = score(idata)
-    return ParetoK(result.pareto_k.to_numpy(), float(result.good_k))
+    k, limit = result.pareto_k.to_numpy(), float(result.good_k)
+    terms = idata["log_likelihood"]["y"].transpose(..., "row").to_numpy().reshape(-1, len(k))
+    largest_weight = 1 / np.exp(terms.min(axis=0) - terms).mean(axis=0)
+    return ParetoK(k, limit, (k > limit) & (largest_weight > _HARMLESS_WEIGHT))
 
 
 def loo_reliability(fit: Fit, k: ParetoK | None) -> Finding:
@@ -84,16 +93,22 @@ def loo_reliability(fit: Fit, k: ParetoK | None) -> Finding:
         )
     if k is None:
         return not_applicable(f"it needs predictive=True, and at least {LEAST_DRAWS} draws")
-    rows = np.argsort(-k.values)[: (k.values > k.limit).sum()]
+    rows = np.array([row for row in np.argsort(-k.values) if k.unreliable[row]])
     if not rows.size:
-        return Finding("ok", f"Pareto k is at most {np.nanmax(k.values):.2f}, under {k.limit:.2f}.")
+        highest = np.nanmax(k.values)
+        if highest > k.limit:
+            return Finding("ok", f"Pareto k reaches {highest:.2f}, but only on near-equal weights.")
+        return Finding("ok", f"Pareto k is at most {highest:.2f}, under {k.limit:.2f}.")
     labels = fit.data.labels[pointwise_rows(len(fit.data.y))][rows]
     evidence = (
         f"Pareto k is above {k.limit:.2f} for row{'s' * (len(rows) > 1)} {listing(labels, 8)} "
-        f"(up to {np.nanmax(k.values):.2f}), so the hyperparameters hinge on "
+        f"(up to {k.values[rows[0]]:.2f}), so the hyperparameters hinge on "
         f"{'them' if len(rows) > 1 else 'it'}."
     )
     if len(rows) <= _MOST_UNRELIABLE_ROWS:
         return Finding("note", evidence, "Look for a mistake there; bg.loo is a little optimistic.")
+    if len(fit.data.y) <= _FEW_ROWS_EACH * fit.process.size:
+        remedy = "That is usual with so few rows, but it makes bg.loo and bg.compare optimistic."
+        return Finding("note", evidence, remedy)
     remedy = "bg.loo and bg.compare are unreliable. Check those rows, or give tighter priors."
     return Finding("fail", evidence, remedy)

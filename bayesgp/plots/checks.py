@@ -127,8 +127,8 @@ def _spectrum(ax: "Axes", examination: Examination) -> None:
 
 def _pareto_k(ax: "Axes", examination: Examination) -> None:
     assert examination.pareto_k is not None
-    values, limit = examination.pareto_k
-    scatter(ax, np.arange(len(values)), values, color=np.where(values > limit, RED, BLUE))
+    values, limit, unreliable = examination.pareto_k
+    scatter(ax, np.arange(len(values)), values, color=np.where(unreliable, RED, BLUE))
     ax.axhline(limit, color=GREY, ls="--")
     ax.set(xlabel="position of row", ylabel="Pareto k")
 

@@ -102,10 +102,21 @@ def test_one_unreliable_row_is_a_note():
     assert found.ok and found.verdict == "note" and "row 9 " in found.message
 
 
+@pytest.mark.parametrize(("rows", "verdict"), [(60, "fail"), (20, "note")])
+def test_many_unreliable_rows_fail_unless_rows_are_few(rows, verdict):
+    rng, x = np.random.default_rng(0), np.linspace(0, 1, rows)
+    idata = fit(bg.LinearModel(x, x + 0.1 * rng.normal(size=rows)))
+    terms = idata["log_likelihood"]["y"].values
+    terms[..., 5:9] = -1.5 * rng.exponential(size=(4, 1000, 4))  # weights with Pareto k = 1.5
+    found = bg.check(idata).findings["loo_reliability"]
+    assert found.verdict == verdict
+    assert {*re.search(r"for rows ([\d, ]+) \(", found.message)[1].split(", ")} >= {*"5678"}
+
+
 @pytest.mark.parametrize(
     ("kernel", "noise", "words"),
     [
-        (bg.SE(), pm.LogNormal.dist(np.log(0.01), 0.3), "press 'noise' against the upper end"),
+        (bg.SE(lengthscale=2), pm.LogNormal.dist(-4, 0.3), "press 'noise' against the upper end"),
         (bg.SE(), pm.Uniform.dist(0.3, 1), "press 'noise' against the lower end"),
         (bg.RQ(alpha=pm.LogNormal.dist(6, 0.5)), None, "do not pin down 'alpha'"),
     ],

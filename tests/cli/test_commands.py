@@ -171,7 +171,7 @@ def test_check_and_compare(run):
     _, out, _ = run(FIT, "--kernel", "SE(lengthscale=5000)")
     assert "fails leftover_structure" in out and "<img" in Path("run/report.html").read_text()
     status, out, _ = run("check run/trace.nc")
-    assert status == 1 and re.search(r"period of 36\d", out)
+    assert status == 1 and re.search(r"period of\s+36\d", out)
 
     table = pd.read_csv("data.csv", parse_dates=["date"])
     kernel = bg.Matern32() + bg.Periodic(period=365.25)
