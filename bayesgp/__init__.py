@@ -13,6 +13,7 @@ from bayesgp.kernels import (
     SE,
     Constant,
     Features,
+    Group,
     Matern,
     Matern12,
     Matern32,
@@ -21,7 +22,8 @@ from bayesgp.kernels import (
     Stationary,
 )
 from bayesgp.linear import LinearModel
-from bayesgp.plots import plot_checks, plot_fit, plot_functions, plot_kernel
+from bayesgp.noise import KnownNoise, StudentTNoise, VaryingNoise
+from bayesgp.plots import plot_checks, plot_components, plot_fit, plot_functions, plot_kernel
 from bayesgp.predict import predict, weight_posterior
 from bayesgp.report import write_report
 from bayesgp.simulate import replicate, sample_functions, sample_prior
@@ -38,6 +40,8 @@ __all__ = [
     "Features",
     "FitWarning",
     "Fourier",
+    "Group",
+    "KnownNoise",
     "LinearModel",
     "Matern",
     "Matern12",
@@ -47,12 +51,15 @@ __all__ = [
     "Polynomial",
     "RadialBasis",
     "Stationary",
+    "StudentTNoise",
+    "VaryingNoise",
     "check",
     "compare",
     "fit",
     "load",
     "loo",
     "plot_checks",
+    "plot_components",
     "plot_fit",
     "plot_functions",
     "plot_kernel",

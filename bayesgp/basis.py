@@ -29,7 +29,7 @@ class Basis(Structure, ABC):
     Parameters
     ----------
     on : column name or position, or a list of them
-        The columns to use; by default all.
+        The columns to use; by default all numbers and dates.
 
     Examples
     --------
@@ -104,7 +104,7 @@ class Joined(Basis):
 
     def _bind(self, schema: Schema, X: Array | None, standardise: bool) -> Self:
         parts = tuple(part._bind(schema, X, standardise) for part in self.parts)
-        return self._replace(parts=parts, on=schema.positions(None))
+        return self._replace(parts=parts, on=tuple(range(len(schema.columns))))
 
     def _names(self, schema: Schema) -> list[str]:
         return [name for part in self.parts for name in part._names(schema)]

@@ -7,7 +7,6 @@ from bayesgp.common import Array, evenly_spaced
 from bayesgp.data import Data
 from bayesgp.inference import Options
 from bayesgp.model import Model
-from bayesgp.noise import normal_log_density
 from bayesgp.process import Process
 from bayesgp.solvers import Conditional
 from bayesgp.trace import SUBSET_DRAWS, for_each_distinct, group, pointwise_rows
@@ -44,8 +43,7 @@ def given_hyperparameters(
         if (wanted := place.flat[covered] >= 0).any():
             f_mean, f_variance = conditional.leave_one_out(rows)
             target, source = place.flat[covered[wanted]], member[wanted]
-            mean[target] = f_mean[source]
-            variance[target] = f_variance[source] + conditional.noise_variance[source, None]
+            mean[target], variance[target] = f_mean[source], f_variance[source]
 
     if predictive or process.linear.width:
         flat = thetas.reshape(chains * draws, size)
@@ -53,9 +51,11 @@ def given_hyperparameters(
     weight_group = _weight_group(process, weights.reshape(chains, draws, process.linear.width))
     if not predictive:
         return weight_group, {}
-    mean, variance = (moment.reshape(chains, len(kept), -1) for moment in (mean, variance))
-    terms = normal_log_density(data.y[rows], mean, variance)
-    drawn = rng.normal(mean, np.sqrt(variance), (chains, replicates, len(rows)))
+    # The row that is left out gets an error of its own, and so does not keep its latent weight.
+    settings = thetas[:, kept].reshape(len(mean), size)
+    left_out = model._solver.noise.observation(settings, data.take(rows), mean, variance)
+    terms = left_out.log_density(data.y[rows]).reshape(chains, len(kept), -1)
+    drawn = left_out.draw(rng, (chains * replicates, len(rows))).reshape(chains, replicates, -1)
     return weight_group, {
         "log_likelihood": _pointwise_group(terms, data, rows, kept),
         "posterior_predictive": _pointwise_group(

@@ -9,7 +9,6 @@ import xarray as xr
 
 from bayesgp.common import listing, warn
 from bayesgp.inference.result import MOST_PARETO_K
-from bayesgp.noise import normal_log_density
 from bayesgp.trace import Fit, pointwise_rows
 
 
@@ -87,10 +86,9 @@ def score(idata: xr.DataTree) -> Any:
 
     exact = terms.isel(chain=0, draw=0, drop=True)
     rows = exact.size
-    conditional, subset = fit.solver.condition(fit.thetas[:1]), pointwise_rows(len(fit.data.y))
-    mean, variance = conditional.moments(fit.data.X[subset])
-    variance += conditional.noise_variance
-    in_sample = normal_log_density(fit.data.y[subset], mean, variance).sum()
+    thetas, scored = fit.thetas[:1], fit.data.take(pointwise_rows(len(fit.data.y)))
+    moments = fit.solver.condition(thetas).moments(scored.X)
+    in_sample = fit.solver.noise.observation(thetas, scored, *moments).log_density(scored.y).sum()
     return ELPDDataLOO(
         elpd=float(exact.sum()),
         se=float(np.sqrt(rows * exact.var())),

@@ -1,59 +1,18 @@
 """Arrays and frames become checked float matrices, with the names and units to read them back."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesgp.common import Array, listing, warn
+from bayesgp.columns import CONVERT_TEXT, Column, classify
+from bayesgp.common import Array, is_number, listing, warn
 from bayesgp.structure import Structure
 
 type Columns = str | int | Sequence[str | int] | None
-
-_DAY = np.timedelta64(1, "D")
-_MICROSECONDS_PER_DAY = 86_400e6
-_NUMERIC = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
-
-
-@dataclass(frozen=True)
-class Column(Structure):
-    """One input. Durations count in days, and dates in days since `origin`, the first one."""
-
-    name: str
-    kind: str = "numbers"
-    origin: str | None = None
-
-    @property
-    def is_time(self) -> bool:
-        return self.kind != "numbers"
-
-    def to_numbers(self, series: pd.Series) -> Array:
-        kind, values = _classify(series, f"column {self.name!r}")
-        if kind != self.kind:
-            raise TypeError(f"column {self.name!r} holds {kind}, but the model has {self.kind}")
-        if self.origin is not None:
-            values = values - np.datetime64(self.origin)
-        return values / _DAY if self.is_time else values
-
-    def from_numbers(self, numbers: Array) -> pd.Index:
-        if not self.is_time:
-            return pd.Index(numbers)
-        elapsed = np.round(numbers * _MICROSECONDS_PER_DAY).astype("timedelta64[us]")
-        if self.origin is None:
-            return pd.Index(elapsed)
-        dates = pd.DatetimeIndex(np.datetime64(self.origin) + elapsed)
-        return dates if self.kind == "dates" else dates.tz_localize("UTC")
-
-
-class Rows(NamedTuple):
-    """Complete rows of inputs: the matrix, their labels, and y where it was given."""
-
-    X: Array
-    labels: pd.Index
-    y: Array
 
 
 @dataclass(frozen=True)
@@ -75,11 +34,7 @@ class Schema(Structure):
         named = _has_names(frame)
         names = [str(name) for name in frame] if named else cls.of_width(frame.shape[1]).names
         _refuse_repeats(names, names)
-        columns = []
-        for position, name in enumerate(names):
-            kind, values = _classify(frame.iloc[:, position], f"column {name!r}")
-            dated = kind.startswith("dates")
-            columns.append(Column(name, kind, str(np.sort(values)[0]) if dated else None))
+        columns = (Column.of(name, frame.iloc[:, place]) for place, name in enumerate(names))
         target = None if y is None else _as_frame(y, "y")
         title = str(target.columns[0]) if target is not None and _has_names(target) else "y"
         return cls(tuple(columns), named, title)
@@ -88,15 +43,28 @@ class Schema(Structure):
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
 
-    def positions(self, on: Columns) -> tuple[int, ...]:
-        """Where the columns given by name or position are; all of them for `None`."""
+    def positions(self, on: Columns, *, text: bool = False) -> tuple[int, ...]:
+        """Where the columns given by name or position are; for `None`, all but those of text."""
         if on is None:
-            return tuple(range(len(self.columns)))
+            on = [place for place, column in enumerate(self.columns) if not column.is_text]
+            if not on:
+                raise ValueError("X holds only text, which needs bg.Group and no other kernel")
         keys = [on] if isinstance(on, str | int | np.integer) else list(on)
         found = tuple(map(self._position, keys))
         if not found or len(set(found)) < len(found):
             raise ValueError(f"on must name at least one column, and each once, not {on!r}")
+        if not text and (words := [self.names[k] for k in found if self.columns[k].is_text]):
+            raise TypeError(f"column {listing(words)} holds text, which only bg.Group can use")
         return found
+
+    def refuse_unused_text(self, grouped: Collection[int]) -> None:
+        for position, column in enumerate(self.columns):
+            if column.is_text and column.levels and position not in grouped:
+                raise TypeError(
+                    f"column {column.name!r} holds text such as {column.levels[0]!r}, and no Group "
+                    f"uses it. {CONVERT_TEXT}; or add bg.Group(on={column.name!r}) to a GP's "
+                    "kernel; or leave the column out"
+                )
 
     def _position(self, key: object) -> int:
         if isinstance(key, str) and key in self.names:
@@ -105,25 +73,35 @@ class Schema(Structure):
             return int(key) % len(self.columns)
         raise ValueError(f"there is no column {key!r}; the columns are {listing(self.names)}")
 
-    def read(self, X: Any, y: Any = None, *, y_required: bool = False) -> Rows:
-        """Check and convert. Incomplete rows are left out, with one warning."""
-        frame = self._matching_columns(X)
-        matrix = np.empty(frame.shape)
-        for position, column in enumerate(self.columns):
-            matrix[:, position] = column.to_numbers(frame.iloc[:, position])
-            _refuse_infinite(matrix[:, position], f"column {column.name!r}", frame.index)
-        target = np.full(len(frame), np.nan) if y is None else _read_target(X, y, frame.index)
+    def read(
+        self, X: Any, y: Any = None, noise_sd: Any = None, *, y_required: bool = False
+    ) -> "Data":
+        """Check and convert. Incomplete rows are left out, with one warning.
 
+        The result has a schema of its own, which also knows any levels that are new.
+        """
+        frame = self._matching_columns(X)
+        labels, matrix, columns = frame.index, np.empty(frame.shape), []
+        for position, column in enumerate(self.columns):
+            columns.append(column.with_levels_of(frame.iloc[:, position]))
+            matrix[:, position] = columns[-1].to_numbers(frame.iloc[:, position])
+            _refuse_infinite(matrix[:, position], f"column {column.name!r}", labels)
+        target = np.full(len(frame), np.nan) if y is None else _read_values("y", y, X, labels)
         missing = np.isnan(matrix).any(axis=1) | (y_required & np.isnan(target))
+        if noise_sd is not None:
+            noise_sd = _read_error_bars(noise_sd, X, labels)
+            missing |= np.isnan(noise_sd)
+
+        data = Data(replace(self, columns=tuple(columns)), matrix, labels, target, noise_sd)
         if missing.all():
             raise ValueError("every row has a missing value")
         if not missing.any():
-            return Rows(matrix, frame.index, target)
+            return data
         warn(
             f"left out {missing.sum():,} of {len(frame):,} rows for missing values: "
-            f"{listing(frame.index[missing])}"
+            f"{listing(labels[missing])}"
         )
-        return Rows(matrix[~missing], frame.index[~missing], target[~missing])
+        return data.take(~missing)
 
     def _matching_columns(self, X: Any) -> pd.DataFrame:
         frame = _as_frame(X, "X")
@@ -156,27 +134,32 @@ class Schema(Structure):
             name = column.name.replace("/", "_per_")
             while name in taken or name in coordinates or name == "row":
                 name += "_input"
-            coordinates[name] = ("row", column.from_numbers(numbers).values)  # zoned dates in UTC
+            coordinates[name] = ("row", column.to_coordinate(numbers))
         return coordinates
 
 
 @dataclass(frozen=True, eq=False)
 class Data:
-    """What a model is fitted to."""
+    """Complete rows: those that a model is fitted to, or new ones, where y may be NaN."""
 
     schema: Schema
     X: Array
     labels: pd.Index
     y: Array
+    #: Error bars, where the user has given them.
+    noise_sd: Array | None = None
 
     @classmethod
-    def of(cls, X: Any, y: Any) -> "Data":
+    def of(cls, X: Any, y: Any, noise_sd: Any = None) -> "Data":
         if y is None:
             raise TypeError("y must hold one number for each row of X, not None")
-        schema = Schema.of(X, y)
-        rows = schema.read(X, y, y_required=True)
-        rows.X.flags.writeable = rows.y.flags.writeable = False
-        return cls(schema, rows.X, storable_labels(rows.labels), rows.y)
+        data = Schema.of(X, y).read(X, y, noise_sd, y_required=True)
+        data.X.flags.writeable = data.y.flags.writeable = False
+        return replace(data, labels=storable_labels(data.labels))
+
+    def take(self, rows: Array | slice) -> "Data":
+        noise_sd = None if self.noise_sd is None else self.noise_sd[rows]
+        return Data(self.schema, self.X[rows], self.labels[rows], self.y[rows], noise_sd)
 
 
 def storable_labels(labels: pd.Index) -> pd.Index:
@@ -207,47 +190,33 @@ def _has_names(frame: pd.DataFrame) -> bool:
     return list(frame.columns) != list(range(frame.shape[1]))
 
 
-def _classify(series: pd.Series, what: str) -> tuple[str, Array]:
-    """What kind of values a column holds, and those values as a NumPy array."""
-    inferred = pd.api.types.infer_dtype(series, skipna=True)
-    if inferred in _NUMERIC:
-        return "numbers", series.to_numpy(dtype=float, na_value=np.nan)
-    if inferred in ("timedelta", "timedelta64"):
-        return "durations", pd.to_timedelta(series).to_numpy()
-    if inferred == "period":
-        return "dates", series.dt.to_timestamp().to_numpy()
-    if inferred in ("date", "datetime", "datetime64"):
-        if series.isna().all():
-            raise ValueError(f"{what} has no values")
-        zoned = getattr(series.dropna().iloc[0], "tzinfo", None) is not None
-        dates = pd.to_datetime(series, utc=True).dt.tz_localize(None)
-        return "dates with a time zone" if zoned else "dates", dates.to_numpy()
-    example = next(iter(series.dropna()), None)
-    raise TypeError(
-        f"{what} holds {'text' if inferred == 'string' else f'{inferred} values'} such as "
-        f"{example!r}. Convert dates with pd.to_datetime and numbers with pd.to_numeric, "
-        "or leave the column out"
-    )
-
-
-def _read_target(X: Any, y: Any, labels: pd.Index) -> Array:
-    frame = _as_frame(y, "y")
+def _read_values(name: str, values: Any, X: Any, labels: pd.Index) -> Array:
+    """One number for each row of X."""
+    frame = _as_frame(values, name)
     if frame.shape != (len(labels), 1):
         raise ValueError(
-            f"y must have one value for each of the {len(labels):,} rows of X, "
-            f"but its shape is {np.shape(y)}"
+            f"{name} must have one value for each of the {len(labels):,} rows of X, "
+            f"but its shape is {np.shape(values)}"
         )
-    indexed = all(isinstance(given, pd.Series | pd.DataFrame) for given in (X, y))
+    indexed = all(isinstance(given, pd.Series | pd.DataFrame) for given in (X, values))
     if indexed and not frame.index.equals(labels) and frame.index.isin(labels).all():
         raise ValueError(
-            "X and y have the same index in different orders: align them with y.loc[X.index], "
-            "or pair them by position with y.to_numpy()"
+            f"X and {name} have the same index in different orders: align them with "
+            ".loc[X.index], or pair them by position with .to_numpy()"
         )
-    kind, values = _classify(frame.iloc[:, 0], "y")
+    kind, numbers = classify(frame.iloc[:, 0], name)
     if kind != "numbers":
-        raise TypeError(f"y must hold numbers, not {kind}")
-    _refuse_infinite(values, "y", labels)
-    return values.copy()
+        raise TypeError(f"{name} must hold numbers, not {kind}")
+    _refuse_infinite(numbers, name, labels)
+    return numbers.copy()
+
+
+def _read_error_bars(noise_sd: Any, X: Any, labels: pd.Index) -> Array:
+    given = np.full(len(labels), noise_sd) if is_number(noise_sd) else noise_sd
+    numbers = _read_values("the noise sd", given, X, labels)
+    if (numbers < 0).any():
+        raise ValueError(f"the noise sd is negative in rows {listing(labels[numbers < 0])}")
+    return numbers
 
 
 def _refuse_infinite(values: Array, what: str, labels: pd.Index) -> None:

@@ -10,7 +10,7 @@ import xarray as xr
 from bayesgp.common import Array, Seed, evenly_spaced, warn
 from bayesgp.conditioning import given_hyperparameters
 from bayesgp.convergence import doubts
-from bayesgp.hyperparameters import Free, flatten
+from bayesgp.hyperparameters import flatten
 from bayesgp.inference import Density, Options, infer
 from bayesgp.model import Model
 from bayesgp.starts import hints_for
@@ -85,7 +85,7 @@ def fit(
         _check_floor(model, thetas[0, 0])
     posterior = hyperparameter_group(model._process, thetas).merge(weights)
     idata = assemble(
-        {"posterior": posterior} | groups | pointwise | data_groups(model._process, model._data),
+        {"posterior": posterior} | groups | pointwise | data_groups(model._data),
         model._description,
         priors=str(model),
         method=method,
@@ -112,7 +112,12 @@ def _hyperparameters(
         stats = group({"lp": ((), lp)}, shape)
         return np.empty((*shape, 0)), {"sample_stats": stats}, {"sampler": "exact"}
 
-    density = Density(model.pymc_model, jacobian=options.method != "map", batch=model._solver.batch)
+    density = Density(
+        model.pymc_model,
+        jacobian=options.method != "map",
+        latent=sum(variable.latent for variable in process.variables),
+        batch=model._solver.batch,
+    )
     prior = density.draw_prior(_PRIOR_DRAWS, rng)
     hints = hints_for(process, data.X, data.y, prior, initvals)
     result = infer(density, options, hints, rng, workers)
@@ -126,8 +131,9 @@ def _hyperparameters(
         "prior": hyperparameter_group(process, prior[None]),
     }
     notes: dict[str, Any] = result.notes | {"sampler": result.sampler}
+    names = process.hyperparameter_names
     modes = [
-        {"mass": float(mass), "values": dict(zip(process.entry_names, theta.tolist(), strict=True))}
+        {"mass": float(mass), "values": dict(zip(names, theta.tolist(), strict=False))}
         for mass, theta in zip(notes.pop("mode_mass"), notes["modes"], strict=True)
     ]
     return (
@@ -139,23 +145,23 @@ def _hyperparameters(
 
 def _check_floor(model: Model, theta: Array) -> None:
     """Warn where the noise floor, which is meant to be invisible, shapes the fit."""
-    noise, data = model._process.noise, model._data
-    conditional = model._solver.condition(theta[None])
-    stated, used = noise.stated_sd(theta), np.sqrt(conditional.noise_variance[0])
-    spread = data.y.std() or np.inf
-    if not used > 1.05 * stated:
+    solver, data, thetas = model._solver, model._data, theta[None]
+    used = np.broadcast_to(solver.noise.variance(thetas)[0], len(data.y))
+    [[floor]], spread = solver.noise.floor(thetas), data.y.std() or np.inf
+    if not (raised := np.flatnonzero(used < 2.4 * floor)).size:  # the sd has grown by 5%
         return
-    is_chosen = stated > 0 and not isinstance(noise.sd, Free)
-    if used > (1e-4 if is_chosen else 1e-2) * spread:
+    noise, lowest = model._process.noise, used[raised].min()
+    is_chosen = noise._is_fixed and len(noise._exact_rows(data)) < len(raised)
+    if np.sqrt(lowest) > (1e-4 if is_chosen else 1e-2) * spread:
         warn(
-            f"the noise was raised from {stated:.3g} to its floor, {used:.3g}, because the "
+            f"the noise was raised to its floor, {np.sqrt(lowest):.3g}, because the "
             "kernel's variance dwarfs y's: lower its amplitude, or use a LinearModel"
         )
         return
-    rows = evenly_spaced(len(data.y), min(len(data.y), 500))
-    misfit = np.abs(conditional.moments(data.X[rows])[0][0] - data.y[rows]).max()
+    exact = data.take(raised[evenly_spaced(len(raised), min(len(raised), 500))])
+    misfit = np.abs(solver.condition(thetas).moments(exact.X)[0][0] - exact.y).max()
     if misfit > 1e-2 * spread:
         warn(
-            f"with noise={stated:g} this model cannot pass through the data (it misses by up to "
+            "with so little noise this model cannot pass through the data (it misses by up to "
             f"{misfit:.3g}), so its intervals are too narrow: let the noise be estimated"
         )

@@ -1,17 +1,19 @@
 """The function-space view."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from bayesgp import priors
 from bayesgp.basis import Basis, Identity
-from bayesgp.common import check_choice, check_positive, is_number
+from bayesgp.common import Array, check_choice, check_positive, is_number
 from bayesgp.data import Data
 from bayesgp.features import FeatureMap
 from bayesgp.hyperparameters import Declarations, Hyperparameter
 from bayesgp.kernels import Kernel, Matern52, Scope
 from bayesgp.model import Model
+from bayesgp.noise import Noise, data_and_noise
 from bayesgp.process import LinearPart
 
 
@@ -21,7 +23,7 @@ class GP(Model):
     Parameters
     ----------
     X : array (n,) or (n, d), Series or DataFrame
-        Numbers or dates. Rows with a missing value are left out, with a warning.
+        Numbers, dates, or text for a `Group`. Incomplete rows are left out, with a warning.
     y : array (n,) or (n, 1)
     kernel : Kernel, default Matern52()
     mean : "constant", "linear", a basis, or a number
@@ -30,8 +32,8 @@ class GP(Model):
     mean_scale : float, optional
         Gives each raw coefficient the prior N(0, mean_scale²). By default the prior is centred
         and scaled to the data.
-    noise : hyperparameter
-        The noise's standard deviation, in y's units; 0 interpolates.
+    noise : hyperparameter, array, KnownNoise, StudentTNoise or VaryingNoise
+        The noise's standard deviation, in y's units; 0 interpolates. An array holds error bars.
     solver : "auto" or "dense"
 
     Examples
@@ -49,30 +51,33 @@ class GP(Model):
         *,
         mean: str | Basis | float = "constant",
         mean_scale: float | None = None,
-        noise: Hyperparameter = None,
+        noise: Noise | Hyperparameter = None,
         solver: str = "auto",
     ) -> None:
         kernel = Matern52() if kernel is None else kernel
         if not isinstance(kernel, Kernel):
             raise TypeError(f"kernel must be a kernel such as bg.SE(), not {kernel!r}")
-        data, declarations = Data.of(X, y), Declarations()
-        linear = _mean_function(data, mean, mean_scale)
-        level = linear.offset if linear.intercept_scale is None else float(data.y.mean())
+        (data, noise), declarations = data_and_noise(X, y, noise), Declarations()
+        data.schema.refuse_unused_text(kernel._grouped(data.schema))
+        typical_y = noise._typical(data.y)
+        linear = _mean_function(data, typical_y, mean, mean_scale)
+        level = linear.offset if linear.intercept_scale is None else float(typical_y.mean())
+        spread = partial(priors.spread, typical_y, level)
         scope = Scope(
             data.schema,
             declarations,
             data.X,
-            scale=lambda: priors.spread(data.y, level),
+            scale=spread,
             has_intercept=linear.intercept_scale is not None,
         )
         scale = "" if mean_scale is None else f", mean_scale={mean_scale:g}"
         title = f"GP({kernel!r}, mean={mean!r}{scale})"
         super().__init__(
-            title, data, declarations, kernel._bind(scope), linear, noise, level, solver
+            title, data, declarations, kernel._bind(scope), linear, noise, spread, solver
         )
 
 
-def _mean_function(data: Data, mean: Any, mean_scale: float | None) -> LinearPart:
+def _mean_function(data: Data, y: Array, mean: Any, mean_scale: float | None) -> LinearPart:
     if is_number(mean):
         if mean_scale is not None or not np.isfinite(mean):
             raise ValueError("a fixed mean is a finite number, and takes no mean_scale")
@@ -81,9 +86,9 @@ def _mean_function(data: Data, mean: Any, mean_scale: float | None) -> LinearPar
         check_choice("mean, unless it is a basis or a number,", mean, ["constant", "linear"])
 
     adapt = mean_scale is None
-    offset = float(data.y.mean()) if adapt else 0.0
+    offset = float(y.mean()) if adapt else 0.0
     if adapt:
-        scale = priors.MEAN_WIDTH * priors.spread(data.y, offset)
+        scale = priors.MEAN_WIDTH * priors.spread(y, offset)
     else:
         scale = check_positive("mean_scale", mean_scale)
     if mean == "constant":

@@ -1,6 +1,7 @@
 """What users give for hyperparameters becomes fixed numbers and PyMC variables.
 
 All free hyperparameters of a model form one flat vector, `theta`, in the order of declaration.
+A noise model's latent values, if it has any, come last.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,6 +16,7 @@ import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.distributions.transforms import _default_transform
 from pymc.logprob.abstract import MeasurableOp
+from pymc.logprob.transforms import Transform
 from pymc.printing import str_for_dist
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
@@ -27,7 +29,9 @@ from bayesgp.structure import Structure
 #: None (the default prior), a number or duration, an unnamed distribution or a PyTensor variable.
 type Hyperparameter = Any
 #: Builds the default prior, only when it is needed: the data may have no scale to give.
-type Default = Callable[[], LogNormal | HalfNormal] | None
+type Default = Callable[[], LogNormal | HalfNormal | Tensor] | None
+#: From the entries of `theta` before them: the prior of latent values, and their transform.
+type LatentPrior = Callable[[Tensor], tuple[Tensor, Transform]]
 
 # PyTensor stores these families' parameters in other forms than PyMC takes them in.
 _AS_WRITTEN: dict[str, Callable[..., Any]] = {
@@ -39,9 +43,10 @@ _AS_WRITTEN: dict[str, Callable[..., Any]] = {
 
 @dataclass(frozen=True)
 class Free(Structure):
-    """Stands for `theta[index]`."""
+    """Stands for `theta[index]`, or for `theta[index:stop]`."""
 
     index: int
+    stop: int | None = None
 
 
 @dataclass(frozen=True)
@@ -51,7 +56,8 @@ class Variable(Structure):
     name: str
     start: int
     dim: str | None = None
-    labels: tuple[str, ...] = ()
+    labels: tuple[Any, ...] = ()
+    latent: bool = False
 
     @property
     def span(self) -> slice:
@@ -61,7 +67,7 @@ class Variable(Structure):
 def value_of(setting: Any, theta: Tensor) -> Tensor:
     """A declared hyperparameter, or a tuple of them, as an expression."""
     if isinstance(setting, Free):
-        return theta[setting.index]
+        return theta[setting.index] if setting.stop is None else theta[setting.index : setting.stop]
     if not isinstance(setting, tuple):
         return pt.as_tensor(setting, dtype="float64") if is_number(setting) else setting
     if all(isinstance(entry, Free) for entry in setting):
@@ -124,6 +130,7 @@ class Declarations:
         #: Each hyperparameter in words, free or fixed.
         self.text: dict[str, str] = {}
         self._priors: dict[str, list[Any]] = {}
+        self._latent_priors: dict[str, LatentPrior] = {}
         self._size = 0
 
     def scalar(self, name: str, given: Hyperparameter, default: Default) -> Any:
@@ -135,6 +142,15 @@ class Declarations:
     ) -> tuple[Any, ...]:
         """Declare one hyperparameter for each column, under one name."""
         return self._declare(name, dim, entries)
+
+    def latent(
+        self, name: str, dim: str, labels: Sequence[Any], prior: LatentPrior, text: str
+    ) -> Free:
+        """Declare many values whose prior depends on the hyperparameters."""
+        self.variables.append(Variable(name, self._size, dim, tuple(labels), latent=True))
+        self._latent_priors[name], self.text[name] = prior, text
+        self._size += len(labels)
+        return Free(self._size - len(labels), self._size)
 
     def _declare(
         self, name: str, dim: str | None, entries: dict[str, tuple[Hyperparameter, Default]]
@@ -163,8 +179,21 @@ class Declarations:
 
     def register(self, model: pm.Model) -> Tensor:
         """Add the free hyperparameters to `model`, and return `theta`."""
-        parts = [pt.atleast_1d(self._register(variable, model)) for variable in self.variables]
-        return pt.concatenate(parts) if parts else pt.zeros(0)
+        parts: list[Tensor] = []
+
+        def theta() -> Tensor:
+            return pt.concatenate(parts) if parts else pt.zeros(0)
+
+        for v in self.variables:
+            if v.latent:
+                model.add_coord(v.dim, v.labels)
+                prior, transform = self._latent_priors[v.name](theta())
+                parts.append(
+                    model.register_rv(prior, v.name, dims=v.dim, default_transform=transform)
+                )
+            else:
+                parts.append(pt.atleast_1d(self._register(v, model)))
+        return theta()
 
     def _register(self, variable: Variable, model: pm.Model) -> Tensor:
         name, dim, priors = variable.name, variable.dim, self._priors[variable.name]
@@ -209,10 +238,10 @@ def flatten(variables: Sequence[Variable], values: dict[str, Any], fill: Array) 
                 f"{name!r} is not a free hyperparameter; those are: {listing(by_name) or 'none'}"
             )
         span = by_name[name].span
-        entries = [
-            in_days(name, check_hyperparameter(name, entry, zero=name == "noise"), is_time=True)
-            for entry in (value if np.ndim(value) else [value])
-        ]
+        entries = list(value) if np.ndim(value) else [value]
+        if not by_name[name].latent:
+            checked = (check_hyperparameter(name, entry, zero=name == "noise") for entry in entries)
+            entries = [in_days(name, entry, is_time=True) for entry in checked]
         if len(entries) not in (1, span.stop - span.start):
             raise ValueError(f"{name} takes {span.stop - span.start} value(s), not {len(entries)}")
         theta[span] = entries

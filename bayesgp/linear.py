@@ -1,13 +1,14 @@
 """The weight-space view."""
 
+from functools import partial
 from typing import Any
 
 from bayesgp import priors
 from bayesgp.basis import Basis
-from bayesgp.data import Data
 from bayesgp.features import FeatureMap, check_basis, check_weight_cov
 from bayesgp.hyperparameters import Declarations, Hyperparameter, check_hyperparameter
 from bayesgp.model import Model
+from bayesgp.noise import Noise, data_and_noise
 from bayesgp.process import LinearPart
 
 
@@ -50,14 +51,17 @@ class LinearModel(Model):
         weight_scale: Hyperparameter = None,
         weight_cov: Any = None,
         intercept: bool = True,
-        noise: Hyperparameter = None,
+        noise: Noise | Hyperparameter = None,
     ) -> None:
-        data, declarations = Data.of(X, y), Declarations()
+        (data, noise), declarations = data_and_noise(X, y, noise), Declarations()
+        data.schema.refuse_unused_text(grouped=())
         weight_scale = check_hyperparameter("weight_scale", weight_scale)
         if weight_scale is None and weight_cov is not None:
             weight_scale = 1.0
-        level = float(data.y.mean()) if intercept else 0.0
-        intercept_scale = priors.MEAN_WIDTH * priors.spread(data.y, level) if intercept else None
+        typical_y = noise._typical(data.y)
+        level = float(typical_y.mean()) if intercept else 0.0
+        spread = partial(priors.spread, typical_y, level)
+        intercept_scale = priors.MEAN_WIDTH * spread() if intercept else None
         features = FeatureMap.build(
             check_basis(basis),
             data.schema,
@@ -68,8 +72,8 @@ class LinearModel(Model):
             drop_ones=bool(intercept),
         )
         scale = declarations.scalar(
-            "weight_scale", weight_scale, lambda: priors.amplitude(priors.spread(data.y, level), 1)
+            "weight_scale", weight_scale, lambda: priors.amplitude(spread(), 1)
         )
         linear = LinearPart(level, intercept_scale, features, scale)
         title = f"LinearModel({f'{basis!r}, ' if basis else ''}intercept={bool(intercept)})"
-        super().__init__(title, data, declarations, None, linear, noise, level, "auto")
+        super().__init__(title, data, declarations, None, linear, noise, spread, "auto")

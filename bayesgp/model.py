@@ -1,17 +1,17 @@
 """What `GP` and `LinearModel` share: the data, the PyMC model and the marginal likelihood."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pymc as pm
 
-from bayesgp import priors
 from bayesgp.common import listing
 from bayesgp.data import Data
-from bayesgp.hyperparameters import Declarations, Hyperparameter, check_hyperparameter, flatten
+from bayesgp.hyperparameters import Declarations, flatten
 from bayesgp.kernels import Kernel
-from bayesgp.noise import GaussianNoise
+from bayesgp.noise import GaussianNoise, Noise
 from bayesgp.process import LinearPart, Process
 from bayesgp.solvers import make_solver, observe
 from bayesgp.structure import to_json
@@ -27,20 +27,19 @@ class Model:
         declarations: Declarations,
         kernel: Kernel | None,
         linear: LinearPart,
-        noise: Hyperparameter,
-        level: float,
+        noise: Noise,
+        spread: Callable[[], float],
         solver: str,
     ) -> None:
-        noise = check_hyperparameter("noise", noise, zero=True)
-        if isinstance(noise, float) and noise == 0:
-            _refuse_conflicting_rows(data)
-        sd = declarations.scalar("noise", noise, lambda: priors.noise(priors.spread(data.y, level)))
+        if not isinstance(noise, GaussianNoise):
+            title = f"{title[:-1]}, noise={noise!r})"
+        noise = noise._bind(data, declarations, spread)
         self._data, self._declarations = data, declarations
         self._process = Process(
             schema=data.schema,
             kernel=kernel,
             linear=linear,
-            noise=GaussianNoise(sd),
+            noise=noise,
             variables=tuple(declarations.variables),
             title=f"{title}: {data.schema.target} against {', '.join(data.schema.names)}, "
             f"{len(data.y):,} row{'s' * (len(data.y) > 1)}",
@@ -48,7 +47,7 @@ class Model:
         ).witnessed(data.X)
         # Now, so that a part that cannot be saved is found before the fit and not after it.
         self._description = to_json(self._process)
-        self._solver = make_solver(solver, self._process, data.X, data.y)
+        self._solver = make_solver(solver, self._process, data)
 
     @property
     def pymc_model(self) -> pm.Model:
@@ -79,14 +78,3 @@ class Model:
 
     def __repr__(self) -> str:
         return str(self._process)
-
-
-def _refuse_conflicting_rows(data: Data) -> None:
-    _, first, group = np.unique(data.X, axis=0, return_index=True, return_inverse=True)
-    conflicted = group[data.y != data.y[first][group]]
-    if conflicted.size:
-        rows = data.labels[group == conflicted[0]]
-        raise ValueError(
-            f"rows {listing(rows)} have the same inputs and different values of y, which noise=0 "
-            "cannot explain: let the noise be estimated, or average those rows"
-        )

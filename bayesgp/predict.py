@@ -6,8 +6,11 @@ import numpy as np
 import xarray as xr
 
 from bayesgp.common import Array, blocks, check_choice, check_count, check_probability
-from bayesgp.data import Rows
-from bayesgp.mixture import Mixture
+from bayesgp.data import Data
+from bayesgp.distributions import Mixture, Normal
+from bayesgp.noise import KnownNoise, StudentTNoise
+from bayesgp.process import Process
+from bayesgp.quantity import Component, Derivative, Quantity
 from bayesgp.solvers import Conditional
 from bayesgp.trace import Fit, for_each_distinct
 from bayesgp.workers import Workers
@@ -15,6 +18,8 @@ from bayesgp.workers import Workers
 _LEAST_DRAWS = 100
 #: draws="auto" spends about this many draws × training rows².
 _DRAW_BUDGET = 10**7
+#: Under Student-t noise each draw costs an integral for each row.
+_MOST_STUDENT_DRAWS = 400
 #: How many draws × rows are held at once, and how many one task summarises.
 _HELD_ENTRIES = 2**22
 _TASK_ENTRIES = 2**17
@@ -28,6 +33,9 @@ def predict(
     y: Any = None,
     ci_prob: float | None = None,
     draws: int | str = "auto",
+    component: Component = None,
+    derivative: Derivative = None,
+    noise_sd: Any = None,
 ) -> xr.Dataset:
     """The posterior of the function f and of a new observation y, at each row of X.
 
@@ -46,13 +54,20 @@ def predict(
     draws : "auto", "all" or int
         How many evenly spaced draws to use. "auto" takes all of them up to about 50 training rows,
         then fewer, down to 100.
+    component : str or list of str, optional
+        The name of a term of the kernel, or "mean", to predict in place of f; a list adds them up.
+    derivative : column name or position, or True with one input
+        Predict ∂f/∂x, in y's units for each unit of x, or per day for dates.
+    noise_sd : array or number, optional
+        Under `KnownNoise`, the error bars of the new rows.
 
     Returns
     -------
     xarray.Dataset
         Over `row`, in y's units: `f_mean`, `f_sd`, `f_lower`, `f_upper`, the same for `y_`, and
         `log_density` when y is given. The attribute `f_mean_mcse` is the largest Monte Carlo
-        error of `f_mean`.
+        error of `f_mean`. A component, a derivative, and new rows that lack their error bars have
+        no `y_` values. Under Student-t noise `y_sd` can be infinite.
 
     Examples
     --------
@@ -61,35 +76,38 @@ def predict(
     True
     """
     fit, ci_prob = Fit.of(idata), interval_mass(ci_prob)
-    rows = read_rows(fit, X, y)
+    quantity = Quantity.of(fit.process, component, derivative, fit.thetas)
+    rows = read_rows(fit, quantity, X, y, noise_sd)
     thetas = fit.spaced(_draw_count(fit, draws))
     distinct, which, counts = np.unique(thetas, axis=0, return_inverse=True, return_counts=True)
     weights, to_error = counts / len(thetas), _error_contrasts(which)
+    solver, has_y = fit.solver, quantity.is_f and has_noise(fit.process, rows)
 
-    def summarise(task: tuple[Mixture, Array, Array]) -> dict[str, Array]:
-        f, noise, observed = task
-        noisy = f._replace(variances=f.variances + noise)
-        columns = _describe("f", f, ci_prob) | _describe("y", noisy, ci_prob)
-        if y is not None:
-            columns["log_density"] = noisy.log_density(observed)
-        return columns | {"error": np.linalg.norm(to_error @ (f.means - f.mean()), axis=0)}
+    def summarise(task: tuple[Data, Array, Array]) -> dict[str, Array]:
+        part, means, variances = task
+        f = Mixture(weights, Normal(means, np.sqrt(variances)))
+        columns = _describe("f", f, ci_prob)
+        if has_y:
+            noisy = Mixture(weights, solver.noise.observation(distinct, part, means, variances))
+            columns |= _describe("y", noisy, ci_prob)
+            if y is not None:
+                columns["log_density"] = noisy.log_density(part.y)
+        return columns | {"error": np.linalg.norm(to_error @ (means - f.mean()), axis=0)}
 
     pieces: list[dict[str, Array]] = []
     with Workers() as workers:
-        for held in blocks(len(rows.X), _HELD_ENTRIES // len(distinct)):
-            means, variances, noise = _moments(fit, distinct, rows.X[held], workers)
-            tasks = [
-                (Mixture(weights, means[:, part], variances[:, part]), noise, rows.y[held][part])
-                for part in blocks(means.shape[1], _TASK_ENTRIES // len(distinct))
-            ]
+        for held in map(rows.take, blocks(len(rows.X), _HELD_ENTRIES // len(distinct))):
+            means, variances = _moments(fit, quantity, distinct, held.X, workers)
+            parts = blocks(len(held.X), _TASK_ENTRIES // len(distinct))
+            tasks = [(held.take(part), means[:, part], variances[:, part]) for part in parts]
             pieces += workers.map(summarise, tasks)
     columns = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
     error = float(columns.pop("error").max())
     return xr.Dataset(
         {name: ("row", values) for name, values in columns.items()},
         {"row": rows.labels.to_flat_index().rename(None)}
-        | fit.process.schema.coordinates(rows.X, taken=[*columns, "log_density"]),
-        {"ci_prob": ci_prob, "draws": len(thetas), "f_mean_mcse": error},
+        | rows.schema.coordinates(rows.X, taken=[*columns, "log_density"]),
+        {"ci_prob": ci_prob, "draws": len(thetas), "f_mean_mcse": error} | quantity.attrs,
     )
 
 
@@ -140,12 +158,29 @@ def interval_mass(ci_prob: float | None) -> float:
     return check_probability("ci_prob", rcParams["stats.ci_prob"] if ci_prob is None else ci_prob)
 
 
-def read_rows(fit: Fit, X: Any, y: Any = None) -> Rows:
-    if X is not None:
-        return fit.process.schema.read(X, y)
-    if y is not None:
-        raise ValueError("y needs the X that it was observed at; bg.loo scores the training rows")
-    return Rows(fit.data.X, fit.data.labels, fit.data.y)
+def read_rows(fit: Fit, quantity: Quantity, X: Any, y: Any, noise_sd: Any) -> Data:
+    """The rows to predict at, once the arguments are known to go together."""
+    if not quantity.is_f and (y is not None or noise_sd is not None):
+        raise ValueError("a component or a derivative is never observed: leave out y and noise_sd")
+    if noise_sd is not None and not isinstance(fit.process.noise, KnownNoise):
+        raise ValueError("noise_sd is for a fit with error bars; this one has a noise of its own")
+    if X is None:
+        if y is not None:
+            raise ValueError(
+                "y needs the X that it was observed at; bg.loo scores the training rows"
+            )
+        if noise_sd is None:
+            return fit.data
+        X = fit.data.schema.frame(fit.data.X).set_axis(fit.data.labels)
+    rows = fit.process.schema.read(X, y, noise_sd)
+    if y is not None and not has_noise(fit.process, rows):
+        raise ValueError("log_density needs the error bars of this y: give noise_sd")
+    return rows
+
+
+def has_noise(process: Process, rows: Data) -> bool:
+    """Whether the model says how y scatters about f at these rows."""
+    return rows.noise_sd is not None or not isinstance(process.noise, KnownNoise)
 
 
 def _draw_count(fit: Fit, draws: int | str) -> int:
@@ -154,21 +189,23 @@ def _draw_count(fit: Fit, draws: int | str) -> int:
         return min(check_count("draws", draws), available)
     check_choice("draws, unless it is a number,", draws, ["auto", "all"])
     affordable = max(_DRAW_BUDGET // len(fit.data.y) ** 2, _LEAST_DRAWS)
+    if isinstance(fit.process.noise, StudentTNoise):
+        affordable = min(affordable, _MOST_STUDENT_DRAWS)
     return available if draws == "all" else min(affordable, available)
 
 
-def _moments(fit: Fit, thetas: Array, X: Array, workers: Workers) -> tuple[Array, Array, Array]:
-    """The mean and variance of f, for each theta and row, and the noise variance of each theta."""
+def _moments(
+    fit: Fit, quantity: Quantity, thetas: Array, X: Array, workers: Workers
+) -> tuple[Array, Array]:
+    """The mean and variance for each theta and row."""
     means, variances = np.empty((2, len(thetas), len(X)))
-    noise = np.empty((len(thetas), 1))
 
     def store(conditional: Conditional, covered: Array, member: Array) -> None:
-        mean, variance = conditional.moments(X)
+        mean, variance = conditional.moments(X, quantity)
         means[covered], variances[covered] = mean[member], variance[member]
-        noise[covered, 0] = conditional.noise_variance[member]
 
     list(for_each_distinct(fit.solver, thetas, store, workers))
-    return means, variances, noise
+    return means, variances
 
 
 def _describe(name: str, mixture: Mixture, ci_prob: float) -> dict[str, Array]:

@@ -41,6 +41,11 @@ class HalfNormal(NamedTuple):
 
 PERIODIC_LENGTHSCALE = LogNormal(1.0, 0.75)
 RQ_ALPHA = LogNormal(2.0, 1.0)
+MATERN_NU = LogNormal(2.0, 1.0)
+#: The sd of the log of a varying noise, from place to place.
+NOISE_VARIATION = LogNormal(0.5, 0.7)
+#: The shape and rate of a Gamma: from very heavy tails to all but Gaussian ones.
+STUDENT_DF = (2.0, 0.1)
 
 
 def spread(y: Array, centre: float) -> float:

@@ -16,9 +16,10 @@ from bayesgp.common import Array, Tensor, evenly_spaced
 from bayesgp.data import Schema
 from bayesgp.features import FeatureMap
 from bayesgp.hyperparameters import Variable, value_of
-from bayesgp.kernels import Kernel
-from bayesgp.noise import GaussianNoise
-from bayesgp.program import Program, compiled
+from bayesgp.kernels import Group, Kernel
+from bayesgp.kernels.base import Sum, part_names
+from bayesgp.noise import Noise
+from bayesgp.program import Program
 from bayesgp.structure import Structure, uses_foreign_class
 
 
@@ -34,6 +35,11 @@ class LinearPart(Structure):
     @property
     def width(self) -> int:
         return (self.intercept_scale is not None) + (self.features.width if self.features else 0)
+
+    @property
+    def columns(self) -> set[int]:
+        parts = self.features.basis._parts() if self.features else ()
+        return {column for part in parts for column in part.on}
 
     def design(self, X: Tensor) -> Tensor:
         ones = pt.ones((X.shape[0], int(self.intercept_scale is not None)))
@@ -54,7 +60,7 @@ class Process(Structure):
     schema: Schema
     kernel: Kernel | None
     linear: LinearPart
-    noise: GaussianNoise
+    noise: Noise
     variables: tuple[Variable, ...]
     #: The model and each hyperparameter in words.
     title: str
@@ -95,6 +101,11 @@ class Process(Structure):
         return self.variables[-1].span.stop if self.variables else 0
 
     @property
+    def hyperparameter_count(self) -> int:
+        """How many entries of `theta` come before the latent ones."""
+        return next((v.start for v in self.variables if v.latent), self.size)
+
+    @property
     def entry_names(self) -> list[str]:
         """A name for each entry of `theta`."""
         return [
@@ -102,6 +113,26 @@ class Process(Structure):
             for v in self.variables
             for label in v.labels or [""]
         ]
+
+    @property
+    def hyperparameter_names(self) -> list[str]:
+        return self.entry_names[: self.hyperparameter_count]
+
+    @property
+    def terms(self) -> dict[str, Kernel]:
+        """The kernel's terms, by name."""
+        if self.kernel is None:
+            return {}
+        parts = self.kernel.parts if isinstance(self.kernel, Sum) else (self.kernel,)
+        return dict(zip(part_names(parts), parts, strict=True))
+
+    @property
+    def level_columns(self) -> list[int]:
+        """The columns that only a `Group` uses, so that nothing lies between their values."""
+        leaves = list(self.kernel._leaves()) if self.kernel else []
+        grouped = {column for leaf in leaves if isinstance(leaf, Group) for column in leaf.on}
+        measured = {column for leaf in leaves if not isinstance(leaf, Group) for column in leaf.on}
+        return sorted(grouped - measured - self.linear.columns)
 
     @property
     def weights_name(self) -> str:
@@ -126,18 +157,6 @@ class Process(Structure):
         if linear.features is not None:
             matrix[:first, first:], matrix[first:, first:] = linear.features.to_raw(self.schema)
         return matrix, shift
-
-    def design(self, X: Array) -> Array:
-        """h(x) for each row."""
-        [design] = self._design()(X)
-        if not np.isfinite(design).all():
-            raise ValueError("the basis gives a missing or infinite feature at some rows of X")
-        return design
-
-    @compiled
-    def _design(self) -> Program:
-        X = pt.dmatrix("X")
-        return Program([X], [self.linear.design(X)])
 
     def __str__(self) -> str:
         width = max(map(len, self.priors))

@@ -18,7 +18,7 @@ from pytensor.compile.mode import Mode
 from pytensor.graph import Apply, Constant, FunctionGraph, Variable, vectorize_graph
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import graph_inputs
-from pytensor.scalar import Add, Mul
+from pytensor.scalar import Add, Cast, Clip, Mul
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.shape import Reshape
 from pytensor.tensor.subtensor import Subtensor, unflatten_index_variables
@@ -164,6 +164,11 @@ def _translate(node: Apply) -> tuple[Callable[..., Any], list[Variable]]:
         return operator.itemgetter(index), operands[:1]
     if isinstance(op, Reshape):
         return lambda x, shape: x.reshape(shape), operands
+    # These two name no NumPy function, so `perform` would loop over the entries in Python.
+    if isinstance(op, Elemwise) and isinstance(op.scalar_op, Cast):
+        return operator.methodcaller("astype", node.outputs[0].dtype), operands
+    if isinstance(op, Elemwise) and isinstance(op.scalar_op, Clip):
+        return np.clip, operands
     # NumPy and PyTensor agree on the result's type once a float64 is involved.
     if isinstance(op, Elemwise) and any(v.dtype == "float64" for v in operands):
         name, arity, results = getattr(op.scalar_op, "nfunc_spec", None) or (None, 0, 0)

@@ -8,13 +8,15 @@ import numpy as np
 import xarray as xr
 
 from bayesgp.common import Array, Seed, check_choice, check_count
-from bayesgp.data import Rows, Schema, storable_labels
+from bayesgp.data import Data, Schema, storable_labels
 from bayesgp.gp import GP
 from bayesgp.inference import Density
 from bayesgp.kernels import Kernel
 from bayesgp.model import Model
-from bayesgp.predict import read_rows
+from bayesgp.noise import ROW_DIM
+from bayesgp.predict import has_noise, read_rows
 from bayesgp.process import Process
+from bayesgp.quantity import Component, Derivative, Quantity
 from bayesgp.solvers import Solver, draw_prior
 from bayesgp.trace import (
     Fit,
@@ -27,17 +29,25 @@ from bayesgp.trace import (
 )
 from bayesgp.workers import Workers
 
-#: Given theta, X, a count and a generator: that many joint draws of f, and of y.
-type Drawer = Callable[[Array, Array, int, np.random.Generator], tuple[Array, Array]]
+#: Given theta, X, a count and a generator: that many joint draws of f.
+type Drawer = Callable[[Array, Array, int, np.random.Generator], Array]
 
 
 def sample_functions(
-    idata: xr.DataTree, X: Any, *, draws: int = 200, random_seed: Seed = None
+    idata: xr.DataTree,
+    X: Any,
+    *,
+    draws: int = 200,
+    component: Component = None,
+    derivative: Derivative = None,
+    noise_sd: Any = None,
+    random_seed: Seed = None,
 ) -> xr.DataTree:
     """Whole functions from the posterior, each under its own draw of the hyperparameters.
 
     Returns a trace whose `predictions` group holds `f` and `y`, of shape (1, draws, rows). Use it
-    for anything that links rows, such as a maximum, a total or a crossing time.
+    for anything that links rows, such as a maximum, a total or a crossing time. `component`,
+    `derivative` and `noise_sd` are as for `predict`, which also says when there is no `y`.
 
     Examples
     --------
@@ -46,16 +56,18 @@ def sample_functions(
     (1, 200)
     """
     fit = Fit.of(idata)
-    rows, thetas = read_rows(fit, X), fit.spaced(check_count("draws", draws))
-    f, y = _draw(partial(_draw_posterior, fit.solver), thetas, rows.X, random_seed)
+    quantity = Quantity.of(fit.process, component, derivative, fit.thetas)
+    rows = read_rows(fit, quantity, X, None, noise_sd)
+    thetas, rng = fit.spaced(check_count("draws", draws)), np.random.default_rng(random_seed)
+    drawn = {"f": _draw(partial(_draw_posterior, fit.solver, quantity), thetas, rows.X, rng)}
+    if quantity.is_f and has_noise(fit.process, rows):
+        drawn["y"] = _observe(fit.solver, thetas, rows, drawn["f"], rng)
     groups = {
-        "posterior": hyperparameter_group(fit.process, thetas[None]),
-        "predictions": _over_rows(fit.process, rows, f=f, y=y),
-        "predictions_constant_data": inputs_group(
-            fit.process, rows.X, storable_labels(rows.labels)
-        ),
+        "posterior": _settings(fit.process, thetas),
+        "predictions": _over_rows(fit.process, rows, **drawn).assign_attrs(quantity.attrs),
+        "predictions_constant_data": inputs_group(rows),
     }
-    return assemble(groups | data_groups(fit.process, fit.data), idata.attrs["model"])
+    return assemble(groups | data_groups(fit.data), idata.attrs["model"])
 
 
 def sample_prior(
@@ -75,23 +87,22 @@ def sample_prior(
         model, X = _model_of_kernel(model, X), None
         groups = {}
     elif isinstance(model, Model):
-        groups = data_groups(model._process, model._data) if X is None else {}
+        groups = data_groups(model._data) if X is None else {}
     else:
         raise TypeError(f"sample_prior takes a model or a kernel, not {type(model).__name__}")
     process, data = model._process, model._data
     subset = pointwise_rows(len(data.y)) if groups else slice(None)
-    training = Rows(data.X[subset], data.labels[subset], data.y[subset])
-    rows = training if X is None else process.schema.read(X)
+    rows = data.take(subset) if X is None else process.schema.read(X)
 
     rng, thetas = np.random.default_rng(random_seed), np.empty((check_count("draws", draws), 0))
     if process.size:
         thetas = Density(model.pymc_model).draw_prior(draws, rng)
-    f, y = _draw(partial(draw_prior, process), thetas, rows.X, rng)
-    groups |= {
-        "prior": hyperparameter_group(process, thetas[None]).merge(_over_rows(process, rows, f=f)),
-        "prior_predictive": _over_rows(process, rows, y=y),
-        "predictions_constant_data": inputs_group(process, rows.X, storable_labels(rows.labels)),
-    }
+    f = _draw(partial(draw_prior, process), thetas, rows.X, rng)
+    groups["prior"] = _settings(process, thetas).merge(_over_rows(process, rows, f=f))
+    groups["predictions_constant_data"] = inputs_group(rows)
+    if has_noise(process, rows):
+        y = _observe(model._solver, thetas, rows, f, rng)
+        groups["prior_predictive"] = _over_rows(process, rows, y=y)
     return assemble(groups, model._description)
 
 
@@ -111,22 +122,21 @@ def replicate(
     """
     check_choice("given", given, ["data", "hyperparameters"])
     fit = Fit.of(idata)
-    subset, thetas = pointwise_rows(len(fit.data.y)), fit.spaced(check_count("draws", draws))
+    rows = fit.data.take(pointwise_rows(len(fit.data.y)))
+    thetas = fit.spaced(check_count("draws", draws))
+    rng = np.random.default_rng(random_seed)
     drawer: Drawer = partial(draw_prior, fit.process)
     if given == "data":
-        drawer = partial(_draw_posterior, fit.solver)
-    _, y = _draw(drawer, thetas, fit.data.X[subset], random_seed)
+        drawer = partial(_draw_posterior, fit.solver, fit.solver.f)
+    y = _observe(fit.solver, thetas, rows, _draw(drawer, thetas, rows.X, rng), rng)
     replicates = group(
         {"y": (("row",), y[None])},
         (1, draws),
-        {"row": fit.data.labels[subset].to_numpy()},
+        {"row": rows.labels.to_numpy()},
         kind=f"replicates given the {given}",
     )
-    groups = {
-        "posterior": hyperparameter_group(fit.process, thetas[None]),
-        "posterior_predictive": replicates,
-    }
-    return assemble(groups | data_groups(fit.process, fit.data), idata.attrs["model"])
+    groups = {"posterior": _settings(fit.process, thetas), "posterior_predictive": replicates}
+    return assemble(groups | data_groups(fit.data), idata.attrs["model"])
 
 
 def _model_of_kernel(kernel: Kernel, X: Any) -> GP:
@@ -141,31 +151,39 @@ def _model_of_kernel(kernel: Kernel, X: Any) -> GP:
 
 
 def _draw_posterior(
-    solver: Solver, theta: Array, X: Array, count: int, rng: np.random.Generator
-) -> tuple[Array, Array]:
-    conditional = solver.condition(theta[None])
-    f = conditional.draw(X, count, rng)
-    return f, f + np.sqrt(conditional.noise_variance) * rng.standard_normal(f.shape)
+    solver: Solver, of: Quantity, theta: Array, X: Array, count: int, rng: np.random.Generator
+) -> Array:
+    return solver.condition(theta[None]).draw(X, count, rng, of)
 
 
-def _draw(drawer: Drawer, thetas: Array, X: Array, seed: Seed) -> tuple[Array, Array]:
+def _draw(drawer: Drawer, thetas: Array, X: Array, rng: np.random.Generator) -> Array:
     """One draw for each row of `thetas`, with one factorisation for each distinct row."""
     distinct, which = np.unique(thetas, axis=0, return_inverse=True)
-    streams = np.random.default_rng(seed).spawn(len(distinct))
-    f, y = np.empty((2, len(thetas), len(X)))
+    streams, f = rng.spawn(len(distinct)), np.empty((len(thetas), len(X)))
 
     def fill(position: int) -> None:
         rows = np.flatnonzero(which == position)
-        f[rows], y[rows] = drawer(distinct[position], X, len(rows), streams[position])
+        f[rows] = drawer(distinct[position], X, len(rows), streams[position])
 
     with Workers() as workers:
         list(workers.map(fill, range(len(distinct))))
-    return f, y
+    return f
 
 
-def _over_rows(process: Process, rows: Rows, **draws: Array) -> xr.Dataset:
+def _observe(
+    solver: Solver, thetas: Array, rows: Data, f: Array, rng: np.random.Generator
+) -> Array:
+    return solver.noise.observation(thetas, rows, f, 0.0).draw(rng, f.shape)
+
+
+def _settings(process: Process, thetas: Array) -> xr.Dataset:
+    """Without the training rows' own noise weights, since errors are drawn afresh."""
+    return hyperparameter_group(process, thetas[None]).drop_dims(ROW_DIM, errors="ignore")
+
+
+def _over_rows(process: Process, rows: Data, **draws: Array) -> xr.Dataset:
     names = [name for v in process.variables for name in (v.name, v.dim) if name]
-    coords = process.schema.coordinates(rows.X, ["f", "y", "chain", "draw", *names])
+    coords = rows.schema.coordinates(rows.X, ["f", "y", "chain", "draw", *names])
     variables = {name: (("row",), values[None]) for name, values in draws.items()}
     shape = (1, len(next(iter(draws.values()))))
     return group(variables, shape, {"row": storable_labels(rows.labels).to_numpy()} | coords)

@@ -7,11 +7,10 @@ from importlib.metadata import version
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from bayesgp.common import Array, blocks, evenly_spaced
-from bayesgp.data import Data
+from bayesgp.data import Data, storable_labels
 from bayesgp.process import Process
 from bayesgp.solvers import Conditional, Solver, make_solver
 from bayesgp.structure import from_json, known_classes
@@ -71,18 +70,19 @@ def thetas_in(process: Process, idata: xr.DataTree, name: str) -> Array:
     return thetas
 
 
-def inputs_group(process: Process, X: Array, labels: pd.Index) -> xr.Dataset:
-    coords = {"row": labels.to_numpy(), "column": process.schema.names}
-    return xr.Dataset({"X": (("row", "column"), X)}, coords)
+def inputs_group(data: Data) -> xr.Dataset:
+    coords = {"row": storable_labels(data.labels).to_numpy(), "column": data.schema.names}
+    inputs = xr.Dataset({"X": (("row", "column"), data.X)}, coords)
+    return inputs if data.noise_sd is None else inputs.assign(noise_sd=("row", data.noise_sd))
 
 
 def observed_group(data: Data, rows: Array) -> xr.Dataset:
     return xr.Dataset({"y": ("row", data.y[rows])}, {"row": data.labels[rows].to_numpy()})
 
 
-def data_groups(process: Process, data: Data) -> dict[str, xr.Dataset]:
+def data_groups(data: Data) -> dict[str, xr.Dataset]:
     rows = pointwise_rows(len(data.y))
-    constant = inputs_group(process, data.X, data.labels)
+    constant = inputs_group(data)
     if len(rows) < len(data.y):
         constant["y"] = ("row", data.y)
     return {"observed_data": observed_group(data, rows), "constant_data": constant}
@@ -132,8 +132,8 @@ class Fit:
             raise ValueError("this needs the trace that bg.fit returned, not one derived from it")
         constant = idata["constant_data"].dataset
         y = (constant if "y" in constant else idata["observed_data"].dataset)["y"].to_numpy()
-        data = Data(process.schema, constant["X"].to_numpy(), constant.indexes["row"], y)
-
+        noise_sd = constant["noise_sd"].to_numpy() if "noise_sd" in constant else None
+        data = Data(process.schema, constant["X"].to_numpy(), constant.indexes["row"], y, noise_sd)
         return cls(process, data, idata.attrs["solver"], thetas_in(process, idata, "posterior"))
 
     @property
@@ -143,7 +143,7 @@ class Fit:
 
     @cached_property
     def solver(self) -> Solver:
-        return make_solver(self.solver_name, self.process, self.data.X, self.data.y)
+        return make_solver(self.solver_name, self.process, self.data)
 
     def spaced(self, count: int) -> Array:
         """`count` evenly spaced draws of theta."""

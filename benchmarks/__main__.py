@@ -7,6 +7,7 @@ from benchmarks import accuracy, cost, sampling
 
 BENCHMARKS = {
     "gradient": cost.gradient,
+    "free-order": cost.free_order,
     "memory": cost.memory,
     "predict": cost.predict,
     "linear": cost.linear,
@@ -14,6 +15,7 @@ BENCHMARKS = {
     "motorcycle": sampling.motorcycle,
     "concrete": sampling.concrete,
     "mauna-loa": sampling.mauna_loa,
+    "noise": accuracy.noise_models,
     "accuracy": accuracy.held_out,
 }
 

@@ -41,6 +41,19 @@ def sklearn_matern(columns):
     return make_pipeline(StandardScaler(), GaussianProcessRegressor(kernel, normalize_y=True))
 
 
+def sklearn_co2_defaults():
+    """The book's kernel, from default values and from three random restarts."""
+    terms = [
+        sk.RBF(),
+        sk.RBF() * sk.ExpSineSquared(periodicity_bounds="fixed"),
+        sk.RationalQuadratic(),
+        sk.RBF(),
+    ]
+    kernel = sum((sk.ConstantKernel() * term for term in terms), sk.WhiteKernel())
+    options = {"normalize_y": True, "n_restarts_optimizer": 3, "random_state": 0}
+    return GaussianProcessRegressor(kernel, **options)
+
+
 def sklearn_co2(y):
     """The book's kernel, started from the book's own estimates."""
     unit = np.var(y)

@@ -9,6 +9,7 @@ from threadpoolctl import threadpool_limits
 
 import bayesgp as bg
 from bayesgp.inference import Density
+from bayesgp.workers import Workers
 from benchmarks.common import in_new_process, sklearn_matern, timed, verdict
 
 # The kernel's own high-water mark: ru_maxrss would start from that of the parent process.
@@ -47,6 +48,28 @@ def gradient():
             f"{rows} rows: {1e3 * ours:.1f} ms against potrf + potri's {1e3 * theirs:.1f} ms, "
             + verdict(ours / theirs, most=1.5)
         )
+
+
+def free_order():
+    X, y = simulated(1_000)
+    fixed, free = (
+        Density(bg.GP(X, y, kernel).pymc_model) for kernel in (bg.Matern52(), bg.Matern())
+    )
+    points = np.log([1, *[3] * 8, 0.2]), np.log([1, *[3] * 8, 1.7, 0.2])
+    with Workers(1) as workers:
+        for title, call in [
+            ("log density", lambda density, point: density.evaluate(point[None], workers)),
+            ("with its gradient", lambda density, point: density.value_and_gradient(point)),
+        ]:
+            pairs = [
+                (timed(call, fixed, points[0])[0], timed(call, free, points[1])[0])
+                for _ in range(40)
+            ]
+            theirs, ours = np.median(pairs, axis=0)
+            yield (
+                f"1000 rows, {title}: {1e3 * ours:.1f} ms against ν = 5/2's {1e3 * theirs:.1f} ms, "
+                + verdict(ours / theirs, most=3)
+            )
 
 
 def memory():

@@ -1,4 +1,4 @@
-"""Fit the monthly Mauna Loa CO2 record, and forecast twenty years: `make demo`.
+"""Fit the Mauna Loa CO2 record, take it apart, and forecast twenty years: `make demo`.
 
 Run it from the top of the repository, as `python -m examples.co2_forecast`.
 """
@@ -34,4 +34,12 @@ forecast.round(3).to_csv(options.out / "forecast.csv")
 print(forecast[["y_mean", "y_lower", "y_upper"]].iloc[11::48].round(1), end="\n\n")
 
 bg.plot_fit(idata, future, ci_prob=0.95).savefig(options.out / "forecast.png", dpi=150)
-print(f"Wrote trace.nc, forecast.csv and forecast.png in {options.out}")
+bg.plot_components(idata, ci_prob=0.95).savefig(options.out / "components.png", dpi=150)
+
+growth = {"component": ["trend", "irregular"], "derivative": True, "ci_prob": 0.95}
+decades = pd.date_range("1960", "2000", freq="10YS")
+rate = bg.predict(idata, decades, **growth).to_dataframe().set_index("date")
+print("Growth without the seasons and the weather, in ppm a year:")
+print((365.25 * rate[["f_mean", "f_lower", "f_upper"]]).round(2), end="\n\n")
+bg.plot_components(idata, **growth).savefig(options.out / "growth.png", dpi=150)
+print(f"Wrote trace.nc, forecast.csv, forecast.png, components.png and growth.png in {options.out}")

@@ -152,7 +152,7 @@ def test_the_progress_bar_goes_to_stderr_and_can_be_turned_off(model, capsys):
 
 def test_a_floor_that_shapes_the_fit_warns(base):
     x, y = base
-    with pytest.warns(bg.FitWarning, match="raised from 0.1 to its floor"):
+    with pytest.warns(bg.FitWarning, match="raised to its floor"):
         fit(bg.GP(x + 2000, y, bg.Features(bg.Polynomial(2), amplitude=1), noise=0.1))
     with pytest.warns(bg.FitWarning, match="cannot pass through the data"):
         fit(bg.LinearModel(x, y, weight_scale=1, noise=0))

@@ -72,6 +72,30 @@ def test_the_kernel_is_drawn_with_the_quantiles_of_its_draws(base_fit):
     np.testing.assert_allclose(shares, [0.25, 0.5, 0.75], atol=4 * 0.5 / np.sqrt(200))
 
 
+def test_components_are_drawn_as_predicted(base):
+    kernel = bg.SE(lengthscale=8).named("slow") + bg.Periodic(period=6.3).named("cycle")
+    idata = fit(bg.GP(*base, kernel), "map")
+    for derivative, label in [(None, "y"), (True, "y per unit of x")]:
+        axes = bg.plot_components(idata, derivative=derivative).axes
+        assert [ax.get_title("left").split(",")[0] for ax in axes] == ["slow + mean", "cycle"]
+        assert axes[0].get_ylabel() == label
+        total = sum(ax.lines[0].get_ydata() for ax in axes)
+        whole = bg.predict(idata, axes[0].lines[0].get_xdata(), derivative=derivative)
+        np.testing.assert_allclose(total, whole.f_mean, atol=1e-9)
+
+
+def test_each_level_gets_its_own_panel_or_line(base):
+    table = pd.DataFrame({"t": base[0], "site": ["b", "$a$"] * 10})
+    kernel = bg.Matern52() + bg.Group() * bg.Matern52()
+    idata = fit(bg.GP(table, base[1] + 3 * (table.site == "b"), kernel), "map")
+    axes = bg.plot_fit(idata, {"t": 12, "site": "new"}).axes
+    assert [ax.get_title("left") for ax in axes] == [r"site = \$a\$", "site = b", "site = new"]
+    t, mean = axes[1].lines[0].get_data()
+    np.testing.assert_allclose(mean, bg.predict(idata, {"t": t, "site": ["b"] * len(t)}).f_mean)
+    for ax in (bg.plot_components(idata).axes[1], bg.plot_functions(idata).axes[0]):
+        assert [text.get_text() for text in ax.get_legend().texts] == [r"site = \$a\$", "site = b"]
+
+
 def test_each_panel_of_checks_carries_its_verdict(base):
     line = fit(bg.LinearModel(*base), "map")
     titles = {ax.get_title("left") for ax in bg.plot_checks(line).axes}

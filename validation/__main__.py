@@ -8,6 +8,7 @@ from validation import calibration, faults
 
 STUDIES = {
     "calibration": calibration.core,
+    "extensions": calibration.extensions,
     "wrong-prior": calibration.wrong_prior,
     "coverage": calibration.coverage,
     "false-alarms": faults.false_alarms,

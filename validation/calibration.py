@@ -8,7 +8,7 @@ from validation.common import alarm_rate, failed_checks, fit, repeat
 from validation.families import FAMILIES
 
 ROWS, DRAWS, BINS = 30, 99, 10
-#: With some thirty tests, a sound package fails the study about 3% of the time.
+#: With some forty tests, a sound package fails the study about 4% of the time.
 LEVEL = 0.001
 
 
@@ -42,6 +42,26 @@ def ranks_and_alarms(name, rng):
 def core():
     for name in ("SE", "Matérn 5/2", "RQ", "linear"):
         found, failures = zip(*repeat(ranks_and_alarms, name, 300), strict=True)
+        yield min(p_values(found).values()) > LEVEL, describe(name, found)
+        yield alarm_rate(name, failures)
+
+
+def ranks_in_less_time(name, rng):
+    """Where NUTS runs, one short chain: the ranks use only every fifth of its draws."""
+    options = {"chains": 1, "draws": 500, "tune": 250} if name in ("Student-t", "varying") else {}
+    found, idata = ranks(FAMILIES[name], rng, {}, predictive=False, **options)
+    # The chain is too short for the convergence check, but the residuals' checks apply.
+    return found, [check for check in failed_checks(idata) if check != "convergence"]
+
+
+def extensions():
+    for name, count in [
+        ("Matérn, free ν", 150),
+        ("known noise", 150),
+        ("Student-t", 100),
+        ("varying", 100),
+    ]:
+        found, failures = zip(*repeat(ranks_in_less_time, name, count), strict=True)
         yield min(p_values(found).values()) > LEVEL, describe(name, found)
         yield alarm_rate(name, failures)
 

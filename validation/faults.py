@@ -58,12 +58,19 @@ def power():
 
 
 def alarms_with_default_priors(case, rng):
-    rows, method = case
-    _, x, _, y = FAMILIES["Matérn 5/2"].simulate(rows, rng)
-    return failed_checks(fit(bg.GP(x, y), rng, method))
+    name, rows, method = case
+    _, x, _, y = FAMILIES[name].simulate(rows, rng)
+    noise = {"Student-t": bg.StudentTNoise(), "varying": bg.VaryingNoise()}.get(name)
+    return failed_checks(fit(bg.GP(x, y, noise=noise), rng, method))
 
 
 def false_alarms():
-    for rows, method in [(40, "mcmc"), (ROWS, "mcmc"), (ROWS, "map")]:
-        failures = repeat(alarms_with_default_priors, (rows, method), 100)
-        yield alarm_rate(f"Matérn 5/2, {rows} rows, default priors, {method}", failures)
+    for name, rows, method in [
+        ("Matérn 5/2", 40, "mcmc"),
+        ("Matérn 5/2", ROWS, "mcmc"),
+        ("Matérn 5/2", ROWS, "map"),
+        ("Student-t", 60, "map"),
+        ("varying", 60, "map"),
+    ]:
+        failures = repeat(alarms_with_default_priors, (name, rows, method), 100)
+        yield alarm_rate(f"{name}, {rows} rows, default priors, {method}", failures)

@@ -107,7 +107,7 @@ def loo_reliability(fit: Fit, k: ParetoK | None) -> Finding:
     )
     if len(rows) <= _MOST_UNRELIABLE_ROWS:
         return Finding("note", evidence, "Look for a mistake there; bg.loo is a little optimistic.")
-    if len(fit.data.y) <= _FEW_ROWS_EACH * fit.process.size:
+    if len(fit.data.y) <= _FEW_ROWS_EACH * fit.process.hyperparameter_count:
         remedy = "That is usual with so few rows, but it makes bg.loo and bg.compare optimistic."
         return Finding("note", evidence, remedy)
     remedy = "bg.loo and bg.compare are unreliable. Check those rows, or give tighter priors."

@@ -1,21 +1,23 @@
 """Checks on the residuals' size: overall, in the tails, and from place to place."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 import xarray as xr
-from scipy.special import log_ndtr, ndtr, ndtri
+from scipy.special import log_ndtr, ndtri
 
 from bayesgp.checks.findings import Finding
-from bayesgp.checks.residuals import Residuals, Test, centred_ranks, smooth_trend
+from bayesgp.checks.residuals import Residuals, Test, centred_ranks
 from bayesgp.common import Array, listing
+from bayesgp.noise import KnownNoise, StudentTNoise, VaryingNoise
 from bayesgp.workers import Workers
 
 
 def loo_pit(idata: xr.DataTree, residuals: Residuals, has_weights: bool) -> Array:
     """Where each y falls in its leave-one-out distribution: ArviZ's, where ArviZ can compute it."""
     if not has_weights:
-        return ndtr(residuals.z[:, 0]).mean(axis=0)
+        return residuals.pit
     import arviz_stats
 
     with warnings.catch_warnings(action="ignore"):  # loo_reliability reports on the weights
@@ -29,7 +31,12 @@ def calibration(residuals: Residuals, pit: Array) -> Finding:
     test = Test.of(-(log_ndtr(z) + log_ndtr(-z[..., ::-1])) @ weights)
     half, most = (np.mean(np.abs(pit - 0.5) < mass / 2) for mass in (0.5, 0.9))
     size = np.sqrt(np.mean(residuals.z[:, 0] ** 2))
-    if size > 1.2:
+    has_error_bars = isinstance(residuals.process.noise, KnownNoise)
+    if size > 1.2 and has_error_bars:
+        remedy = "They are too narrow: allow for more scatter, with bg.KnownNoise(sd, extra=None)."
+    elif size < 0.8 and has_error_bars:
+        remedy = "They are too wide: see that each error bar is one sd, or use noise=None."
+    elif size > 1.2:
         remedy = "They are too narrow: let the noise be estimated (noise=None), or widen its prior."
     elif size < 0.8:
         remedy = (
@@ -65,29 +72,41 @@ def outliers(residuals: Residuals) -> Finding:
         f"{'are rows' if len(labels) > 1 else 'is row'} {listing(labels, 8)}, "
         f"{'up to ' * (len(labels) > 1)}{abs(residuals.observed[rows[0]]):.1f} sd out"
     )
-    remedy = (
-        "If those rows are mistakes, set their y to NaN and fit again. If they are real, look for "
-        "changing noise or a missing input, or try a rougher kernel such as bg.Matern12()."
-    )
+    remedy = "If those rows are mistakes, set their y to NaN and fit again. If they are real, "
+    if isinstance(residuals.process.noise, StudentTNoise):
+        remedy += "lower df or let it be estimated, or try a rougher kernel such as bg.Matern12()."
+    else:
+        remedy += "use noise=bg.StudentTNoise(), once any changing noise is dealt with."
     return test.finding(evidence, remedy)
 
 
 def changing_noise(residuals: Residuals, workers: Workers) -> tuple[Finding, int]:
     """Trends in the rank of |residual|, which outliers cannot sway; and the worst covariate."""
     sizes = centred_ranks(np.abs(residuals.z))
-    covariates = map(residuals.covariate, range(residuals.covariate_count))
-    test = Test.of(*workers.map(lambda covariate: smooth_trend(sizes, covariate), covariates))
-    name = residuals.covariate_name(test.worst)
-    order = np.argsort(residuals.observed_covariate(test.worst), kind="stable")
-    parts = np.array_split(residuals.observed[order], 4)
+    trends = list(workers.map(partial(residuals.trend, sizes), range(residuals.covariate_count)))
+    test, levelled = Test.of(*trends), residuals.process.level_columns
+    if test.worst == len(trends) - 1:
+        # A noisy level with a high or low mean shows along the fitted value too: name the level.
+        noisy = (k for k in sorted(levelled) if Test.of(trends[k]).fails)
+        test = test._replace(worst=next(noisy, test.worst))
+    name, covariate = residuals.covariate_name(test.worst), residuals.observed_covariate(test.worst)
+    if test.worst in levelled:
+        column, levels = residuals.data.schema.columns[test.worst], np.unique(covariate)
+        parts = [residuals.observed[covariate == level] for level in levels]
+        places = [f"level {column.show(level)!r}" for level in levels]
+        remedy = "Give each level its own error bar, with bg.KnownNoise(sd), or fit them apart"
+    else:
+        parts = np.array_split(residuals.observed[np.argsort(covariate, kind="stable")], 4)
+        places = [f"the {place} quarter" for place in ("lowest", "second", "third", "highest")]
+        varies = isinstance(residuals.process.noise, VaryingNoise)
+        remedy = "See that on= covers this input" if varies else "Use noise=bg.VaryingNoise()"
     spreads = [max(np.sqrt(np.mean(part**2)), 1e-12) for part in parts]
-    quarter = ["lowest", "second", "third", "highest"][np.argmax(spreads)]
     evidence = (
-        f"Residuals are {max(spreads) / min(spreads):.1f} times as large in the {quarter} quarter "
-        f"of {name} as in the quietest"
+        f"Residuals are {max(spreads) / min(spreads):.1f} times as large in "
+        f"{places[np.argmax(spreads)]} of {name} as in the quietest"
     )
     remedy = (
-        "One noise level makes intervals too wide in some places and too narrow in others. If "
-        "noise grows with y, fit np.log(y); otherwise fit the quiet and the noisy range separately."
+        "Intervals are too wide in some places and too narrow in others. "
+        f"{remedy}; or, if noise grows with y, fit np.log(y)."
     )
     return test.finding(evidence, remedy), test.worst

@@ -2,7 +2,8 @@
 
 A GP's leave-one-out residuals are correlated even when the model is right, so no textbook null
 distribution applies. Every statistic is therefore computed for the replicates too, at the same
-hyperparameters, and the data are ranked among them.
+hyperparameters, and the data are ranked among them. Student-t noise is Gaussian given its weights,
+so the replicates share those too.
 """
 
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from scipy.special import eval_legendre
 from bayesgp.checks.findings import Finding
 from bayesgp.common import Array, Seed
 from bayesgp.data import Data
+from bayesgp.process import Process
 from bayesgp.solvers import draw_prior, make_solver
 from bayesgp.trace import Fit, pointwise_rows
 from bayesgp.workers import Workers
@@ -29,31 +31,33 @@ _DEGREES = 4
 class Residuals:
     """Arrays are (setting of theta, data set, row); data set 0 is the observed one."""
 
+    process: Process
     data: Data
-    is_linear: bool
     #: Each value less its prediction from the other rows, in predictive sds.
     z: Array
     #: Those predictions.
     fitted: Array
+    #: Where each observed y falls in its leave-one-out distribution, averaged over the settings.
+    pit: Array
 
     @classmethod
     def of(cls, fit: Fit, seed: Seed, workers: Workers) -> "Residuals":
         # Given theta, a subset of the rows is itself a data set from the model.
-        rows = pointwise_rows(len(fit.data.y))
-        data = Data(fit.data.schema, fit.data.X[rows], fit.data.labels[rows], fit.data.y[rows])
-        solver = make_solver(fit.solver_name, fit.process, data.X, data.y)
+        data = fit.data.take(pointwise_rows(len(fit.data.y)))
+        solver, rows = make_solver(fit.solver_name, fit.process, data), np.arange(len(data.y))
         thetas, streams = fit.spaced(_SETTINGS), np.random.default_rng(seed).spawn(_SETTINGS)
         z, fitted = np.empty((2, _SETTINGS, 1 + _REPLICATES, len(rows)))
 
-        def fill(k: int) -> None:
-            conditional = solver.condition(thetas[[k]])
-            f, _ = draw_prior(fit.process, thetas[k], data.X, _REPLICATES, streams[k])
-            Y = np.vstack([data.y, streams[k].normal(f, np.sqrt(conditional.noise_variance))])
+        def fill(k: int) -> Array:
+            theta, conditional = thetas[[k]], solver.condition(thetas[[k]])
+            f = draw_prior(fit.process, thetas[k], data.X, _REPLICATES, streams[k])
+            Y = np.vstack([data.y, streams[k].normal(f, np.sqrt(solver.noise.variance(theta)))])
             errors, sd = conditional.left_out_errors(Y)
             z[k], fitted[k] = errors / sd, Y - errors
+            return solver.noise.observation(theta, data, *conditional.leave_one_out(rows)).cdf(Y[0])
 
-        list(workers.map(fill, range(_SETTINGS)))
-        return cls(data, fit.process.kernel is None, z, fitted)
+        pit = np.vstack(list(workers.map(fill, range(_SETTINGS)))).mean(axis=0)
+        return cls(fit.process, data, z, fitted, pit)
 
     @property
     def observed(self) -> Array:
@@ -73,6 +77,12 @@ class Residuals:
 
     def covariate_name(self, k: int) -> str:
         return [*map(repr, self.data.schema.names), "the fitted value"][k]
+
+    def trend(self, values: Array, k: int) -> Array:
+        """How far `values` follow a covariate, in standard deviations of what chance gives."""
+        if k in self.process.level_columns:
+            return _differences(values, self.data.X[:, k])
+        return _smooth_trend(values, self.covariate(k))
 
 
 class Test(NamedTuple):
@@ -111,7 +121,16 @@ def centred_ranks(values: Array) -> Array:
     return (2 * rankdata(values, axis=-1) - 1) / values.shape[-1] - 1
 
 
-def smooth_trend(values: Array, covariate: Array) -> Array:
+def _differences(values: Array, levels: Array) -> Array:
+    """Levels have no order, so each counts alike, as in an analysis of variance."""
+    order = np.argsort(levels, kind="stable")
+    _, starts = np.unique(levels[order], return_index=True)
+    centred = (values - values.mean(axis=-1, keepdims=True))[..., order]
+    powers = relative(np.add.reduceat(centred, starts, axis=-1).round(9) ** 2)
+    return (powers.sum(axis=-1) - len(starts)) / np.sqrt(2 * len(starts))
+
+
+def _smooth_trend(values: Array, covariate: Array) -> Array:
     """Neyman's smooth test: how far `values` follow a low polynomial in the covariate's rank."""
     ranks, total, scores = centred_ranks(covariate), np.zeros(()), []
     for degree in range(1, _DEGREES + 1):

@@ -1,12 +1,13 @@
 """Dependence that is left in the residuals: a cycle, a trend, or likeness of neighbours."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial import KDTree
 
 from bayesgp.checks.findings import Finding
-from bayesgp.checks.residuals import LEVEL, Residuals, Test, relative, smooth_trend
+from bayesgp.checks.residuals import LEVEL, Residuals, Test, relative
 from bayesgp.common import Array
 from bayesgp.periodogram import periodogram
 from bayesgp.workers import Workers
@@ -28,8 +29,9 @@ class Spectrum(NamedTuple):
     @classmethod
     def along(cls, residuals: Residuals, column: int) -> "Spectrum":
         X, observed, peaks = residuals.data.X, [], []
+        x = X[:, column] * (column not in residuals.process.level_columns)  # levels do not cycle
         for z in residuals.z:
-            frequencies, power = periodogram(X[:, column], z, 3, max(_BINS // X.shape[1], 300))
+            frequencies, power = periodogram(x, z, 3, max(_BINS // X.shape[1], 300))
             [power] = relative(power[None])
             observed.append(power[0])
             peaks.append(power.max(axis=1, initial=0))
@@ -47,11 +49,9 @@ class Pattern(NamedTuple):
 def leftover(residuals: Residuals, workers: Workers) -> tuple[Finding, Pattern]:
     columns = range(residuals.data.X.shape[1])
     spectra = list(workers.map(lambda column: Spectrum.along(residuals, column), columns))
-    covariates = map(residuals.covariate, range(residuals.covariate_count))
+    covariates, is_linear = range(residuals.covariate_count), residuals.process.kernel is None
     cycle = Test.of(*(spectrum.peaks for spectrum in spectra))
-    trend = Test.of(
-        *workers.map(lambda covariate: smooth_trend(residuals.z, covariate), covariates)
-    )
+    trend = Test.of(*workers.map(partial(residuals.trend, residuals.z), covariates))
     correlation = _neighbour_correlation(residuals)
     likeness = Test.of(correlation - correlation.mean(axis=1, keepdims=True))
     overall = Test(min(3 * min(cycle.p_value, trend.p_value, likeness.p_value), 1.0))
@@ -63,7 +63,7 @@ def leftover(residuals: Residuals, workers: Workers) -> tuple[Finding, Pattern]:
     flexible = "Use a bg.GP, or a richer basis such as bg.RadialBasis(10)."
     remedy = (
         flexible
-        if residuals.is_linear
+        if is_linear
         else (
             "Try a rougher kernel such as bg.Matern12(), add a term with a short lengthscale, or "
             "let a fixed lengthscale be estimated."
@@ -75,13 +75,13 @@ def leftover(residuals: Residuals, workers: Workers) -> tuple[Finding, Pattern]:
         unit, on = " days" * column.is_time, f", on={column.name!r}" * (len(columns) > 1)
         evidence = f"The residuals repeat along {column.name!r} with a period of {period:.4g}{unit}"
         remedy = f"Add bg.Periodic(period={period:.4g}{on}) to the kernel."
-        if residuals.is_linear:
+        if is_linear:
             remedy = f"Add bg.Fourier({period:.4g}, 2{on}) to the basis."
         remedy += " If you know the exact period, use that."
     elif 3 * trend.p_value < LEVEL:
-        evidence = (
-            f"The residuals follow a curve in {residuals.covariate_name(trend.worst)}. {evidence}"
-        )
+        by_level = trend.worst in residuals.process.level_columns
+        shape = "differ between the levels of" if by_level else "follow a curve in"
+        evidence = f"The residuals {shape} {residuals.covariate_name(trend.worst)}. {evidence}"
     elif 3 * cycle.p_value < LEVEL:
         evidence = f"The residuals swing along {residuals.covariate_name(cycle.worst)}. {evidence}"
     pattern = Pattern(
@@ -107,6 +107,7 @@ def _neighbour_correlation(residuals: Residuals) -> Array:
     """Between each residual and that of the nearest other row, over all the inputs at once."""
     X, z = residuals.data.X, residuals.z
     points = (X - X.mean(axis=0)) / np.where(np.ptp(X, axis=0) > 0, X.std(axis=0), 1.0)
+    points[:, residuals.process.level_columns] *= 1e6  # a neighbour is of the same level
     first, second = KDTree(points).query(points, k=2)[1].T
     nearest = np.where(first == np.arange(len(X)), second, first)
     return np.vecdot(z, z[..., nearest]) / np.maximum(np.vecdot(z, z), np.finfo(float).tiny)

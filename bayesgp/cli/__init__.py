@@ -32,6 +32,10 @@ def _parser() -> _Parser:
     model = fit.add_mutually_exclusive_group()
     model.add_argument("--kernel", help='such as "SE() + Periodic(period=365.25) * SE()"')
     model.add_argument("--model", metavar="FILE", help="a Python file with build(table), to run")
+    noise = fit.add_mutually_exclusive_group()
+    noise.add_argument("--noise", choices=commands.NOISE_MODELS, help="by default gaussian")
+    noise.add_argument("--noise-sd", metavar="COLUMN", help="error bars, as one sd of y")
+    fit.add_argument("--extra-noise", action="store_true", help="estimate scatter beyond those")
     fit.add_argument("--method", choices=METHODS, default="mcmc")
     fit.add_argument("--seed", type=int, help="makes the run repeatable")
     fit.add_argument("--out", required=True, metavar="FOLDER", help="where the results go")
@@ -44,6 +48,13 @@ def _parser() -> _Parser:
     where.add_argument("data", nargs="?", help="a CSV file with the model's input columns")
     where.add_argument("--grid", nargs=3, metavar=("START", "STOP", "COUNT"), help="for one input")
     predict.add_argument("--ci-prob", type=float, help="the intervals' mass (default 0.89)")
+    predict.add_argument(
+        "--component", action="append", metavar="NAME", help="a term, or mean; several add up"
+    )
+    predict.add_argument(
+        "--derivative", nargs="?", const=True, metavar="COLUMN", help="the slope along an input"
+    )
+    predict.add_argument("--noise-sd", metavar="COLUMN", help="the new rows' error bars")
 
     check = subparsers.add_parser("check", help="say whether to trust a fit; exit 1 if not")
     check.set_defaults(run=commands.check)

@@ -17,14 +17,17 @@ import bayesgp as bg
 from bayesgp.checks import Examination
 from bayesgp.cli import tables
 from bayesgp.cli.kernel_text import parse_kernel
-from bayesgp.common import listing
+from bayesgp.columns import Column
+from bayesgp.common import listing, warn
 from bayesgp.data import Schema
+from bayesgp.kernels import Kernel
 from bayesgp.model import Model
 from bayesgp.report import write_page
 from bayesgp.storage import replacing
 from bayesgp.summary import summary
 from bayesgp.trace import Fit
 
+NOISE_MODELS = {"gaussian": None, "student-t": bg.StudentTNoise(), "varying": bg.VaryingNoise()}
 _RESULTS = ("trace.nc", "fitted.csv", "fit.png", "report.html")
 _MOST_GRID_POINTS = 1_000_000
 
@@ -59,12 +62,18 @@ def fit(options: Namespace) -> int:
 def predict(options: Namespace) -> int:
     [idata] = _load([options.trace], options.model)
     schema = Fit.of(idata).process.schema
-    if options.grid:
-        table = _grid(schema, *options.grid)
-    else:
-        dates = [column.name for column in schema.columns if column.origin]
-        table = tables.select(tables.read_cells(options.data), schema.names, dates)
-    tables.write_csv(_beside(table, bg.predict(idata, table, ci_prob=options.ci_prob)), sys.stdout)
+    if options.grid and options.noise_sd:
+        raise ValueError("--noise-sd names a column, so it needs a file and not --grid")
+    table = _grid(schema, *options.grid) if options.grid else _new_rows(schema, options)
+    found = bg.predict(
+        idata,
+        table,
+        ci_prob=options.ci_prob,
+        component=options.component,
+        derivative=options.derivative,
+        noise_sd=table[options.noise_sd] if options.noise_sd else None,
+    )
+    tables.write_csv(_beside(table, found), sys.stdout)
     return 0
 
 
@@ -90,19 +99,58 @@ def _load(paths: list[str], model_files: list[str]) -> list[xr.DataTree]:
     return traces
 
 
+def _new_rows(schema: Schema, options: Namespace) -> pd.DataFrame:
+    dates = [column.name for column in schema.columns if column.origin]
+    levels = {column.name: column.levels for column in schema.columns if column.is_text}
+    names = [*schema.names, *filter(None, [options.noise_sd])]
+    table = tables.select(tables.read_cells(options.data), names, dates, levels)
+    for name, known in levels.items():
+        # It may be meant, but a slip of spelling would look just the same.
+        if unseen := sorted(set(table[name].dropna()) - set(known)):
+            warn(f"the fit has not seen {listing(unseen)} in column {name!r}, so it uses the prior")
+    return table
+
+
 def _model(options: Namespace) -> Model:
     if (options.x is None) != (options.y is None) or not (options.x or options.model):
         raise ValueError("name the columns with --x and --y, or give --model")
-    if options.x and len({*options.x, options.y}) <= len(options.x):
-        raise ValueError("--x and --y must name different columns, each once")
-    kernel = None if options.kernel is None else parse_kernel(options.kernel)
-    cells = tables.read_cells(options.data)
-    table = (
-        tables.select(cells, [*options.x, options.y]) if options.x else tables.convert_all(cells)
-    )
-    if not options.model:
-        return bg.GP(table[options.x], table[options.y], kernel)
+    names = [*(options.x or ()), *filter(None, [options.y, options.noise_sd])]
+    if len(set(names)) < len(names):
+        raise ValueError("--x, --y and --noise-sd must name different columns, each once")
+    if options.extra_noise and not options.noise_sd:
+        raise ValueError("--extra-noise adds to error bars: name their column with --noise-sd")
+    if options.model:
+        return _model_from_file(options, names)
 
+    kernel = bg.Matern52() if options.kernel is None else parse_kernel(options.kernel)
+    cells = tables.read_cells(options.data)
+    table = tables.select(cells, names, levels=_levels(kernel, options.x, cells))
+    noise: Any = NOISE_MODELS[options.noise or "gaussian"]
+    if options.noise_sd:
+        noise = bg.KnownNoise(table[options.noise_sd], extra=None if options.extra_noise else 0)
+    return bg.GP(table[options.x], table[options.y], kernel, noise=noise)
+
+
+def _levels(kernel: Kernel, inputs: list[str], cells: pd.DataFrame) -> set[str]:
+    """The inputs to read as text: those that only a Group names, and for a bare Group any words."""
+    schema = Schema(tuple(map(Column, inputs)))
+    grouped: set[str] = set()
+    measured: set[str] = set()
+    for leaf in kernel._leaves():
+        if leaf.on is not None:
+            named = (inputs[k] for k in schema.positions(leaf.on))
+            (grouped if isinstance(leaf, bg.Group) else measured).update(named)
+        elif isinstance(leaf, bg.Group):
+            grouped.update(tables.wordy(cells, inputs))
+    return grouped - measured
+
+
+def _model_from_file(options: Namespace, names: list[str]) -> Model:
+    if options.noise or options.noise_sd:
+        raise ValueError("with --model the file sets the noise: leave out --noise and --noise-sd")
+    cells = tables.read_cells(options.data)
+    names = names or list(filter(None, cells))
+    table = tables.select(cells, names, levels=tables.wordy(cells, names))
     build = _run(options.model).get("build")
     if not callable(build):
         raise ValueError(f"{options.model} has no function build(table)")
@@ -146,8 +194,10 @@ def _prepare(folder: Path, force: bool) -> list[Path]:
 
 
 def _grid(schema: Schema, start: str, stop: str, count: str) -> pd.DataFrame:
-    if len(schema.columns) != 1:
-        raise ValueError(f"--grid serves one input; give a file with {listing(schema.names)}")
+    if len(schema.columns) != 1 or schema.columns[0].is_text:
+        raise ValueError(
+            f"--grid serves one measured input; give a file with {listing(schema.names)}"
+        )
     if not (count.isdecimal() and 1 <= int(count) <= _MOST_GRID_POINTS):
         raise ValueError(f"--grid needs a COUNT from 1 to {_MOST_GRID_POINTS:,}, not {count!r}")
     [column] = schema.columns

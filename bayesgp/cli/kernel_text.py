@@ -14,8 +14,19 @@ from bayesgp.kernels import Kernel
 MOST_CHARACTERS = 2_000
 MOST_DEPTH = 30
 
-_KERNELS = ["SE", "Matern", "Matern12", "Matern32", "Matern52", "RQ", "Periodic", "Constant"]
-_BASES = ["Features", "Polynomial", "Fourier", "RadialBasis"]
+_KERNELS = [
+    "SE",
+    "Matern",
+    "Matern12",
+    "Matern32",
+    "Matern52",
+    "RQ",
+    "Periodic",
+    "Constant",
+    "Group",
+    "Features",
+]
+_BASES = ["Polynomial", "Fourier", "RadialBasis"]
 _PRIORS = ["LogNormal", "HalfNormal", "Gamma", "InverseGamma", "Exponential", "Uniform"]
 _CALLABLE: dict[str, Callable[..., Any]] = {name: getattr(bg, name) for name in _KERNELS + _BASES}
 _CALLABLE |= {name: getattr(pm, name).dist for name in _PRIORS}

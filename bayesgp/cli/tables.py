@@ -1,6 +1,7 @@
 """Reads and writes CSV. What is not clearly a number or an ISO date is refused, never guessed."""
 
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -10,6 +11,7 @@ from bayesgp.common import listing
 
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
 _ENDS_WITH_ZONE = r"\d:\d\d.*(?:Z|[+-]\d\d(?::?\d\d)?)$"
+_FIGURE = r"[-+]?\.?\d"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -55,8 +57,13 @@ def find_column(cells: pd.DataFrame, name: str) -> int | None:
     return None
 
 
-def select(cells: pd.DataFrame, names: Sequence[str], dates: Collection[str] = ()) -> pd.DataFrame:
-    """The named columns, as numbers or dates."""
+def select(
+    cells: pd.DataFrame,
+    names: Sequence[str],
+    dates: Collection[str] = (),
+    levels: Collection[str] = (),
+) -> pd.DataFrame:
+    """The named columns: `levels` as text, and the rest as numbers or dates."""
     table = {}
     for name in names:
         if (position := find_column(cells, name)) is None:
@@ -64,12 +71,24 @@ def select(cells: pd.DataFrame, names: Sequence[str], dates: Collection[str] = (
             other_separator = len(titles) == 1 and set(titles[0]) & set(";\t|")
             hint = "; separate columns with commas" if other_separator else ""
             raise ValueError(f"there is no column {name!r}; the file has {listing(titles)}{hint}")
-        table[name] = convert(cells.iloc[:, position], f"column {name!r}", name in dates)
+        text, what = cells.iloc[:, position], f"column {name!r}"
+        table[name] = _present(text) if name in levels else convert(text, what, name in dates)
     return pd.DataFrame(table)
 
 
+def wordy(cells: pd.DataFrame, names: Iterable[str]) -> list[str]:
+    """Those of the columns where at most half of the values start like a number or a date."""
+    positions = {name: find_column(cells, name) for name in names}
+    values = {name: _present(cells.iloc[:, k]) for name, k in positions.items() if k is not None}
+    return [name for name, text in values.items() if text.dropna().str.match(_FIGURE).mean() <= 0.5]
+
+
+def _present(text: pd.Series) -> pd.Series:
+    return text.mask(text.str.casefold().isin(_MISSING))
+
+
 def convert(text: pd.Series, what: str, as_dates: bool = False) -> pd.Series:
-    text = text.mask(text.str.casefold().isin(_MISSING))
+    text = _present(text)
     numbers = pd.to_numeric(text, errors="coerce")
     if not as_dates and numbers.count() == text.count():
         return text.astype(float)  # to_numeric can be off in the last digit
@@ -82,27 +101,22 @@ def convert(text: pd.Series, what: str, as_dates: bool = False) -> pd.Series:
             f"{what}, row {bad.index[0]}: {bad.iloc[0]!r} is not "
             + ("a date like 2024-01-31" if values is dates else "a number like 1234.5")
             + ("" if values.count() or as_dates else ", nor a date like 2024-01-31")
+            + ("" if as_dates or text.str.match(_FIGURE).any() else "; text needs a Group kernel")
         )
     if zoned.any() and (plain := text[~zoned & text.notna()]).size:
         raise ValueError(f"{what}, row {plain.index[0]}: this date has no time zone, but others do")
     return dates if zoned.any() else dates.dt.tz_localize(None)
 
 
-def convert_all(cells: pd.DataFrame) -> pd.DataFrame:
-    """Every named column; those that are mostly words stay text."""
-    table = {}
-    for name in filter(None, cells):
-        try:
-            table[name] = select(cells, [name])[name]
-        except ValueError:
-            text = cells.iloc[:, find_column(cells, name)]
-            if text.str.match(r"[-+.]?\d").mean() > 0.5:
-                raise
-            table[name] = text
-    return pd.DataFrame(table)
-
-
 def write_csv(table: pd.DataFrame, file: IO[str]) -> None:
-    # A spreadsheet would run a name such as =A1 as a formula; the apostrophe keeps it text.
-    names = ["'" * name.startswith(_FORMULA_STARTS) + name for name in table]
-    table.to_csv(file, index=False, header=names, lineterminator="\n")
+    def as_text(column: pd.Series) -> pd.Series:
+        return column.map(_as_text, "ignore") if column.dtype.kind == "O" else column
+
+    names = list(map(_as_text, table))
+    table.apply(as_text).to_csv(file, index=False, header=names, lineterminator="\n")
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet would run =A1 as a formula; the apostrophe keeps it text."""
+    is_formula = cell.startswith(_FORMULA_STARTS) and not re.fullmatch(r"-\d+(\.\d+)?", cell)
+    return "'" * is_formula + cell

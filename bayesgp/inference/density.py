@@ -25,20 +25,30 @@ class Density:
     jacobian : bool
         With it, the density is that of the points; without, that of the values, as in
         `pm.find_MAP`.
+    latent : int
+        How many of the free variables, the last ones, are a nuisance. They keep their Jacobian,
+        and modes that differ only in them count as one.
     batch : int
         How many points to evaluate in one call.
     """
 
-    def __init__(self, model: pm.Model, *, jacobian: bool = True, batch: int = 1) -> None:
+    def __init__(
+        self, model: pm.Model, *, jacobian: bool = True, latent: int = 0, batch: int = 1
+    ) -> None:
         self._model, self.batch = model, batch
         self._shapes = [tuple(shape) for shape in Program([], [v.shape for v in model.free_RVs])()]
-        self.size = sum(int(np.prod(shape)) for shape in self._shapes)
+        sizes = [int(np.prod(shape)) for shape in self._shapes]
+        free, leading = len(sizes), len(sizes) - latent
+        #: The length of a point, and of its part before the latent variables.
+        self.size, self.leading_size = sum(sizes), sum(sizes[:leading])
         self._point = pt.dvector("point")
         self._placed = dict(zip(model.value_vars, self._split(self._point), strict=True))
 
         variables = model.free_RVs + model.observed_RVs + model.potentials
-        terms = [term.sum() for term in model.logp(variables, jacobian=jacobian, sum=False)]
-        free = len(model.free_RVs)
+        terms = model.logp(variables, jacobian=jacobian, sum=False)
+        if latent and not jacobian:
+            terms[leading:free] = model.logp(variables[leading:free], sum=False)
+        terms = [term.sum() for term in terms]
         log_prior, log_posterior = self._of_point([pt.add(0.0, *terms[:free]), pt.add(*terms)])
         self._evaluate = batched(self._point, [log_prior, log_posterior])
         self._gradient = Program(

@@ -38,6 +38,8 @@ class Mode(NamedTuple):
     #: The covariance of the Gaussian approximation is root rootᵀ.
     root: Array
     converged: bool
+    #: The root of the marginal covariance of the leading entries, which tell modes apart.
+    leading_root: Array
 
     @property
     def log_mass(self) -> float:
@@ -45,7 +47,8 @@ class Mode(NamedTuple):
 
     def distance(self, points: Array) -> Array:
         """In standard deviations."""
-        return np.linalg.norm(np.linalg.solve(self.root, (points - self.point).T), axis=0)
+        offsets = (points - self.point)[..., : len(self.leading_root)]
+        return np.linalg.norm(np.linalg.solve(self.leading_root, offsets.T), axis=0)
 
 
 def masses(modes: list[Mode]) -> Array:
@@ -54,9 +57,11 @@ def masses(modes: list[Mode]) -> Array:
 
 def nearest_mode(modes: list[Mode], points: Array) -> Array:
     # Heavy tails, because a mode's basin reaches further than its Gaussian does.
-    size = points.shape[1]
-    scores = [m.log_density - (size + 5) / 2 * np.log1p(m.distance(points) ** 2 / 5) for m in modes]
-    return np.argmax(scores, axis=0)
+    def score(mode: Mode) -> Array:
+        height = mode.log_mass - np.linalg.slogdet(mode.leading_root)[1]
+        return height - (len(mode.leading_root) + 5) / 2 * np.log1p(mode.distance(points) ** 2 / 5)
+
+    return np.argmax([score(mode) for mode in modes], axis=0)
 
 
 def find_modes(
@@ -93,7 +98,7 @@ def _first_starts(
     density: Density, hints: Hints, rng: np.random.Generator, workers: Workers
 ) -> list[Array]:
     """The prior's centre, its best draws, some far from each other, and the model's hints."""
-    pool = _as_points(density, density.draw_prior(60 + 15 * density.size, rng))
+    pool = _as_points(density, density.draw_prior(60 + 15 * density.leading_size, rng))
     _, log_posterior = density.evaluate(pool, workers)
     usable = np.isfinite(log_posterior)
     if not usable.any():
@@ -107,7 +112,7 @@ def _first_starts(
             "which the fit therefore excludes: check that the kernel is positive definite"
         )
     ranked = pool[np.argsort(-log_posterior)[: usable.sum()]]
-    count = min(3 + density.size // 4, 8)
+    count = min(3 + density.leading_size // 4, 8)
     better = ranked[: max(len(ranked) // 2, 1)]
     spread, _ = farthest_points((better - better[0]) / pool.std(axis=0), count + 1)
     hinted = _as_points(density, hints.starts(density.constrain(ranked[:count])))
@@ -152,7 +157,8 @@ def _approximate(density: Density, point: Array, workers: Workers) -> Mode:
             break
         point, value, slope = trial, trial_value, trial_slope
     converged = np.sum((root.T @ slope) ** 2) / 2 < _TOLERANCE and curvature[0] > -(_WIDEST**-2)
-    return Mode(point, value, root, bool(converged))
+    leading_root = np.linalg.qr(root[: density.leading_size].T, mode="r").T
+    return Mode(point, value, root, bool(converged), leading_root)
 
 
 def _precision(density: Density, point: Array, workers: Workers) -> Array:

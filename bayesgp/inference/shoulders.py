@@ -26,7 +26,7 @@ _MOST_SHOULDERS = 24
 def find_shoulders(density: Density, modes: list[Mode], workers: Workers) -> list[Mode]:
     """Gaussians along the crest of each shoulder, heaviest first."""
     notable = itertools.compress(modes, masses(modes) > _LEAST_MASS)
-    walks = itertools.product(notable, range(density.size), (-1, 1))
+    walks = itertools.product(notable, range(density.leading_size), (-1, 1))
     found = workers.map(lambda walk: _walk(density, *walk), walks)
     return sorted(itertools.chain(*found), key=lambda part: -part.log_mass)[:_MOST_SHOULDERS]
 
@@ -57,7 +57,8 @@ def _walk(density: Density, mode: Mode, axis: int, sign: int) -> list[Mode]:
         if drop > _DEEPEST_DROP or (not crest and drop > 1.5 * _FIRST_DROP):
             break
         along = (moved - point) / (2 if crest else 3)
-        crest.append(Mode(moved, value, np.linalg.cholesky(others + np.outer(along, along)), False))
+        root, leading = np.linalg.cholesky(others + np.outer(along, along)), density.leading_size
+        crest.append(Mode(moved, value, root, False, root[:leading, :leading]))
         point, reached = moved, distance
     # One point, about as low as a Gaussian would put it, is no shoulder.
     is_shoulder = len(crest) > 1 or (

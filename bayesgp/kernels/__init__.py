@@ -1,7 +1,7 @@
 """Covariance functions and their algebra."""
 
 from bayesgp.kernels.base import Kernel, Scope
-from bayesgp.kernels.dot_product import Constant, Features
+from bayesgp.kernels.dot_product import Constant, Features, Group
 from bayesgp.kernels.matern import Matern, Matern12, Matern32, Matern52
 from bayesgp.kernels.periodic import Periodic
 from bayesgp.kernels.stationary import RQ, SE, Stationary
@@ -11,6 +11,7 @@ __all__ = [
     "SE",
     "Constant",
     "Features",
+    "Group",
     "Kernel",
     "Matern",
     "Matern12",

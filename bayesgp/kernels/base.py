@@ -29,6 +29,7 @@ from bayesgp.hyperparameters import (
     is_prior,
     value_of,
 )
+from bayesgp.kernels.jet import Jet
 from bayesgp.structure import Structure
 
 
@@ -53,16 +54,7 @@ class Scope:
         return self.declare("amplitude", given, lambda: priors.amplitude(self.scale(), self.terms))
 
     def of_parts(self, parts: Sequence["Kernel"]) -> list["Scope"]:
-        """A scope for each part, under its own name or its class's, numbered when repeated."""
-        names = [part.name or type(part).__name__.lower() for part in parts]
-        seen: Counter[str] = Counter()
-        for position, (part, name) in enumerate(zip(parts, tuple(names), strict=True)):
-            if part.name is None and (seen[name] or names.count(name) > 1):
-                seen[name] += 1
-                names[position] = f"{name}{seen[name]}"
-        if repeated := {name for name in names if names.count(name) > 1}:
-            raise ValueError(f"several parts of the kernel are named {listing(sorted(repeated))}")
-        return [replace(self, prefix=f"{self.prefix}{name}_") for name in names]
+        return [replace(self, prefix=f"{self.prefix}{name}_") for name in part_names(parts)]
 
 
 class Kernel(Structure, ABC):
@@ -82,6 +74,8 @@ class Kernel(Structure, ABC):
         """A copy whose hyperparameters are called `<name>_<parameter>` in a sum or product."""
         if not isinstance(name, str) or not name.isidentifier():
             raise ValueError(f"a kernel's name takes letters, digits and underscores, not {name!r}")
+        if name == "mean":
+            raise ValueError("the name 'mean' is kept for the model's mean: choose another")
         return self._replace(name=name)
 
     def __add__(self, other: "Kernel") -> "Kernel":
@@ -120,7 +114,19 @@ class Kernel(Structure, ABC):
     def _leaves(self) -> Iterator["Kernel"]:
         yield self
 
+    def _columns(self) -> set[int]:
+        return {column for leaf in self._leaves() for column in leaf.on}
+
+    def _grouped(self, schema: Schema) -> set[int]:
+        """The columns that are compared for equality."""
+        return set()
+
+    def _why_rough(self, column: int, thetas: Array) -> str | None:
+        """For one leaf that uses `column`: why f may have no derivative along it."""
+        return None
+
     def _bind_given(self, schema: Schema, X: Array | None) -> "Kernel":
+        schema.refuse_unused_text(self._grouped(schema))
         given = GivenValues()
         bound = self._bind(Scope(schema, given, X))
         if given.missing:
@@ -140,6 +146,11 @@ class Kernel(Structure, ABC):
     def _diagonal(self, X: Tensor, theta: Tensor) -> Tensor:
         return pt.sqr(value_of(self.amplitude, theta)) * self._unit_diagonal(X, theta)
 
+    def _jet(self, X: Tensor, X2: Tensor, theta: Tensor, column: int) -> Jet:
+        if column not in self._columns():
+            return Jet(self._matrix(X, X2, theta))
+        return Jet(pt.sqr(value_of(self.amplitude, theta))) * self._unit_jet(X, X2, theta, column)
+
     @abstractmethod
     def _bind_shape(self, scope: Scope, default_amplitude: bool) -> "Kernel":
         """Bind everything but the amplitude."""
@@ -150,6 +161,9 @@ class Kernel(Structure, ABC):
 
     def _unit_diagonal(self, X: Tensor, theta: Tensor) -> Tensor:
         return pt.ones(X.shape[0])
+
+    def _unit_jet(self, X: Tensor, X2: Tensor, theta: Tensor, column: int) -> Jet:
+        return Jet(self._unit_matrix(X, X2, theta))
 
 
 class Combination(Kernel):
@@ -169,11 +183,17 @@ class Combination(Kernel):
         for part in self.parts:
             yield from part._leaves()
 
+    def _grouped(self, schema: Schema) -> set[int]:
+        return {column for part in self.parts for column in part._grouped(schema)}
+
     def _unit_matrix(self, X: Tensor, X2: Tensor, theta: Tensor) -> Tensor:
         return reduce(self._operator, [part._matrix(X, X2, theta) for part in self.parts])
 
     def _unit_diagonal(self, X: Tensor, theta: Tensor) -> Tensor:
         return reduce(self._operator, [part._diagonal(X, theta) for part in self.parts])
+
+    def _unit_jet(self, X: Tensor, X2: Tensor, theta: Tensor, column: int) -> Jet:
+        return reduce(self._operator, [part._jet(X, X2, theta, column) for part in self.parts])
 
 
 class Sum(Combination):
@@ -236,6 +256,19 @@ class Product(Combination):
             parts.append(part._bind_shape(inner, default_amplitude)._replace(amplitude=1.0))
             carries_units &= not _has_own_amplitudes(part)
         return self._replace(parts=tuple(parts))
+
+
+def part_names(parts: Sequence[Kernel]) -> list[str]:
+    """Each part's own name or its class's, numbered when repeated."""
+    names = [part.name or type(part).__name__.lower() for part in parts]
+    seen: Counter[str] = Counter()
+    for position, (part, name) in enumerate(zip(parts, tuple(names), strict=True)):
+        if part.name is None and (seen[name] or names.count(name) > 1):
+            seen[name] += 1
+            names[position] = f"{name}{seen[name]}"
+    if repeated := {name for name in names if names.count(name) > 1}:
+        raise ValueError(f"several parts of the kernel are named {listing(sorted(repeated))}")
+    return names
 
 
 def _has_own_amplitudes(kernel: Kernel) -> bool:

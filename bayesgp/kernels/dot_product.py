@@ -5,11 +5,12 @@ from typing import Any
 import pytensor.tensor as pt
 
 from bayesgp.basis import Basis, Identity, Joined
-from bayesgp.common import Tensor
-from bayesgp.data import Columns
+from bayesgp.common import Array, Tensor, listing
+from bayesgp.data import Columns, Schema
 from bayesgp.features import FeatureMap, check_basis, check_weight_cov
 from bayesgp.hyperparameters import Hyperparameter
 from bayesgp.kernels.base import Kernel, Scope
+from bayesgp.kernels.jet import Jet, along_column
 
 
 class Constant(Kernel):
@@ -21,10 +22,49 @@ class Constant(Kernel):
     """
 
     def _bind_shape(self, scope: Scope, default_amplitude: bool) -> Kernel:
-        return self._replace(on=scope.schema.positions(self.on))
+        return self._replace(on=() if self.on is None else scope.schema.positions(self.on))
 
     def _unit_matrix(self, X: Tensor, X2: Tensor, theta: Tensor) -> Tensor:
         return pt.ones((X.shape[0], X2.shape[0]))
+
+
+class Group(Kernel):
+    """a² where two rows have the same level, and 0 elsewhere: an offset for each level.
+
+    Times another kernel, it gives each level a function of its own. A level that the fit did not
+    see is predicted with the prior's uncertainty for that part.
+
+    Parameters
+    ----------
+    on : column name or position, or a list of them
+        Text, categorical or any other columns; by default the one column of text. With several,
+        the rows must agree in all.
+    amplitude
+        As for `Stationary`.
+
+    Examples
+    --------
+    >>> table = {"t": x, "site": ["north", "south"] * 10}
+    >>> model = bg.GP(table, y, bg.Matern52(on="t") + bg.Group(on="site") * bg.Matern52(on="t"))
+    """
+
+    def _grouped(self, schema: Schema) -> set[int]:
+        if self.on is not None:
+            return set(schema.positions(self.on, text=True))
+        words = [column.name for column in schema.columns if column.is_text]
+        if len(words) != 1:
+            raise ValueError(f"Group needs on=, to choose from {listing(words or schema.names)}")
+        return set(schema.positions(words, text=True))
+
+    def _bind_shape(self, scope: Scope, default_amplitude: bool) -> Kernel:
+        return self._replace(on=tuple(sorted(self._grouped(scope.schema))))
+
+    def _unit_matrix(self, X: Tensor, X2: Tensor, theta: Tensor) -> Tensor:
+        same = [pt.eq(X[:, column, None], X2[None, :, column]) for column in self.on]
+        return pt.mul(*(matrix.astype("float64") for matrix in same))
+
+    def _why_rough(self, column: int, thetas: Array) -> str | None:
+        return "it jumps from one level to the next"
 
 
 class Features(Kernel):
@@ -85,3 +125,8 @@ class Features(Kernel):
 
     def _unit_diagonal(self, X: Tensor, theta: Tensor) -> Tensor:
         return pt.sqr(self.feature_map.expression(X)).sum(axis=1)
+
+    def _unit_jet(self, X: Tensor, X2: Tensor, theta: Tensor, column: int) -> Jet:
+        a, b = self.feature_map.expression(X), self.feature_map.expression(X2)
+        da, db = along_column(a, X, column), along_column(b, X2, column)
+        return Jet(a @ b.T, da @ b.T, a @ db.T, da @ db.T)

@@ -7,7 +7,10 @@ import numpy as np
 import pytensor.tensor as pt
 from numpy.polynomial import Polynomial
 
-from bayesgp.common import Tensor, check_positive, is_number
+from bayesgp import priors
+from bayesgp.common import Array, Tensor
+from bayesgp.hyperparameters import Hyperparameter, check_hyperparameter, value_of
+from bayesgp.kernels.matern_table import tabulated_form
 from bayesgp.kernels.stationary import ZERO_DISTANCE, Stationary
 
 # Above this order K_ν overflows where the kernel still differs from 1, and Debye's expansion,
@@ -21,8 +24,8 @@ _FAR = 600.0
 class Matern(Stationary):
     """a² 2^(1−ν)/Γ(ν) z^ν K_ν(z), with z = √(2ν) r: functions with ⌈ν⌉ − 1 derivatives.
 
-    Takes the arguments of `Stationary`, and `nu`, any fixed number above 0. Half-integers have a
-    closed form, and cost a tenth as much. As ν grows the kernel tends to `SE`.
+    Takes the arguments of `Stationary`, and the hyperparameter `nu`, which is estimated unless you
+    fix it. As ν grows the kernel tends to `SE`; above about 7/2, data can hardly tell values apart.
 
     Examples
     --------
@@ -30,18 +33,37 @@ class Matern(Stationary):
     Matern(nu=0.8)
     """
 
-    nu: float
+    nu: Hyperparameter
 
-    def __init__(self, *, nu: float | None = None, **stationary: Any) -> None:
-        if not is_number(nu):
-            raise TypeError("Matern needs a fixed number for nu, such as Matern(nu=1.5)")
+    def __init__(self, *, nu: Hyperparameter = None, **stationary: Any) -> None:
         super().__init__(**stationary)
-        self.nu = check_positive("nu", nu)
+        self.nu = check_hyperparameter("nu", nu)
 
-    def correlation(self, r: Tensor) -> Tensor:
-        if self.nu > _LARGE_ORDER:
-            return _debye_form(self.nu, r)
-        return _closed_form(self.nu, r) if self.nu % 1 == 0.5 else _bessel_form(self.nu, r)
+    def correlation(self, r: Tensor, nu: Tensor | None = None) -> Tensor:
+        return _correlation(self.nu if nu is None else nu, r)
+
+    def _shape_priors(self) -> dict[str, priors.LogNormal]:
+        return {} if isinstance(self.nu, float) else {"nu": priors.MATERN_NU}
+
+    def _unit_diagonal(self, X: Tensor, theta: Tensor) -> Tensor:
+        return pt.ones(X.shape[0])
+
+    def _slope_over_r(self, r: Tensor, theta: Tensor) -> Tensor:
+        """(z^ν K_ν)' = −z^ν K_(ν−1) (DLMF 10.29.4), so this is a Matérn kernel of order ν − 1."""
+        nu = self.nu if isinstance(self.nu, float) else value_of(self.nu, theta)
+        ratio = nu / pt.as_tensor(nu - 1, dtype="float64")
+        lower = _correlation(nu - 1, r * pt.sqrt(ratio))
+        return -ratio * pt.switch(r < 2 * ZERO_DISTANCE, 1.0, lower)
+
+    def _why_rough(self, column: int, thetas: Array) -> str | None:
+        if isinstance(self.nu, float):
+            return f"it has ν = {self.nu:g}, and a derivative needs ν > 1" if self.nu <= 1 else None
+        if count := int((thetas[:, self.nu.index] <= 1).sum()):
+            return (
+                f"ν is at most 1 in {count:,} of {len(thetas):,} draws. If you believe that f has "
+                "a derivative, fix nu above 1, or give it a prior that starts there"
+            )
+        return None
 
 
 class _FixedOrder(Matern):
@@ -65,6 +87,14 @@ class Matern52(_FixedOrder):
     """a² (1 + √5 r + 5r²/3) exp(−√5 r): two derivatives. Takes the arguments of `Stationary`."""
 
     nu = 2.5
+
+
+def _correlation(nu: float | Tensor, r: Tensor) -> Tensor:
+    if not isinstance(nu, float):
+        return tabulated_form(nu, r)
+    if nu > _LARGE_ORDER:
+        return _debye_form(nu, r)
+    return _closed_form(nu, r) if nu % 1 == 0.5 else _bessel_form(nu, r)
 
 
 def _closed_form(nu: float, r: Tensor) -> Tensor:

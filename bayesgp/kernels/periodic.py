@@ -9,6 +9,7 @@ from bayesgp.common import Tensor
 from bayesgp.data import Columns
 from bayesgp.hyperparameters import Hyperparameter, check_hyperparameter, value_of
 from bayesgp.kernels.base import Kernel, Scope
+from bayesgp.kernels.jet import Jet, slope
 
 
 class Periodic(Kernel):
@@ -57,6 +58,14 @@ class Periodic(Kernel):
 
     def _unit_matrix(self, X: Tensor, X2: Tensor, theta: Tensor) -> Tensor:
         [column] = self.on
+        return self._at_lag(X[:, column, None] - X2[None, :, column], theta)
+
+    def _unit_jet(self, X: Tensor, X2: Tensor, theta: Tensor, column: int) -> Jet:
         lag = X[:, column, None] - X2[None, :, column]
+        value = self._at_lag(lag, theta)
+        first = slope(value, lag)
+        return Jet(value, first, -first, -slope(first, lag))
+
+    def _at_lag(self, lag: Tensor, theta: Tensor) -> Tensor:
         sine = pt.sin(lag * (np.pi / value_of(self.period, theta)))
         return pt.exp(pt.sqr(sine) * (-2 / pt.sqr(value_of(self.lengthscale, theta))))

@@ -3,20 +3,24 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
 
 from bayesgp import priors
-from bayesgp.common import Tensor, listing
+from bayesgp.common import Array, Tensor, listing
 from bayesgp.data import Columns
 from bayesgp.hyperparameters import Hyperparameter, check_hyperparameter, in_days, value_of
 from bayesgp.kernels.base import Kernel, Scope
+from bayesgp.kernels.jet import Jet, slope
+from bayesgp.program import Program, compiled
 
 #: The distance of a point from itself. Far below rounding, yet √· has a finite slope there.
 ZERO_DISTANCE = 1e-50
+#: ρ'(r)/r stands for its limit from here down: any nearer, rounding would swamp it.
+_NEAR = 1e-5
 
 
 class Stationary(Kernel):
@@ -32,7 +36,7 @@ class Stationary(Kernel):
     lengthscale : hyperparameter, a sequence of them, or {column: hyperparameter}
         ℓ, in each column's units (days for dates).
     on : column name or position, or a list of them
-        The columns to use; by default all.
+        The columns to use; by default all numbers and dates.
     isotropic : bool
         Share one lengthscale between the columns, as for map coordinates.
 
@@ -43,9 +47,6 @@ class Stationary(Kernel):
     ...         return 1 / (1 + r**2)
     >>> model = bg.GP(x, y, Cauchy())
     """
-
-    #: Further hyperparameters, which `correlation` takes by name, and their default priors.
-    _shape_priors: ClassVar[Mapping[str, priors.LogNormal]] = {}
 
     def __init__(
         self,
@@ -74,12 +75,16 @@ class Stationary(Kernel):
     def correlation(self, r: Tensor) -> Tensor:
         """ρ(r), elementwise, as a PyTensor expression; ρ(0) = 1."""
 
+    def _shape_priors(self) -> dict[str, priors.LogNormal]:
+        """Further hyperparameters, which `correlation` takes by name, and their default priors."""
+        return {}
+
     def _bind_shape(self, scope: Scope, default_amplitude: bool) -> Kernel:
         on = scope.schema.positions(self.on)
         lengthscale = self._declare_lengthscale(scope, on)
         shape = {
             name: scope.declare(name, getattr(self, name), partial(priors.LogNormal, *prior))
-            for name, prior in self._shape_priors.items()
+            for name, prior in self._shape_priors().items()
         }
         return self._replace(on=on, lengthscale=lengthscale, **shape)
 
@@ -120,7 +125,7 @@ class Stationary(Kernel):
             raise ValueError(f"lengthscale has {count} entries, for {len(on)} column(s)")
         return list(given) if isinstance(given, tuple) else [given] * len(on)
 
-    def _unit_matrix(self, X: Tensor, X2: Tensor, theta: Tensor) -> Tensor:
+    def _distances(self, X: Tensor, X2: Tensor, theta: Tensor) -> Tensor:
         # Differences come first: expanding the square would cancel when x is far from zero.
         on = list(self.on)
         squares = pt.sqr(X.T[on, :, None] - X2.T[on, None, :])
@@ -130,15 +135,42 @@ class Stationary(Kernel):
         else:
             flat = precision[None, :] @ squares.reshape((len(on), -1))
             r_squared = flat.reshape((X.shape[0], X2.shape[0]))
-        return self._correlation_at(pt.sqrt(r_squared + ZERO_DISTANCE**2), theta)
+        return pt.sqrt(r_squared + ZERO_DISTANCE**2)
+
+    def _unit_matrix(self, X: Tensor, X2: Tensor, theta: Tensor) -> Tensor:
+        return self._correlation_at(self._distances(X, X2, theta), theta)
 
     def _unit_diagonal(self, X: Tensor, theta: Tensor) -> Tensor:
         at_zero = self._correlation_at(pt.as_tensor(np.array([ZERO_DISTANCE])), theta)
         return pt.ones(X.shape[0]) * at_zero
 
     def _correlation_at(self, r: Tensor, theta: Tensor) -> Tensor:
-        shape = {name: value_of(getattr(self, name), theta) for name in self._shape_priors}
+        shape = {name: value_of(getattr(self, name), theta) for name in self._shape_priors()}
         return self.correlation(r, **shape)
+
+    def _unit_jet(self, X: Tensor, X2: Tensor, theta: Tensor, column: int) -> Jet:
+        """By the chain rule through q = ρ'(r)/r, which stays finite at r = 0."""
+        scale = self.lengthscale
+        scale = value_of(scale[self.on.index(column)] if isinstance(scale, tuple) else scale, theta)
+        r, u = self._distances(X, X2, theta), (X[:, column, None] - X2[None, :, column]) / scale
+        q = self._slope_over_r(r, theta)
+        both = -(q + slope(q, r) * pt.sqr(u) / r) / pt.sqr(scale)
+        return Jet(self._correlation_at(r, theta), q * u / scale, -q * u / scale, both)
+
+    def _slope_over_r(self, r: Tensor, theta: Tensor) -> Tensor:
+        r = pt.maximum(r, _NEAR)
+        return slope(self._correlation_at(r, theta), r) / r
+
+    def _why_rough(self, column: int, thetas: Array) -> str | None:
+        near, farther = self._limit()(thetas[0])[0]
+        if abs(near - farther) <= 2e-3 * abs(near) + 1e-6:
+            return None
+        return "its ρ'(r)/r does not settle to a limit at r = 0"
+
+    @compiled
+    def _limit(self) -> Program:
+        theta, r = pt.dvector("theta"), pt.as_tensor(np.array([_NEAR, 10 * _NEAR]))
+        return Program([theta], [self._slope_over_r(r, theta)])
 
 
 class SE(Stationary):
@@ -168,11 +200,12 @@ class RQ(Stationary):
     RQ(alpha=0.5)
     """
 
-    _shape_priors: ClassVar = {"alpha": priors.RQ_ALPHA}
-
     def __init__(self, *, alpha: Hyperparameter = None, **stationary: Any) -> None:
         super().__init__(**stationary)
         self.alpha = check_hyperparameter("alpha", alpha)
+
+    def _shape_priors(self) -> dict[str, priors.LogNormal]:
+        return {"alpha": priors.RQ_ALPHA}
 
     def correlation(self, r: Tensor, alpha: Tensor) -> Tensor:  # type: ignore[override]
         return pt.exp(-alpha * pt.log1p(pt.sqr(r) / (2 * alpha)))

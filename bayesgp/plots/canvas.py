@@ -4,9 +4,10 @@ import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import xarray as xr
 
+from bayesgp.columns import Column
 from bayesgp.common import Array
-from bayesgp.data import Column
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -42,12 +43,13 @@ def plain(text: str) -> str:
 
 def along(column: Column, numbers: Array) -> Any:
     """Positions on an axis: dates as dates, and the rest as numbers."""
-    return column.from_numbers(numbers).to_numpy() if column.origin else numbers
+    return column.to_coordinate(numbers) if column.origin else numbers
 
 
 def label_input(axis: Any, column: Column) -> None:
     """Label `ax.xaxis` or `ax.yaxis`."""
     from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+    from matplotlib.ticker import MaxNLocator
 
     unit = {"durations": " (days)", "dates with a time zone": " (UTC)"}.get(column.kind, "")
     axis.set_label_text(plain(column.name) + unit)
@@ -55,6 +57,32 @@ def label_input(axis: Any, column: Column) -> None:
         locator = AutoDateLocator(minticks=3, maxticks=8)
         axis.set_major_locator(locator)
         axis.set_major_formatter(ConciseDateFormatter(locator))
+    if column.is_text:
+        names = dict(enumerate(map(plain, column.levels)))
+        axis.set_major_locator(MaxNLocator(nbins=12, integer=True, min_n_ticks=1))
+        axis.set_major_formatter(lambda place, _: names.get(place, ""))
+        axis.set_tick_params(labelrotation=30, labelrotation_mode=f"{axis.axis_name}tick")
+
+
+def label_quantity(ax: "Axes", target: str, columns: tuple[Column, ...], attrs: Any) -> None:
+    """`attrs` are those of a prediction, which say whether it is a derivative."""
+    unit = {c.name: "day" if c.is_time else f"unit of {c.name}" for c in columns}
+    per = f" per {unit[attrs['derivative']]}" if "derivative" in attrs else ""
+    ax.set_ylabel(plain(target + per))
+
+
+def band(ax: "Axes", x: Any, found: xr.Dataset, name: str, is_level: bool, **style: Any) -> None:
+    """The interval of f or y: filled along a measured input, and as bars at levels."""
+    limits = found[f"{name}_lower"], found[f"{name}_upper"]
+    if is_level:
+        ax.vlines(x, *limits, lw=float(np.clip(150 / len(x), 2, 12)), **({"color": BLUE} | style))
+    else:
+        ax.fill_between(x, *limits, lw=0, **({"color": BLUE} | style))
+
+
+def mean_line(ax: "Axes", x: Any, found: xr.Dataset, is_level: bool, **style: Any) -> None:
+    marks = {"ls": "", "marker": "_", "ms": 14, "mew": 2} if is_level else {"lw": 1.2}
+    ax.plot(x, found["f_mean"], **({"color": BLUE} | marks | style))
 
 
 def legend_above(ax: "Axes") -> None:
@@ -62,7 +90,7 @@ def legend_above(ax: "Axes") -> None:
 
 
 def scatter(ax: "Axes", x: Any, y: Array, **style: Any) -> None:
-    size = float(np.clip(2_000 / len(y), 2, 16))
+    size = float(np.clip(2_000 / max(len(y), 1), 2, 16))
     defaults: dict[str, Any] = {
         "s": size,
         "color": INK,
@@ -71,14 +99,3 @@ def scatter(ax: "Axes", x: Any, y: Array, **style: Any) -> None:
         "alpha": 0.75,
     }
     ax.scatter(x, y, **(defaults | style))
-
-
-def curve_points(rows: int) -> int:
-    """Enough to show whatever that many rows can resolve."""
-    return int(np.clip(4 * rows, 300, 3_000))
-
-
-def line_grid(values: Array, count: int) -> Array:
-    lowest, highest = values.min(), values.max()
-    margin = 0.0 if highest > lowest else 1.0
-    return np.linspace(lowest - margin, highest + margin, count)

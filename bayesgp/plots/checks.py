@@ -62,6 +62,8 @@ def _against(ax: "Axes", residuals: Residuals, k: int, values: Array) -> None:
     """`values` against a covariate, with a running mean in the band of the replicates' own."""
     x, order = residuals.observed_covariate(k), np.argsort(residuals.covariate(k), kind="stable")
     groups = np.array_split(np.arange(len(x)), int(np.clip(len(x) // 12, 2, 16)))
+    if is_level := k in residuals.process.level_columns:
+        groups = np.split(np.arange(len(x)), np.unique(np.sort(x), return_index=True)[1][1:])
     ordered = np.take_along_axis(values, order, axis=-1)
     means = np.stack([ordered[..., group].mean(axis=-1) for group in groups], axis=-1)
     centres = np.array([np.sort(x)[group].mean() for group in groups])
@@ -72,8 +74,12 @@ def _against(ax: "Axes", residuals: Residuals, k: int, values: Array) -> None:
     else:
         ax.set_xlabel(f"fitted {plain(residuals.data.schema.target)}")
     scatter(ax, x, values[:, 0].mean(axis=0), alpha=0.35, zorder=1)
-    _band(ax, centres, means[:, 1:])
-    ax.plot(centres, means[:, 0].mean(axis=0), color=BLUE)
+    if is_level:
+        limits = np.quantile(means[:, 1:], _BAND, axis=(0, 1))
+        ax.vlines(centres, *limits, color=GREY, alpha=0.35, lw=10)
+    else:
+        _band(ax, centres, means[:, 1:])
+    ax.plot(centres, means[:, 0].mean(axis=0), "o" if is_level else "-", color=BLUE)
 
 
 def _calibration(ax: "Axes", examination: Examination) -> None:
@@ -135,7 +141,7 @@ def _pareto_k(ax: "Axes", examination: Examination) -> None:
 
 def _priors(ax: "Axes", examination: Examination) -> None:
     prior, posterior = log_draws(examination.idata, examination.fit)
-    names = examination.fit.process.entry_names[:_MOST_HYPERPARAMETERS]
+    names = examination.fit.process.hyperparameter_names[:_MOST_HYPERPARAMETERS]
     places = np.arange(len(names))
     for draws, colour, width, label in [
         (prior, GREY, 7, "prior"),

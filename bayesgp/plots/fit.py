@@ -1,23 +1,26 @@
 """The fit: a curve with bands, a pair of maps, or a panel for each input."""
 
+import itertools
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
 
 from bayesgp.common import Array, evenly_spaced
-from bayesgp.data import Column
+from bayesgp.data import Data
 from bayesgp.plots.canvas import (
     BLUE,
+    INK,
     along,
-    curve_points,
+    band,
     label_input,
     legend_above,
-    line_grid,
+    mean_line,
     panels,
     plain,
     scatter,
 )
+from bayesgp.plots.grids import Grids
 from bayesgp.predict import interval_mass, predict
 from bayesgp.trace import Fit, pointwise_rows
 
@@ -27,7 +30,7 @@ if TYPE_CHECKING:
 
 _MAP_SIDE = 60
 _SLICE_POINTS = 60
-_MOST_PANELS = 11
+_MOST_PANELS = 12
 _RELEVANCE_ROWS = 400
 #: Plenty for the eye.
 _DRAWS = 100
@@ -41,11 +44,12 @@ def plot_fit(
     One input gives a curve with bands for f and y, and two give maps of f's mean and sd. More give
     a panel for each, with the others at their medians, and one that ranks them by relevance: how
     far the mean of f moves, in y's units, when that input alone is shuffled among the rows.
+    One input beside a `Group` gives a curve for each of the twelve commonest levels.
 
     Parameters
     ----------
     X : optional
-        Inputs that the plot should reach, such as the last date of a forecast.
+        Inputs that the plot should reach, such as the last date of a forecast, or a new level.
     ci_prob : float, optional
         As for `predict`.
     ax : matplotlib Axes, optional
@@ -55,58 +59,91 @@ def plot_fit(
     --------
     >>> figure = bg.plot_fit(idata, X=[14.0])
     """
-    fit, ci_prob = Fit.of(idata), interval_mass(ci_prob)
-    schema, rows = fit.process.schema, pointwise_rows(len(fit.data.y))
-    reach = np.vstack([fit.data.X.min(axis=0), fit.data.X.max(axis=0)])
-    if X is not None:
-        reach = np.vstack([reach, schema.read(X).X])
-    draw = {1: _curve, 2: _maps}.get(len(schema.columns), _slices)
-    return draw(_Scene(idata, fit, ci_prob, fit.data.X[rows], fit.data.y[rows]), reach, ax)
+    scene = _Scene(idata, X, interval_mass(ci_prob))
+    measured, levels = len(scene.grids.measured), len(scene.grids.levels)
+    if measured + levels == 1:
+        return _curve(scene, ax)
+    if measured == 1:
+        return _curve_by_level(scene, ax)
+    return _maps(scene, ax) if (measured, levels) == (2, 0) else _slices(scene, ax)
 
 
 class _Scene:
-    def __init__(self, idata: xr.DataTree, fit: Fit, ci_prob: float, X: Array, y: Array) -> None:
-        self._idata, self._ci_prob = idata, ci_prob
-        self.schema, self.X, self.y = fit.process.schema, X, y
+    def __init__(self, idata: xr.DataTree, X: Any, ci_prob: float) -> None:
+        fit, self._idata, self._ci_prob = Fit.of(idata), idata, ci_prob
+        self.grids = Grids(fit.process, fit.data, X)
+        self.schema, self.data = self.grids.schema, fit.data.take(pointwise_rows(len(fit.data.y)))
         self.target = plain(self.schema.target)
 
     def at(self, X: Array, draws: int | str = _DRAWS) -> xr.Dataset:
         return predict(self._idata, self.schema.frame(X), ci_prob=self._ci_prob, draws=draws)
 
-    def bands(self, ax: "Axes", column: Column, x: Array, found: xr.Dataset) -> None:
-        where, mass = along(column, x), f"{100 * self._ci_prob:g}%"
-        for name, alpha, meaning in [("y", 0.16, "new observation"), ("f", 0.35, "function")]:
-            limits = found[f"{name}_lower"], found[f"{name}_upper"]
-            ax.fill_between(
-                where, *limits, color=BLUE, alpha=alpha, lw=0, label=f"{meaning}, {mass}"
-            )
-        ax.plot(where, found["f_mean"], color=BLUE, lw=1.2, label="mean")
+    def at_each(self, sweeps: list[Array]) -> list[xr.Dataset]:
+        """In one call, which factorises once for all."""
+        found, ends = self.at(np.vstack(sweeps)), np.cumsum([0, *map(len, sweeps)])
+        return [found.isel(row=slice(*pair)) for pair in itertools.pairwise(ends)]
+
+    def bands(self, ax: "Axes", k: int, sweep: Array, found: xr.Dataset) -> None:
+        column, is_level = self.schema.columns[k], k in self.grids.levels
+        x, mass = along(column, sweep[:, k]), f"{100 * self._ci_prob:g}%"
+        if "y_lower" in found:
+            band(ax, x, found, "y", is_level, alpha=0.16, label=f"new observation, {mass}")
+        band(ax, x, found, "f", is_level, alpha=0.35, label=f"function, {mass}")
+        mean_line(ax, x, found, is_level, label="mean")
         label_input(ax.xaxis, column)
+        ax.set_ylabel(self.target)
+
+    def points(self, ax: "Axes", k: int, rows: Data) -> None:
+        x = along(self.schema.columns[k], rows.X[:, k])
+        scatter(ax, x, rows.y, label="data" if rows.noise_sd is None else "data ± 1 sd")
+        if rows.noise_sd is not None:
+            ax.vlines(x, rows.y - rows.noise_sd, rows.y + rows.noise_sd, INK, lw=0.6, alpha=0.5)
 
 
-def _curve(scene: _Scene, reach: Array, ax: Any) -> "Figure":
+def _curve(scene: _Scene, ax: Any) -> "Figure":
     figure, [ax] = panels(1, ax)
-    [column], x = scene.schema.columns, line_grid(reach, curve_points(len(scene.y)))
-    scene.bands(ax, column, x, scene.at(x[:, None], "auto"))
-    scatter(ax, along(column, scene.X[:, 0]), scene.y, label="data")
-    ax.set_ylabel(scene.target)
+    sweep = scene.grids.sweep(0, scene.grids.curve_points)
+    scene.bands(ax, 0, sweep, scene.at(sweep, "auto"))
+    scene.points(ax, 0, scene.data)
     legend_above(ax)
     return figure
 
 
-def _maps(scene: _Scene, reach: Array, ax: Any) -> "Figure":
+def _curve_by_level(scene: _Scene, ax: Any) -> "Figure":
+    grids, [k] = scene.grids, scene.grids.measured
+    levels, total = (grids.combinations(grids.levels, most) for most in (_MOST_PANELS, None))
+    count = max(grids.curve_points // len(total), 200)
+    sweeps = [grids.sweep(k, count, grids.levels, level) for level in levels]
+    figure, axes = panels(len(levels), ax, (3.8, 2.7), 2 if len(levels) == 4 else 3)
+    for level, sweep, found, ax in zip(levels, sweeps, scene.at_each(sweeps), axes, strict=True):
+        scene.bands(ax, k, sweep, found)
+        scene.points(ax, k, scene.data.take((scene.data.X[:, grids.levels] == level).all(axis=1)))
+        ax.set_title(grids.name(grids.levels, level), loc="left", fontsize="medium")
+        ax.sharey(axes[0])
+    partial = len(levels) < len(total)
+    _shared_legend(figure, axes[0], f"{len(levels)} of {len(total):,} levels" if partial else None)
+    return figure
+
+
+def _shared_legend(figure: "Figure", ax: "Axes", title: str | None = None) -> None:
+    if figure.get_layout_engine() is not None:
+        handles = ax.get_legend_handles_labels()
+        figure.legend(*handles, loc="outside upper center", ncols=4, frameon=False, title=title)
+
+
+def _maps(scene: _Scene, ax: Any) -> "Figure":
     figure, axes = panels(2, ax, size=(5.2, 4.4))
     columns = scene.schema.columns
-    sides = [line_grid(values, _MAP_SIDE) for values in reach.T]
+    sides = [scene.grids.values(k, _MAP_SIDE) for k in range(2)]
     found = scene.at(np.column_stack([grid.ravel() for grid in np.meshgrid(*sides)]))
     edges = [along(*pair) for pair in zip(columns, sides, strict=True)]
-    sites = [along(*pair) for pair in zip(columns, scene.X.T, strict=True)]
+    sites = [along(*pair) for pair in zip(columns, scene.data.X.T, strict=True)]
     for ax, name, colours in zip(axes, ["mean", "sd"], ["viridis", "magma"], strict=True):
         values = found[f"f_{name}"].to_numpy().reshape(_MAP_SIDE, _MAP_SIDE)
         mesh = ax.pcolormesh(*edges, values, cmap=colours, shading="gouraud")
         figure.colorbar(mesh, ax=ax, label=f"{name} of {scene.target}")
         if name == "mean":
-            shades = {"c": scene.y, "cmap": colours, "norm": mesh.norm, "color": None}
+            shades = {"c": scene.data.y, "cmap": colours, "norm": mesh.norm, "color": None}
             scatter(ax, *sites, edgecolors="white", linewidths=0.3, alpha=1, **shades)
         else:
             scatter(ax, *sites, color="white")
@@ -117,34 +154,29 @@ def _maps(scene: _Scene, reach: Array, ax: Any) -> "Figure":
     return figure
 
 
-def _slices(scene: _Scene, reach: Array, ax: Any) -> "Figure":
-    rows = evenly_spaced(len(scene.y), min(len(scene.y), _RELEVANCE_ROWS))
-    X, y, count = scene.X[rows], scene.y[rows], scene.X.shape[1]
+def _slices(scene: _Scene, ax: Any) -> "Figure":
+    rows = evenly_spaced(len(scene.data.y), min(len(scene.data.y), _RELEVANCE_ROWS))
+    X, y, count = scene.data.X[rows], scene.data.y[rows], scene.data.X.shape[1]
     shuffled = X[np.random.default_rng(0).permutation(len(X))]
     variants = [X, *(np.where(np.arange(count) == k, shuffled, X) for k in range(count))]
     fitted, *moved = scene.at(np.vstack(variants))["f_mean"].to_numpy().reshape(count + 1, -1)
     relevance = np.sqrt(((moved - fitted) ** 2).mean(axis=1) / 2)
-    ranked = np.argsort(-relevance)[:_MOST_PANELS]
+    ranked = np.argsort(-relevance)[: _MOST_PANELS - 1]
 
-    grids = np.linspace(reach.min(axis=0), reach.max(axis=0), _SLICE_POINTS)
-    medians = np.median(scene.X, axis=0)
-    found = scene.at(np.vstack([np.where(np.arange(count) == k, grids, medians) for k in ranked]))
+    sweeps = [scene.grids.sweep(k, _SLICE_POINTS) for k in ranked]
     figure, (bars, *axes) = panels(len(ranked) + 1, ax, (3.6, 2.7), 2 if count == 3 else 3)
-    for position, (k, ax) in enumerate(zip(ranked, axes, strict=True)):
-        column = scene.schema.columns[k]
-        part = found.isel(row=slice(position * _SLICE_POINTS, (position + 1) * _SLICE_POINTS))
-        scene.bands(ax, column, grids[:, k], part)
+    for k, sweep, found, ax in zip(ranked, sweeps, scene.at_each(sweeps), axes, strict=True):
+        scene.bands(ax, k, sweep, found)
         # Each residual is drawn about this slice, which takes out the other inputs' effects.
-        partial = y - fitted + np.interp(X[:, k], grids[:, k], part["f_mean"])
-        scatter(ax, along(column, X[:, k]), partial, alpha=0.45, label="mean + residual")
-        ax.set_ylabel(scene.target)
+        partial = y - fitted + np.interp(X[:, k], sweep[:, k], found["f_mean"])
+        shown = np.isin(X[:, k], sweep[:, k]) | (k in scene.grids.measured)
+        x = along(scene.schema.columns[k], X[shown, k])
+        scatter(ax, x, partial[shown], alpha=0.45, label="mean + residual")
         ax.sharey(axes[0])
     bars.barh(np.arange(len(ranked)), relevance[ranked], color=BLUE)
     bars.set_yticks(np.arange(len(ranked)), [plain(scene.schema.names[k]) for k in ranked])
     bars.invert_yaxis()
     shown = f" (top {len(ranked)} of {count})" if count > len(ranked) else ""
     bars.set_xlabel(f"relevance, in units of {scene.target}{shown}")
-    if figure.get_layout_engine() is not None:
-        handles = axes[0].get_legend_handles_labels()
-        figure.legend(*handles, loc="outside upper center", ncols=4, frameon=False)
+    _shared_legend(figure, axes[0])
     return figure

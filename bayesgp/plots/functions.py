@@ -3,27 +3,31 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from bayesgp.common import Seed, check_count, evenly_spaced, listing
-from bayesgp.data import Data
 from bayesgp.kernels import Kernel
 from bayesgp.model import Model
 from bayesgp.plots.canvas import (
     BLUE,
+    INK,
     along,
-    curve_points,
     label_input,
-    line_grid,
+    label_quantity,
     panels,
     plain,
     scatter,
 )
+from bayesgp.plots.grids import Grids
 from bayesgp.simulate import sample_functions, sample_prior
 from bayesgp.trace import Fit, pointwise_rows, process_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_MOST_LEVELS = 4
+_MOST_POINTS = 1_200
 
 
 def plot_functions(
@@ -43,7 +47,8 @@ def plot_functions(
         hyperparameter given, draws from the prior. The result of `sample_functions` or
         `sample_prior` is drawn as it is.
     X : optional
-        Where to draw; by default across the data. With several inputs, just one may vary.
+        Where to draw; by default across the data. With several inputs, just one may vary,
+        apart from the levels of a `Group`, which get a colour each.
 
     Examples
     --------
@@ -53,7 +58,8 @@ def plot_functions(
     data = None
     if isinstance(source, Model):
         data = source._data
-        sampled = sample_prior(source, _across(data, X), draws=draws, random_seed=random_seed)
+        X = _across(Grids(source._process, data)) if X is None else X
+        sampled = sample_prior(source, X, draws=draws, random_seed=random_seed)
     elif isinstance(source, Kernel):
         sampled = sample_prior(source, X, draws=draws, random_seed=random_seed)
     elif isinstance(source, xr.DataTree) and "predictions_constant_data" in source.children:
@@ -62,37 +68,52 @@ def plot_functions(
         sampled = source
     else:
         data = Fit.of(source).data
-        sampled = sample_functions(source, _across(data, X), draws=draws, random_seed=random_seed)
+        X = _across(Grids(process_of(source), data)) if X is None else X
+        sampled = sample_functions(source, X, draws=draws, random_seed=random_seed)
 
-    schema, inputs = (
-        process_of(sampled).schema,
-        sampled["predictions_constant_data"]["X"].to_numpy(),
-    )
-    varying = np.flatnonzero(np.ptp(inputs, axis=0))
+    process, where = process_of(sampled), sampled["predictions_constant_data"]
+    schema, levels, inputs = process.schema, process.level_columns, where["X"].to_numpy()
+    varying = [k for k in np.flatnonzero(np.ptp(inputs, axis=0)) if k not in levels]
     if len(varying) != 1:
         raise ValueError(
             "plot_functions draws along one input: give an X in which exactly one of "
             f"{listing(schema.names)} varies"
         )
-    column, x = schema.columns[varying[0]], inputs[:, varying[0]]
-    is_posterior = "predictions" in sampled.children
-    [f] = sampled["predictions" if is_posterior else "prior"]["f"].to_numpy()
-    f, order = f[evenly_spaced(len(f), min(draws, len(f)))], np.argsort(x)
+    [k], is_posterior = varying, "predictions" in sampled.children
+    drawn, column = sampled["predictions" if is_posterior else "prior"], schema.columns[k]
+    [f] = drawn["f"].to_numpy()
+    f, x = f[evenly_spaced(len(f), min(draws, len(f)))], inputs[:, k]
 
     figure, [ax] = panels(1, ax)
-    ax.plot(along(column, x[order]), f[:, order].T, color=BLUE, lw=0.9, alpha=0.55)
-    if data is not None and len(schema.columns) == 1:
-        rows = pointwise_rows(len(data.y))
-        scatter(ax, along(column, data.X[rows, 0]), data.y[rows])
+    for n, level in enumerate(np.unique(inputs[:, levels], axis=0)):
+        rows = np.flatnonzero((inputs[:, levels] == level).all(axis=1))
+        rows, colour = rows[np.argsort(x[rows])], f"C{n}" if levels else BLUE
+        first, *_ = ax.plot(along(column, x[rows]), f[:, rows].T, color=colour, lw=0.9, alpha=0.55)
+        first.set_label(_level_name(drawn, rows[0], levels))
+        if data is not None and len(schema.columns) == len(levels) + 1:
+            seen = data.take(pointwise_rows(len(data.y)))
+            seen = seen.take((seen.X[:, levels] == level).all(axis=1))
+            scatter(ax, along(column, seen.X[:, k]), seen.y, color=colour if levels else INK)
+    if levels:
+        ax.legend(frameon=False, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
     label_input(ax.xaxis, column)
-    ax.set_ylabel("f" if isinstance(source, Kernel) else plain(schema.target))
-    ax.set_title(f"Draws from the {'posterior' if is_posterior else 'prior'}", loc="left")
+    target = "f" if isinstance(source, Kernel) else schema.target
+    label_quantity(ax, target, schema.columns, drawn.attrs)
+    of = f" of {drawn.attrs['component']}" if "component" in drawn.attrs else ""
+    ax.set_title(f"Draws from the {'posterior' if is_posterior else 'prior'}{of}", loc="left")
     return figure
 
 
-def _across(data: Data, X: Any) -> Any:
-    if X is not None:
-        return X
-    if data.X.shape[1] > 1:
+def _across(grids: Grids) -> pd.DataFrame:
+    if len(grids.measured) != 1:
         raise ValueError("with several inputs, plot_functions needs an X in which just one varies")
-    return data.schema.frame(line_grid(data.X, curve_points(min(len(data.y), 300)))[:, None])
+    [k], levels = grids.measured, grids.combinations(grids.levels, _MOST_LEVELS)
+    count = min(grids.curve_points, _MOST_POINTS // len(levels))
+    sweeps = [grids.sweep(k, count, grids.levels, level) for level in levels]
+    return grids.schema.frame(np.vstack(sweeps))
+
+
+def _level_name(drawn: xr.DataTree, row: int, levels: list[int]) -> str:
+    """From the coordinates, which hold the inputs in order and know the new levels too."""
+    inputs = [c for name, c in drawn["f"].coords.items() if c.dims == ("row",) and name != "row"]
+    return plain(", ".join(f"{inputs[k].name} = {inputs[k].to_numpy()[row]}" for k in levels))

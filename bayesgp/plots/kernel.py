@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from bayesgp.plots.canvas import BLUE, GREY, legend_above, panels, plain
+from bayesgp.plots.grids import Grids
 from bayesgp.predict import interval_mass
 from bayesgp.solvers import prior_covariance
 from bayesgp.trace import Fit
@@ -23,23 +24,25 @@ def plot_kernel(idata: xr.DataTree, *, ci_prob: float | None = None, ax: Any = N
 
     There is a panel for each input that the kernel uses, up to twelve. Where the covariance also
     depends on the place, as a linear model's does, x has that input at its lowest and the others
-    at their medians. A GP's mean and a linear model's intercept are left out.
+    at their medians. A GP's mean and a linear model's intercept are left out, and both points have
+    the same level of any `Group`.
 
     Examples
     --------
     >>> figure = bg.plot_kernel(idata)
     """
     fit, ci_prob = Fit.of(idata), interval_mass(ci_prob)
-    process, X = fit.process, fit.data.X
-    used = set(range(X.shape[1]))
-    if process.kernel is not None:
-        used = {column for leaf in process.kernel._leaves() for column in leaf.on}
-    shown, thetas = sorted(used)[:_MOST_PANELS], fit.spaced(_DRAWS if fit.varies else 1)
+    process, X, grids = fit.process, fit.data.X, Grids(fit.process, fit.data)
+    if not grids.measured:
+        raise ValueError("every input of this model is a level, so there is no distance to draw")
+    used = process.kernel._columns() if process.kernel else ()
+    shown = ([k for k in grids.measured if k in used] or grids.measured)[:_MOST_PANELS]
+    thetas = fit.spaced(_DRAWS if fit.varies else 1)
     figure, axes = panels(len(shown), ax, (8, 4.2) if len(shown) == 1 else (3.6, 2.7))
 
     for k, axis in zip(shown, axes, strict=True):
         column, distances = process.schema.columns[k], np.linspace(0, np.ptp(X[:, k]) or 1, _POINTS)
-        points = np.tile(np.median(X, axis=0), (_POINTS, 1))
+        points = np.tile(grids.typical, (_POINTS, 1))
         points[:, k] = X[:, k].min() + distances
         curves = [prior_covariance(process, theta, points[:1], points)[0] for theta in thetas]
         lower, middle, upper = np.quantile(curves, [0.5 - ci_prob / 2, 0.5, 0.5 + ci_prob / 2], 0)

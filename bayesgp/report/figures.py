@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from bayesgp.checks import Examination
-from bayesgp.plots import plot_functions, plot_kernel
+from bayesgp.plots import plot_components, plot_functions, plot_kernel
 from bayesgp.plots.canvas import plain
 from bayesgp.plots.checks import draw_checks
 from bayesgp.simulate import replicate
@@ -29,14 +29,24 @@ class Exhibit(NamedTuple):
 
 
 def exhibits(examination: Examination) -> Iterator[Exhibit]:
-    idata = examination.idata
-    if len(examination.fit.data.schema.columns) == 1 and np.ptp(examination.fit.data.X):
+    idata, process = examination.idata, examination.fit.process
+    measured = np.delete(examination.fit.data.X, process.level_columns, axis=1)
+    if len(process.terms) > 1:
+        yield Exhibit(
+            "Components",
+            "The terms add up to f. They can trade a level or a slow drift, so each is less "
+            "certain than their sum.",
+            plot_components(idata),
+        )
+    if measured.shape[1] == 1 and np.ptp(measured):
         yield Exhibit(
             "Posterior functions",
             "Each curve is one function that could have made the data.",
             plot_functions(idata, random_seed=0),
         )
-    yield Exhibit("The kernel", "How the covariance of f falls with distance.", plot_kernel(idata))
+    if measured.size:
+        caption = "How the covariance of f falls with distance."
+        yield Exhibit("The kernel", caption, plot_kernel(idata))
     yield Exhibit(
         "The checks",
         "Blue is the data. Grey bands hold 95% of the data sets replicated from the model, point "
@@ -57,14 +67,17 @@ def _hyperparameters(examination: Examination) -> Iterator[Exhibit]:
     import arviz as az
 
     idata, fit = examination.idata, examination.fit
-    if len(fit.thetas) < 20 or not fit.varies:
+    total = fit.process.hyperparameter_count
+    if len(fit.thetas) < 20 or not fit.varies or not total:
         yield Exhibit(
             "Hyperparameters",
             "This fit has too few draws of them for trace, pair and prior plots.",
         )
         return
     # One variable for each entry. xarray allows no slash in a name, so it gets a look-alike.
-    names = [plain(name).replace("/", "∕") for name in fit.process.entry_names[:_MOST_TRACES]]
+    names = [
+        plain(name).replace("/", "∕") for name in fit.process.hyperparameter_names[:_MOST_TRACES]
+    ]
 
     def in_logs(group: str) -> xr.Dataset:
         chains = idata[group].sizes.get("chain", 1)
@@ -76,7 +89,7 @@ def _hyperparameters(examination: Examination) -> Iterator[Exhibit]:
     logs = xr.DataTree.from_dict(groups | {"sample_stats": idata["sample_stats"].to_dataset()})
 
     def scope(count: int) -> str:
-        shown = f" These are the first {count} of {fit.process.size}." * (count < fit.process.size)
+        shown = f" These are the first {count} of {total}." * (count < total)
         return f" Axes show log₁₀ of each hyperparameter.{shown}"
 
     yield Exhibit(

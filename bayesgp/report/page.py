@@ -87,7 +87,7 @@ def _model(examination: Examination) -> str:
         for name, text in process.priors.items()
     )
     return f"""<h2>The model</h2>
-<p>{escape(process.schema.target)} is {function}, observed with independent Gaussian noise.
+<p>{escape(process.schema.target)} is {function}, observed with {process.noise._in_words}.
 {method}</p>
 <p><code>{escape(process.title)}</code></p>
 <p>These are its hyperparameters and their priors, in the data's units.{days}</p>

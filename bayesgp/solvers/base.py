@@ -10,7 +10,10 @@ from typing import ClassVar
 import numpy as np
 
 from bayesgp.common import Array
+from bayesgp.data import Data
 from bayesgp.process import Process
+from bayesgp.quantity import Quantity
+from bayesgp.solvers.diagonal import Diagonal
 
 #: The size of the arrays that solvers work on at one time, so that they stay in the cache.
 BATCH_ENTRIES = 2**18
@@ -44,15 +47,13 @@ class Conditional(ABC):
 
     #: log p(y | θ); −inf where the covariance is not positive definite.
     log_likelihood: Array
-    #: With the floor applied.
-    noise_variance: Array
     #: The linear part's weights are `scales * u`, and `regression` is the posterior of u.
     scales: Array
     regression: Regression
 
     @abstractmethod
-    def moments(self, X: Array) -> tuple[Array, Array]:
-        """The mean and variance of f at each row of X."""
+    def moments(self, X: Array, of: Quantity | None = None) -> tuple[Array, Array]:
+        """The mean and variance at each row of X; by default, of f."""
 
     @abstractmethod
     def leave_one_out(self, rows: Array) -> tuple[Array, Array]:
@@ -64,8 +65,10 @@ class Conditional(ABC):
         each value less its prediction from the others, and the sd of those errors."""
 
     @abstractmethod
-    def draw(self, X: Array, count: int, rng: np.random.Generator) -> Array:
-        """`count` joint draws of f at X, for a batch of one setting."""
+    def draw(
+        self, X: Array, count: int, rng: np.random.Generator, of: Quantity | None = None
+    ) -> Array:
+        """`count` joint draws at X, for a batch of one setting."""
 
     def weights(self) -> tuple[Array, Array]:
         """The mean of the linear part's weights, and a square root of their covariance."""
@@ -79,8 +82,9 @@ class Solver(ABC):
     #: How many settings to pass at a time.
     batch: int
 
-    def __init__(self, process: Process, X: Array, y: Array) -> None:
-        self.process, self.X, self.y = process, X, y
+    def __init__(self, process: Process, data: Data) -> None:
+        self.process, self.data, self.X, self.y = process, data, data.X, data.y
+        self.f, self.noise = Quantity(process), Diagonal(process, data)
 
     @abstractmethod
     def condition(self, thetas: Array) -> Conditional: ...

@@ -8,6 +8,7 @@ import pytensor.tensor as pt
 from bayesgp.common import Array, blocks
 from bayesgp.kernels import Kernel
 from bayesgp.program import BoundProgram, Program, batched, compiled, gradient
+from bayesgp.quantity import Slope
 
 _BLOCK_ENTRIES = 24_000
 #: Differences between rows are kept up to this size, and recomputed beyond it.
@@ -16,7 +17,7 @@ _MOST_ROWS_FOR_LAGS = 3_000
 
 
 @compiled
-def _matrix(kernel: Kernel) -> Program:
+def _matrix(kernel: Kernel | Slope) -> Program:
     X, X2, theta = pt.dmatrix("X"), pt.dmatrix("X2"), pt.dvector("theta")
     return batched(theta, [kernel._matrix(X, X2, theta)], data=[X, X2])
 
@@ -34,7 +35,7 @@ def _pullback(kernel: Kernel) -> Program:
     return Program([theta, weights], [gradient(total, theta)], data=[X, X2])
 
 
-def cross_covariance(kernel: Kernel, thetas: Array, X: Array, X2: Array) -> Array:
+def cross_covariance(kernel: Kernel | Slope, thetas: Array, X: Array, X2: Array) -> Array:
     """k(X, X2), with shape (batch, len(X), len(X2))."""
     result = np.empty((len(thetas), len(X), len(X2)))
     program = _matrix(kernel)
@@ -43,8 +44,11 @@ def cross_covariance(kernel: Kernel, thetas: Array, X: Array, X2: Array) -> Arra
     return result
 
 
-def prior_variance(kernel: Kernel, thetas: Array, X: Array) -> Array:
+def prior_variance(kernel: Kernel | Slope, thetas: Array, X: Array) -> Array:
     """k(x, x) for each row, with shape (batch, len(X))."""
+    if isinstance(kernel, Slope):
+        squares = (cross_covariance(kernel, thetas, X[k], X[k]) for k in blocks(len(X), 32))
+        return np.hstack([np.einsum("bii->bi", square).copy() for square in squares])
     return np.broadcast_to(_diagonal(kernel)(X, thetas)[0], (len(thetas), len(X)))
 
 
@@ -59,7 +63,7 @@ class Gram(Protocol):
 
 
 def gram(kernel: Kernel, X: Array) -> Gram:
-    columns = {column for leaf in kernel._leaves() for column in leaf.on}
+    columns = kernel._columns()
     if kernel._stationary and len(columns) == 1 and len(X) <= _MOST_ROWS_FOR_LAGS:
         x = X[:, columns.pop()]
         lags, index = np.unique(np.abs(x[:, None] - x), return_inverse=True)

@@ -5,10 +5,11 @@ from functools import cached_property
 import numpy as np
 import pytensor.tensor as pt
 
-from bayesgp.common import Array, Tensor, blocks
-from bayesgp.noise import FLOOR
+from bayesgp.common import Array, blocks
+from bayesgp.data import Data
 from bayesgp.process import Process
-from bayesgp.program import Program, batched, compiled, evaluate, gradient
+from bayesgp.program import compiled, evaluate
+from bayesgp.quantity import Quantity
 from bayesgp.solvers import lapack
 from bayesgp.solvers.base import (
     BATCH_ENTRIES,
@@ -25,23 +26,6 @@ from bayesgp.solvers.draws import correlated_noise, distinct_rows
 MOST_ROWS = 20_000
 
 
-def _noise_variance(process: Process, X: Tensor, theta: Tensor) -> Tensor:
-    assert process.kernel is not None
-    return process.noise.variance(theta, FLOOR * process.kernel._diagonal(X, theta).mean())
-
-
-@compiled
-def _noise(process: Process) -> Program:
-    X, theta = pt.dmatrix("X"), pt.dvector("theta")
-    return batched(theta, [_noise_variance(process, X, theta)], data=[X])
-
-
-@compiled
-def _noise_gradient(process: Process) -> Program:
-    X, theta = pt.dmatrix("X"), pt.dvector("theta")
-    return Program([theta], [gradient(_noise_variance(process, X, theta), theta)], data=[X])
-
-
 @compiled
 def _mean_scales(process: Process) -> Array:
     return evaluate(process.linear.scales(pt.zeros(0)))
@@ -52,21 +36,22 @@ class DenseSolver(Solver):
 
     name = "dense"
 
-    def __init__(self, process: Process, X: Array, y: Array) -> None:
+    def __init__(self, process: Process, data: Data) -> None:
+        X, y = data.X, data.y
         if len(y) > MOST_ROWS:
             raise ValueError(
                 f"a GP takes at most {MOST_ROWS:,} rows; {len(y):,} would need "
                 f"{8 * len(y) ** 2 / 1e9:,.0f} GB for each matrix. Use fewer rows, "
                 "or a LinearModel with a basis"
             )
-        super().__init__(process, X, y)
+        super().__init__(process, data)
         assert process.kernel is not None
         self.kernel = process.kernel
         self.batch = batch_size(len(y) ** 2)
         self.gram = gram(self.kernel, X)
         self.scales = _mean_scales(process)
         #: The rows of [H diag(scales), y − offset]ᵀ.
-        self.targets = np.vstack([(process.design(X) * self.scales).T, y - process.linear.offset])
+        self.targets = np.vstack([(self.f.design(X) * self.scales).T, y - process.linear.offset])
 
     def condition(self, thetas: Array) -> "_DenseConditional":
         return _DenseConditional(self, thetas)
@@ -83,7 +68,7 @@ class DenseSolver(Solver):
         # Over one triangle, each off-diagonal entry stands for two: only the diagonal is halved.
         diagonal = np.einsum("ii->i", matrix[0])
         diagonal /= 2
-        through_noise = diagonal.sum() * _noise_gradient(self.process)(self.X, theta)[0]
+        through_noise = self.noise.pullback(theta, diagonal)
         return value, through_noise + self.gram.pullback(theta, matrix[0])
 
 
@@ -94,11 +79,11 @@ class _DenseConditional(Conditional):
         self._solver, self._thetas = solver, thetas
         batch, size = len(thetas), len(solver.y)
         self.scales = np.broadcast_to(solver.scales, (batch, len(solver.scales)))
-        self.noise_variance = _noise(solver.process)(solver.X, thetas)[0] * np.ones(batch)
+        self._noise_variance = solver.noise.variance(thetas)
         with np.errstate(all="ignore"):
             self.factor = solver.gram.upper(thetas)
             diagonal = np.einsum("bii->bi", self.factor)
-            diagonal += self.noise_variance[:, None]
+            diagonal += self._noise_variance
             diagonal[~lapack.cholesky(self.factor)] = np.nan
 
             whitened = np.array(
@@ -127,22 +112,22 @@ class _DenseConditional(Conditional):
         lapack.solve(self.factor, rows, transpose=True)
         return rows
 
-    def _project(self, X: Array) -> tuple[Array, Array, Array]:
+    def _project(self, X: Array, of: Quantity) -> tuple[Array, Array, Array]:
         """The mean at X, and V and R, where the covariance is k(X, X) − V Vᵀ + R Rᵀ (eq. 2.41)."""
         solver = self._solver
-        V = cross_covariance(solver.kernel, self._thetas, X, solver.X)
+        V = cross_covariance(of.with_f, self._thetas, X, solver.X)
         lapack.solve(self.factor, V)
-        design = solver.process.design(X) * solver.scales
+        design = of.design(X) * solver.scales
         mean = self.regression.mean @ design.T + np.matvec(V, self._residual)
         R = (design - V @ self._design.mT) @ self.regression.root
-        return solver.process.linear.offset + mean, V, R
+        return of.offset + mean, V, R
 
-    def moments(self, X: Array) -> tuple[Array, Array]:
-        batch, size = self._target.shape
+    def moments(self, X: Array, of: Quantity | None = None) -> tuple[Array, Array]:
+        (batch, size), of = self._target.shape, of or self._solver.f
         mean = np.empty((batch, len(X)))
-        variance = prior_variance(self._solver.kernel, self._thetas, X).copy()
+        variance = prior_variance(of.with_itself, self._thetas, X).copy()
         for rows in blocks(len(X), max(2 * BATCH_ENTRIES // (batch * size), 256)):
-            mean[:, rows], V, R = self._project(X[rows])
+            mean[:, rows], V, R = self._project(X[rows], of)
             variance[:, rows] += squared_norms(R) - squared_norms(V)
         return mean, np.maximum(variance, 0)
 
@@ -156,7 +141,7 @@ class _DenseConditional(Conditional):
     def leave_one_out(self, rows: Array) -> tuple[Array, Array]:
         """R&W eq. 5.12."""
         mean = self._solver.y - self.directions[:, 0] / self._precision
-        variance = np.maximum(1 / self._precision - self.noise_variance[:, None], 0)
+        variance = np.maximum(1 / self._precision - self._noise_variance, 0)
         return mean[:, rows], variance[:, rows]
 
     def left_out_errors(self, Y: Array) -> tuple[Array, Array]:
@@ -166,10 +151,12 @@ class _DenseConditional(Conditional):
         lapack.solve(self.factor, alpha, transpose=True)
         return (alpha[0] - centred @ U.T @ U) / precision, precision**-0.5
 
-    def draw(self, X: Array, count: int, rng: np.random.Generator) -> Array:
-        points, where = distinct_rows(X)
-        [mean], [V], [R] = self._project(points)
-        [covariance] = cross_covariance(self._solver.kernel, self._thetas, points, points)
+    def draw(
+        self, X: Array, count: int, rng: np.random.Generator, of: Quantity | None = None
+    ) -> Array:
+        (points, where), of = distinct_rows(X), of or self._solver.f
+        [mean], [V], [R] = self._project(points, of)
+        [covariance] = cross_covariance(of.with_itself, self._thetas, points, points)
         covariance -= V @ V.T
         from_mean = rng.standard_normal((count, R.shape[1])) @ R.T
         return (mean + from_mean + correlated_noise(covariance, count, rng))[:, where]

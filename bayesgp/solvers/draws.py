@@ -7,6 +7,7 @@ from scipy.linalg.lapack import dpstrf
 from bayesgp.common import Array
 from bayesgp.process import Process
 from bayesgp.program import Program, compiled
+from bayesgp.quantity import Quantity
 from bayesgp.solvers.covariance import cross_covariance
 
 MOST_JOINT_ROWS = 10_000
@@ -34,7 +35,7 @@ def correlated_noise(covariance: Array, count: int, rng: np.random.Generator) ->
 @compiled
 def _scales(process: Process) -> Program:
     theta = pt.dvector("theta")
-    return Program([theta], [process.linear.scales(theta), process.noise.variance(theta, 1e-300)])
+    return Program([theta], [process.linear.scales(theta)])
 
 
 def prior_covariance(process: Process, theta: Array, X: Array, X2: Array) -> Array:
@@ -43,18 +44,19 @@ def prior_covariance(process: Process, theta: Array, X: Array, X2: Array) -> Arr
         return cross_covariance(process.kernel, theta[None], X, X2)[0]
     variances = _scales(process)(theta)[0] ** 2
     variances[: int(process.linear.intercept_scale is not None)] = 0
-    return process.design(X) * variances @ process.design(X2).T
+    design = Quantity(process).design
+    return design(X) * variances @ design(X2).T
 
 
 def draw_prior(
     process: Process, theta: Array, X: Array, count: int, rng: np.random.Generator
-) -> tuple[Array, Array]:
-    """`count` joint draws of f and of y at X, before any data."""
-    scales, noise_variance = _scales(process)(theta)
+) -> Array:
+    """`count` joint draws of f at X, before any data."""
+    [scales] = _scales(process)(theta)
     weights = scales * rng.standard_normal((count, len(scales)))
-    f = process.linear.offset + weights @ process.design(X).T
+    f = process.linear.offset + weights @ Quantity(process).design(X).T
     if process.kernel is not None:
         points, where = distinct_rows(X)
         [covariance] = cross_covariance(process.kernel, theta[None], points, points)
         f += correlated_noise(covariance, count, rng)[:, where]
-    return f, f + np.sqrt(noise_variance) * rng.standard_normal(f.shape)
+    return f

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -48,7 +49,9 @@ class LogLikelihood(_SolverOp):
 
     def perform(self, node: Apply, inputs: list[Array], outputs: list[list[Any]]) -> None:
         theta, *y = inputs
-        solver = type(self.solver)(self.solver.process, self.solver.X, *y) if y else self.solver
+        solver = self.solver
+        if y:
+            solver = type(solver)(solver.process, replace(solver.data, y=y[0]))
         thetas = np.atleast_2d(theta)
         values, gradients = np.empty(len(thetas)), np.zeros(thetas.shape)
         if self.with_gradient:
@@ -82,7 +85,8 @@ class Simulate(_SolverOp):
     def perform(self, node: Apply, inputs: list[Array], outputs: list[list[Any]]) -> None:
         theta, seed = inputs
         rng = np.random.default_rng(int(seed))
-        _, [outputs[0][0]] = draw_prior(self.solver.process, theta, self.solver.X, 1, rng)
+        [f] = draw_prior(self.solver.process, theta, self.solver.X, 1, rng)
+        outputs[0][0] = rng.normal(f, np.sqrt(self.solver.noise.variance(theta[None])[0]))
 
 
 def observe(name: str, solver: Solver, theta: Tensor, dims: str) -> Tensor:

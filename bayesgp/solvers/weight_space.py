@@ -1,12 +1,15 @@
-"""The linear model (R&W 2.1), at a cost per evaluation that does not grow with the rows."""
+"""The linear model (R&W 2.1), at a cost that is linear in the rows."""
+
+from functools import reduce
 
 import numpy as np
 import pytensor.tensor as pt
 
-from bayesgp.common import Array, Tensor, blocks
-from bayesgp.noise import FLOOR
+from bayesgp.common import Array, blocks
+from bayesgp.data import Data
 from bayesgp.process import Process
 from bayesgp.program import Program, batched, compiled, gradient
+from bayesgp.quantity import Quantity
 from bayesgp.solvers.base import (
     BATCH_ENTRIES,
     Conditional,
@@ -21,50 +24,61 @@ from bayesgp.solvers.base import (
 _LEVERAGE_GAP = 1e-7
 
 
-def _standard_deviations(process: Process, floor: Tensor, theta: Tensor) -> Tensor:
-    """Those of the weights, then that of the noise."""
-    noise = pt.sqrt(process.noise.variance(theta, floor))
-    return pt.concatenate([process.linear.scales(theta), noise[None]])
-
-
 @compiled
-def _deviations(process: Process) -> Program:
-    floor, theta = pt.dscalar("floor"), pt.dvector("theta")
-    return batched(theta, [_standard_deviations(process, floor, theta)], data=[floor])
+def _scales(process: Process) -> Program:
+    theta = pt.dvector("theta")
+    return batched(theta, [process.linear.scales(theta)])
 
 
 @compiled
 def _pullback(process: Process) -> Program:
-    floor, theta, slopes = pt.dscalar("floor"), pt.dvector("theta"), pt.dvector("slopes")
-    total = (slopes * pt.log(_standard_deviations(process, floor, theta))).sum()
-    return Program([theta, slopes], [gradient(total, theta)], data=[floor])
+    theta, slopes = pt.dvector("theta"), pt.dvector("slopes")
+    total = (slopes * pt.log(process.linear.scales(theta))).sum()
+    return Program([theta, slopes], [gradient(total, theta)])
 
 
 class WeightSpaceSolver(Solver):
-    """One pass reduces [H, y] to the triangle of its QR factorisation, which stands in for it."""
+    """Works on the table [H, y], with each row divided by its noise sd.
+
+    Unless theta changes the rows' noise unequally, one pass reduces the table to the triangle of
+    its QR factorisation, and from then on an evaluation costs nothing per row.
+    """
 
     name = "weight_space"
 
-    def __init__(self, process: Process, X: Array, y: Array) -> None:
-        super().__init__(process, X, y)
-        width = process.linear.width + 1
-        self.batch = batch_size(2 * width**2)
-        self.centred_y = y - process.linear.offset
-        # This solver factorises standard deviations, not variances, so the floor applies to them.
-        self.floor = np.array(FLOOR**2 * (np.mean(self.centred_y**2) or 1.0))
-        self.triangle = self.reduce(np.arange(len(y)))
+    def __init__(self, process: Process, data: Data) -> None:
+        super().__init__(process, data)
+        self._is_fixed = process.noise._is_fixed
+        self._reduces = self._is_fixed or not process.noise._differs_by_row
+        # Fixed noise is divided out here, once.
+        fixed = self.noise.variance(np.ones((1, process.size)))[0] if self._is_fixed else 1.0
+        self._fixed_sd = np.broadcast_to(np.sqrt(fixed), len(self.y))
+        self.log_constant = -np.log(np.sqrt(2 * np.pi) * self._fixed_sd).sum()
+        self.table = self.table_without(None)
+        self.batch = batch_size(2 * self.table.size)
 
-    def reduce(self, rows: Array) -> Array:
-        width = self.process.linear.width + 1
-        triangle = np.zeros((1, width))
-        for block in blocks(len(rows), max(BATCH_ENTRIES // width, 4 * width)):
-            part = rows[block]
-            table = np.column_stack([self.process.design(self.X[part]), self.centred_y[part]])
-            triangle = np.linalg.qr(np.vstack([table, triangle]), mode="r")
-        return triangle
+    def table_without(self, row: int | None) -> Array:
+        width, offset = self.process.linear.width + 1, self.process.linear.offset
+
+        def piece(rows: slice) -> Array:
+            weights = (np.arange(rows.start, rows.stop) != row) / self._fixed_sd[rows]
+            table = np.column_stack([self.f.design(self.X[rows]), self.y[rows] - offset])
+            return table * weights[:, None]
+
+        def absorb(triangle: Array, rows: Array) -> Array:
+            return np.linalg.qr(np.vstack([rows, triangle]), mode="r")
+
+        pieces = map(piece, blocks(len(self.y), max(BATCH_ENTRIES // width, 4 * width)))
+        return (
+            reduce(absorb, pieces, np.zeros((1, width))) if self._reduces else np.vstack([*pieces])
+        )
+
+    def free_variance(self, thetas: Array) -> Array:
+        """The noise that the table has not been divided by."""
+        return np.ones((len(thetas), 1)) if self._is_fixed else self.noise.variance(thetas)
 
     def condition(self, thetas: Array) -> "_WeightSpaceConditional":
-        return _WeightSpaceConditional(self, thetas, self.triangle)
+        return _WeightSpaceConditional(self, thetas, self.table)
 
     def value_and_gradient(self, theta: Array) -> tuple[float, Array]:
         fit = self.condition(theta[None])
@@ -72,57 +86,64 @@ class WeightSpaceSolver(Solver):
         if value == -np.inf:
             return value, np.zeros_like(theta)
         # Slopes in the log of each sd, by Fisher's identity: posterior means of the joint's slopes.
-        [mean], [variance] = fit.regression.mean, squared_norms(fit.regression.root)
-        misfit = squared_norms(fit.whitened[0] @ np.append(mean, -1))
-        slopes = np.append(mean**2 + variance - 1, misfit + (1 - variance).sum() - len(self.y))
-        return value, _pullback(self.process)(self.floor, theta, slopes)[0]
+        [mean], [root], [whitened] = fit.regression.mean, fit.regression.root, fit.whitened
+        [slope] = _pullback(self.process)(theta, mean**2 + squared_norms(root) - 1)
+        if self._is_fixed:
+            return value, slope
+        squares = (whitened @ np.append(mean, -1)) ** 2 + squared_norms(whitened[:, :-1] @ root)
+        excess = squares.sum(keepdims=True) - len(self.y) if self._reduces else squares - 1
+        return value, slope + self.noise.pullback(theta, excess / (2 * fit.free_variance[0]))
 
 
 class _WeightSpaceConditional(Conditional):
-    def __init__(self, solver: WeightSpaceSolver, thetas: Array, triangle: Array) -> None:
+    def __init__(self, solver: WeightSpaceSolver, thetas: Array, table: Array) -> None:
         self._solver, self._thetas = solver, thetas
         ones = np.ones((len(thetas), 1))
-        deviations = _deviations(solver.process)(solver.floor, thetas)[0] * ones
-        self.scales, noise = deviations[:, :-1], deviations[:, -1:]
+        self.scales = _scales(solver.process)(thetas)[0] * ones
+        self.free_variance = solver.free_variance(thetas)
         with np.errstate(all="ignore"):
-            self.noise_variance = noise[:, 0] ** 2
-            self.whitened = triangle * (np.hstack([self.scales, ones]) / noise)[:, None]
+            noise = np.sqrt(self.free_variance)
+            self.whitened = table * (np.hstack([self.scales, ones])[:, None] / noise[..., None])
             self.regression = Regression(self.whitened)
-            constant = len(solver.y) / 2 * np.log(2 * np.pi * self.noise_variance)
-            self.log_likelihood = finite_or_impossible(self.regression.log_density - constant)
+            constant = solver.log_constant - len(solver.y) * np.log(noise).mean(axis=1)
+            self.log_likelihood = finite_or_impossible(self.regression.log_density + constant)
 
-    def moments(self, X: Array) -> tuple[Array, Array]:
-        process, (weights, root) = self._solver.process, self.weights()
+    def moments(self, X: Array, of: Quantity | None = None) -> tuple[Array, Array]:
+        (weights, root), of = self.weights(), of or self._solver.f
         mean, variance = np.empty((2, len(weights), len(X)))
         for rows in blocks(len(X), BATCH_ENTRIES // weights.size):
-            design = process.design(X[rows])
-            mean[:, rows] = process.linear.offset + weights @ design.T
+            design = of.design(X[rows])
+            mean[:, rows] = of.offset + weights @ design.T
             variance[:, rows] = squared_norms(design @ root)
         return mean, variance
+
+    def _noise_variance(self, rows: Array | slice) -> Array:
+        variance = self._solver.noise.variance(self._thetas)
+        return variance if variance.shape[1] == 1 else variance[:, rows]
 
     def leave_one_out(self, rows: Array) -> tuple[Array, Array]:
         """By each row's leverage h: the residual and the variance both grow by 1/(1 − h)."""
         solver = self._solver
         mean, variance = self.moments(solver.X[rows])
-        gap = 1 - variance / self.noise_variance[:, None]
+        gap = 1 - variance / self._noise_variance(rows)
         safe_gap = np.maximum(gap, _LEVERAGE_GAP)
         mean, variance = solver.y[rows] - (solver.y[rows] - mean) / safe_gap, variance / safe_gap
-        for position in np.flatnonzero((gap < _LEVERAGE_GAP).any(axis=0)):
-            others = solver.reduce(np.delete(np.arange(len(solver.y)), rows[position]))
-            without = _WeightSpaceConditional(solver, self._thetas, others)
-            mean[:, [position]], variance[:, [position]] = without.moments(
-                solver.X[rows[[position]]]
-            )
+        for k in np.flatnonzero((gap < _LEVERAGE_GAP).any(axis=0)):
+            others = _WeightSpaceConditional(solver, self._thetas, solver.table_without(rows[k]))
+            mean[:, [k]], variance[:, [k]] = others.moments(solver.X[rows[[k]]])
         return mean, variance
 
     def left_out_errors(self, Y: Array) -> tuple[Array, Array]:
-        solver, [noise], [root] = self._solver, self.noise_variance, self.weights()[1]
-        centred = Y - solver.process.linear.offset
-        Q = solver.process.design(solver.X) @ root / np.sqrt(noise)  # the hat matrix is Q Qᵀ
+        solver, [root] = self._solver, self.weights()[1]
+        [sd] = np.sqrt(self._noise_variance(slice(None)))
+        whitened = (Y - solver.process.linear.offset) / sd
+        Q = solver.f.design(solver.X) @ root / sd[:, None]  # the hat matrix is Q Qᵀ
         gap = np.maximum(1 - squared_norms(Q), _LEVERAGE_GAP)
-        return (centred - centred @ Q @ Q.T) / gap, np.sqrt(noise / gap)
+        return sd * (whitened - whitened @ Q @ Q.T) / gap, sd / np.sqrt(gap)
 
-    def draw(self, X: Array, count: int, rng: np.random.Generator) -> Array:
-        [mean], [root] = self.weights()
+    def draw(
+        self, X: Array, count: int, rng: np.random.Generator, of: Quantity | None = None
+    ) -> Array:
+        ([mean], [root]), of = self.weights(), of or self._solver.f
         weights = mean + rng.standard_normal((count, len(mean))) @ root.T
-        return self._solver.process.linear.offset + weights @ self._solver.process.design(X).T
+        return of.offset + weights @ of.design(X).T

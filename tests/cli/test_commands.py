@@ -164,6 +164,8 @@ def test_the_demo_forecasts_the_years_that_followed(tmp_path):
         "trace.nc",
         "forecast.csv",
         "forecast.png",
+        "components.png",
+        "growth.png",
     }
 
 
@@ -181,3 +183,34 @@ def test_check_and_compare(run):
     assert status == 0 and out.index("cycle.nc") < out.index("run/trace.nc")
     assert "'run/trace.nc' is optimistic" in err
     assert run("compare cycle.nc")[0] == 2
+
+
+def test_groups_error_bars_components_and_slopes(run):
+    t, sites = np.linspace(0, 5, 24), ["007", "=A1", "7"] * 8
+    y = np.sin(t) + np.tile([0, 1, -1], 8) + 0.1 * np.random.default_rng(0).normal(size=24)
+    pd.DataFrame({"t": t, "site": sites, "y": y, "sd": 0.1}).to_csv("data.csv", index=False)
+    command = "fit data.csv --x t site --y y --noise-sd sd --method map --seed 1 --out run"
+    assert "column 'site', row 3: '=A1' is not a number" in run(command)[2]
+    assert run(command, "--extra-noise", "--kernel", "SE() + Group(on='site')")[0] == 0
+    assert pd.read_csv("run/fitted.csv").site.tolist()[:3] == ["007", "'=A1", "7"]
+
+    Path("new.csv").write_text("site,t,sd\n007,1,0.5\n7,1,0.5\n8,2,0.5\n")
+    idata, new = bg.load("run/trace.nc"), {"t": [1, 1, 2], "site": ["007", "7", "8"]}
+    for flags, options in [
+        ("", {}),
+        ("--noise-sd sd", {"noise_sd": 0.5}),
+        ("--component group --component mean", {"component": ["group", "mean"]}),
+        ("--derivative", {"derivative": "t"}),
+    ]:
+        _, out, err = run(f"predict run/trace.nc new.csv {flags}")
+        expected = bg.predict(idata, new, **options).reset_coords(drop=True).to_dataframe()
+        found = pd.read_csv(io.StringIO(out)).filter(regex="^[fy]_")
+        np.testing.assert_allclose(found, expected)
+        assert "has not seen '8' in column 'site'" in err
+
+
+@pytest.mark.parametrize(("name", "variable"), [("student-t", "df"), ("varying", "variation")])
+def test_noise_models_by_name(run, name, variable):
+    status, out, _ = run(FIT, "--noise", name)
+    assert status == 0 and f"noise_{variable}" in bg.load("run/trace.nc").posterior
+    assert "noise_weights[" not in out

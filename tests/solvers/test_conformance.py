@@ -17,9 +17,12 @@ FREE = pm.HalfNormal.dist(1)
 class Case(NamedTuple):
     X: np.ndarray
     build: object
-    #: The covariance of f, including the mean's, at theta without its last entry, the noise.
+    #: The covariance of f, including the mean's, at theta without the noise's entries.
     covariance: object
     theta: list
+    #: The noise's variance in each row, from X and its entries, which end theta.
+    noise: object = lambda X, sd: np.full(len(X), sd**2)
+    noise_entries: int = 1
 
 
 rng = np.random.default_rng(0)
@@ -67,6 +70,41 @@ CASES = {
         [0.7, 0.4],
     ),
 }
+CASES["dense, free order"] = Case(
+    SCATTERED[100:],
+    lambda X, y: bg.GP(X, y, bg.Matern(), mean=0),
+    lambda X, a, first, second, nu: a**2 * sk.Matern([first, second], nu=nu)(X),
+    [1.3, 0.8, 1.9, 1.2, 0.4],
+)
+
+
+def varying(X, level, variation, *weights):
+    u = (X[:, 1] - X[:, 1].min()) / np.ptp(X[:, 1])
+    return (level * np.exp(np.sqrt(2) * np.cos(np.pi * np.outer(u, range(1, 13))) @ weights)) ** 2
+
+
+FEW, BARS = SCATTERED[:30], np.linspace(0.1, 0.6, 30)
+NOISES = {
+    "error bars": (bg.KnownNoise(BARS), [], lambda X: BARS**2),
+    "error bars and more": (bg.KnownNoise(BARS, None), [0.3], lambda X, more: BARS**2 + more**2),
+    "Student-t": (bg.StudentTNoise(), [0.3, 4, *BARS], lambda X, s, df, *w: s**2 / np.array(w)),
+    "varying": (bg.VaryingNoise(on=1), [0.3, 0.5, *rng.normal(0, 0.2, 12)], varying),
+}
+for name, (noise, entries, variance) in NOISES.items():
+    CASES[f"dense, {name}"] = Case(
+        FEW,
+        lambda X, y, noise=noise: bg.GP(X, y, bg.SE(lengthscale=1), mean_scale=1, noise=noise),
+        lambda X, a: a**2 * sk.RBF(1)(X) + 1,
+        [1.3, *entries],
+        variance,
+        len(entries),
+    )
+    CASES[f"weight space, {name}"] = CASES[f"dense, {name}"]._replace(
+        build=lambda X, y, noise=noise: bg.LinearModel(
+            X, y, weight_cov=SIGMA, weight_scale=FREE, intercept=False, noise=noise
+        ),
+        covariance=lambda X, a: a**2 * X @ SIGMA @ X.T,
+    )
 
 
 class Setting:
@@ -79,13 +117,19 @@ class Setting:
         self.thetas = np.outer([1, 1.3, 0.8], case.theta)
         self.new = np.vstack([case.X[:2], case.X[:3] + 0.37, case.X[:1] + 30])
 
-    def log_marginal(self, theta):
-        K = self.case.covariance(self.X, *theta[:-1]) + theta[-1] ** 2 * np.eye(len(self.y))
-        return reference.log_marginal(K, self.y)
+    def split(self, theta):
+        """The entries for the covariance of f, and the noise's variances."""
+        count = len(theta) - self.case.noise_entries
+        return theta[:count], self.case.noise(self.X, *theta[count:])
 
-    def conditional(self, theta, X, y, new):
-        joint = self.case.covariance(np.vstack([X, new]), *theta[:-1])
-        return reference.conditional(joint, theta[-1] ** 2, y)
+    def log_marginal(self, theta):
+        own, noise = self.split(theta)
+        return reference.log_marginal(self.case.covariance(self.X, *own) + np.diag(noise), self.y)
+
+    def conditional(self, theta, y, new, left_out=None):
+        (own, noise), kept = self.split(theta), np.arange(len(y)) != left_out
+        joint = self.case.covariance(np.vstack([self.X[kept], new]), *own)
+        return reference.conditional(joint, noise[kept], y[kept])
 
 
 @pytest.fixture(scope="module", params=CASES)
@@ -112,7 +156,7 @@ def test_gradient_matches_finite_differences(setting):
 def test_conditional_moments(setting):
     means, variances = setting.solver.condition(setting.thetas).moments(setting.new)
     for theta, mean, variance in zip(setting.thetas, means, variances, strict=True):
-        expected, cov = setting.conditional(theta, setting.X, setting.y, setting.new)
+        expected, cov = setting.conditional(theta, setting.y, setting.new)
         np.testing.assert_allclose(mean, expected, rtol=1e-8, atol=1e-9)
         np.testing.assert_allclose(variance, np.diag(cov), rtol=1e-8)
 
@@ -121,8 +165,9 @@ def test_leave_one_out_equals_really_leaving_each_row_out(setting):
     rows = np.arange(0, len(setting.y), 7)
     means, variances = setting.solver.condition(setting.thetas).leave_one_out(rows)
     for k, row in enumerate(rows):
-        others = np.delete(setting.X, row, axis=0), np.delete(setting.y, row)
-        [mean], [[variance]] = setting.conditional(setting.thetas[1], *others, setting.X[[row]])
+        [mean], [[variance]] = setting.conditional(
+            setting.thetas[1], setting.y, setting.X[[row]], row
+        )
         assert (means[1, k], variances[1, k]) == pytest.approx((mean, variance), rel=1e-7)
 
 
@@ -130,16 +175,15 @@ def test_left_out_errors_of_other_data_sets(setting):
     theta, Y = setting.thetas[0], np.random.default_rng(0).normal(size=(2, len(setting.y)))
     errors, sd = setting.solver.condition(theta[None]).left_out_errors(Y)
     for row in (0, 17):
-        others = np.delete(setting.X, row, axis=0), np.delete(Y[1], row)
-        [mean], [[variance]] = setting.conditional(theta, *others, setting.X[[row]])
-        expected = Y[1, row] - mean, np.sqrt(variance + theta[-1] ** 2)
+        [mean], [[variance]] = setting.conditional(theta, Y[1], setting.X[[row]], row)
+        expected = Y[1, row] - mean, np.sqrt(variance + setting.split(theta)[1][row])
         assert (errors[1, row], sd[row]) == pytest.approx(expected, rel=1e-7)
 
 
 def test_joint_draws(setting):
     count, theta = 20_000, setting.thetas[0]
     draws = setting.solver.condition(theta[None]).draw(setting.new, count, np.random.default_rng(0))
-    mean, cov = setting.conditional(theta, setting.X, setting.y, setting.new)
+    mean, cov = setting.conditional(theta, setting.y, setting.new)
     sd = np.sqrt(np.diag(cov))
     assert np.abs((draws.mean(axis=0) - mean) / sd).max() < 4.5 / np.sqrt(count)
     assert np.abs((np.cov(draws.T) - cov) / np.outer(sd, sd)).max() < 4.5 * np.sqrt(2 / count)

@@ -1,0 +1,103 @@
+"""The terms of a sum, each by itself."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+
+from bayesgp.plots.canvas import (
+    along,
+    band,
+    label_input,
+    label_quantity,
+    mean_line,
+    panels,
+)
+from bayesgp.plots.grids import Grids
+from bayesgp.predict import interval_mass, predict
+from bayesgp.process import Process
+from bayesgp.quantity import MEAN, Component, Derivative, Quantity
+from bayesgp.trace import Fit
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MOST_PANELS = 12
+_MOST_LINES = 8
+_DRAWS = 100
+
+
+def plot_components(
+    idata: xr.DataTree,
+    X: Any = None,
+    *,
+    component: Component = None,
+    derivative: Derivative = None,
+    ci_prob: float | None = None,
+    ax: Any = None,
+) -> "Figure":
+    """Draw the posterior of each term of a GP's kernel, along each input that the term uses.
+
+    Other inputs are at their medians, and a `Group` gives a line for each of its eight commonest
+    levels. A constant mean is drawn with the first term, since data cannot tell a level from a
+    slow term. There are at most twelve panels.
+
+    Parameters
+    ----------
+    X, ci_prob, ax
+        As for `plot_fit`.
+    component, derivative
+        As for `predict`: draw just that component, or slopes in place of values.
+
+    Examples
+    --------
+    >>> figure = bg.plot_components(idata, derivative=True)
+    """
+    fit, ci_prob = Fit.of(idata), interval_mass(ci_prob)
+    process, grids = fit.process, Grids(fit.process, fit.data, X)
+    views = []
+    for names in _every_component(process) if component is None else [component]:
+        used = Quantity.of(process, names, derivative, fit.thetas).columns
+        levels = [k for k in grids.levels if k in used]
+        axes = [k for k in grids.measured if k in used] or levels[:1] or grids.measured[:1] or [0]
+        views += [(names, k, [level for level in levels if level != k]) for k in axes]
+    views = views[:_MOST_PANELS]
+    stacked = len(views) <= 5
+    size = (8, 4.2 if len(views) == 1 else 2.2) if stacked else (4.3, 2.7)
+    figure, panes = panels(len(views), ax, size, 1 if stacked else 3)
+
+    for (names, k, levels), pane in zip(views, panes, strict=True):
+        column, lines = grids.schema.columns[k], grids.combinations(levels, _MOST_LINES)
+        count = grids.curve_points if stacked and not levels else 200
+        sweeps = [grids.sweep(k, count, levels, level) for level in lines]
+        found = predict(
+            idata,
+            grids.schema.frame(np.vstack(sweeps)),
+            ci_prob=ci_prob,
+            draws=_DRAWS,
+            component=names,
+            derivative=derivative,
+        )
+        x = along(column, sweeps[0][:, k])
+        for n, level in enumerate(lines):
+            part = found.isel(row=slice(n * len(x), (n + 1) * len(x)))
+            colour = {"color": f"C{n}"} if levels else {}
+            band(pane, x, part, "f", k in grids.levels, alpha=0.15 if levels else 0.3, **colour)
+            mean_line(pane, x, part, k in grids.levels, label=grids.name(levels, level), **colour)
+        if levels:
+            pane.legend(frameon=False, fontsize="x-small", loc="upper left", bbox_to_anchor=(1, 1))
+        pane.set_title(
+            f"{found.attrs['component']}, {100 * ci_prob:g}% interval",
+            loc="left",
+            fontsize="medium",
+        )
+        label_input(pane.xaxis, column)
+        label_quantity(pane, process.schema.target, process.schema.columns, found.attrs)
+    return figure
+
+
+def _every_component(process: Process) -> list[Component]:
+    if not process.terms or process.linear.features is not None:
+        return [MEAN, *process.terms]
+    first, *others = process.terms
+    return [[first, MEAN] if process.linear.width or process.linear.offset else first, *others]
