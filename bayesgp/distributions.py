@@ -120,7 +120,7 @@ class Mixture(NamedTuple):
         parts = parts._replace(sd=np.maximum(parts.sd, 1e-12 * safe_unit))
 
         def excess(z: Array, rows: Array) -> Array:
-            chosen = parts if len(rows) == len(unit) else parts._make(a[:, rows] for a in parts)
+            chosen = parts if len(rows) == len(unit) else type(parts)(*(a[:, rows] for a in parts))
             below = self.weights @ chosen.cdf(start[rows] + safe_unit[rows] * z)
             # On the probit scale the distribution function is nearly straight: few steps suffice.
             return ndtri(np.clip(below, 1e-300, 1 - 1e-16)) - ndtri(probability)

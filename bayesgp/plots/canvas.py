@@ -74,10 +74,11 @@ def label_quantity(ax: "Axes", target: str, columns: tuple[Column, ...], attrs: 
 def band(ax: "Axes", x: Any, found: xr.Dataset, name: str, is_level: bool, **style: Any) -> None:
     """The interval of f or y: filled along a measured input, and as bars at levels."""
     limits = found[f"{name}_lower"], found[f"{name}_upper"]
+    style.setdefault("color", BLUE)
     if is_level:
-        ax.vlines(x, *limits, lw=float(np.clip(150 / len(x), 2, 12)), **({"color": BLUE} | style))
+        ax.vlines(x, *limits, lw=float(np.clip(150 / len(x), 2, 12)), **style)
     else:
-        ax.fill_between(x, *limits, lw=0, **({"color": BLUE} | style))
+        ax.fill_between(x, *limits, lw=0, **style)
 
 
 def mean_line(ax: "Axes", x: Any, found: xr.Dataset, is_level: bool, **style: Any) -> None:

@@ -176,7 +176,7 @@ def _slices(scene: _Scene, ax: Any) -> "Figure":
     bars.barh(np.arange(len(ranked)), relevance[ranked], color=BLUE)
     bars.set_yticks(np.arange(len(ranked)), [plain(scene.schema.names[k]) for k in ranked])
     bars.invert_yaxis()
-    shown = f" (top {len(ranked)} of {count})" if count > len(ranked) else ""
-    bars.set_xlabel(f"relevance, in units of {scene.target}{shown}")
+    cut = f" (top {len(ranked)} of {count})" if count > len(ranked) else ""
+    bars.set_xlabel(f"relevance, in units of {scene.target}{cut}")
     _shared_legend(figure, axes[0])
     return figure

@@ -89,7 +89,7 @@ def plot_functions(
         rows = np.flatnonzero((inputs[:, levels] == level).all(axis=1))
         rows, colour = rows[np.argsort(x[rows])], f"C{n}" if levels else BLUE
         first, *_ = ax.plot(along(column, x[rows]), f[:, rows].T, color=colour, lw=0.9, alpha=0.55)
-        first.set_label(_level_name(drawn, rows[0], levels))
+        first.set_label(_level_name(drawn["f"].coords, rows[0], levels))
         if data is not None and len(schema.columns) == len(levels) + 1:
             seen = data.take(pointwise_rows(len(data.y)))
             seen = seen.take((seen.X[:, levels] == level).all(axis=1))
@@ -113,7 +113,7 @@ def _across(grids: Grids) -> pd.DataFrame:
     return grids.schema.frame(np.vstack(sweeps))
 
 
-def _level_name(drawn: xr.DataTree, row: int, levels: list[int]) -> str:
+def _level_name(coords: xr.Coordinates, row: int, levels: list[int]) -> str:
     """From the coordinates, which hold the inputs in order and know the new levels too."""
-    inputs = [c for name, c in drawn["f"].coords.items() if c.dims == ("row",) and name != "row"]
+    inputs = [c for name, c in coords.items() if c.dims == ("row",) and name != "row"]
     return plain(", ".join(f"{inputs[k].name} = {inputs[k].to_numpy()[row]}" for k in levels))
