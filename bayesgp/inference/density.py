@@ -35,7 +35,7 @@ class Density:
     def __init__(
         self, model: pm.Model, *, jacobian: bool = True, latent: int = 0, batch: int = 1
     ) -> None:
-        self._model, self.batch = model, batch
+        self._model, self._latent, self.batch = model, latent, batch
         self._shapes = [tuple(shape) for shape in Program([], [v.shape for v in model.free_RVs])()]
         sizes = [int(np.prod(shape)) for shape in self._shapes]
         free, leading = len(sizes), len(sizes) - latent
@@ -51,15 +51,28 @@ class Density:
         terms = [term.sum() for term in terms]
         log_prior, log_posterior = self._of_point([pt.add(0.0, *terms[:free]), pt.add(*terms)])
         self._evaluate = batched(self._point, [log_prior, log_posterior])
+        self._log_prior = batched(self._point, [log_prior])
         self._gradient = Program(
             [self._point], [log_posterior, gradient(log_posterior, self._point)]
         )
+
+    def with_jacobian(self) -> "Density":
+        return Density(self._model, latent=self._latent, batch=self.batch)
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether an evaluation's arithmetic far outweighs Python's overhead."""
+        return self.batch <= 8
 
     def evaluate(self, points: Array, workers: Workers, title: str | None = None) -> Array:
         """The log prior and the log posterior of each point, as two rows."""
         batches = [points[rows] for rows in blocks(len(points), self.batch)]
         both = np.hstack(list(workers.map(self._evaluate, batches, title)))
         return np.where(np.isfinite(both), both, -np.inf)
+
+    def log_prior(self, points: Array) -> Array:
+        [values] = self._log_prior(points)
+        return np.where(np.isfinite(values), values, -np.inf)
 
     def value_and_gradient(self, point: Array) -> tuple[float, Array]:
         value, slope = self._gradient(point)

@@ -5,11 +5,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesgp.common import Array, check_choice, check_count, check_probability
+from bayesgp.inference.adapter import Adapter
 from bayesgp.inference.density import Density
 from bayesgp.inference.metropolis import metropolis
-from bayesgp.inference.modes import Hints, Mode, find_modes, masses, nearest_mode
+from bayesgp.inference.modes import (
+    NOTABLE_MASS,
+    Hints,
+    Mode,
+    find_modes,
+    masses,
+    masses_of_peaks,
+    nearest_mode,
+)
 from bayesgp.inference.nuts import nuts
-from bayesgp.inference.proposal import Adapter
 from bayesgp.inference.result import Draws, effective_size, normalised
 from bayesgp.workers import Workers
 
@@ -19,8 +27,6 @@ METHODS = ("mcmc", "nuts", "metropolis", "map", "laplace")
 _MOST_PARAMETERS = 25
 _LAPLACE_TRIALS = 300
 _NUTS_STARTS = 200
-#: The mass from which every NUTS chain ought to visit a mode.
-_NOTABLE_MASS = 0.05
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,7 @@ def infer(
     modes = find_modes(density, hints, rng, workers)
     if options.method == "map":
         draws = _at_mode(modes[0])
+        draws.notes["mode_mass"] = masses_of_peaks(density, modes, workers)
     elif options.method == "laplace":
         draws = _laplace(density, modes, options, rng, workers)
     else:
@@ -116,7 +123,7 @@ def _mcmc(
             draws.notes["mode_mass"] = _shares(modes, draws.points).mean(axis=0)
             return draws
         starts = adapter.resample(_NUTS_STARTS, rng).points
-        root = np.linalg.cholesky(adapter.proposal.scatters[adapter.proposal.shares.argmax()])
+        root = np.linalg.cholesky(adapter.mixture.scatters[adapter.mixture.shares.argmax()])
         expected = _shares(modes, starts[None])[0]
 
     draws = nuts(
@@ -124,7 +131,7 @@ def _mcmc(
     )
     # R-hat cannot see a mode that no chain visits.
     shares = _shares(modes, draws.points)
-    unvisited = (shares.min(axis=0) == 0) & (expected > _NOTABLE_MASS)
+    unvisited = (shares.min(axis=0) == 0) & (expected > NOTABLE_MASS)
     draws.notes["missed_modes"] = int(unvisited.sum())
     draws.notes["mode_mass"] = expected if unvisited.any() else shares.mean(axis=0)
     if automatic:

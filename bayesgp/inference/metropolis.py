@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesgp.inference.proposal import Adapter
+from bayesgp.inference.adapter import Adapter
 from bayesgp.inference.result import (
     LEAST_ESS,
     MOST_RHAT,
@@ -67,7 +67,7 @@ def metropolis(
             outcome, thin = Outcome(draws, "slow mixing"), math.ceil(1.3 * factor * thin)
             if factor > _MOST_EXTENSION or thin > _MOST_THINNING:
                 break
-        adapter.refit(new_components=3)
+        adapter.refit(new_components=3, rng=rng)
     return outcome
 
 
@@ -76,7 +76,7 @@ def _adapt(adapter: Adapter, size: int, budget: int | None, rng: np.random.Gener
     count = 300 + 20 * size if budget is None else max(budget // _ROUNDS.start, 20)
     for done in range(1, _ROUNDS.stop):
         adapter.propose(count, rng, "Adapting")
-        adapter.refit(new_components=min(done - 1, 2))
+        adapter.refit(new_components=min(done - 1, 2), rng=rng)
         if done in _ROUNDS:
             steps = adapter.steps_per_draw * _AIMED_ESS
             if budget is not None or steps <= max(_DEFAULT_TOTAL, 2 * adapter.evaluations):
@@ -93,7 +93,7 @@ class _Run:
         starts = adapter.resample(shape[0], rng)
         # For each chain, its start and then all that has been proposed to it.
         self._points, self._lp = starts.points[:, None], starts.log_posterior[:, None]
-        self._log_weights = self._lp - adapter.proposal.log_density(starts)[:, None]
+        self._log_weights = adapter.log_weights(starts)[:, None]
         #: For each chain and step, the state's position among those.
         self._states = [[0] for _ in range(shape[0])]
 

@@ -16,6 +16,8 @@ from bayesgp.workers import Workers
 #: A peak this far below the highest in log density would need to be 10⁵ times as wide to matter.
 _NEGLIGIBLE = 15.0
 _MOST_MODES = 12
+#: From this mass on, a mode is worth reporting, and every chain ought to visit it.
+NOTABLE_MASS = 0.05
 #: Converged: a Newton step promises less log density than this, or a shift under 0.15 sd.
 _TOLERANCE = 0.01
 #: Where the density is flat, as at a boundary, the approximation gets this sd.
@@ -53,6 +55,20 @@ class Mode(NamedTuple):
 
 def masses(modes: list[Mode]) -> Array:
     return normalised(np.array([mode.log_mass for mode in modes]))
+
+
+def masses_of_peaks(density: Density, peaks: list[Mode], workers: Workers) -> Array:
+    """Without the Jacobian a peak says nothing of mass, so climb on from each with it."""
+    if len(peaks) == 1:
+        return np.ones(1)
+    modes: list[Mode] = []
+    whole, log_masses = density.with_jacobian(), np.full(len(peaks), -np.inf)
+    climbed = workers.map(partial(_climb, whole, workers), [peak.point for peak in peaks])
+    for k, (_, point) in enumerate(list(climbed)):
+        if _is_new(point, modes):
+            modes.append(_approximate(whole, point, workers))
+            log_masses[k] = modes[-1].log_mass
+    return normalised(log_masses)
 
 
 def nearest_mode(modes: list[Mode], points: Array) -> Array:

@@ -10,7 +10,6 @@ from bayesgp.inference.result import Draws
 from bayesgp.workers import Workers
 
 _TUNE = 500
-_SMALL_PROBLEM_BATCH = 8
 _TARGET_ACCEPT = 0.9
 #: nutpie's names for the statistics that we keep, and ArviZ's.
 _STATS = {
@@ -75,7 +74,7 @@ def nuts(
         tune=max(tune, 1),
         chains=chains,
         # On a small problem, threads would only fight over the GIL.
-        cores=min(workers.cores, chains) if density.batch <= _SMALL_PROBLEM_BATCH else 1,
+        cores=min(workers.cores, chains) if density.is_costly else 1,
         seed=int(rng.integers(2**63)),
         target_accept=target_accept or _TARGET_ACCEPT,
         save_warmup=False,

@@ -16,9 +16,9 @@ import pytest
 from scipy import stats
 
 import bayesgp as bg
-from bayesgp.inference import Density, Hints, Options, infer, metropolis
+from bayesgp.inference import Density, Hints, Options, infer, metropolis, screen
+from bayesgp.inference.adapter import Adapter
 from bayesgp.inference.modes import find_modes
-from bayesgp.inference.proposal import Adapter
 from bayesgp.workers import Workers
 from tests import reference
 from tests.helpers import fit
@@ -148,16 +148,36 @@ def test_the_proposals_density_is_that_of_its_draws(base):
     with Workers() as workers:
         adapter = Adapter(density, find_modes(density, Hints(), rng, workers), workers)
         adapter.propose(500, rng, None)
-        adapter.refit(new_components=2)
+        adapter.refit(new_components=2, rng=rng)
         drawn, _ = adapter.propose(40_000, rng, None)
     # Any normalised density with lighter tails, over the proposal's, averages 1.
-    proposal = adapter.proposal
+    proposal = adapter.mixture
     centre, scatter = (a[proposal.shares.argmax()] for a in (proposal.centres, proposal.scatters))
     stretched = [scatter + 5 * np.outer(row, row) / row[k] for k, row in enumerate(scatter)]
     for covariance in [scatter / 4, scatter, *stretched]:
         normal = stats.multivariate_normal(centre, covariance)
-        ratio = np.exp(normal.logpdf(drawn.points) - proposal.log_density(drawn))
+        ratio = np.exp(normal.logpdf(drawn.points) - proposal.log_density(*drawn[:2]))
         assert abs(ratio.mean() - 1) < 4 * ratio.std() / np.sqrt(40_000) < 0.2
+
+
+@pytest.mark.parametrize("misleading", [False, True])
+def test_a_screened_proposal_is_exact_even_if_its_forecast_is_wrong(misleading, monkeypatch):
+    """Poisson counts of 0 to 5 give Gamma posteriors, skewed on the log scale."""
+    built, real = [], screen.RBFInterpolator
+
+    def interpolant(knots, values, **options):
+        built.append(len(knots))
+        return real(knots, values + misleading * 2 * knots[:, 0], **options)
+
+    monkeypatch.setattr(screen, "RBFInterpolator", interpolant)
+    monkeypatch.setattr(Density, "is_costly", True)
+    with pm.Model() as model:
+        pm.Poisson("count", pm.Gamma("rate", 2, 1, shape=6), observed=np.arange(6))
+    draws, values = sample(model, method="metropolis")
+    assert built and (misleading or draws.stats["acceptance_rate"].mean() > 0.75)
+    for count, rates in enumerate(np.moveaxis(values, -1, 0)):
+        for mass, cut in zip(TAILS, stats.gamma(2 + count, scale=0.5).ppf(TAILS), strict=True):
+            assert reference.share_error(rates < cut, mass, rates) < 4
 
 
 def test_many_parameters_go_to_nuts():
