@@ -1,6 +1,7 @@
 """One input column: what it holds, and its values as floats and back."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -43,22 +44,26 @@ class Column(Structure):
         """A copy that also knows the levels in `series`. Those known already keep their places."""
         if not self.is_text:
             return self
-        found = map(_level, pd.factorize(series, sort=True)[1])
+        _, found = _factorize(series)
         return replace(self, levels=tuple(dict.fromkeys([*self.levels, *found])))
 
     def to_numbers(self, series: pd.Series) -> Array:
         if self.is_text:
-            codes, found = pd.factorize(series)
-            places = pd.Index(self.levels).get_indexer([_level(value) for value in found])
+            codes, found = _factorize(series)
+            places = pd.Index(self.levels).get_indexer(found)
             return np.append(places, np.nan)[codes]  # a missing value has the code -1
         kind, values = classify(series, f"column {self.name!r}")
         if kind != self.kind:
             remedy = f". {CONVERT_TEXT}" * (kind == "text")
+            if kind == "dates" and self.origin:
+                remedy = ". Use tz_localize; the dates in our own results are in UTC"
             raise TypeError(
                 f"column {self.name!r} holds {kind}, but the model has {self.kind}{remedy}"
             )
         if self.origin is not None:
-            values = values - np.datetime64(self.origin)
+            # In two parts, because nanoseconds overflow after 292 years.
+            (whole, rest), (origin, late) = map(_split, (values, np.datetime64(self.origin)))
+            return (whole - origin) / _DAY + (rest - late) / _DAY
         return values / _DAY if self.is_time else values
 
     def from_numbers(self, numbers: Array) -> pd.Index:
@@ -69,7 +74,7 @@ class Column(Structure):
         elapsed = np.round(numbers * _MICROSECONDS_PER_DAY).astype("timedelta64[us]")
         if self.origin is None:
             return pd.Index(elapsed)
-        dates = pd.DatetimeIndex(np.datetime64(self.origin) + elapsed)
+        dates = pd.DatetimeIndex(np.datetime64(self.origin, "us") + elapsed)
         return dates if self.kind == "dates" else dates.tz_localize("UTC")
 
     def to_coordinate(self, numbers: Array) -> Array:
@@ -102,6 +107,19 @@ def classify(series: pd.Series, what: str) -> tuple[str, Array]:
         f"{what} holds {inferred} values such as {next(iter(series.dropna()), None)!r}, "
         "which are not numbers, dates or text"
     )
+
+
+def _split(dates: Any) -> tuple[Array, Array]:
+    """Whole seconds, and what is left."""
+    whole = dates.astype("datetime64[s]")
+    return whole, dates - whole
+
+
+def _factorize(series: pd.Series) -> tuple[Array, list[str]]:
+    codes, found = pd.factorize(series, sort=True)
+    # NumPy's scalars, unlike pandas' copies of them, print a float32 0.1 as 0.1.
+    is_float32 = (values := np.asarray(found)).dtype == np.float32
+    return codes, [_level(value) for value in (values if is_float32 else found)]
 
 
 def _level(value: object) -> str:

@@ -26,8 +26,8 @@ def modes_of(idata: xr.DataTree) -> list[dict[str, Any]]:
     return sorted(json.loads(idata.attrs.get("modes", "[]")), key=lambda mode: -mode["mass"])
 
 
-def doubts(idata: xr.DataTree) -> Iterator[str]:
-    """Each as its cause, a colon and its remedy."""
+def doubts(idata: xr.DataTree, tolerated_divergences: float = 0.0) -> Iterator[str]:
+    """Each as its cause, a colon and its remedy. The tolerance is a share of the transitions."""
     notes, sampler = idata.attrs, idata.attrs["sampler"]
     if (status := notes.get("optimizer_status", "converged")) != "converged":
         yield f'the optimiser {status}: give initvals, or use method="mcmc"'
@@ -40,13 +40,14 @@ def doubts(idata: xr.DataTree) -> Iterator[str]:
         elif notes["laplace_efficiency"] < _LEAST_LAPLACE_EFFICIENCY:
             yield 'the posterior is far from its Laplace approximation: use method="mcmc"'
     if sampler in ("nuts", "metropolis"):
-        yield from _doubts_about_chains(idata)
+        yield from _doubts_about_chains(idata, tolerated_divergences)
 
 
-def _doubts_about_chains(idata: xr.DataTree) -> Iterator[str]:
+def _doubts_about_chains(idata: xr.DataTree, tolerated_divergences: float) -> Iterator[str]:
     notes, stats, mixing = idata.attrs, idata["sample_stats"], mixing_of(idata)
     names = np.array(Fit.of(idata).process.entry_names)
-    if "diverging" in stats and (count := int(stats["diverging"].sum())):
+    if "diverging" in stats and stats["diverging"].mean() > tolerated_divergences:
+        count = int(stats["diverging"].sum())
         yield (
             f"{count:,} of {stats['diverging'].size:,} transitions diverged: "
             "raise target_accept, or give tighter priors"

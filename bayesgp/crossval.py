@@ -60,7 +60,7 @@ def compare(traces: Mapping[str, xr.DataTree]) -> pd.DataFrame:
     scores = {name: score(idata) for name, idata in traces.items()}
     for name, idata in traces.items():
         _warn_of_limits(idata, f"the score of {name!r}")
-    return arviz_stats.compare(scores)
+    return arviz_stats.compare(scores, round_to="none")
 
 
 def _warn_of_limits(idata: xr.DataTree, subject: str) -> None:

@@ -1,6 +1,7 @@
 """Arrays and frames become checked float matrices, with the names and units to read them back."""
 
-from collections.abc import Collection, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
@@ -46,7 +47,7 @@ class Schema(Structure):
     def positions(self, on: Columns, *, text: bool = False) -> tuple[int, ...]:
         """Where the columns given by name or position are; for `None`, all but those of text."""
         if on is None:
-            on = [place for place, column in enumerate(self.columns) if not column.is_text]
+            on = [column.name for column in self.columns if not column.is_text]
             if not on:
                 raise ValueError("X holds only text, which needs bg.Group and no other kernel")
         keys = [on] if isinstance(on, str | int | np.integer) else list(on)
@@ -56,6 +57,14 @@ class Schema(Structure):
         if not text and (words := [self.names[k] for k in found if self.columns[k].is_text]):
             raise TypeError(f"column {listing(words)} holds text, which only bg.Group can use")
         return found
+
+    def with_levels(self, positions: Collection[int]) -> "Schema":
+        """A copy that reads the numbers in these columns as text."""
+        columns = (
+            Column(column.name, "text") if k in positions and column.kind == "numbers" else column
+            for k, column in enumerate(self.columns)
+        )
+        return replace(self, columns=tuple(columns))
 
     def refuse_unused_text(self, grouped: Collection[int]) -> None:
         for position, column in enumerate(self.columns):
@@ -70,7 +79,13 @@ class Schema(Structure):
         if isinstance(key, str) and key in self.names:
             return self.names.index(key)
         if isinstance(key, Integral) and -len(self.columns) <= int(key) < len(self.columns):
-            return int(key) % len(self.columns)
+            position = int(key) % len(self.columns)
+            if str(key) in self.names and self.names[position] != str(key):
+                raise ValueError(
+                    f"{key} is the name of one column and the position of another: "
+                    f"write {str(key)!r} or {self.names[position]!r}"
+                )
+            return position
         raise ValueError(f"there is no column {key!r}; the columns are {listing(self.names)}")
 
     def read(
@@ -86,13 +101,16 @@ class Schema(Structure):
             columns.append(column.with_levels_of(frame.iloc[:, position]))
             matrix[:, position] = columns[-1].to_numbers(frame.iloc[:, position])
             _refuse_infinite(matrix[:, position], f"column {column.name!r}", labels)
-        target = np.full(len(frame), np.nan) if y is None else _read_values("y", y, X, labels)
+        target = np.full(len(frame), np.nan) if y is None else _read_values("y", y, labels)
         missing = np.isnan(matrix).any(axis=1) | (y_required & np.isnan(target))
+        error_bars = None
         if noise_sd is not None:
-            noise_sd = _read_error_bars(noise_sd, X, labels)
-            missing |= np.isnan(noise_sd)
+            error_bars = _read_error_bars(noise_sd, labels)
+            missing |= y_required & np.isnan(error_bars)
+        _refuse_misaligned({"X": X, "y": y, "the noise sd": noise_sd})
 
-        data = Data(replace(self, columns=tuple(columns)), matrix, labels, target, noise_sd)
+        schema = replace(self, columns=tuple(columns))
+        data = Data(schema, matrix, labels, _storable(labels), target, error_bars)
         if missing.all():
             raise ValueError("every row has a missing value")
         if not missing.any():
@@ -106,8 +124,10 @@ class Schema(Structure):
     def _matching_columns(self, X: Any) -> pd.DataFrame:
         frame = _as_frame(X, "X")
         given = [str(name) for name in frame]
+        if not self.named and set(frame) == set(range(len(self.columns))):
+            return frame.sort_index(axis=1)  # pandas' own numbering, perhaps reordered
         absent = [name for name in self.names if name not in given]
-        if not absent:
+        if not absent and (_has_names(frame) or isinstance(X, pd.DataFrame | Mapping)):
             _refuse_repeats(self.names, given)
             return frame.iloc[:, [given.index(name) for name in self.names]]
         lone_series = np.ndim(X) == 1 and len(self.columns) == 1
@@ -145,24 +165,31 @@ class Data:
     schema: Schema
     X: Array
     labels: pd.Index
+    #: What a trace calls the rows: their labels, or else their positions among the rows given.
+    stored_labels: pd.Index
     y: Array
     #: Error bars, where the user has given them.
     noise_sd: Array | None = None
 
     @classmethod
-    def of(cls, X: Any, y: Any, noise_sd: Any = None) -> "Data":
+    def of(
+        cls, X: Any, y: Any, noise_sd: Any, coded: Callable[[Schema], Collection[int]]
+    ) -> "Data":
+        """`coded` finds the columns whose numbers only name levels."""
         if y is None:
             raise TypeError("y must hold one number for each row of X, not None")
-        data = Schema.of(X, y).read(X, y, noise_sd, y_required=True)
+        schema = Schema.of(X, y)
+        data = schema.with_levels(coded(schema)).read(X, y, noise_sd, y_required=True)
         data.X.flags.writeable = data.y.flags.writeable = False
-        return replace(data, labels=storable_labels(data.labels))
+        return replace(data, labels=data.stored_labels)
 
     def take(self, rows: Array | slice) -> "Data":
         noise_sd = None if self.noise_sd is None else self.noise_sd[rows]
-        return Data(self.schema, self.X[rows], self.labels[rows], self.y[rows], noise_sd)
+        labels = self.labels[rows], self.stored_labels[rows]
+        return Data(self.schema, self.X[rows], *labels, self.y[rows], noise_sd)
 
 
-def storable_labels(labels: pd.Index) -> pd.Index:
+def _storable(labels: pd.Index) -> pd.Index:
     """Row labels that netCDF can hold and ArviZ can align on; failing that, positions."""
     plain = labels.inferred_type in ("integer", "floating", "string", "datetime64")
     if plain and labels.is_unique and not labels.hasnans and getattr(labels, "tz", None) is None:
@@ -190,19 +217,13 @@ def _has_names(frame: pd.DataFrame) -> bool:
     return list(frame.columns) != list(range(frame.shape[1]))
 
 
-def _read_values(name: str, values: Any, X: Any, labels: pd.Index) -> Array:
+def _read_values(name: str, values: Any, labels: pd.Index) -> Array:
     """One number for each row of X."""
     frame = _as_frame(values, name)
     if frame.shape != (len(labels), 1):
         raise ValueError(
             f"{name} must have one value for each of the {len(labels):,} rows of X, "
             f"but its shape is {np.shape(values)}"
-        )
-    indexed = all(isinstance(given, pd.Series | pd.DataFrame) for given in (X, values))
-    if indexed and not frame.index.equals(labels) and frame.index.isin(labels).all():
-        raise ValueError(
-            f"X and {name} have the same index in different orders: align them with "
-            ".loc[X.index], or pair them by position with .to_numpy()"
         )
     kind, numbers = classify(frame.iloc[:, 0], name)
     if kind != "numbers":
@@ -211,12 +232,30 @@ def _read_values(name: str, values: Any, X: Any, labels: pd.Index) -> Array:
     return numbers.copy()
 
 
-def _read_error_bars(noise_sd: Any, X: Any, labels: pd.Index) -> Array:
+def _read_error_bars(noise_sd: Any, labels: pd.Index) -> Array:
     given = np.full(len(labels), noise_sd) if is_number(noise_sd) else noise_sd
-    numbers = _read_values("the noise sd", given, X, labels)
+    numbers = _read_values("the noise sd", given, labels)
     if (numbers < 0).any():
         raise ValueError(f"the noise sd is negative in rows {listing(labels[numbers < 0])}")
     return numbers
+
+
+def _refuse_misaligned(arguments: dict[str, Any]) -> None:
+    """Rows are paired by position, so those arguments that have an index must have the same."""
+    indexes = [
+        (name, _as_frame(given, name).index)
+        for name, given in arguments.items()
+        for parts in [given.values() if isinstance(given, Mapping) else [given]]
+        if any(isinstance(part, pd.Series | pd.DataFrame) for part in parts)
+    ]
+    for (first, ours), (second, theirs) in itertools.pairwise(indexes):
+        if not ours.equals(theirs):
+            is_shuffled = theirs.isin(ours).all()
+            cause = "the same index in different orders" if is_shuffled else "different indexes"
+            raise ValueError(
+                f"{first} and {second} have {cause}: align them with .reindex, "
+                "or pair them by position with .to_numpy()"
+            )
 
 
 def _refuse_infinite(values: Array, what: str, labels: pd.Index) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
-from bayesgp.basis import Basis, Identity
+from bayesgp.basis import Basis, Identity, Polynomial
 from bayesgp.common import Array, Tensor, blocks, listing
 from bayesgp.data import Schema
 from bayesgp.program import Program
@@ -52,15 +52,21 @@ class FeatureMap(Structure):
         if X is None or not (adapt or centred or drop_ones):
             return cls(bound, everything, np.zeros(len(names)), root)
 
-        mean, sd = _moments(bound, X, names)
+        features = Program([rows := pt.dmatrix("X")], [bound._expression(rows)])
+        mean, sd = _moments(features, X, names)
         constant = sd <= 4 * np.spacing(np.abs(mean))
-        ones = constant & (mean == 1)
+        # A feature that merely happens to be 1 in these rows is no intercept.
+        [elsewhere] = features(np.outer([0.0, -0.43, 1.37], np.abs(X[0]) + np.e))
+        ones = constant & (mean == 1) & (elsewhere == 1).all(axis=0)
         keep = ~ones if drop_ones and weight_cov is None else np.ones_like(ones)
         centre = np.where(centred & ~ones, mean, 0.0)
         if adapt:
             size = np.hypot(np.where(constant, 0, sd), mean - centre)
-            comparable = [p._comparable for p in bound._parts() for _ in p._names(schema)]
-            scale = np.where(comparable, 1.0, size)
+            owners = [part for part in bound._parts() for _ in part._names(schema)]
+            # Standardised, a balanced 0/1 column is ±1, and its even powers are constant.
+            is_power = np.array([isinstance(part, Polynomial) for part in owners])
+            is_unit = is_power & np.isclose(np.abs(mean), 1) & (sd < 1e-8)
+            scale = np.where(is_unit | [part._comparable for part in owners], 1.0, size)
             if not scale.all():
                 raise ValueError(
                     f"the feature {listing(names[scale == 0])} is constant, so its weight has no "
@@ -137,10 +143,8 @@ def _root(weight_cov: Array, names: Array) -> Array:
     return sd[:, None] * vectors * np.sqrt(np.maximum(values, 0))
 
 
-def _moments(basis: Basis, X: Array, names: Array) -> tuple[Array, Array]:
+def _moments(features: Program, X: Array, names: Array) -> tuple[Array, Array]:
     """Each feature's mean and sd over the rows, a block at a time."""
-    rows = pt.dmatrix("X")
-    features = Program([rows], [basis._expression(rows)])
     [first] = features(X[:1])[0]
     counts, means, variances = [], [], []
     for block in blocks(len(X), _BLOCK_ENTRIES // len(names)):

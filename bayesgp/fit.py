@@ -58,7 +58,7 @@ def fit(
     initvals : dict, optional
         Hyperparameter values, by name, for one more start of the search for modes.
     cores : int, optional
-        By default all. The draws do not depend on it.
+        By default all, or as many as fit in about 4 GB. The draws do not depend on it.
     random_seed : int or numpy.random.Generator, optional
     progressbar : bool
     predictive : bool
@@ -79,7 +79,7 @@ def fit(
         raise TypeError(f"fit takes a bg.GP or a bg.LinearModel, not {type(model).__name__}")
     options = Options(method, draws, chains, tune, target_accept)
     rng = np.random.default_rng(random_seed)
-    with Workers(cores, progressbar) as workers:
+    with Workers(cores, progressbar, model._solver.task_bytes) as workers:
         thetas, groups, notes = _hyperparameters(model, options, initvals, rng, workers)
         weights, pointwise = given_hyperparameters(model, thetas, options, predictive, rng, workers)
         _check_floor(model, thetas[0, 0])

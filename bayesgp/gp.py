@@ -8,10 +8,10 @@ import numpy as np
 from bayesgp import priors
 from bayesgp.basis import Basis, Identity
 from bayesgp.common import Array, check_choice, check_positive, is_number
-from bayesgp.data import Data
+from bayesgp.data import Data, Schema
 from bayesgp.features import FeatureMap
 from bayesgp.hyperparameters import Declarations, Hyperparameter
-from bayesgp.kernels import Kernel, Matern52, Scope
+from bayesgp.kernels import Group, Kernel, Matern52, Scope
 from bayesgp.model import Model
 from bayesgp.noise import Noise, data_and_noise
 from bayesgp.process import LinearPart
@@ -57,9 +57,10 @@ class GP(Model):
         kernel = Matern52() if kernel is None else kernel
         if not isinstance(kernel, Kernel):
             raise TypeError(f"kernel must be a kernel such as bg.SE(), not {kernel!r}")
-        (data, noise), declarations = data_and_noise(X, y, noise), Declarations()
+        coded = partial(_coded_columns, kernel, mean, noise)
+        (data, noise), declarations = data_and_noise(X, y, noise, coded), Declarations()
         data.schema.refuse_unused_text(kernel._grouped(data.schema))
-        typical_y = noise._typical(data.y)
+        typical_y = noise._typical(data)
         linear = _mean_function(data, typical_y, mean, mean_scale)
         level = linear.offset if linear.intercept_scale is None else float(typical_y.mean())
         spread = partial(priors.spread, typical_y, level)
@@ -75,6 +76,16 @@ class GP(Model):
         super().__init__(
             title, data, declarations, kernel._bind(scope), linear, noise, spread, solver
         )
+
+
+def _coded_columns(kernel: Kernel, mean: Any, noise: Any, schema: Schema) -> set[int]:
+    """Those that a Group compares, no other kernel measures, and the mean and noise do not name."""
+    if not (grouped := kernel._grouped(schema)):
+        return grouped
+    others = [*(mean._parts() if isinstance(mean, Basis) else ()), noise]
+    choices = [leaf.on for leaf in kernel._leaves() if not isinstance(leaf, Group)]
+    choices += [other.on for other in others if getattr(other, "on", None) is not None]
+    return grouped.difference(*map(schema.positions, choices))
 
 
 def _mean_function(data: Data, y: Array, mean: Any, mean_scale: float | None) -> LinearPart:

@@ -18,6 +18,7 @@ from pymc.distributions.transforms import _default_transform
 from pymc.logprob.abstract import MeasurableOp
 from pymc.logprob.transforms import Transform
 from pymc.printing import str_for_dist
+from pymc.pytensorf import rvs_in_graph
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 
@@ -269,6 +270,8 @@ def _check_prior(name: str, prior: Tensor, columns: int) -> None:
         raise ValueError(f"{name} needs a proper prior, not {describe(prior)}") from None
     if draw.shape not in [(), (columns,)] or (draw.ndim and columns == 1):
         raise ValueError(f"the prior of {name} has shape {draw.shape}, for {columns} value(s)")
+    if rvs_in_graph(pm.logp(prior, draw, warn_rvs=False)):
+        raise ValueError(f"the prior of {name} has a random parameter: give it numbers")
     transform = _default_transform(prior.owner.op, prior)
     far_left = pt.as_tensor(np.full(draw.shape, -700.0))
     lowest = evaluate(transform.backward(far_left, *prior.owner.inputs)) if transform else -1

@@ -58,7 +58,7 @@ class LinearModel(Model):
         weight_scale = check_hyperparameter("weight_scale", weight_scale)
         if weight_scale is None and weight_cov is not None:
             weight_scale = 1.0
-        typical_y = noise._typical(data.y)
+        typical_y = noise._typical(data)
         level = float(typical_y.mean()) if intercept else 0.0
         spread = partial(priors.spread, typical_y, level)
         intercept_scale = priors.MEAN_WIDTH * spread() if intercept else None

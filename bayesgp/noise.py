@@ -1,7 +1,7 @@
 """Noise models. Given its parameters each is a variance for each row, so f stays integrated out."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,7 +12,7 @@ from pymc.logprob.transforms import Transform
 
 from bayesgp import priors
 from bayesgp.common import Array, Tensor, listing
-from bayesgp.data import Columns, Data
+from bayesgp.data import Columns, Data, Schema
 from bayesgp.hyperparameters import (
     Declarations,
     Free,
@@ -49,9 +49,9 @@ class Noise(Structure, ABC):
             np.arange(len(data.y)) if data.noise_sd is None else np.flatnonzero(data.noise_sd == 0)
         )
 
-    def _typical(self, y: Array) -> Array:
+    def _typical(self, data: Data) -> Array:
         """y as the default priors should see it."""
-        return y
+        return data.y
 
     def _bind(self, data: Data, declarations: Declarations, spread: Callable[[], float]) -> Self:
         _refuse_conflicts(data.take(self._exact_rows(data)))
@@ -112,6 +112,13 @@ class KnownNoise(Noise):
     def __repr__(self) -> str:
         return f"KnownNoise(<error bars>, extra={describe(self.level)})"
 
+    def _typical(self, data: Data) -> Array:
+        """A row whose error bar dwarfs the others' spread says little, also about the scale."""
+        assert data.noise_sd is not None
+        lower, middle, upper = np.quantile(data.y, [0.25, 0.5, 0.75])
+        limit = 3 * max(upper - lower, np.median(data.noise_sd)) or np.inf
+        return data.y + (middle - data.y) * (1 - 1 / np.maximum(data.noise_sd / limit, 1))
+
     def _bind(self, data: Data, declarations: Declarations, spread: Callable[[], float]) -> Self:
         # The error bars are data, and the trace holds them as such.
         return super()._bind(data, declarations, spread)._replace(sd=None)
@@ -148,11 +155,11 @@ class StudentTNoise(Noise):
     def __repr__(self) -> str:
         return _call("StudentTNoise", scale=self.level, df=self.df)
 
-    def _typical(self, y: Array) -> Array:
+    def _typical(self, data: Data) -> Array:
         """A few wild values must not set the scale of the priors."""
-        lower, upper = np.quantile(y, [0.1, 0.9])
+        lower, upper = np.quantile(data.y, [0.1, 0.9])
         margin = 3 * (upper - lower) or np.inf
-        return np.clip(y, lower - margin, upper + margin)
+        return np.clip(data.y, lower - margin, upper + margin)
 
     def _bind(self, data: Data, declarations: Declarations, spread: Callable[[], float]) -> Self:
         if (count := len(data.y)) > MOST_STUDENT_ROWS:
@@ -301,12 +308,19 @@ class _Standardised(Transform):
         return pt.log(self._sd(inputs))
 
 
-def data_and_noise(X: Any, y: Any, noise: Any) -> tuple[Data, Noise]:
+def data_and_noise(
+    X: Any, y: Any, noise: Any, coded: Callable[[Schema], Collection[int]] = lambda schema: ()
+) -> tuple[Data, Noise]:
     """A model's arguments, checked. An array for `noise` stands for error bars."""
+    if isinstance(noise, str | type):
+        raise TypeError(
+            "noise must be None, a number, a prior, error bars or a noise model such as "
+            f"bg.StudentTNoise(), not {noise!r}"
+        )
     if not isinstance(noise, Noise):
         has_rows = not isinstance(noise, pt.TensorVariable) and np.ndim(noise) > 0
         noise = KnownNoise(noise) if has_rows else GaussianNoise(noise)
-    return Data.of(X, y, noise.sd if isinstance(noise, KnownNoise) else None), noise
+    return Data.of(X, y, noise.sd if isinstance(noise, KnownNoise) else None, coded), noise
 
 
 def _call(name: str, **given: Any) -> str:

@@ -1,11 +1,20 @@
 """Moments, intervals and densities of the posterior, averaged over the hyperparameters."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from bayesgp.common import Array, blocks, check_choice, check_count, check_probability
+from bayesgp.common import (
+    Array,
+    blocks,
+    check_choice,
+    check_count,
+    check_probability,
+    listing,
+    warn,
+)
 from bayesgp.data import Data
 from bayesgp.distributions import Mixture, Normal
 from bayesgp.noise import KnownNoise, StudentTNoise
@@ -88,14 +97,19 @@ def predict(
         f = Mixture(weights, Normal(means, np.sqrt(variances)))
         columns = _describe("f", f, ci_prob)
         if has_y:
+            # A row that lacks its error bar is worked with any, and then blanked.
+            bars = np.zeros(len(part.X)) if part.noise_sd is None else part.noise_sd
+            if (lacking := np.isnan(bars)).any():
+                part = replace(part, noise_sd=np.where(lacking, 1.0, bars))
             noisy = Mixture(weights, solver.noise.observation(distinct, part, means, variances))
-            columns |= _describe("y", noisy, ci_prob)
+            of_y = _describe("y", noisy, ci_prob)
             if y is not None:
-                columns["log_density"] = noisy.log_density(part.y)
+                of_y["log_density"] = noisy.log_density(part.y)
+            columns |= {name: np.where(lacking, np.nan, values) for name, values in of_y.items()}
         return columns | {"error": np.linalg.norm(to_error @ (means - f.mean()), axis=0)}
 
     pieces: list[dict[str, Array]] = []
-    with Workers() as workers:
+    with Workers(task_bytes=fit.solver.task_bytes) as workers:
         for held in map(rows.take, blocks(len(rows.X), _HELD_ENTRIES // len(distinct))):
             means, variances = _moments(fit, quantity, distinct, held.X, workers)
             parts = blocks(len(held.X), _TASK_ENTRIES // len(distinct))
@@ -140,7 +154,7 @@ def weight_posterior(idata: xr.DataTree) -> WeightPosterior:
         means[covered] = mean[member]
         return np.tensordot(np.bincount(member), root @ root.mT, axes=1)
 
-    with Workers() as workers:
+    with Workers(task_bytes=fit.solver.task_bytes) as workers:
         within = sum(for_each_distinct(fit.solver, fit.thetas, total_covariance, workers))
     deviations = means - means.mean(axis=0)
     covariance = (within + deviations.T @ deviations) / len(means)
@@ -175,6 +189,13 @@ def read_rows(fit: Fit, quantity: Quantity, X: Any, y: Any, noise_sd: Any) -> Da
     rows = fit.process.schema.read(X, y, noise_sd)
     if y is not None and not has_noise(fit.process, rows):
         raise ValueError("log_density needs the error bars of this y: give noise_sd")
+    for known, column in zip(fit.process.schema.columns, rows.schema.columns, strict=True):
+        # It may be meant, but a slip of spelling would look just the same.
+        if unseen := column.levels[len(known.levels) :]:
+            warn(
+                f"the fit has not seen {listing(unseen)} in column {column.name!r}, "
+                "so it uses the prior"
+            )
     return rows
 
 

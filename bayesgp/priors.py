@@ -55,7 +55,8 @@ def spread(y: Array, centre: float) -> float:
         cause = "there is only one row" if len(y) == 1 else f"y is {centre:g} in every row"
         raise ValueError(
             f"{cause}, so default priors have no scale to follow: "
-            "give the amplitude, the noise and the mean yourself"
+            "give the noise, and a GP's amplitude and mean, "
+            "or a LinearModel's weight_scale with intercept=False"
         )
     return value
 

@@ -16,9 +16,10 @@ import pytensor.tensor as pt
 from pytensor.compile import SharedVariable
 from pytensor.compile.mode import Mode
 from pytensor.graph import Apply, Constant, FunctionGraph, Variable, vectorize_graph
-from pytensor.graph.op import HasInnerGraph
+from pytensor.graph.op import HasInnerGraph, Op
 from pytensor.graph.traversal import graph_inputs
 from pytensor.scalar import Add, Cast, Clip, Mul
+from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.shape import Reshape
 from pytensor.tensor.subtensor import Subtensor, unflatten_index_variables
@@ -181,7 +182,14 @@ def _translate(node: Apply) -> tuple[Callable[..., Any], list[Variable]]:
         if function and (arity, results) == (len(operands), 1):
             return function, operands
     op.prepare_node(node, None, None, "py")
-    return partial(_perform_alone if isinstance(op, HasInnerGraph) else _perform, node), operands
+    return partial(_perform_alone if _keeps_state(op) else _perform, node), operands
+
+
+def _keeps_state(op: Op) -> bool:
+    """Whether `perform` runs an inner function, whose storage all calls share."""
+    if isinstance(op, Blockwise):
+        return not (op.gufunc_spec or getattr(op.core_op, "gufunc_spec", None))
+    return isinstance(getattr(op, "scalar_op", op), HasInnerGraph)
 
 
 def _extent(variable: Variable) -> int:

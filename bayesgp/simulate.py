@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from bayesgp.common import Array, Seed, check_choice, check_count
-from bayesgp.data import Data, Schema, storable_labels
+from bayesgp.data import Data, Schema
 from bayesgp.gp import GP
 from bayesgp.inference import Density
 from bayesgp.kernels import Kernel
@@ -18,6 +18,7 @@ from bayesgp.predict import has_noise, read_rows
 from bayesgp.process import Process
 from bayesgp.quantity import Component, Derivative, Quantity
 from bayesgp.solvers import Solver, draw_prior
+from bayesgp.solvers.draws import MOST_JOINT_ROWS
 from bayesgp.trace import (
     Fit,
     assemble,
@@ -59,7 +60,15 @@ def sample_functions(
     quantity = Quantity.of(fit.process, component, derivative, fit.thetas)
     rows = read_rows(fit, quantity, X, None, noise_sd)
     thetas, rng = fit.spaced(check_count("draws", draws)), np.random.default_rng(random_seed)
-    drawn = {"f": _draw(partial(_draw_posterior, fit.solver, quantity), thetas, rows.X, rng)}
+    drawn = {
+        "f": _draw(
+            partial(_draw_posterior, fit.solver, quantity),
+            thetas,
+            rows.X,
+            rng,
+            fit.solver.task_bytes,
+        )
+    }
     if quantity.is_f and has_noise(fit.process, rows):
         drawn["y"] = _observe(fit.solver, thetas, rows, drawn["f"], rng)
     groups = {
@@ -97,7 +106,7 @@ def sample_prior(
     rng, thetas = np.random.default_rng(random_seed), np.empty((check_count("draws", draws), 0))
     if process.size:
         thetas = Density(model.pymc_model).draw_prior(draws, rng)
-    f = _draw(partial(draw_prior, process), thetas, rows.X, rng)
+    f = _draw(partial(draw_prior, process), thetas, rows.X, rng, model._solver.task_bytes)
     groups["prior"] = _settings(process, thetas).merge(_over_rows(process, rows, f=f))
     groups["predictions_constant_data"] = inputs_group(rows)
     if has_noise(process, rows):
@@ -128,7 +137,9 @@ def replicate(
     drawer: Drawer = partial(draw_prior, fit.process)
     if given == "data":
         drawer = partial(_draw_posterior, fit.solver, fit.solver.f)
-    y = _observe(fit.solver, thetas, rows, _draw(drawer, thetas, rows.X, rng), rng)
+    y = _observe(
+        fit.solver, thetas, rows, _draw(drawer, thetas, rows.X, rng, fit.solver.task_bytes), rng
+    )
     replicates = group(
         {"y": (("row",), y[None])},
         (1, draws),
@@ -156,7 +167,9 @@ def _draw_posterior(
     return solver.condition(theta[None]).draw(X, count, rng, of)
 
 
-def _draw(drawer: Drawer, thetas: Array, X: Array, rng: np.random.Generator) -> Array:
+def _draw(
+    drawer: Drawer, thetas: Array, X: Array, rng: np.random.Generator, task_bytes: int
+) -> Array:
     """One draw for each row of `thetas`, with one factorisation for each distinct row."""
     distinct, which = np.unique(thetas, axis=0, return_inverse=True)
     streams, f = rng.spawn(len(distinct)), np.empty((len(thetas), len(X)))
@@ -165,7 +178,7 @@ def _draw(drawer: Drawer, thetas: Array, X: Array, rng: np.random.Generator) -> 
         rows = np.flatnonzero(which == position)
         f[rows] = drawer(distinct[position], X, len(rows), streams[position])
 
-    with Workers() as workers:
+    with Workers(task_bytes=task_bytes + 24 * min(len(X), MOST_JOINT_ROWS) ** 2) as workers:
         list(workers.map(fill, range(len(distinct))))
     return f
 
@@ -186,4 +199,4 @@ def _over_rows(process: Process, rows: Data, **draws: Array) -> xr.Dataset:
     coords = rows.schema.coordinates(rows.X, ["f", "y", "chain", "draw", *names])
     variables = {name: (("row",), values[None]) for name, values in draws.items()}
     shape = (1, len(next(iter(draws.values()))))
-    return group(variables, shape, {"row": storable_labels(rows.labels).to_numpy()} | coords)
+    return group(variables, shape, {"row": rows.stored_labels.to_numpy()} | coords)

@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from bayesgp.common import Array, blocks, evenly_spaced
-from bayesgp.data import Data, storable_labels
+from bayesgp.data import Data
 from bayesgp.process import Process
 from bayesgp.solvers import Conditional, Solver, make_solver
 from bayesgp.structure import from_json, known_classes
@@ -71,7 +71,7 @@ def thetas_in(process: Process, idata: xr.DataTree, name: str) -> Array:
 
 
 def inputs_group(data: Data) -> xr.Dataset:
-    coords = {"row": storable_labels(data.labels).to_numpy(), "column": data.schema.names}
+    coords = {"row": data.stored_labels.to_numpy(), "column": data.schema.names}
     inputs = xr.Dataset({"X": (("row", "column"), data.X)}, coords)
     return inputs if data.noise_sd is None else inputs.assign(noise_sd=("row", data.noise_sd))
 
@@ -133,7 +133,8 @@ class Fit:
         constant = idata["constant_data"].dataset
         y = (constant if "y" in constant else idata["observed_data"].dataset)["y"].to_numpy()
         noise_sd = constant["noise_sd"].to_numpy() if "noise_sd" in constant else None
-        data = Data(process.schema, constant["X"].to_numpy(), constant.indexes["row"], y, noise_sd)
+        labels = constant.indexes["row"]
+        data = Data(process.schema, constant["X"].to_numpy(), labels, labels, y, noise_sd)
         return cls(process, data, idata.attrs["solver"], thetas_in(process, idata, "posterior"))
 
     @property

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack
-from functools import cache, partial
+from functools import cached_property, partial
 from typing import Self
 
 from rich.console import Console
@@ -14,7 +14,34 @@ from threadpoolctl import ThreadpoolController
 
 from bayesgp.common import check_count
 
-_blas = cache(ThreadpoolController)
+#: Unless the user sets `cores`, tasks that run at once may hold about this much between them.
+_SHARED_BYTES = 4 * 10**9
+
+
+class _SingleThreadedBlas:
+    """The limit is the whole process's, so of overlapping calls only the last out may lift it."""
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._limit = threading.Lock(), 0, ExitStack()
+
+    @cached_property
+    def _controller(self) -> ThreadpoolController:
+        return ThreadpoolController()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._limit.enter_context(self._controller.limit(limits=1, user_api="blas"))
+            self._users += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._limit.close()
+
+
+_single_threaded_blas = _SingleThreadedBlas()
 
 
 def available_cores() -> int:
@@ -30,8 +57,11 @@ class Workers:
     in the same order, so results do not depend on `cores`.
     """
 
-    def __init__(self, cores: int | None = None, progressbar: bool = False) -> None:
-        self.cores = available_cores() if cores is None else check_count("cores", cores)
+    def __init__(
+        self, cores: int | None = None, progressbar: bool = False, task_bytes: int = 1
+    ) -> None:
+        affordable = min(available_cores(), max(_SHARED_BYTES // task_bytes, 1))
+        self.cores = affordable if cores is None else check_count("cores", cores)
         self._pool = ThreadPoolExecutor(self.cores, thread_name_prefix="bayesgp")
         self._stopped = threading.Event()
         self._cleanup = ExitStack()
@@ -41,7 +71,7 @@ class Workers:
             self._progress = Progress(*columns, TimeElapsedColumn(), console=Console(stderr=True))
 
     def __enter__(self) -> Self:
-        self._cleanup.enter_context(_blas().limit(limits=1, user_api="blas"))
+        self._cleanup.enter_context(_single_threaded_blas)
         if self._progress is not None:
             self._cleanup.enter_context(self._progress)
         self._cleanup.callback(self._pool.shutdown, cancel_futures=True)

@@ -47,7 +47,8 @@ def with_and_without(x, y, noise):
         bg.fit, bg.GP(x, y, noise=noise), random_seed=1, progressbar=False
     )
     finding = bg.check(idata).findings["convergence"]
-    return plain, idata, f"{noise}: {seconds:.0f} s, {idata.attrs['sampler']}. {finding.evidence}"
+    line = f"{noise}: {seconds:.0f} s, {idata.attrs['sampler']}. {finding.evidence}"
+    return plain, idata, line + ("" if finding.ok else " (convergence: MISSED)")
 
 
 def noise_models():

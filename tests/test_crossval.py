@@ -12,7 +12,7 @@ def test_a_rough_kernel_wins_on_rough_data():
     traces = {"smooth": fit(bg.GP(x, y, bg.SE())), "rough": fit(bg.GP(x, y, bg.Matern12()))}
     table = bg.compare(traces)
     assert table.index.tolist() == ["rough", "smooth"]
-    assert table.equals(az.compare(traces))
+    assert table.equals(az.compare(traces, round_to="none"))
 
 
 def test_a_gp_beats_a_line_on_a_curve_whatever_the_method(base, base_fit):

@@ -2,6 +2,7 @@ import datetime
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 
 import bayesgp as bg
@@ -133,3 +134,48 @@ def test_map_coordinates_equal_local_ones():
     )
     np.testing.assert_allclose(far.f_mean, near.f_mean, atol=1e-6)
     np.testing.assert_allclose(far.f_sd, near.f_sd, atol=1e-6)
+
+
+def test_integer_column_names_are_names(base):
+    table = pd.DataFrame(np.c_[base[0], np.cos(base[0])])
+    for training in (table, table[[1, 0]]):
+        idata = fixed(training, base[1])
+        expected = bg.predict(idata).f_mean.values
+        for same in (table, table[[1, 0]], training.to_numpy()):
+            np.testing.assert_allclose(bg.predict(idata, same).f_mean, expected)
+    with pytest.raises(ValueError, match="name of one column and the position of another"):
+        bg.predict(idata, derivative=1)
+
+
+def test_arguments_with_different_indexes_are_refused(base):
+    table = pd.DataFrame({"x": base[0], "y": base[1], "sd": 0.1})
+    for X, y, noise in [
+        (table.x[1:], table.y[:-1], None),
+        ({"x": table.x}, table.y[::-1], None),
+        (table.x.to_numpy(), table.y, table.sd[::-1]),
+    ]:
+        with pytest.raises(ValueError, match=r"different (orders|indexes)"):
+            bg.GP(X, y, noise=noise)
+
+
+def test_rows_without_a_storable_label_keep_their_position(base):
+    index = pd.date_range("2020", periods=20, tz="UTC")
+    x = pd.Series(base[0], index).mask(np.arange(20) < 3)
+    with pytest.warns(bg.FitWarning, match="left out 3"):
+        idata = fixed(x, base[1])
+        drawn = bg.sample_functions(idata, x, draws=1)
+    for rows in (idata.observed_data.row, drawn.predictions.row):
+        np.testing.assert_array_equal(rows, np.arange(3, 20))
+
+
+def test_nanosecond_dates_reach_past_their_own_range(base):
+    dates = pd.date_range("2020", periods=20, unit="ns")
+    idata, far = fixed(dates, base[1]), np.array(["2400-01-01"], dtype="datetime64[s]")
+    drawn = bg.sample_functions(idata, far, draws=1)
+    assert drawn.predictions_constant_data.X.item() == 380 * 365 + 92  # leap days
+    assert drawn.predictions.x.values[0] == far[0]
+
+
+def test_a_prior_with_a_random_parameter_is_refused(base):
+    with pytest.raises(ValueError, match="prior of noise has a random parameter"):
+        bg.GP(*base, noise=pm.LogNormal.dist(pm.Normal.dist(0, 1), 1))

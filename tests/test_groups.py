@@ -16,6 +16,7 @@ def covariance(table):
     return reference.matern52(t, t, 1, 3) + own
 
 
+@pytest.mark.filterwarnings("ignore:the fit has not seen")
 @pytest.mark.parametrize(
     ("levels", "dtype"), [("abcde", "str"), ("edcba", "category"), ([7, 3, 5, 1, 9], "int64")]
 )
@@ -28,7 +29,7 @@ def test_old_and_unseen_levels_match_the_textbook_after_a_file(base, levels, dty
     mean, cov = reference.conditional(covariance(pd.concat([table, new])), 0.01, base[1])
     found = bg.predict(idata, new)
     np.testing.assert_allclose([found.f_mean, found.f_sd**2], [mean, np.diag(cov)])
-    assert found.site.values.tolist() == new.site.tolist()
+    assert found.site.values.tolist() == list(map(str, new.site))
 
     own = bg.predict(idata, new[:1], component="product")
     assert (own.f_mean.item(), own.f_sd.item()) == pytest.approx((0, 0.5))
@@ -57,3 +58,25 @@ def test_a_noisy_level_is_named():
     y = rng.normal(0, np.where(site == "c", 5, 1))
     found = bg.check(fit(bg.GP({"site": site}, y, bg.Group()), "map")).findings["changing_noise"]
     assert not found.ok and "in level 'c' of 'site'" in found.message
+
+
+@pytest.mark.parametrize(
+    ("trained", "asked"),
+    [
+        (np.float32([0.1, 0.2]), [0.1, 0.2]),
+        (2**60 + np.array([1, 2]), 2**60 + np.array([1, 2])),
+        ([1, 2], pd.Categorical([1, 2])),
+    ],
+)
+def test_numbers_that_only_a_group_uses_are_levels(base, trained, asked):
+    def prediction(sites, new):
+        model = bg.GP(
+            {"t": base[0], "site": np.tile(sites, 10)}, base[1], KERNEL, mean="linear", noise=0.1
+        )
+        return bg.predict(fit(model), {"t": [1, 1], "site": new})
+
+    found, expected = prediction(trained, asked), prediction(["a", "b"], ["a", "b"])
+    np.testing.assert_allclose([found.f_mean, found.f_sd], [expected.f_mean, expected.f_sd])
+    with pytest.warns(bg.FitWarning, match="has not seen '99' in column 'site'"):
+        far = prediction(trained, [99, 99])
+    assert abs(far.f_mean[0]) < 2

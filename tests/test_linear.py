@@ -147,3 +147,20 @@ def test_many_rows_keep_one_subset_in_the_pointwise_groups():
 def test_a_constant_feature_is_named():
     with pytest.raises(ValueError, match="feature 'x1' is constant"):
         bg.LinearModel(np.column_stack([X[:, 0], np.full(40, 0.1)]), Y)
+
+
+def test_raw_weights_give_the_predictions_when_a_standardised_power_is_constant():
+    table = np.c_[X[:, 0], [0, 1] * 20]
+    idata = fit(bg.LinearModel(table, Y, bg.Polynomial(3)), "map")
+    features = PolynomialFeatures(3).fit_transform(table)
+    expected = features @ bg.weight_posterior(idata).mean.values
+    np.testing.assert_allclose(bg.predict(idata).f_mean, expected, rtol=1e-8)
+
+
+def test_an_input_that_is_always_one_is_not_taken_for_the_intercept():
+    table = {"t": X[:, 0], "treated": np.ones(40)}
+    with pytest.raises(ValueError, match="'treated' is constant"):
+        bg.LinearModel(table, Y)
+    idata = fit(bg.LinearModel(table, Y, weight_scale=2, noise=1))
+    near, far = bg.predict(idata, {"t": [2, 2], "treated": [1, 11]}).f_sd.values
+    assert far**2 - near**2 == pytest.approx((2 * 10) ** 2)

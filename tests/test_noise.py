@@ -172,3 +172,19 @@ def test_varying_noise_mends_the_motorcycle_fit(public_data):
     )
     assert bg.check(varying).findings["changing_noise"].ok
     assert az.loo(varying).elpd - az.loo(plain).elpd == pytest.approx(49.5, abs=10)  # its se
+
+
+def test_a_row_with_a_huge_error_bar_hardly_moves_the_default_priors(base):
+    x, y, sd = base[0], base[1].copy(), np.full(20, 0.1)
+    y[10] = sd[10] = 1e6
+    kept = np.arange(20) != 10
+    whole, without = (fit(bg.GP(x[k], y[k], noise=sd[k]), "map") for k in (slice(None), kept))
+    # The row counts as one three spreads out would: among 20, that widens y's sd by under half.
+    assert 1 / 1.5 < whole.posterior.amplitude.item() / without.posterior.amplitude.item() < 1.5
+
+
+def test_a_new_row_without_its_error_bar_still_gets_f(base):
+    idata = fit(bg.GP(*base, noise=np.full(20, 0.1)), "laplace", draws=20)
+    found, whole = (bg.predict(idata, [1, 2], noise_sd=[0.1, sd]) for sd in (np.nan, 0.1))
+    np.testing.assert_array_equal(found.f_mean, whole.f_mean)
+    np.testing.assert_allclose(found.y_upper, [whole.y_upper[0], np.nan])

@@ -84,6 +84,7 @@ def test_components_are_drawn_as_predicted(base):
         np.testing.assert_allclose(total, whole.f_mean, atol=1e-9)
 
 
+@pytest.mark.filterwarnings("ignore:the fit has not seen")
 def test_each_level_gets_its_own_panel_or_line(base):
     table = pd.DataFrame({"t": base[0], "site": ["b", "$a$"] * 10})
     kernel = bg.Matern52() + bg.Group() * bg.Matern52()

@@ -132,13 +132,19 @@ def test_many_predictions_take_bounded_memory_and_ignore_the_chunks(monkeypatch)
     idata = fit(
         bg.GP(x, np.sin(x) + np.random.default_rng(0).normal(0, 0.1, 100)), predictive=False
     )
+    module = importlib.import_module("bayesgp.predict")
+    held, real = [], module._moments
+    monkeypatch.setattr(module, "_HELD_ENTRIES", 2**19)
+    monkeypatch.setattr(
+        module, "_moments", lambda *a: held.append(len(a[2]) * len(a[3])) or real(*a)
+    )
     tracemalloc.start()
     whole = bg.predict(idata, new, draws=30)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert peak < 30 * 100 * 50_000 * 8 / 5
+    assert peak < 30 * 100 * 50_000 * 8 / 5 and max(held) <= 2**19
 
-    monkeypatch.setattr(importlib.import_module("bayesgp.predict"), "_HELD_ENTRIES", 200)
+    monkeypatch.setattr(module, "_HELD_ENTRIES", 200)
     few = bg.predict(idata, new[::1000], draws=30)
     for name in whole.data_vars:
         np.testing.assert_allclose(few[name], whole[name][::1000], atol=1e-8)

@@ -10,9 +10,11 @@ from bayesgp.checks.findings import Finding, not_applicable
 from bayesgp.common import Array, listing
 from bayesgp.convergence import doubts, mixing_of, modes_of
 from bayesgp.crossval import score
+from bayesgp.inference.modes import NOTABLE_MASS
 from bayesgp.trace import Fit, pointwise_rows
 
-_NOTABLE_MASS = 0.05
+#: Rarer divergences than this, with all else in order, are a note.
+_TOLERATED_DIVERGENCES = 0.005
 _MOST_UNRELIABLE_ROWS = 2
 #: With no more rows than this for each hyperparameter, several sway it even in a right model.
 _FEW_ROWS_EACH = 10
@@ -32,12 +34,17 @@ class ParetoK(NamedTuple):
 def convergence(idata: xr.DataTree) -> Finding:
     if idata.attrs["sampler"] == "exact":
         return not_applicable("every hyperparameter is fixed, so the posterior is exact")
-    modes = [mode for mode in modes_of(idata) if mode["mass"] > _NOTABLE_MASS]
+    modes = [mode for mode in modes_of(idata) if mode["mass"] > NOTABLE_MASS]
     evidence = _figures(idata) + (_describe_modes(modes) if len(modes) > 1 else "")
-    if found := [doubt.rpartition(": ") for doubt in doubts(idata)]:
+    if found := [doubt.rpartition(": ") for doubt in doubts(idata, _TOLERATED_DIVERGENCES)]:
         causes = "; ".join(cause for cause, _, _ in found)
-        remedies = "; ".join(dict.fromkeys(remedy for _, _, remedy in found))
+        remedies = ", or ".join(
+            dict.fromkeys(step for *_, text in found for step in text.split(", or "))
+        )
         return Finding("fail", f"{evidence} But {causes}.", f"In bg.fit, {remedies}.")
+    if any(doubts(idata)):
+        remedy = "So few divergences seldom matter; a higher target_accept would confirm that."
+        return Finding("note", evidence, remedy)
     if len(modes) < 2:
         return Finding("ok", evidence)
     if idata.attrs["sampler"] in ("map", "laplace"):
@@ -95,7 +102,7 @@ def loo_reliability(fit: Fit, k: ParetoK | None) -> Finding:
         return not_applicable(f"it needs predictive=True, and at least {LEAST_DRAWS} draws")
     rows = np.array([row for row in np.argsort(-k.values) if k.unreliable[row]])
     if not rows.size:
-        highest = np.nanmax(k.values)
+        highest = np.fmax.reduce(k.values)
         if highest > k.limit:
             return Finding("ok", f"Pareto k reaches {highest:.2f}, but only on near-equal weights.")
         return Finding("ok", f"Pareto k is at most {highest:.2f}, under {k.limit:.2f}.")

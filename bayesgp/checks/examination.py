@@ -3,7 +3,7 @@
 import xarray as xr
 
 from bayesgp.checks import computation, noise_shape, sensitivity, structure
-from bayesgp.checks.findings import Report, not_applicable
+from bayesgp.checks.findings import Finding, Report, not_applicable
 from bayesgp.checks.residuals import Residuals
 from bayesgp.common import Seed
 from bayesgp.trace import Fit
@@ -22,20 +22,21 @@ class Examination:
             "convergence": computation.convergence(idata),
             "loo_reliability": computation.loo_reliability(self.fit, self.pareto_k),
         }
-        if len(self.fit.data.y) < _LEAST_ROWS:
-            too_few = not_applicable(f"residuals say nothing with under {_LEAST_ROWS} rows")
-            findings |= dict.fromkeys(_OF_RESIDUALS, too_few)
-        else:
-            with Workers() as workers:
-                self.residuals = residuals = Residuals.of(self.fit, random_seed, workers)
-                self.pit = noise_shape.loo_pit(idata, residuals, self.pareto_k is not None)
-                findings["calibration"] = noise_shape.calibration(residuals, self.pit)
-                findings["outliers"] = noise_shape.outliers(residuals)
-                findings["changing_noise"], self.noisiest = noise_shape.changing_noise(
-                    residuals, workers
-                )
-                findings["leftover_structure"], self.patterned = structure.leftover(
-                    residuals, workers
-                )
+        with Workers(task_bytes=self.fit.solver.task_bytes) as workers:
+            findings |= self._of_residuals(random_seed, workers)
         findings["prior_sensitivity"] = sensitivity.prior_sensitivity(idata, self.fit)
         self.report = Report(findings)
+
+    def _of_residuals(self, seed: Seed, workers: Workers) -> dict[str, Finding]:
+        if len(self.fit.data.y) < _LEAST_ROWS:
+            reason = f"residuals say nothing with under {_LEAST_ROWS} rows"
+            return dict.fromkeys(_OF_RESIDUALS, not_applicable(reason))
+        if (residuals := Residuals.of(self.fit, seed, workers)).is_rounding:
+            reason = "the other rows predict each one exactly, so residuals are only rounding"
+            return dict.fromkeys(_OF_RESIDUALS, not_applicable(reason))
+        self.residuals = residuals
+        self.pit = noise_shape.loo_pit(self.idata, residuals, self.pareto_k is not None)
+        changing, self.noisiest = noise_shape.changing_noise(residuals, workers)
+        leftover, self.patterned = structure.leftover(residuals, workers)
+        found = noise_shape.calibration(residuals, self.pit), noise_shape.outliers(residuals)
+        return dict(zip(_OF_RESIDUALS, [*found, changing, leftover], strict=True))

@@ -40,8 +40,8 @@ def calibration(residuals: Residuals, pit: Array) -> Finding:
         remedy = "They are too narrow: let the noise be estimated (noise=None), or widen its prior."
     elif size < 0.8:
         remedy = (
-            "They are too wide: let the noise be estimated (noise=None), or, for data without "
-            "noise, try a smoother kernel such as bg.SE()."
+            "They are too wide, which errs on the safe side. Let a fixed noise be estimated "
+            "(noise=None); for data without noise, use the smoothest kernel that you believe."
         )
     else:
         remedy = (
@@ -74,7 +74,7 @@ def outliers(residuals: Residuals) -> Finding:
     )
     remedy = "If those rows are mistakes, set their y to NaN and fit again. If they are real, "
     if isinstance(residuals.process.noise, StudentTNoise):
-        remedy += "lower df or let it be estimated, or try a rougher kernel such as bg.Matern12()."
+        remedy += "try a rougher kernel such as bg.Matern12(), or a lower df if you fixed it."
     else:
         remedy += "use noise=bg.StudentTNoise(), once any changing noise is dealt with."
     return test.finding(evidence, remedy)
@@ -82,7 +82,7 @@ def outliers(residuals: Residuals) -> Finding:
 
 def changing_noise(residuals: Residuals, workers: Workers) -> tuple[Finding, int]:
     """Trends in the rank of |residual|, which outliers cannot sway; and the worst covariate."""
-    sizes = centred_ranks(np.abs(residuals.z))
+    sizes = np.stack([centred_ranks(np.abs(z)) for z in residuals.z])
     trends = list(workers.map(partial(residuals.trend, sizes), range(residuals.covariate_count)))
     test, levelled = Test.of(*trends), residuals.process.level_columns
     if test.worst == len(trends) - 1:

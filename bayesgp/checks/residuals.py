@@ -39,6 +39,8 @@ class Residuals:
     fitted: Array
     #: Where each observed y falls in its leave-one-out distribution, averaged over the settings.
     pit: Array
+    #: Whether the rows predict each other down to the noise floor, which leaves only rounding.
+    is_rounding: bool
 
     @classmethod
     def of(cls, fit: Fit, seed: Seed, workers: Workers) -> "Residuals":
@@ -47,6 +49,7 @@ class Residuals:
         solver, rows = make_solver(fit.solver_name, fit.process, data), np.arange(len(data.y))
         thetas, streams = fit.spaced(_SETTINGS), np.random.default_rng(seed).spawn(_SETTINGS)
         z, fitted = np.empty((2, _SETTINGS, 1 + _REPLICATES, len(rows)))
+        above_floor = np.empty(_SETTINGS)
 
         def fill(k: int) -> Array:
             theta, conditional = thetas[[k]], solver.condition(thetas[[k]])
@@ -54,10 +57,12 @@ class Residuals:
             Y = np.vstack([data.y, streams[k].normal(f, np.sqrt(solver.noise.variance(theta)))])
             errors, sd = conditional.left_out_errors(Y)
             z[k], fitted[k] = errors / sd, Y - errors
+            above_floor[k] = np.median(sd**2 / solver.noise.floor(theta))
             return solver.noise.observation(theta, data, *conditional.leave_one_out(rows)).cdf(Y[0])
 
         pit = np.vstack(list(workers.map(fill, range(_SETTINGS)))).mean(axis=0)
-        return cls(fit.process, data, z, fitted, pit)
+        is_rounding = np.median(above_floor) < 100 and np.abs(z[:, 0].mean(axis=0)).max() < 5
+        return cls(fit.process, data, z, fitted, pit, bool(is_rounding))
 
     @property
     def observed(self) -> Array:
@@ -82,7 +87,11 @@ class Residuals:
         """How far `values` follow a covariate, in standard deviations of what chance gives."""
         if k in self.process.level_columns:
             return _differences(values, self.data.X[:, k])
-        return _smooth_trend(values, self.covariate(k))
+        if k < self.data.X.shape[1]:
+            return _smooth_trend(values, self.covariate(k))
+        # A setting at a time, since here each temporary is as large as z.
+        pairs = zip(values[:, None], self.fitted[:, None], strict=True)
+        return np.concatenate([_smooth_trend(*pair) for pair in pairs])
 
 
 class Test(NamedTuple):

@@ -1,7 +1,6 @@
 """The `bayesgp` command."""
 
 import argparse
-import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -83,9 +82,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         try:
             options = _parser().parse_args(arguments)
             return options.run(options)
-        except BrokenPipeError:  # as under `| head`; Python would complain again when it exits
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            return 0
         except OSError as error:
             _report("error", f"{error.filename}: {error.strerror}" if error.filename else error)
         except (ValueError, TypeError) as error:

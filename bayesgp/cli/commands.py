@@ -1,5 +1,6 @@
 """What each command does. Each returns its exit status."""
 
+import os
 import runpy
 import sys
 import tempfile
@@ -7,7 +8,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
@@ -18,7 +19,7 @@ from bayesgp.checks import Examination
 from bayesgp.cli import tables
 from bayesgp.cli.kernel_text import parse_kernel
 from bayesgp.columns import Column
-from bayesgp.common import listing, warn
+from bayesgp.common import listing
 from bayesgp.data import Schema
 from bayesgp.kernels import Kernel
 from bayesgp.model import Model
@@ -40,7 +41,7 @@ def fit(options: Namespace) -> int:
         raise ValueError(f"--seed must be 0 or more, not {options.seed}")
     model = _model(options)
     trace, fitted, plot, page = _prepare(Path(options.out), options.force)
-    print(model, end="\n\n", flush=True)
+    _say(f"{model}\n")
 
     idata = bg.fit(model, options.method, random_seed=options.seed, progressbar=sys.stderr.isatty())
     bg.save(idata, trace)
@@ -48,14 +49,15 @@ def fit(options: Namespace) -> int:
     observed = data.schema.frame(data.X).assign(**{data.schema.target: data.y})
     with replacing(fitted) as temporary, temporary.open("w", encoding="utf-8") as file:
         tables.write_csv(_beside(observed, bg.predict(idata).reset_index("row", drop=True)), file)
-    print(summary(idata).to_string(), end="\n\n")
+    _say(f"{summary(idata).to_string()}\n")
     examination = Examination(idata)
-    print(examination.report, end="\n\n", flush=True)
+    _say(f"{examination.report}\n")
     figure = bg.plot_fit(idata)
     with replacing(plot) as temporary:
         figure.savefig(temporary, dpi=150)
-    write_page(examination, figure, page)
-    print(f"Wrote {', '.join(_RESULTS)} in {options.out}")
+    with replacing(page) as temporary:
+        write_page(examination, figure, temporary)
+    _say(f"Wrote {', '.join(_RESULTS)} in {options.out}")
     return 0
 
 
@@ -73,14 +75,15 @@ def predict(options: Namespace) -> int:
         derivative=options.derivative,
         noise_sd=table[options.noise_sd] if options.noise_sd else None,
     )
-    tables.write_csv(_beside(table, found), sys.stdout)
+    with _standard_output() as output:
+        tables.write_csv(_beside(table, found), output)
     return 0
 
 
 def check(options: Namespace) -> int:
     [idata] = _load([options.trace], options.model)
     report = bg.check(idata)
-    print(report)
+    _say(report)
     return 0 if report.ok else 1
 
 
@@ -88,8 +91,23 @@ def compare(options: Namespace) -> int:
     if len(set(options.traces)) < 2:
         raise ValueError("compare needs two or more different traces")
     traces = dict(zip(options.traces, _load(options.traces, options.model), strict=True))
-    print(bg.compare(traces).to_string())
+    _say(bg.compare(traces).round(2).to_string())
     return 0
+
+
+@contextmanager
+def _standard_output() -> Iterator[IO[str]]:
+    """If the reader goes away, as `head` does, the command still finishes its work."""
+    try:
+        yield sys.stdout
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _say(message: object) -> None:
+    with _standard_output() as output:
+        print(message, file=output)
 
 
 def _load(paths: list[str], model_files: list[str]) -> list[xr.DataTree]:
@@ -101,14 +119,9 @@ def _load(paths: list[str], model_files: list[str]) -> list[xr.DataTree]:
 
 def _new_rows(schema: Schema, options: Namespace) -> pd.DataFrame:
     dates = [column.name for column in schema.columns if column.origin]
-    levels = {column.name: column.levels for column in schema.columns if column.is_text}
+    levels = [column.name for column in schema.columns if column.is_text]
     names = [*schema.names, *filter(None, [options.noise_sd])]
-    table = tables.select(tables.read_cells(options.data), names, dates, levels)
-    for name, known in levels.items():
-        # It may be meant, but a slip of spelling would look just the same.
-        if unseen := sorted(set(table[name].dropna()) - set(known)):
-            warn(f"the fit has not seen {listing(unseen)} in column {name!r}, so it uses the prior")
-    return table
+    return tables.select(tables.read_cells(options.data), names, dates, levels)
 
 
 def _model(options: Namespace) -> Model:

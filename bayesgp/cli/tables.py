@@ -7,7 +7,7 @@ from typing import IO
 
 import pandas as pd
 
-from bayesgp.common import listing
+from bayesgp.common import listing, warn
 
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
 _ENDS_WITH_ZONE = r"\d:\d\d.*(?:Z|[+-]\d\d(?::?\d\d)?)$"
@@ -72,7 +72,9 @@ def select(
             hint = "; separate columns with commas" if other_separator else ""
             raise ValueError(f"there is no column {name!r}; the file has {listing(titles)}{hint}")
         text, what = cells.iloc[:, position], f"column {name!r}"
-        table[name] = _present(text) if name in levels else convert(text, what, name in dates)
+        table[name] = (
+            _as_levels(text, what) if name in levels else convert(text, what, name in dates)
+        )
     return pd.DataFrame(table)
 
 
@@ -85,6 +87,14 @@ def wordy(cells: pd.DataFrame, names: Iterable[str]) -> list[str]:
 
 def _present(text: pd.Series) -> pd.Series:
     return text.mask(text.str.casefold().isin(_MISSING))
+
+
+def _as_levels(text: pd.Series, what: str) -> pd.Series:
+    """Among levels, "none" is one like any other; "NA" might be too."""
+    levels = _present(text).mask(text.str.casefold() == "none", text)
+    if words := sorted(set(text[levels.isna()]) - {""}):
+        warn(f"in {what}, {listing(words)} counts as missing: if it is a level, rename it")
+    return levels
 
 
 def convert(text: pd.Series, what: str, as_dates: bool = False) -> pd.Series:

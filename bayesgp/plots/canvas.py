@@ -36,6 +36,9 @@ def panels(
     return figure, axes
 
 
+MOST_PANELS = 12
+
+
 def plain(text: str) -> str:
     """matplotlib reads text between dollar signs as mathematics."""
     return text.replace("$", r"\$")

@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from bayesgp.plots.canvas import (
+    MOST_PANELS,
     along,
     band,
     label_input,
@@ -22,7 +23,6 @@ from bayesgp.trace import Fit
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_MOST_PANELS = 12
 _MOST_LINES = 8
 _DRAWS = 100
 
@@ -61,7 +61,7 @@ def plot_components(
         levels = [k for k in grids.levels if k in used]
         axes = [k for k in grids.measured if k in used] or levels[:1] or grids.measured[:1] or [0]
         views += [(names, k, [level for level in levels if level != k]) for k in axes]
-    views = views[:_MOST_PANELS]
+    views = views[:MOST_PANELS]
     stacked = len(views) <= 5
     size = (8, 4.2 if len(views) == 1 else 2.2) if stacked else (4.3, 2.7)
     figure, panes = panels(len(views), ax, size, 1 if stacked else 3)

@@ -11,6 +11,7 @@ from bayesgp.data import Data
 from bayesgp.plots.canvas import (
     BLUE,
     INK,
+    MOST_PANELS,
     along,
     band,
     label_input,
@@ -30,7 +31,6 @@ if TYPE_CHECKING:
 
 _MAP_SIDE = 60
 _SLICE_POINTS = 60
-_MOST_PANELS = 12
 _RELEVANCE_ROWS = 400
 #: Plenty for the eye.
 _DRAWS = 100
@@ -111,7 +111,7 @@ def _curve(scene: _Scene, ax: Any) -> "Figure":
 
 def _curve_by_level(scene: _Scene, ax: Any) -> "Figure":
     grids, [k] = scene.grids, scene.grids.measured
-    levels, total = (grids.combinations(grids.levels, most) for most in (_MOST_PANELS, None))
+    levels, total = (grids.combinations(grids.levels, most) for most in (MOST_PANELS, None))
     count = max(grids.curve_points // len(total), 200)
     sweeps = [grids.sweep(k, count, grids.levels, level) for level in levels]
     figure, axes = panels(len(levels), ax, (3.8, 2.7), 2 if len(levels) == 4 else 3)
@@ -161,7 +161,7 @@ def _slices(scene: _Scene, ax: Any) -> "Figure":
     variants = [X, *(np.where(np.arange(count) == k, shuffled, X) for k in range(count))]
     fitted, *moved = scene.at(np.vstack(variants))["f_mean"].to_numpy().reshape(count + 1, -1)
     relevance = np.sqrt(((moved - fitted) ** 2).mean(axis=1) / 2)
-    ranked = np.argsort(-relevance)[: _MOST_PANELS - 1]
+    ranked = np.argsort(-relevance)[: MOST_PANELS - 1]
 
     sweeps = [scene.grids.sweep(k, _SLICE_POINTS) for k in ranked]
     figure, (bars, *axes) = panels(len(ranked) + 1, ax, (3.6, 2.7), 2 if count == 3 else 3)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from bayesgp.plots.canvas import BLUE, GREY, legend_above, panels, plain
+from bayesgp.plots.canvas import BLUE, GREY, MOST_PANELS, legend_above, panels, plain
 from bayesgp.plots.grids import Grids
 from bayesgp.predict import interval_mass
 from bayesgp.solvers import prior_covariance
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 
 _DRAWS = 200
 _POINTS = 600
-_MOST_PANELS = 12
 
 
 def plot_kernel(idata: xr.DataTree, *, ci_prob: float | None = None, ax: Any = None) -> "Figure":
@@ -36,7 +35,7 @@ def plot_kernel(idata: xr.DataTree, *, ci_prob: float | None = None, ax: Any = N
     if not grids.measured:
         raise ValueError("every input of this model is a level, so there is no distance to draw")
     used = process.kernel._columns() if process.kernel else ()
-    shown = ([k for k in grids.measured if k in used] or grids.measured)[:_MOST_PANELS]
+    shown = ([k for k in grids.measured if k in used] or grids.measured)[:MOST_PANELS]
     thetas = fit.spaced(_DRAWS if fit.varies else 1)
     figure, axes = panels(len(shown), ax, (8, 4.2) if len(shown) == 1 else (3.6, 2.7))
 

@@ -5,6 +5,7 @@ import io
 import warnings
 from html import escape
 from importlib.resources import files
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import xarray as xr
@@ -38,7 +39,7 @@ def write_report(idata: xr.DataTree, path: PathLike) -> None:
         write_page(Examination(idata), plot_fit(idata), temporary)
 
 
-def write_page(examination: Examination, fit_figure: "Figure", path: PathLike) -> None:
+def write_page(examination: Examination, fit_figure: "Figure", path: Path) -> None:
     idata, schema = examination.idata, examination.fit.process.schema
     title = escape(f"{schema.target} against {', '.join(schema.names)}")
     fit = Exhibit("The fit", "The function, and where a new observation would fall.", fit_figure)
@@ -67,8 +68,7 @@ def write_page(examination: Examination, fit_figure: "Figure", path: PathLike) -
 </body>
 </html>
 """
-    with replacing(path) as temporary:
-        temporary.write_text(page, encoding="utf-8")
+    path.write_text(page, encoding="utf-8")
 
 
 def _model(examination: Examination) -> str:

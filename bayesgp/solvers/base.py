@@ -8,10 +8,12 @@ from abc import ABC, abstractmethod
 from typing import ClassVar
 
 import numpy as np
+import pytensor.tensor as pt
 
 from bayesgp.common import Array
 from bayesgp.data import Data
 from bayesgp.process import Process
+from bayesgp.program import Program, batched, compiled
 from bayesgp.quantity import Quantity
 from bayesgp.solvers.diagonal import Diagonal
 
@@ -81,6 +83,8 @@ class Solver(ABC):
     name: ClassVar[str]
     #: How many settings to pass at a time.
     batch: int
+    #: About how much memory one batch takes.
+    task_bytes: int
 
     def __init__(self, process: Process, data: Data) -> None:
         self.process, self.data, self.X, self.y = process, data, data.X, data.y
@@ -95,6 +99,18 @@ class Solver(ABC):
 
     def log_likelihood(self, thetas: Array) -> Array:
         return self.condition(thetas).log_likelihood
+
+
+@compiled
+def _weight_scales(process: Process) -> Program:
+    theta = pt.dvector("theta")
+    return batched(theta, [process.linear.scales(theta)])
+
+
+def weight_scales(process: Process, thetas: Array) -> Array:
+    """The prior sds of the linear part's weights, for each setting."""
+    [scales] = _weight_scales(process)(thetas)
+    return scales * np.ones((len(thetas), 1))
 
 
 def batch_size(entries_per_setting: int) -> int:

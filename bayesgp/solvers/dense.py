@@ -3,12 +3,10 @@
 from functools import cached_property
 
 import numpy as np
-import pytensor.tensor as pt
 
 from bayesgp.common import Array, blocks
 from bayesgp.data import Data
 from bayesgp.process import Process
-from bayesgp.program import compiled, evaluate
 from bayesgp.quantity import Quantity
 from bayesgp.solvers import lapack
 from bayesgp.solvers.base import (
@@ -19,16 +17,12 @@ from bayesgp.solvers.base import (
     batch_size,
     finite_or_impossible,
     squared_norms,
+    weight_scales,
 )
 from bayesgp.solvers.covariance import cross_covariance, gram, prior_variance
 from bayesgp.solvers.draws import correlated_noise, distinct_rows
 
 MOST_ROWS = 20_000
-
-
-@compiled
-def _mean_scales(process: Process) -> Array:
-    return evaluate(process.linear.scales(pt.zeros(0)))
 
 
 class DenseSolver(Solver):
@@ -48,8 +42,9 @@ class DenseSolver(Solver):
         assert process.kernel is not None
         self.kernel = process.kernel
         self.batch = batch_size(len(y) ** 2)
+        self.task_bytes = 16 * self.batch * len(y) ** 2
         self.gram = gram(self.kernel, X)
-        self.scales = _mean_scales(process)
+        [self.scales] = weight_scales(process, np.ones((1, process.size)))  # they are fixed
         #: The rows of [H diag(scales), y − offset]ᵀ.
         self.targets = np.vstack([(self.f.design(X) * self.scales).T, y - process.linear.offset])
 

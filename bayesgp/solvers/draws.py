@@ -1,13 +1,12 @@
 """The prior's covariance, and joint Gaussian draws that survive a singular one."""
 
 import numpy as np
-import pytensor.tensor as pt
 from scipy.linalg.lapack import dpstrf
 
 from bayesgp.common import Array
 from bayesgp.process import Process
-from bayesgp.program import Program, compiled
 from bayesgp.quantity import Quantity
+from bayesgp.solvers.base import weight_scales
 from bayesgp.solvers.covariance import cross_covariance
 
 MOST_JOINT_ROWS = 10_000
@@ -32,17 +31,11 @@ def correlated_noise(covariance: Array, count: int, rng: np.random.Generator) ->
     return draws
 
 
-@compiled
-def _scales(process: Process) -> Program:
-    theta = pt.dvector("theta")
-    return Program([theta], [process.linear.scales(theta)])
-
-
 def prior_covariance(process: Process, theta: Array, X: Array, X2: Array) -> Array:
     """The kernel's matrix; for a linear model, that of the kernel which its features imply."""
     if process.kernel is not None:
         return cross_covariance(process.kernel, theta[None], X, X2)[0]
-    variances = _scales(process)(theta)[0] ** 2
+    variances = weight_scales(process, theta[None])[0] ** 2
     variances[: int(process.linear.intercept_scale is not None)] = 0
     design = Quantity(process).design
     return design(X) * variances @ design(X2).T
@@ -52,7 +45,7 @@ def draw_prior(
     process: Process, theta: Array, X: Array, count: int, rng: np.random.Generator
 ) -> Array:
     """`count` joint draws of f at X, before any data."""
-    [scales] = _scales(process)(theta)
+    [scales] = weight_scales(process, theta[None])
     weights = scales * rng.standard_normal((count, len(scales)))
     f = process.linear.offset + weights @ Quantity(process).design(X).T
     if process.kernel is not None:

@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 from bayesgp.common import Array, blocks
 from bayesgp.data import Data
 from bayesgp.process import Process
-from bayesgp.program import Program, batched, compiled, gradient
+from bayesgp.program import Program, compiled, gradient
 from bayesgp.quantity import Quantity
 from bayesgp.solvers.base import (
     BATCH_ENTRIES,
@@ -18,16 +18,11 @@ from bayesgp.solvers.base import (
     batch_size,
     finite_or_impossible,
     squared_norms,
+    weight_scales,
 )
 
 # Nearer to 1 than this, a row's leverage has lost too many digits for the closed form.
 _LEVERAGE_GAP = 1e-7
-
-
-@compiled
-def _scales(process: Process) -> Program:
-    theta = pt.dvector("theta")
-    return batched(theta, [process.linear.scales(theta)])
 
 
 @compiled
@@ -56,6 +51,7 @@ class WeightSpaceSolver(Solver):
         self.log_constant = -np.log(np.sqrt(2 * np.pi) * self._fixed_sd).sum()
         self.table = self.table_without(None)
         self.batch = batch_size(2 * self.table.size)
+        self.task_bytes = 3 * self.batch * self.table.nbytes
 
     def table_without(self, row: int | None) -> Array:
         width, offset = self.process.linear.width + 1, self.process.linear.offset
@@ -99,7 +95,7 @@ class _WeightSpaceConditional(Conditional):
     def __init__(self, solver: WeightSpaceSolver, thetas: Array, table: Array) -> None:
         self._solver, self._thetas = solver, thetas
         ones = np.ones((len(thetas), 1))
-        self.scales = _scales(solver.process)(thetas)[0] * ones
+        self.scales = weight_scales(solver.process, thetas)
         self.free_variance = solver.free_variance(thetas)
         with np.errstate(all="ignore"):
             noise = np.sqrt(self.free_variance)

@@ -9,6 +9,7 @@ import pytest
 from scipy import stats
 
 import bayesgp as bg
+from bayesgp.convergence import modes_of
 from tests.helpers import fit
 from tests.inference.test_metropolis import model_and_grid, two_modes
 from validation.faults import FAULTS
@@ -90,7 +91,11 @@ def test_real_data(public_data):
 def test_short_chains_fail_and_competing_modes_are_a_note(base):
     with pytest.warns(bg.FitWarning):
         short = findings(bg.GP(*base), "nuts", draws=30, tune=30, chains=2)["convergence"]
-    assert not short.ok and "divergences" in short.message and "raise draws" in short.message
+    assert (
+        not short.ok
+        and "effective sample size is down" in short.message
+        and "raise draws" in short.message
+    )
     modes = findings(model_and_grid(*two_modes())[0], "mcmc")["convergence"]
     assert modes.verdict == "note" and "2 modes, which differ in lengthscale" in modes.message
 
@@ -144,3 +149,29 @@ def test_a_subset_of_many_rows_still_shows_a_fault():
     x = rng.uniform(size=12_000)
     found = findings(bg.LinearModel(x, x + (1 + x / 4) * rng.normal(size=12_000)), "laplace")
     assert not found["changing_noise"].ok and found["loo_reliability"].verdict == "ok"
+
+
+@pytest.mark.parametrize(("count", "verdict"), [(0, "ok"), (3, "note"), (40, "fail")])
+def test_rare_divergences_are_a_note_and_common_ones_fail(base_fit, count, verdict):
+    idata = base_fit.copy(deep=True)
+    idata.attrs["sampler"] = "nuts"
+    idata.sample_stats["diverging"] = idata.sample_stats.lp.copy(
+        data=np.arange(4000).reshape(4, -1) < count
+    )
+    found = bg.check(idata).findings["convergence"]
+    assert found.verdict == verdict and f" {count} divergences" in found.message
+
+
+def test_a_map_fit_gives_its_rival_mode_about_its_true_mass():
+    model, _ = model_and_grid(*two_modes())
+    with pytest.warns(bg.FitWarning, match="several modes"):
+        traces = fit(model, "map"), fit(model, "laplace")
+    by_map, by_laplace = ([mode["mass"] for mode in modes_of(idata)] for idata in traces)
+    np.testing.assert_allclose(by_map[:2], by_laplace[:2], atol=0.01)
+
+
+def test_data_without_noise_are_not_condemned_for_their_rounding():
+    x = np.linspace(0, 10, 40)
+    for model in (bg.GP(x, np.sin(x), bg.SE()), bg.LinearModel(x, 2 * x + 1)):
+        found = findings(model, "mcmc", predictive=False)
+        assert [found[name].verdict for name in OF_RESIDUALS] == ["n/a"] * 4

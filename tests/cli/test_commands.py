@@ -1,4 +1,5 @@
 import io
+import os
 import re
 import subprocess
 import sys
@@ -185,6 +186,7 @@ def test_check_and_compare(run):
     assert run("compare cycle.nc")[0] == 2
 
 
+@pytest.mark.filterwarnings("ignore:the fit has not seen")
 def test_groups_error_bars_components_and_slopes(run):
     t, sites = np.linspace(0, 5, 24), ["007", "=A1", "7"] * 8
     y = np.sin(t) + np.tile([0, 1, -1], 8) + 0.1 * np.random.default_rng(0).normal(size=24)
@@ -214,3 +216,19 @@ def test_noise_models_by_name(run, name, variable):
     status, out, _ = run(FIT, "--noise", name)
     assert status == 0 and f"noise_{variable}" in bg.load("run/trace.nc").posterior
     assert "noise_weights[" not in out
+
+
+def test_a_fit_finishes_when_nobody_reads_its_output(run, monkeypatch):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "w") as unread:
+        monkeypatch.setattr(sys, "stdout", unread)
+        assert main(FIT.split()) == 0
+    assert len(list(Path("run").iterdir())) == 4
+
+
+def test_none_is_a_level_and_na_is_reported():
+    cells = pd.DataFrame({"dose": ["none", "low", "NA", ""]})
+    with pytest.warns(bg.FitWarning, match="'NA' counts as missing"):
+        dose = tables.select(cells, ["dose"], levels=["dose"]).dose
+    assert dose.dropna().tolist() == ["none", "low"]
