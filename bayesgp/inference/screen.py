@@ -16,8 +16,10 @@ from bayesgp.inference.proposal import Proposal, Sample
 from bayesgp.workers import Workers
 
 _PASSING_SHARE = 0.1
-#: Every candidate has this chance, so a wrong forecast can raise a weight only threefold.
-_LEAST_CHANCE = _PASSING_SHARE / 3
+#: Every candidate has this chance, so a wrong forecast can raise a weight only fourfold.
+_LEAST_CHANCE = _PASSING_SHARE / 4
+#: The forecast is least sure in the tails, where too few proposals make a chain stick.
+_FLATTENING = 0.85
 _LEAST_KNOTS_EACH = 30
 _MOST_KNOTS = 1_500
 _PILOT_DRAWS = 4_000
@@ -86,7 +88,7 @@ class Screened:
             log_likelihood = self._log_likelihood(self._squeezed(points[rows]) @ self._whitening)
             # Far from its knots the interpolant can soar.
             log_posterior = np.minimum(log_likelihood + log_prior[rows] - self._highest, 1)
-            return log_posterior - self._proposal.log_density(points[rows], log_prior[rows])
+            return _FLATTENING * log_posterior - self._proposal.log_density(points[rows], log_prior[rows])
 
         return np.concatenate(list(self._workers.map(part, blocks(len(points), _BLOCK))))
 
