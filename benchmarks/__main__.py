@@ -1,10 +1,16 @@
 """Run the benchmarks, all or by name, on an otherwise idle machine. See docs/performance.md."""
 
 import argparse
+import os
 import sys
+import tempfile
 import warnings
 
-from benchmarks import accuracy, cost, sampling
+# What pm.gp has to compile must not depend on earlier runs. PyTensor reads this on import.
+cache = tempfile.TemporaryDirectory()
+os.environ["PYTENSOR_FLAGS"] = f"base_compiledir={cache.name}"
+
+from benchmarks import accuracy, cost, sampling  # noqa: E402
 
 BENCHMARKS = {
     "gradient": cost.gradient,

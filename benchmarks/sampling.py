@@ -82,8 +82,9 @@ def race(build, X, y, covariance, point_estimate, target, *, chains, tune, draws
         f"sampling, least ESS {ess:.0f}, R-hat {rhat:.3f}"
     )
     yield "ESS per second: " + verdict(np.median(rates) * (compiling + running) / ess, least=target)
-    steady = np.median(rates) * running * kept / (kept + warm_up) / ess
-    yield f"against their kept draws alone, without compiling or tuning: {steady:.0f} ×"
+    compiled_already = np.median(rates) * running / ess
+    steady = compiled_already * kept / (kept + warm_up)
+    yield f"leaving out their compiling, {compiled_already:.0f} ×; their tuning too, {steady:.0f} ×"
 
     a, b = (az.summary(trace, var_names=names, round_to="none") for trace in (ours, theirs))
     gaps = np.abs(a["mean"].values - b["mean"].values) / np.hypot(

@@ -51,7 +51,7 @@ class Density:
         terms = [term.sum() for term in terms]
         log_prior, log_posterior = self._of_point([pt.add(0.0, *terms[:free]), pt.add(*terms)])
         self._evaluate = batched(self._point, [log_prior, log_posterior])
-        self._log_prior = batched(self._point, [log_prior])
+        self._log_prior_expression = log_prior
         self._gradient = Program(
             [self._point], [log_posterior, gradient(log_posterior, self._point)]
         )
@@ -108,6 +108,10 @@ class Density:
         graph = FunctionGraph(outputs=outputs, clone=True, copy_inputs=False)
         in2out(local_check_parameter_to_ninf_switch).rewrite(graph)
         return graph_replace(graph.outputs, self._placed, strict=False)
+
+    @cached_property
+    def _log_prior(self) -> Program:
+        return batched(self._point, [self._log_prior_expression])
 
     @cached_property
     def _constrain(self) -> Program:

@@ -88,7 +88,9 @@ class Screened:
             log_likelihood = self._log_likelihood(self._squeezed(points[rows]) @ self._whitening)
             # Far from its knots the interpolant can soar.
             log_posterior = np.minimum(log_likelihood + log_prior[rows] - self._highest, 1)
-            return _FLATTENING * log_posterior - self._proposal.log_density(points[rows], log_prior[rows])
+            return _FLATTENING * log_posterior - self._proposal.log_density(
+                points[rows], log_prior[rows]
+            )
 
         return np.concatenate(list(self._workers.map(part, blocks(len(points), _BLOCK))))
 
