@@ -107,4 +107,5 @@ class Adapter:
         upwards = np.cumsum(proposed[::-1])[::-1]
         held = posterior > 1e-12
         downwards = (np.cumsum(posterior) - posterior)[held] * proposed[held] / posterior[held]
-        return float(posterior[held] @ (2 / np.maximum(upwards[held] + downwards, 1e-12) - 1))
+        # These are estimates, which one lucky point can push far above 1.
+        return float(posterior[held] @ (2 / np.clip(upwards[held] + downwards, 1e-12, 1) - 1))

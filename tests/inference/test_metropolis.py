@@ -180,6 +180,18 @@ def test_a_screened_proposal_is_exact_even_if_its_forecast_is_wrong(misleading, 
             assert reference.share_error(rates < cut, mass, rates) < 4
 
 
+def test_a_draw_is_never_expected_to_take_under_one_step():
+    with pm.Model() as model:
+        pm.Normal("z")
+    density, rng = Density(model), np.random.default_rng(0)
+    with Workers() as workers:
+        adapter = Adapter(density, find_modes(density, Hints(), rng, workers), workers)
+        adapter.propose(200, rng, "")
+        adapter._log_coverage -= 3  # as if chance had put the estimated acceptance far above 1
+        adapter.refit(0, rng)
+    assert adapter.steps_per_draw == pytest.approx(1, abs=0.1)
+
+
 def test_many_parameters_go_to_nuts():
     with pm.Model() as model:
         pm.Normal("z", np.arange(30.0), 1)
