@@ -23,6 +23,7 @@ validate: $(READY)
 	$(PYTHON) -m validation
 
 benchmark: $(READY)
+	$(PYTHON) -m pip install --quiet --disable-pip-version-check --editable '.[benchmarks]'
 	$(PYTHON) -m benchmarks
 
 $(READY): pyproject.toml

@@ -19,6 +19,10 @@ class FitWarning(UserWarning):
     """A result was produced, but there is a reason to doubt it."""
 
 
+class Unsuitable(ValueError):
+    """A solver cannot serve this model or these data. The message says why."""
+
+
 def warn(message: str) -> None:
     """Issue a `FitWarning` that points at the caller's line, however deep we are."""
     warnings.warn(message, FitWarning, skip_file_prefixes=(str(Path(__file__).parent),))

@@ -1,20 +1,21 @@
 """The groups that follow from each draw of the hyperparameters: weights and leave-one-out terms."""
 
+from functools import partial
+
 import numpy as np
 import xarray as xr
 
 from bayesgp.common import Array, evenly_spaced
 from bayesgp.data import Data
 from bayesgp.inference import Options
-from bayesgp.model import Model
 from bayesgp.process import Process
-from bayesgp.solvers import Conditional
+from bayesgp.solvers import Conditional, Solver
 from bayesgp.trace import SUBSET_DRAWS, for_each_distinct, group, pointwise_rows
 from bayesgp.workers import Workers
 
 
 def given_hyperparameters(
-    model: Model,
+    solver: Solver,
     thetas: Array,
     options: Options,
     predictive: bool,
@@ -22,7 +23,7 @@ def given_hyperparameters(
     workers: Workers,
 ) -> tuple[xr.Dataset, dict[str, xr.Dataset]]:
     """Draws of the weights, and the leave-one-out groups: one factorisation per distinct draw."""
-    process, data, (chains, draws, size) = model._process, model._data, thetas.shape
+    process, data, (chains, draws, size) = solver.process, solver.data, thetas.shape
     rows, is_map = pointwise_rows(len(data.y)), options.method == "map"
     replicates = options.draws
     if len(rows) < len(data.y):
@@ -36,7 +37,8 @@ def given_hyperparameters(
     # Standard normal for now; a MAP fit keeps its weights at their mode.
     weights = rng.standard_normal((chains * draws, process.linear.width)) * (not is_map)
 
-    def fill(conditional: Conditional, covered: Array, member: Array) -> None:
+    def fill(among: Array, conditional: Conditional, covered: Array, member: Array) -> None:
+        covered = among[covered]
         for k, (centre, root) in enumerate(zip(*conditional.weights(), strict=True)):
             own = covered[member == k]
             weights[own] = centre + weights[own] @ root.T
@@ -45,15 +47,22 @@ def given_hyperparameters(
             target, source = place.flat[covered[wanted]], member[wanted]
             mean[target], variance[target] = f_mean[source], f_variance[source]
 
-    if predictive or process.linear.width:
-        flat = thetas.reshape(chains * draws, size)
-        list(for_each_distinct(model._solver, flat, fill, workers, "Conditioning"))
+    # Apart, so that no batch works out leave-one-out terms for draws that will not keep them.
+    flat = thetas.reshape(chains * draws, size)
+    which = np.unique(flat, axis=0, return_inverse=True)[1]
+    has_terms = np.isin(which, which[place.ravel() >= 0])
+    for title, chosen in [
+        ("Leaving one out", has_terms),
+        ("Weights", ~has_terms & bool(weights.size)),
+    ]:
+        if (among := np.flatnonzero(chosen)).size:
+            list(for_each_distinct(solver, flat[among], partial(fill, among), workers, title))
     weight_group = _weight_group(process, weights.reshape(chains, draws, process.linear.width))
     if not predictive:
         return weight_group, {}
     # The row that is left out gets an error of its own, and so does not keep its latent weight.
     settings = thetas[:, kept].reshape(len(mean), size)
-    left_out = model._solver.noise.observation(settings, data.take(rows), mean, variance)
+    left_out = solver.noise.observation(settings, data.take(rows), mean, variance)
     terms = left_out.log_density(data.y[rows]).reshape(chains, len(kept), -1)
     drawn = left_out.draw(rng, (chains * replicates, len(rows))).reshape(chains, replicates, -1)
     return weight_group, {

@@ -2,17 +2,25 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any
+from concurrent.futures import Executor
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
+from bayesgp.checks.approximation import approximation
 from bayesgp.common import Array, Seed, evenly_spaced, warn
 from bayesgp.conditioning import given_hyperparameters
 from bayesgp.convergence import doubts
 from bayesgp.hyperparameters import flatten
-from bayesgp.inference import Density, Options, infer
+from bayesgp.inference import Options, infer
+from bayesgp.inference.modes import typical_points
 from bayesgp.model import Model
+from bayesgp.posterior import Posterior
+from bayesgp.sizing import MEASURED_DRAWS, PRIOR_DRAWS, rehearse
+from bayesgp.solvers import Solver, measure
 from bayesgp.starts import hints_for
 from bayesgp.trace import (
     assemble,
@@ -22,7 +30,19 @@ from bayesgp.trace import (
 )
 from bayesgp.workers import Workers
 
-_PRIOR_DRAWS = 2_000
+#: Two measurements of one error differ by chance, so a refit needs this multiple of the negligible.
+_REFIT_FROM = 2.0
+#: At more seconds an evaluation than this, the rehearsal's search for modes is not repeated.
+_DEAR = 0.01
+
+
+class _Run(NamedTuple):
+    thetas: Array
+    #: The groups that describe them, and the trace's notes on the run.
+    groups: dict[str, xr.Dataset]
+    notes: dict[str, Any]
+    #: A few values of theta that span the posterior, if the solver needs checking at them.
+    typical: Array
 
 
 def fit(
@@ -38,6 +58,7 @@ def fit(
     random_seed: Seed = None,
     progressbar: bool = True,
     predictive: bool = True,
+    executor: Executor | None = None,
 ) -> xr.DataTree:
     """Infer the hyperparameters, and return an ArviZ trace that holds all that later steps need.
 
@@ -63,6 +84,9 @@ def fit(
     progressbar : bool
     predictive : bool
         Whether to add the leave-one-out groups `log_likelihood` and `posterior_predictive`.
+    executor : concurrent.futures.Executor, optional
+        Evaluates Metropolis proposals, or runs NUTS chains, such as on a Dask cluster with
+        `client.get_executor()`. The draws do not depend on it.
 
     Warns
     -----
@@ -79,47 +103,61 @@ def fit(
         raise TypeError(f"fit takes a bg.GP or a bg.LinearModel, not {type(model).__name__}")
     options = Options(method, draws, chains, tune, target_accept)
     rng = np.random.default_rng(random_seed)
-    with Workers(cores, progressbar, model._solver.task_bytes) as workers:
-        thetas, groups, notes = _hyperparameters(model, options, initvals, rng, workers)
-        weights, pointwise = given_hyperparameters(model, thetas, options, predictive, rng, workers)
-        _check_floor(model, thetas[0, 0])
-    posterior = hyperparameter_group(model._process, thetas).merge(weights)
+    workers_for = partial(Workers, cores, progressbar, executor=executor)
+    ladder, modes = rehearse(model._candidates, model._declarations, workers_for, initvals)
+    while True:
+        solver = ladder.solver.ready()
+        known = list(modes) if solver.needs_sizing and solver.cost > _DEAR else []
+        with workers_for(solver.task_bytes) as workers:
+            run = _hyperparameters(model, solver, options, initvals, known, rng, workers)
+        if solver.is_exact:
+            break
+        error = measure(solver, run.typical, workers_for)
+        if error.size <= _REFIT_FROM or not ladder.climb(run.typical, error):
+            found = error._asdict() | {"missed_detail": solver.missed_detail(run.typical[0])}
+            run.notes["approximation"] = json.dumps(found)
+            break
+    with workers_for(solver.task_bytes) as workers:
+        weights, pointwise = given_hyperparameters(
+            solver, run.thetas, options, predictive, rng, workers
+        )
+        _check_floor(solver, run.thetas[0, 0])
+    posterior = hyperparameter_group(model._process, run.thetas).merge(weights)
     idata = assemble(
-        {"posterior": posterior} | groups | pointwise | data_groups(model._data),
+        {"posterior": posterior} | run.groups | pointwise | data_groups(model._data),
         model._description,
         priors=str(model),
         method=method,
-        solver=model._solver.name,
-        **notes,
+        solver=solver.name,
+        solver_settings=json.dumps(solver.settings),
+        **run.notes,
     )
     for doubt in doubts(idata):
         warn(doubt)
+    if not (finding := approximation(idata)).ok:
+        warn(finding.message)
     return idata
 
 
 def _hyperparameters(
     model: Model,
+    solver: Solver,
     options: Options,
     initvals: Mapping[str, Any] | None,
+    known: list[Array],
     rng: np.random.Generator,
     workers: Workers,
-) -> tuple[Array, dict[str, xr.Dataset], dict[str, Any]]:
-    """Draws of theta, the groups that describe them, and the trace's notes on the run."""
+) -> _Run:
     process, data, shape = model._process, model._data, options.shape
     if process.size == 0:
         flatten((), dict(initvals or {}), np.empty(0))
-        lp = np.full(shape, model.log_marginal_likelihood())
-        stats = group({"lp": ((), lp)}, shape)
-        return np.empty((*shape, 0)), {"sample_stats": stats}, {"sampler": "exact"}
+        [lp] = solver.log_likelihood(only := np.empty((1, 0)))
+        stats = group({"lp": ((), np.full(shape, lp))}, shape)
+        return _Run(np.empty((*shape, 0)), {"sample_stats": stats}, {"sampler": "exact"}, only)
 
-    density = Density(
-        model.pymc_model,
-        jacobian=options.method != "map",
-        latent=sum(variable.latent for variable in process.variables),
-        batch=model._solver.batch,
-    )
-    prior = density.draw_prior(_PRIOR_DRAWS, rng)
-    hints = hints_for(process, data.X, data.y, prior, initvals)
+    density = Posterior(model._declarations, solver, jacobian=options.method != "map")
+    prior = density.draw_prior(PRIOR_DRAWS, rng)
+    hints = replace(hints_for(process, data.X, data.y, prior, initvals), known=known)
     result = infer(density, options, hints, rng, workers)
 
     points = result.points.reshape(-1, process.size)
@@ -131,26 +169,29 @@ def _hyperparameters(
         "prior": hyperparameter_group(process, prior[None]),
     }
     notes: dict[str, Any] = result.notes | {"sampler": result.sampler}
-    names = process.hyperparameter_names
-    modes = [
-        {"mass": float(mass), "values": dict(zip(names, theta.tolist(), strict=False))}
-        for mass, theta in zip(notes.pop("mode_mass"), notes["modes"], strict=True)
-    ]
-    return (
-        density.constrain(points).reshape(*shape, -1),
-        groups,
-        notes | {"modes": json.dumps(modes)},
+    modes, names = notes["modes"], process.hyperparameter_names
+    peaks = density.constrain(np.array([mode.point for mode in modes]))
+    notes["modes"] = json.dumps(
+        [
+            {"mass": float(mass), "values": dict(zip(names, theta.tolist(), strict=False))}
+            for mass, theta in zip(notes.pop("mode_mass"), peaks, strict=True)
+        ]
     )
+    typical = points[evenly_spaced(len(points), MEASURED_DRAWS)]
+    if options.method == "map" and not solver.is_exact:
+        typical = typical_points(density, modes[:1], MEASURED_DRAWS, rng, workers)
+    thetas = density.constrain(points).reshape(*shape, -1)
+    return _Run(thetas, groups, notes, density.constrain(typical))
 
 
-def _check_floor(model: Model, theta: Array) -> None:
+def _check_floor(solver: Solver, theta: Array) -> None:
     """Warn where the noise floor, which is meant to be invisible, shapes the fit."""
-    solver, data, thetas = model._solver, model._data, theta[None]
+    data, thetas = solver.data, theta[None]
     used = np.broadcast_to(solver.noise.variance(thetas)[0], len(data.y))
     [[floor]], spread = solver.noise.floor(thetas), data.y.std() or np.inf
     if not (raised := np.flatnonzero(used < 2.4 * floor)).size:  # the sd has grown by 5%
         return
-    noise, lowest = model._process.noise, used[raised].min()
+    noise, lowest = solver.process.noise, used[raised].min()
     is_chosen = noise._is_fixed and len(noise._exact_rows(data)) < len(raised)
     if np.sqrt(lowest) > (1e-4 if is_chosen else 1e-2) * spread:
         warn(

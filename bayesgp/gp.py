@@ -34,7 +34,9 @@ class GP(Model):
         and scaled to the data.
     noise : hyperparameter, array, KnownNoise, StudentTNoise or VaryingNoise
         The noise's standard deviation, in y's units; 0 interpolates. An array holds error bars.
-    solver : "auto" or "dense"
+    solver : "auto", "dense", "state_space", "weight_space" or "vecchia"
+        "auto" takes the cheapest that is accurate for this kernel and these data, and prefers
+        exact ones. The trace's `attrs["solver"]` says which ran.
 
     Examples
     --------

@@ -1,7 +1,7 @@
 """What `GP` and `LinearModel` share: the data, the PyMC model and the marginal likelihood."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,12 @@ from bayesgp.data import Data
 from bayesgp.hyperparameters import Declarations, flatten
 from bayesgp.kernels import Kernel
 from bayesgp.noise import GaussianNoise, Noise
+from bayesgp.posterior import pymc_model
 from bayesgp.process import LinearPart, Process
-from bayesgp.solvers import make_solver, observe
+from bayesgp.sizing import log_likelihood_at, rehearse
+from bayesgp.solvers import Solver, candidates
 from bayesgp.structure import to_json
+from bayesgp.workers import Workers
 
 
 class Model:
@@ -47,7 +50,13 @@ class Model:
         ).witnessed(data.X)
         # Now, so that a part that cannot be saved is found before the fit and not after it.
         self._description = to_json(self._process)
-        self._solver = make_solver(solver, self._process, data)
+        self._candidates = candidates(solver, self._process, data)
+
+    @cached_property
+    def _solver(self) -> Solver:
+        """The one that a fit starts with."""
+        ladder, _ = rehearse(self._candidates, self._declarations, partial(Workers, None, False))
+        return ladder.solver.ready()
 
     @property
     def pymc_model(self) -> pm.Model:
@@ -56,10 +65,7 @@ class Model:
 
     @cached_property
     def _pymc_model(self) -> pm.Model:
-        with pm.Model(model=None) as model:
-            model.add_coord("row", length=len(self._data.y))
-            observe("y", self._solver, self._declarations.register(model), dims="row")
-        return model
+        return pymc_model(self._declarations, self._solver)
 
     def log_marginal_likelihood(self, **hyperparameters: Any) -> float:
         """log p(y | θ) (R&W eq. 2.30), given a value for each free hyperparameter.
@@ -74,7 +80,7 @@ class Model:
         theta = flatten(variables, hyperparameters, np.ones(self._process.size))
         if missing := [v.name for v in variables if v.name not in hyperparameters]:
             raise ValueError(f"log_marginal_likelihood needs a value for {listing(missing)}")
-        return float(self._solver.log_likelihood(theta[None])[0])
+        return log_likelihood_at(self._candidates, theta)
 
     def __repr__(self) -> str:
         return str(self._process)

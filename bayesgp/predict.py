@@ -21,7 +21,7 @@ from bayesgp.noise import KnownNoise, StudentTNoise
 from bayesgp.process import Process
 from bayesgp.quantity import Component, Derivative, Quantity
 from bayesgp.solvers import Conditional
-from bayesgp.trace import Fit, for_each_distinct
+from bayesgp.trace import MOST_POINTWISE_ROWS, Fit, for_each_distinct
 from bayesgp.workers import Workers
 
 _LEAST_DRAWS = 100
@@ -110,7 +110,9 @@ def predict(
 
     pieces: list[dict[str, Array]] = []
     with Workers(task_bytes=fit.solver.task_bytes) as workers:
-        for held in map(rows.take, blocks(len(rows.X), _HELD_ENTRIES // len(distinct))):
+        # Each block conditions afresh, which is dearer the more training rows there are.
+        entries = _HELD_ENTRIES * (4 if len(fit.data.y) > MOST_POINTWISE_ROWS else 1)
+        for held in map(rows.take, blocks(len(rows.X), entries // len(distinct))):
             means, variances = _moments(fit, quantity, distinct, held.X, workers)
             parts = blocks(len(held.X), _TASK_ENTRIES // len(distinct))
             tasks = [(held.take(part), means[:, part], variances[:, part]) for part in parts]

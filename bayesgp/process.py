@@ -127,12 +127,16 @@ class Process(Structure):
         return dict(zip(part_names(parts), parts, strict=True))
 
     @property
+    def measured_columns(self) -> set[int]:
+        """Those along which the kernel measures distances."""
+        leaves = self.kernel._leaves() if self.kernel else ()
+        return {column for leaf in leaves if not isinstance(leaf, Group) for column in leaf.on}
+
+    @property
     def level_columns(self) -> list[int]:
         """The columns that only a `Group` uses, so that nothing lies between their values."""
-        leaves = list(self.kernel._leaves()) if self.kernel else []
-        grouped = {column for leaf in leaves if isinstance(leaf, Group) for column in leaf.on}
-        measured = {column for leaf in leaves if not isinstance(leaf, Group) for column in leaf.on}
-        return sorted(grouped - measured - self.linear.columns)
+        used = self.kernel._columns() if self.kernel else set()
+        return sorted(used - self.measured_columns - self.linear.columns)
 
     @property
     def weights_name(self) -> str:

@@ -68,7 +68,7 @@ class Quantity:
     @property
     def columns(self) -> set[int]:
         """The inputs that it depends on."""
-        own = [term._columns() for term in self._terms.values()]
+        own = [term._columns() for term in self.terms.values()]
         return set().union(*own, self.process.linear.columns if self._has_mean else ())
 
     @property
@@ -96,7 +96,7 @@ class Quantity:
         return self.components is None or MEAN in self.components
 
     @property
-    def _terms(self) -> dict[str, Kernel]:
+    def terms(self) -> dict[str, Kernel]:
         terms = self.process.terms.items()
         return {name: k for name, k in terms if self.components is None or name in self.components}
 
@@ -104,7 +104,7 @@ class Quantity:
     def _kernel(self) -> Kernel:
         if self.components is None:
             return self.process.kernel or _NO_KERNEL
-        return Sum(*self._terms.values())._replace(amplitude=1.0) if self._terms else _NO_KERNEL
+        return Sum(*self.terms.values())._replace(amplitude=1.0) if self.terms else _NO_KERNEL
 
     @compiled
     def _design(self) -> Program:
@@ -115,7 +115,7 @@ class Quantity:
         return Program([X], [design if self._has_mean else pt.zeros_like(design)])
 
     def _refuse_rough(self, thetas: Array) -> None:
-        for name, term in self._terms.items():
+        for name, term in self.terms.items():
             for leaf in term._leaves():
                 if self.column in leaf.on and (why := leaf._why_rough(self.column or 0, thetas)):
                     several = len(self.process.terms) > 1

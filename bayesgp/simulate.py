@@ -10,14 +10,14 @@ import xarray as xr
 from bayesgp.common import Array, Seed, check_choice, check_count
 from bayesgp.data import Data, Schema
 from bayesgp.gp import GP
-from bayesgp.inference import Density
 from bayesgp.kernels import Kernel
 from bayesgp.model import Model
 from bayesgp.noise import ROW_DIM
+from bayesgp.posterior import Posterior
 from bayesgp.predict import has_noise, read_rows
 from bayesgp.process import Process
 from bayesgp.quantity import Component, Derivative, Quantity
-from bayesgp.solvers import Solver, draw_prior
+from bayesgp.solvers import Solver
 from bayesgp.solvers.draws import MOST_JOINT_ROWS
 from bayesgp.trace import (
     Fit,
@@ -62,7 +62,7 @@ def sample_functions(
     thetas, rng = fit.spaced(check_count("draws", draws)), np.random.default_rng(random_seed)
     drawn = {
         "f": _draw(
-            partial(_draw_posterior, fit.solver, quantity),
+            partial(_draw_posterior, fit.solver.ready(), quantity),
             thetas,
             rows.X,
             rng,
@@ -99,18 +99,18 @@ def sample_prior(
         groups = data_groups(model._data) if X is None else {}
     else:
         raise TypeError(f"sample_prior takes a model or a kernel, not {type(model).__name__}")
-    process, data = model._process, model._data
+    process, data, solver = model._process, model._data, model._candidates[0]
     subset = pointwise_rows(len(data.y)) if groups else slice(None)
     rows = data.take(subset) if X is None else process.schema.read(X)
 
     rng, thetas = np.random.default_rng(random_seed), np.empty((check_count("draws", draws), 0))
     if process.size:
-        thetas = Density(model.pymc_model).draw_prior(draws, rng)
-    f = _draw(partial(draw_prior, process), thetas, rows.X, rng, model._solver.task_bytes)
+        thetas = Posterior(model._declarations, solver).draw_prior(draws, rng)
+    f = _draw(solver.draw_prior, thetas, rows.X, rng, solver.task_bytes)
     groups["prior"] = _settings(process, thetas).merge(_over_rows(process, rows, f=f))
     groups["predictions_constant_data"] = inputs_group(rows)
     if has_noise(process, rows):
-        y = _observe(model._solver, thetas, rows, f, rng)
+        y = _observe(solver, thetas, rows, f, rng)
         groups["prior_predictive"] = _over_rows(process, rows, y=y)
     return assemble(groups, model._description)
 
@@ -134,9 +134,9 @@ def replicate(
     rows = fit.data.take(pointwise_rows(len(fit.data.y)))
     thetas = fit.spaced(check_count("draws", draws))
     rng = np.random.default_rng(random_seed)
-    drawer: Drawer = partial(draw_prior, fit.process)
+    drawer: Drawer = fit.solver.draw_prior
     if given == "data":
-        drawer = partial(_draw_posterior, fit.solver, fit.solver.f)
+        drawer = partial(_draw_posterior, fit.solver.ready(), fit.solver.f)
     y = _observe(
         fit.solver, thetas, rows, _draw(drawer, thetas, rows.X, rng, fit.solver.task_bytes), rng
     )

@@ -36,12 +36,14 @@ def known_classes() -> tuple[type, ...]:
     return tuple(_classes.values())
 
 
+def is_foreign(part: Structure) -> bool:
+    """Whether its class is defined outside the package."""
+    return _module_of(type(part)) != _PACKAGE
+
+
 def uses_foreign_class(value: object) -> bool:
-    """Whether any part is of a class defined outside the package."""
     if isinstance(value, Structure):
-        return _module_of(type(value)) != _PACKAGE or uses_foreign_class(
-            tuple(vars(value).values())
-        )
+        return is_foreign(value) or uses_foreign_class(tuple(vars(value).values()))
     return isinstance(value, tuple) and any(map(uses_foreign_class, value))
 
 

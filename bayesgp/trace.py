@@ -1,7 +1,9 @@
 """What a trace holds, and the way back from one to a solver. `docs/trace.md` is the reference."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+import hashlib
+import json
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from importlib.metadata import version
 from typing import Any
@@ -121,7 +123,8 @@ class Fit:
 
     process: Process
     data: Data
-    solver_name: str
+    #: The solver's name, and its settings as JSON.
+    plan: tuple[str, str]
     #: The draws of theta, chain after chain.
     thetas: Array
 
@@ -135,7 +138,8 @@ class Fit:
         noise_sd = constant["noise_sd"].to_numpy() if "noise_sd" in constant else None
         labels = constant.indexes["row"]
         data = Data(process.schema, constant["X"].to_numpy(), labels, labels, y, noise_sd)
-        return cls(process, data, idata.attrs["solver"], thetas_in(process, idata, "posterior"))
+        plan = idata.attrs["solver"], idata.attrs["solver_settings"]
+        return cls(process, data, plan, thetas_in(process, idata, "posterior"))
 
     @property
     def varies(self) -> bool:
@@ -144,11 +148,30 @@ class Fit:
 
     @cached_property
     def solver(self) -> Solver:
-        return make_solver(self.solver_name, self.process, self.data)
+        name, settings = self.plan
+        solver = make_solver(name, self.process, self.data, **json.loads(settings))
+        if not solver.needs_sizing:
+            return solver
+        # Such a solver takes seconds to prepare, and a report asks for it many times.
+        digest = hashlib.sha256()
+        for values in (self.data.X, self.data.y, self.data.noise_sd):
+            digest.update(b"" if values is None else values.tobytes())
+        return _latest(_Made((self.process, self.plan, digest.digest()), solver))
 
     def spaced(self, count: int) -> Array:
         """`count` evenly spaced draws of theta."""
         return self.thetas[evenly_spaced(len(self.thetas), count)]
+
+
+@dataclass(frozen=True)
+class _Made:
+    key: Hashable
+    solver: Solver = field(compare=False)
+
+
+@lru_cache(maxsize=1)
+def _latest(made: _Made) -> Solver:
+    return made.solver
 
 
 def for_each_distinct[T](
@@ -164,6 +187,7 @@ def for_each_distinct[T](
     rows is in its batch.
     """
     distinct, which = np.unique(thetas, axis=0, return_inverse=True)
+    solver.ready()
 
     def task(batch: slice) -> T:
         conditional = solver.condition(distinct[batch])

@@ -1,53 +1,23 @@
 """Spreads work over the cores, shows its progress, and stops at once on Ctrl-C."""
 
-import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor
 from contextlib import ExitStack
-from functools import cached_property, partial
+from functools import partial
 from typing import Self
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
-from threadpoolctl import ThreadpoolController
 
 from bayesgp.common import check_count
+from bayesgp.remote import spread
+from bayesgp.threads import available_cores, single_threaded_blas
 
 #: Unless the user sets `cores`, tasks that run at once may hold about this much between them.
 _SHARED_BYTES = 4 * 10**9
-
-
-class _SingleThreadedBlas:
-    """The limit is the whole process's, so of overlapping calls only the last out may lift it."""
-
-    def __init__(self) -> None:
-        self._lock, self._users, self._limit = threading.Lock(), 0, ExitStack()
-
-    @cached_property
-    def _controller(self) -> ThreadpoolController:
-        return ThreadpoolController()
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._users:
-                self._limit.enter_context(self._controller.limit(limits=1, user_api="blas"))
-            self._users += 1
-
-    def __exit__(self, *error: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if not self._users:
-                self._limit.close()
-
-
-_single_threaded_blas = _SingleThreadedBlas()
-
-
-def available_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+#: An executor does not say how many workers it has. `cores` can raise this.
+_REMOTE_TASKS = 16
 
 
 class Workers:
@@ -58,8 +28,18 @@ class Workers:
     """
 
     def __init__(
-        self, cores: int | None = None, progressbar: bool = False, task_bytes: int = 1
+        self,
+        cores: int | None = None,
+        progressbar: bool = False,
+        task_bytes: int = 1,
+        executor: Executor | None = None,
     ) -> None:
+        if not (executor is None or isinstance(executor, Executor)):
+            raise TypeError(
+                "executor must be a concurrent.futures.Executor, such as Dask's "
+                f"client.get_executor(), not {type(executor).__name__}"
+            )
+        self.is_local, self._executor = executor is None, executor
         affordable = min(available_cores(), max(_SHARED_BYTES // task_bytes, 1))
         self.cores = affordable if cores is None else check_count("cores", cores)
         self._pool = ThreadPoolExecutor(self.cores, thread_name_prefix="bayesgp")
@@ -71,7 +51,7 @@ class Workers:
             self._progress = Progress(*columns, TimeElapsedColumn(), console=Console(stderr=True))
 
     def __enter__(self) -> Self:
-        self._cleanup.enter_context(_single_threaded_blas)
+        self._cleanup.enter_context(single_threaded_blas)
         if self._progress is not None:
             self._cleanup.enter_context(self._progress)
         self._cleanup.callback(self._pool.shutdown, cancel_futures=True)
@@ -97,7 +77,19 @@ class Workers:
     ) -> Iterator[R]:
         """`function` of each item, in order."""
         tasks = list(items)
-        report = self.stage(title, len(tasks))
-        for done, result in enumerate(self._pool.map(function, tasks), start=1):
+        return self._reported(self._pool.map(function, tasks), len(tasks), title)
+
+    def spread[S, T, R](
+        self, function: Callable[[S, T], R], shared: S, items: Sequence[T], title: str | None = None
+    ) -> Iterator[R]:
+        """`function(shared, item)` for each item, on the executor if there is one."""
+        if self._executor is None:
+            return self.map(partial(function, shared), items, title)
+        results = spread(self._executor, max(self.cores, _REMOTE_TASKS), function, shared, items)
+        return self._reported(results, len(items), title)
+
+    def _reported[R](self, results: Iterator[R], total: int, title: str | None) -> Iterator[R]:
+        report = self.stage(title, total)
+        for done, result in enumerate(results, start=1):
             report(completed=done)
             yield result

@@ -92,7 +92,7 @@ def test_a_model_does_not_change_with_its_arrays(base):
         ([0, 1], [1, 2], {"solver": "fast"}, "solver must be"),
         (pd.Series([0, 1]), pd.Series([1, 2], index=[1, 0]), {}, "different orders"),
         (pd.DataFrame([[0, 1], [1, 0]], columns=["a", "a"]), [1, 2], {}, "several columns"),
-        (np.arange(30_000), np.arange(30_000), {}, "at most 20,000 rows"),
+        (np.arange(30_000), np.arange(30_000), {"solver": "dense"}, "at most 20,000 rows"),
     ],
 )
 def test_bad_data_names_the_cause(X, y, options, message):

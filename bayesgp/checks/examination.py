@@ -3,6 +3,7 @@
 import xarray as xr
 
 from bayesgp.checks import computation, noise_shape, sensitivity, structure
+from bayesgp.checks.approximation import approximation
 from bayesgp.checks.findings import Finding, Report, not_applicable
 from bayesgp.checks.residuals import Residuals
 from bayesgp.common import Seed
@@ -20,6 +21,7 @@ class Examination:
         self.residuals: Residuals | None = None
         findings = {
             "convergence": computation.convergence(idata),
+            "approximation": approximation(idata),
             "loo_reliability": computation.loo_reliability(self.fit, self.pareto_k),
         }
         with Workers(task_bytes=self.fit.solver.task_bytes) as workers:

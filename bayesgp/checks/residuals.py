@@ -16,7 +16,6 @@ from bayesgp.checks.findings import Finding
 from bayesgp.common import Array, Seed
 from bayesgp.data import Data
 from bayesgp.process import Process
-from bayesgp.solvers import draw_prior, make_solver
 from bayesgp.trace import Fit, pointwise_rows
 from bayesgp.workers import Workers
 
@@ -46,14 +45,14 @@ class Residuals:
     def of(cls, fit: Fit, seed: Seed, workers: Workers) -> "Residuals":
         # Given theta, a subset of the rows is itself a data set from the model.
         data = fit.data.take(pointwise_rows(len(fit.data.y)))
-        solver, rows = make_solver(fit.solver_name, fit.process, data), np.arange(len(data.y))
+        solver, rows = fit.solver.but(data).ready(), np.arange(len(data.y))
         thetas, streams = fit.spaced(_SETTINGS), np.random.default_rng(seed).spawn(_SETTINGS)
         z, fitted = np.empty((2, _SETTINGS, 1 + _REPLICATES, len(rows)))
         above_floor = np.empty(_SETTINGS)
 
         def fill(k: int) -> Array:
             theta, conditional = thetas[[k]], solver.condition(thetas[[k]])
-            f = draw_prior(fit.process, thetas[k], data.X, _REPLICATES, streams[k])
+            f = solver.draw_prior(thetas[k], data.X, _REPLICATES, streams[k])
             Y = np.vstack([data.y, streams[k].normal(f, np.sqrt(solver.noise.variance(theta)))])
             errors, sd = conditional.left_out_errors(Y)
             z[k], fitted[k] = errors / sd, Y - errors

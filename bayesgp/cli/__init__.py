@@ -9,6 +9,7 @@ from typing import NoReturn
 from bayesgp import FitWarning, __version__
 from bayesgp.cli import commands
 from bayesgp.inference import METHODS
+from bayesgp.solvers import SOLVERS
 
 _ERROR, _INTERRUPTED = 2, 130
 
@@ -36,6 +37,7 @@ def _parser() -> _Parser:
     noise.add_argument("--noise-sd", metavar="COLUMN", help="error bars, as one sd of y")
     fit.add_argument("--extra-noise", action="store_true", help="estimate scatter beyond those")
     fit.add_argument("--method", choices=METHODS, default="mcmc")
+    fit.add_argument("--solver", choices=SOLVERS, help="by default auto")
     fit.add_argument("--seed", type=int, help="makes the run repeatable")
     fit.add_argument("--out", required=True, metavar="FOLDER", help="where the results go")
     fit.add_argument("--force", action="store_true", help="replace earlier results there")

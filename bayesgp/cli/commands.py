@@ -141,7 +141,9 @@ def _model(options: Namespace) -> Model:
     noise: Any = NOISE_MODELS[options.noise or "gaussian"]
     if options.noise_sd:
         noise = bg.KnownNoise(table[options.noise_sd], extra=None if options.extra_noise else 0)
-    return bg.GP(table[options.x], table[options.y], kernel, noise=noise)
+    return bg.GP(
+        table[options.x], table[options.y], kernel, noise=noise, solver=options.solver or "auto"
+    )
 
 
 def _levels(kernel: Kernel, inputs: list[str], cells: pd.DataFrame) -> set[str]:
@@ -161,6 +163,8 @@ def _levels(kernel: Kernel, inputs: list[str], cells: pd.DataFrame) -> set[str]:
 def _model_from_file(options: Namespace, names: list[str]) -> Model:
     if options.noise or options.noise_sd:
         raise ValueError("with --model the file sets the noise: leave out --noise and --noise-sd")
+    if options.solver:
+        raise ValueError("with --model the file sets the solver: leave out --solver")
     cells = tables.read_cells(options.data)
     names = names or list(filter(None, cells))
     table = tables.select(cells, names, levels=tables.wordy(cells, names))

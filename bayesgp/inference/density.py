@@ -67,8 +67,11 @@ class Density:
     def evaluate(self, points: Array, workers: Workers, title: str | None = None) -> Array:
         """The log prior and the log posterior of each point, as two rows."""
         batches = [points[rows] for rows in blocks(len(points), self.batch)]
-        both = np.hstack(list(workers.map(self._evaluate, batches, title)))
+        both = np.hstack(list(workers.spread(Density._evaluate_batch, self, batches, title)))
         return np.where(np.isfinite(both), both, -np.inf)
+
+    def _evaluate_batch(self, points: Array) -> list[Array]:
+        return self._evaluate(points)
 
     def log_prior(self, points: Array) -> Array:
         [values] = self._log_prior(points)

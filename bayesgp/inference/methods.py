@@ -55,7 +55,7 @@ class Options:
 def infer(
     density: Density, options: Options, hints: Hints, rng: np.random.Generator, workers: Workers
 ) -> Draws:
-    """Run a method. `notes["modes"]` lists the modes' values, and `"mode_mass"` their shares."""
+    """Run a method. `notes["modes"]` lists the modes, and `"mode_mass"` their shares."""
     modes = find_modes(density, hints, rng, workers)
     if options.method == "map":
         draws = _at_mode(modes[0])
@@ -65,7 +65,7 @@ def infer(
     else:
         draws = _mcmc(density, modes, options, rng, workers)
     draws.notes.setdefault("mode_mass", masses(modes))
-    draws.notes["modes"] = density.constrain(np.array([mode.point for mode in modes]))
+    draws.notes["modes"] = modes
     return draws
 
 

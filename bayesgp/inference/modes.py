@@ -32,6 +32,11 @@ class Hints:
     starts: Callable[[Array], Sequence[Array]] = lambda candidates: ()
     #: Starts for the modes that are likely to accompany this one.
     relatives: Callable[[Array], Sequence[Array]] = lambda mode: ()
+    #: Modes that an earlier search found, which then stand in for the spread-out starts.
+    known: Sequence[Array] = ()
+
+
+_NO_HINTS = Hints()
 
 
 class Mode(NamedTuple):
@@ -84,8 +89,15 @@ def find_modes(
     density: Density, hints: Hints, rng: np.random.Generator, workers: Workers
 ) -> list[Mode]:
     """The distinct modes that matter, highest first."""
+    if len(hints.known):
+        return climb_from(density, _as_points(density, hints.known), workers, hints)
+    return climb_from(density, _first_starts(density, hints, rng, workers), workers, hints)
+
+
+def climb_from(
+    density: Density, starts: Sequence[Array] | Array, workers: Workers, hints: Hints = _NO_HINTS
+) -> list[Mode]:
     modes: list[Mode] = []
-    starts = _first_starts(density, hints, rng, workers)
     title: str | None = "Finding modes"
     while len(starts) and len(modes) < _MOST_MODES:
         known = len(modes)
@@ -108,6 +120,23 @@ def find_modes(
         raise ValueError("the log density has no finite gradient at any starting point")
     modes.sort(key=lambda mode: -mode.log_density)
     return [m for m in modes if m.log_density > modes[0].log_density - _NEGLIGIBLE][:_MOST_MODES]
+
+
+def typical_points(
+    density: Density, modes: list[Mode], count: int, rng: np.random.Generator, workers: Workers
+) -> Array:
+    """Draws from the Gaussians at the modes, pulled in wherever the posterior falls far faster."""
+    sources = [modes[k] for k in rng.choice(len(modes), count, p=masses(modes))]
+    centres = np.array([mode.point for mode in sources])
+    offsets = np.array([mode.root @ rng.standard_normal(density.size) for mode in sources])
+    lowest = np.array([mode.log_density for mode in sources]) - density.size - 5
+    stray = np.arange(count)
+    for _ in range(5):
+        stray = stray[density.evaluate(centres[stray] + offsets[stray], workers)[1] < lowest[stray]]
+        if not stray.size:
+            break
+        offsets[stray] /= 2
+    return centres + offsets
 
 
 def _first_starts(

@@ -1,6 +1,8 @@
 """NUTS, by nutpie, in coordinates where the posterior is roughly round."""
 
-from typing import Any
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,6 +11,8 @@ from bayesgp.inference.density import Density
 from bayesgp.inference.result import Draws
 from bayesgp.workers import Workers
 
+_TITLE = "Sampling (NUTS)"
+_WATCH_SECONDS = 0.2
 _TUNE = 500
 _TARGET_ACCEPT = 0.9
 #: nutpie's names for the statistics that we keep, and ArviZ's.
@@ -23,6 +27,16 @@ _STATS = {
 }
 
 
+class _Chain(NamedTuple):
+    start: Array
+    #: root rootᵀ is a guess at the covariance.
+    root: Array
+    draws: int
+    tune: int
+    target_accept: float
+    seed: int
+
+
 def nuts(
     density: Density,
     starts: Array,
@@ -33,62 +47,93 @@ def nuts(
     rng: np.random.Generator,
     workers: Workers,
 ) -> Draws:
-    """Each chain begins at one of `starts`; root rootᵀ is a guess at the covariance."""
+    """Each chain begins at one of `starts`, and has its own seed, so that it can run anywhere."""
+    (count, draws), tune = shape, max(_TUNE if tune is None else tune, 1)
+    chains = [
+        _Chain(starts[k % len(starts)], root, draws, tune, target_accept or _TARGET_ACCEPT, seed)
+        for k, seed in enumerate(rng.integers(2**63, size=count).tolist())
+    ]
+    if workers.is_local:
+        runs = _run_here(density, chains, workers)
+    else:
+        runs = list(workers.spread(_run, density, chains, _TITLE))
+    stats = {name: np.concatenate([run[name] for run in runs]) for name in runs[0]}
+    return Draws(stats.pop("point"), "nuts", stats)
+
+
+def _run_here(density: Density, chains: list[_Chain], workers: Workers) -> list[dict[str, Array]]:
+    report = workers.stage(_TITLE, sum(chain.tune + chain.draws for chain in chains))
+    finished = [0] * len(chains)
+
+    def run(k: int) -> dict[str, Array]:
+        def watch(count: int) -> None:
+            workers.checkpoint()
+            finished[k] = count
+            report(completed=sum(finished))
+
+        return _run(density, chains[k], watch)
+
+    # On a small problem, threads would only fight over the GIL.
+    return list((workers.map if density.is_costly else map)(run, range(len(chains))))
+
+
+def _run(
+    density: Density, chain: _Chain, watch: Callable[[int], None] = lambda count: None
+) -> dict[str, Array]:
+    """`watch` is told how many draws are done, and can raise to stop the chain."""
     import nutpie
     from nutpie.compiled_pyfunc import from_pyfunc
 
-    centre, (chains, draws) = starts[0], shape
-    whitened_starts = np.linalg.solve(root, (starts - centre).T).T
-
     errors: list[BaseException] = []
+    finished = [0]
 
     def log_density(z: Array) -> tuple[float, Array]:
-        # An exception would make nutpie panic. A steep, cheap density lets its chains end instead.
+        # An exception would make nutpie panic. A steep, cheap density lets its chain end instead.
         try:
             if not errors:
-                value, slope = density.value_and_gradient(centre + root @ z)
-                return value, root.T @ slope
+                value, slope = density.value_and_gradient(chain.start + chain.root @ z)
+                return value, chain.root.T @ slope
         except Exception as error:
             errors.append(error)
         return -1e6 * float(z @ z), -2e6 * z
 
+    def note(progress: list[Any]) -> None:
+        finished[0] = progress[0].finished_draws
+
     target = from_pyfunc(
         density.size,
         make_logp_fn=lambda: log_density,
-        make_expand_fn=lambda *seeds: lambda z: {"point": centre + root @ z},
+        make_expand_fn=lambda *seeds: lambda z: {"point": chain.start + chain.root @ z},
         expanded_dtypes=[np.dtype(float)],
         expanded_shapes=[(density.size,)],
         expanded_names=["point"],
-        make_initial_point_fn=lambda seed: whitened_starts[seed % len(starts)].copy(),
+        make_initial_point_fn=lambda seed: np.zeros(density.size),
     )
-    tune = _TUNE if tune is None else tune
-    report = workers.stage("Sampling (NUTS)", chains * (tune + draws))
-
-    def show(progress: list[Any]) -> None:
-        report(completed=sum(chain.finished_draws for chain in progress))
-
     # Blocking, nutpie would answer Ctrl-C with a partial trace, as if all were well.
     sampler = nutpie.sample(
         target,
-        draws=draws,
-        tune=max(tune, 1),
-        chains=chains,
-        # On a small problem, threads would only fight over the GIL.
-        cores=min(workers.cores, chains) if density.is_costly else 1,
-        seed=int(rng.integers(2**63)),
-        target_accept=target_accept or _TARGET_ACCEPT,
+        draws=chain.draws,
+        tune=chain.tune,
+        chains=1,
+        cores=1,
+        seed=chain.seed,
+        target_accept=chain.target_accept,
         save_warmup=False,
         progress_bar=False,
-        progress_callback=show,
+        progress_callback=note,
         blocking=False,
     )
     try:
-        trace = sampler.wait()
-    except KeyboardInterrupt as interruption:
+        while True:
+            with suppress(TimeoutError):
+                trace = sampler.wait(timeout=_WATCH_SECONDS)
+                break
+            watch(finished[0])
+    except BaseException as interruption:
         errors.append(interruption)
         sampler.cancel()
     if errors:
         raise errors[0]
-    report(completed=chains * (tune + draws))
+    watch(chain.tune + chain.draws)
     stats = {ours: trace["sample_stats"][theirs].to_numpy() for theirs, ours in _STATS.items()}
-    return Draws(trace["posterior"]["point"].to_numpy(), "nuts", stats)
+    return stats | {"point": trace["posterior"]["point"].to_numpy()}

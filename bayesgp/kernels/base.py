@@ -4,6 +4,7 @@ A kernel as the user writes it holds column names and priors. Binding returns a 
 column positions, fixed numbers and places in `theta`; only a bound kernel can be evaluated.
 """
 
+import itertools
 import operator
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -17,7 +18,7 @@ import pytensor.tensor as pt
 from pytensor.compile import SharedVariable
 
 from bayesgp import priors
-from bayesgp.common import Array, Tensor, listing
+from bayesgp.common import Array, Tensor, Unsuitable, listing
 from bayesgp.data import Columns, Schema
 from bayesgp.hyperparameters import (
     Declarations,
@@ -29,6 +30,7 @@ from bayesgp.hyperparameters import (
     is_prior,
     value_of,
 )
+from bayesgp.kernels.damped import Damped
 from bayesgp.kernels.jet import Jet
 from bayesgp.structure import Structure
 
@@ -151,6 +153,15 @@ class Kernel(Structure, ABC):
             return Jet(self._matrix(X, X2, theta))
         return Jet(pt.sqr(value_of(self.amplitude, theta))) * self._unit_jet(X, X2, theta, column)
 
+    def _pairs(self, X: Tensor, X2: Tensor, theta: Tensor) -> Tensor:
+        """k between each row of X and the same row of X2."""
+        return pt.sqr(value_of(self.amplitude, theta)) * self._unit_pairs(X, X2, theta)
+
+    def _damped(self, theta: Tensor, harmonics: int) -> list[Damped]:
+        """Terms that add up to k, with this many harmonics for each cycle."""
+        variance = Damped(polynomial=(pt.sqr(value_of(self.amplitude, theta)),))
+        return [variance * term for term in self._unit_damped(theta, harmonics)]
+
     @abstractmethod
     def _bind_shape(self, scope: Scope, default_amplitude: bool) -> "Kernel":
         """Bind everything but the amplitude."""
@@ -164,6 +175,12 @@ class Kernel(Structure, ABC):
 
     def _unit_jet(self, X: Tensor, X2: Tensor, theta: Tensor, column: int) -> Jet:
         return Jet(self._unit_matrix(X, X2, theta))
+
+    def _unit_pairs(self, X: Tensor, X2: Tensor, theta: Tensor) -> Tensor:
+        return self._unit_matrix(pt.zeros((1, X.shape[1])), X2 - X, theta)[0]
+
+    def _unit_damped(self, theta: Tensor, harmonics: int) -> list[Damped]:
+        raise Unsuitable(f"{type(self).__name__} has no state-space form")
 
 
 class Combination(Kernel):
@@ -195,6 +212,9 @@ class Combination(Kernel):
     def _unit_jet(self, X: Tensor, X2: Tensor, theta: Tensor, column: int) -> Jet:
         return reduce(self._operator, [part._jet(X, X2, theta, column) for part in self.parts])
 
+    def _unit_pairs(self, X: Tensor, X2: Tensor, theta: Tensor) -> Tensor:
+        return reduce(self._operator, [part._pairs(X, X2, theta) for part in self.parts])
+
 
 class Sum(Combination):
     """Independent functions added up. Each term has an amplitude, and the sum has none."""
@@ -212,6 +232,9 @@ class Sum(Combination):
         scopes = replace(scope, terms=scope.terms * len(self.parts)).of_parts(self.parts)
         pairs = zip(self.parts, scopes, strict=True)
         return self._replace(parts=tuple(part._bind(inner) for part, inner in pairs))
+
+    def _unit_damped(self, theta: Tensor, harmonics: int) -> list[Damped]:
+        return [term for part in self.parts for term in part._damped(theta, harmonics)]
 
 
 class Product(Combination):
@@ -256,6 +279,10 @@ class Product(Combination):
             parts.append(part._bind_shape(inner, default_amplitude)._replace(amplitude=1.0))
             carries_units &= not _has_own_amplitudes(part)
         return self._replace(parts=tuple(parts))
+
+    def _unit_damped(self, theta: Tensor, harmonics: int) -> list[Damped]:
+        choices = itertools.product(*(part._damped(theta, harmonics) for part in self.parts))
+        return [reduce(operator.mul, factors) for factors in choices]
 
 
 def part_names(parts: Sequence[Kernel]) -> list[str]:

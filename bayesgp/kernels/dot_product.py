@@ -10,6 +10,7 @@ from bayesgp.data import Columns, Schema
 from bayesgp.features import FeatureMap, check_basis, check_weight_cov
 from bayesgp.hyperparameters import Hyperparameter
 from bayesgp.kernels.base import Kernel, Scope
+from bayesgp.kernels.damped import Damped
 from bayesgp.kernels.jet import Jet, along_column
 
 
@@ -26,6 +27,9 @@ class Constant(Kernel):
 
     def _unit_matrix(self, X: Tensor, X2: Tensor, theta: Tensor) -> Tensor:
         return pt.ones((X.shape[0], X2.shape[0]))
+
+    def _unit_damped(self, theta: Tensor, harmonics: int) -> list[Damped]:
+        return [Damped()]
 
 
 class Group(Kernel):
@@ -124,7 +128,10 @@ class Features(Kernel):
         return self.feature_map.expression(X) @ self.feature_map.expression(X2).T
 
     def _unit_diagonal(self, X: Tensor, theta: Tensor) -> Tensor:
-        return pt.sqr(self.feature_map.expression(X)).sum(axis=1)
+        return self._unit_pairs(X, X, theta)
+
+    def _unit_pairs(self, X: Tensor, X2: Tensor, theta: Tensor) -> Tensor:
+        return (self.feature_map.expression(X) * self.feature_map.expression(X2)).sum(axis=1)
 
     def _unit_jet(self, X: Tensor, X2: Tensor, theta: Tensor, column: int) -> Jet:
         a, b = self.feature_map.expression(X), self.feature_map.expression(X2)

@@ -8,8 +8,9 @@ import pytensor.tensor as pt
 from numpy.polynomial import Polynomial
 
 from bayesgp import priors
-from bayesgp.common import Array, Tensor
+from bayesgp.common import Array, Tensor, Unsuitable
 from bayesgp.hyperparameters import Hyperparameter, check_hyperparameter, value_of
+from bayesgp.kernels.damped import Damped
 from bayesgp.kernels.matern_table import tabulated_form
 from bayesgp.kernels.stationary import ZERO_DISTANCE, Stationary
 
@@ -19,6 +20,8 @@ _LARGE_ORDER = 30
 _DEBYE_TERMS = 10
 # Up to the large order the kernel is below 1e-200 here, and z^ν cannot overflow yet.
 _FAR = 600.0
+# A filter's rounding error grows with the order.
+_MOST_FILTERED_ORDER = 7.5
 
 
 class Matern(Stationary):
@@ -47,6 +50,23 @@ class Matern(Stationary):
 
     def _unit_diagonal(self, X: Tensor, theta: Tensor) -> Tensor:
         return pt.ones(X.shape[0])
+
+    def _log_spectrum(self, squared: Tensor, theta: Tensor) -> Tensor:
+        """R&W eq. 4.15, in angular frequency."""
+        if isinstance(self.nu, float) and self.nu <= 1:
+            raise Unsuitable(f"{type(self).__name__} is too rough: it needs ν > 1")
+        nu = value_of(np.float64(self.nu) if isinstance(self.nu, float) else self.nu, theta)
+        half = np.float64(len(self.on) / 2)
+        constant = half * pt.log(2 * np.pi / nu) + pt.gammaln(nu + half) - pt.gammaln(nu)
+        return constant - (nu + half) * pt.log1p(squared / (2 * nu))
+
+    def _unit_damped(self, theta: Tensor, harmonics: int) -> list[Damped]:
+        nu = self.nu
+        if not (isinstance(nu, float) and nu % 1 == 0.5 and nu <= _MOST_FILTERED_ORDER):
+            raise Unsuitable(f"Matern needs ν fixed at 0.5, 1.5, … or {_MOST_FILTERED_ORDER}")
+        per_unit = pt.reciprocal(value_of(self.lengthscale, theta))
+        polynomial = tuple(np.float64(c) * per_unit**k for k, c in enumerate(_polynomial(nu)))
+        return [Damped(np.sqrt(2 * nu) * per_unit, polynomial)]
 
     def _slope_over_r(self, r: Tensor, theta: Tensor) -> Tensor:
         """(z^ν K_ν)' = −z^ν K_(ν−1) (DLMF 10.29.4), so this is a Matérn kernel of order ν − 1."""
@@ -99,13 +119,17 @@ def _correlation(nu: float | Tensor, r: Tensor) -> Tensor:
 
 def _closed_form(nu: float, r: Tensor) -> Tensor:
     """A polynomial of degree ν − 1/2 times exp(−z) (R&W eq. 4.16)."""
-    degree, rate = int(nu), math.sqrt(2 * nu)
-    if degree > 2:
+    rate = math.sqrt(2 * nu)
+    if nu > 3:
         r = pt.minimum(r, _FAR / rate)
-    coefficients = [
+    return _horner(_polynomial(nu), r) * pt.exp(-rate * r)
+
+
+def _polynomial(nu: float) -> list[float]:
+    degree, rate = int(nu), math.sqrt(2 * nu)
+    return [
         math.comb(degree, k) / math.perm(2 * degree, k) * (2 * rate) ** k for k in range(degree + 1)
     ]
-    return _horner(coefficients, r) * pt.exp(-rate * r)
 
 
 def _bessel_form(nu: float, r: Tensor) -> Tensor:

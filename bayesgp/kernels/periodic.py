@@ -9,6 +9,7 @@ from bayesgp.common import Tensor
 from bayesgp.data import Columns
 from bayesgp.hyperparameters import Hyperparameter, check_hyperparameter, value_of
 from bayesgp.kernels.base import Kernel, Scope
+from bayesgp.kernels.damped import Damped
 from bayesgp.kernels.jet import Jet, slope
 
 
@@ -65,6 +66,13 @@ class Periodic(Kernel):
         value = self._at_lag(lag, theta)
         first = slope(value, lag)
         return Jet(value, first, -first, -slope(first, lag))
+
+    def _unit_damped(self, theta: Tensor, harmonics: int) -> list[Damped]:
+        """The cosine series of exp(z cos t − z), with z = 1/ℓ² (DLMF 10.35.2)."""
+        orders = np.arange(harmonics + 1.0)
+        z = pt.reciprocal(pt.sqr(value_of(self.lengthscale, theta)))
+        shares = np.where(orders > 0, 2.0, 1.0) * pt.ive(orders, z)
+        return [Damped(frequency=2 * np.pi / value_of(self.period, theta), shares=shares)]
 
     def _at_lag(self, lag: Tensor, theta: Tensor) -> Tensor:
         sine = pt.sin(lag * (np.pi / value_of(self.period, theta)))

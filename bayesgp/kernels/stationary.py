@@ -10,7 +10,7 @@ import pandas as pd
 import pytensor.tensor as pt
 
 from bayesgp import priors
-from bayesgp.common import Array, Tensor, listing
+from bayesgp.common import Array, Tensor, Unsuitable, listing
 from bayesgp.data import Columns
 from bayesgp.hyperparameters import Hyperparameter, check_hyperparameter, in_days, value_of
 from bayesgp.kernels.base import Kernel, Scope
@@ -148,6 +148,10 @@ class Stationary(Kernel):
         shape = {name: value_of(getattr(self, name), theta) for name in self._shape_priors()}
         return self.correlation(r, **shape)
 
+    def _log_spectrum(self, squared: Tensor, theta: Tensor) -> Tensor:
+        """log S(ω) = log ∫ ρ(|x|) exp(−iω·x) dx over the kernel's columns, at |ω|² = `squared`."""
+        raise Unsuitable(f"{type(self).__name__} has no known spectral density")
+
     def _unit_jet(self, X: Tensor, X2: Tensor, theta: Tensor, column: int) -> Jet:
         """By the chain rule through q = ρ'(r)/r, which stays finite at r = 0."""
         scale = self.lengthscale
@@ -187,6 +191,9 @@ class SE(Stationary):
     def correlation(self, r: Tensor) -> Tensor:
         return pt.exp(-0.5 * pt.sqr(r))
 
+    def _log_spectrum(self, squared: Tensor, theta: Tensor) -> Tensor:
+        return (len(self.on) * np.log(2 * np.pi) - squared) / 2
+
 
 class RQ(Stationary):
     """The rational quadratic, a² (1 + r²/(2α))^(−α): a mixture of SEs of all lengthscales.
@@ -209,3 +216,17 @@ class RQ(Stationary):
 
     def correlation(self, r: Tensor, alpha: Tensor) -> Tensor:  # type: ignore[override]
         return pt.exp(-alpha * pt.log1p(pt.sqr(r) / (2 * alpha)))
+
+    def _log_spectrum(self, squared: Tensor, theta: Tensor) -> Tensor:
+        """The SE's, averaged over a Gamma(α, α) precision, which gives a Bessel function.
+
+        That has no gradient in its order p, so 2 K_p(z) = ∫ exp(p t − z cosh t) dt (DLMF 10.32.9)
+        is summed by the trapezoid rule about its peak.
+        """
+        alpha, half = value_of(self.alpha, theta), len(self.on) / 2
+        p, z = alpha - half, pt.sqrt(2 * alpha * squared)[:, None]
+        step = 0.4 * (1 + p**2 + z**2) ** -0.25
+        t = pt.arcsinh(p / z) + step * np.arange(-75.0, 76.0)
+        bessel = pt.logsumexp(p * t - z * pt.cosh(t) + pt.log(step), axis=1)
+        constant = half * np.log(2 * np.pi) + alpha * pt.log(alpha) - pt.gammaln(alpha)
+        return constant + p / 2 * pt.log(squared / (2 * alpha)) + bessel

@@ -5,7 +5,8 @@ a leading axis to match: on small problems a whole batch costs little more than 
 """
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from functools import partial
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pytensor.tensor as pt
@@ -15,7 +16,10 @@ from bayesgp.data import Data
 from bayesgp.process import Process
 from bayesgp.program import Program, batched, compiled
 from bayesgp.quantity import Quantity
+from bayesgp.solvers.covariance import cross_covariance
 from bayesgp.solvers.diagonal import Diagonal
+from bayesgp.solvers.draws import correlated_noise, distinct_rows, refuse_too_many
+from bayesgp.threads import single_threaded_blas
 
 #: The size of the arrays that solvers work on at one time, so that they stay in the cache.
 BATCH_ENTRIES = 2**18
@@ -78,17 +82,45 @@ class Conditional(ABC):
 
 
 class Solver(ABC):
-    """Integrates out f, for one process and one data set."""
+    """Integrates out f, for one process and one data set.
+
+    Making one is cheap, and raises `Unsuitable` if it cannot serve them. `settings` are plain
+    values that the trace stores, and that make the same solver again.
+    """
 
     name: ClassVar[str]
     #: How many settings to pass at a time.
     batch: int
     #: About how much memory one batch takes.
     task_bytes: int
+    #: About how many seconds one evaluation takes. Only choices among solvers rest on it.
+    cost = 0.0
+    is_exact = True
+    #: Whether its settings must follow the hyperparameters.
+    needs_sizing = False
+    #: How far beyond the data's range, as a share of it, its predictions are checked.
+    probed_margin = 0.1
 
-    def __init__(self, process: Process, data: Data) -> None:
+    def __init__(self, process: Process, data: Data, **settings: Any) -> None:
         self.process, self.data, self.X, self.y = process, data, data.X, data.y
         self.f, self.noise = Quantity(process), Diagonal(process, data)
+        self.settings = settings
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(type(self), **self.settings), (self.process, self.data)
+
+    def but(self, data: Data | None = None, **settings: Any) -> Self:
+        """The same solver on other data, or with other settings."""
+        return type(self)(self.process, data or self.data, **self.settings | settings)
+
+    def ready(self) -> Self:
+        """Do the one-off work now, where Ctrl-C can stop it and threads will not repeat it."""
+        with single_threaded_blas:
+            self._prepare()
+        return self
+
+    def _prepare(self) -> object:
+        return None
 
     @abstractmethod
     def condition(self, thetas: Array) -> Conditional: ...
@@ -99,6 +131,43 @@ class Solver(ABC):
 
     def log_likelihood(self, thetas: Array) -> Array:
         return self.condition(thetas).log_likelihood
+
+    def draw_prior(self, theta: Array, X: Array, count: int, rng: np.random.Generator) -> Array:
+        """`count` joint draws of f at X, before any data."""
+        [scales] = weight_scales(self.process, theta[None])
+        weights = scales * rng.standard_normal((count, len(scales)))
+        f = self.process.linear.offset + weights @ self.f.design(X).T
+        if self.process.kernel is not None:
+            points, where = distinct_rows(X)
+            f += self.draw_kernel(theta, points, count, rng)[:, where]
+        return f
+
+    def draw_kernel(self, theta: Array, X: Array, count: int, rng: np.random.Generator) -> Array:
+        """Draws of GP(0, k) at distinct rows."""
+        refuse_too_many(X)
+        return correlated_noise(prior_covariance(self.process, theta, X, X), count, rng)
+
+    # What an approximate solver adds.
+
+    def sized(self, thetas: Array) -> "Solver":
+        """One as fine as this, but made for these hyperparameters."""
+        return self
+
+    def finer(self) -> "Solver":
+        """A much more accurate one, to measure this one against."""
+        raise NotImplementedError
+
+    def refined(self, likelihood: bool, predictions: bool) -> "Solver":
+        """The next to try, when one or both of those are not accurate enough."""
+        raise NotImplementedError
+
+    def missed_detail(self, theta: Array) -> float:
+        """How alike nearby residuals are, where that may be detail that it cannot show; or 0."""
+        return 0.0
+
+    def describe(self) -> str:
+        """Its settings in words."""
+        return ""
 
 
 @compiled
@@ -111,6 +180,16 @@ def weight_scales(process: Process, thetas: Array) -> Array:
     """The prior sds of the linear part's weights, for each setting."""
     [scales] = _weight_scales(process)(thetas)
     return scales * np.ones((len(thetas), 1))
+
+
+def prior_covariance(process: Process, theta: Array, X: Array, X2: Array) -> Array:
+    """The kernel's matrix; for a linear model, that of the kernel which its features imply."""
+    if process.kernel is not None:
+        return cross_covariance(process.kernel, theta[None], X, X2)[0]
+    variances = weight_scales(process, theta[None])[0] ** 2
+    variances[: int(process.linear.intercept_scale is not None)] = 0
+    design = Quantity(process).design
+    return design(X) * variances @ design(X2).T
 
 
 def batch_size(entries_per_setting: int) -> int:

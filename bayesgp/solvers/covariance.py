@@ -29,6 +29,21 @@ def _diagonal(kernel: Kernel) -> Program:
 
 
 @compiled
+def pairs_program(kernel: Kernel) -> Program:
+    """X, X2, theta ↦ k between each row of X and the same row of X2."""
+    X, X2, theta = pt.dmatrix("X"), pt.dmatrix("X2"), pt.dvector("theta")
+    return Program([theta], [kernel._pairs(X, X2, theta)], data=[X, X2])
+
+
+@compiled
+def pairs_pullback(kernel: Kernel) -> Program:
+    """X, X2, theta, weights ↦ the gradient of the pairs' weighted sum."""
+    X, X2, theta, weights = pt.dmatrix("X"), pt.dmatrix("X2"), pt.dvector("theta"), pt.dvector("G")
+    total = (weights * kernel._pairs(X, X2, theta)).sum()
+    return Program([theta, weights], [gradient(total, theta)], data=[X, X2])
+
+
+@compiled
 def _pullback(kernel: Kernel) -> Program:
     X, X2, theta, weights = pt.dmatrix("X"), pt.dmatrix("X2"), pt.dvector("theta"), pt.dmatrix("G")
     total = (weights * kernel._matrix(X, X2, theta)).sum()
@@ -44,11 +59,23 @@ def cross_covariance(kernel: Kernel | Slope, thetas: Array, X: Array, X2: Array)
     return result
 
 
+def paired_covariance(kernel: Kernel | Slope, thetas: Array, X: Array, X2: Array) -> Array:
+    """k between each row of X and the same row of X2, with shape (batch, len(X))."""
+    result = np.empty((len(thetas), len(X)))
+    if isinstance(kernel, Slope):
+        for k in blocks(len(X), 32):
+            result[:, k] = np.einsum("bii->bi", cross_covariance(kernel, thetas, X[k], X2[k]))
+        return result
+    for rows in blocks(len(X), _BLOCK_ENTRIES):
+        bound = pairs_program(kernel).bind(X[rows], X2[rows])
+        result[:, rows] = [bound(theta)[0] for theta in thetas]
+    return result
+
+
 def prior_variance(kernel: Kernel | Slope, thetas: Array, X: Array) -> Array:
     """k(x, x) for each row, with shape (batch, len(X))."""
     if isinstance(kernel, Slope):
-        squares = (cross_covariance(kernel, thetas, X[k], X[k]) for k in blocks(len(X), 32))
-        return np.hstack([np.einsum("bii->bi", square).copy() for square in squares])
+        return paired_covariance(kernel, thetas, X, X)
     return np.broadcast_to(_diagonal(kernel)(X, thetas)[0], (len(thetas), len(X)))
 
 

@@ -3,8 +3,9 @@
 from functools import cached_property
 
 import numpy as np
+import psutil
 
-from bayesgp.common import Array, blocks
+from bayesgp.common import Array, Unsuitable, blocks
 from bayesgp.data import Data
 from bayesgp.process import Process
 from bayesgp.quantity import Quantity
@@ -19,8 +20,8 @@ from bayesgp.solvers.base import (
     squared_norms,
     weight_scales,
 )
-from bayesgp.solvers.covariance import cross_covariance, gram, prior_variance
-from bayesgp.solvers.draws import correlated_noise, distinct_rows
+from bayesgp.solvers.covariance import Gram, cross_covariance, gram, prior_variance
+from bayesgp.solvers.draws import correlated_noise, distinct_rows, refuse_too_many
 
 MOST_ROWS = 20_000
 
@@ -31,22 +32,29 @@ class DenseSolver(Solver):
     name = "dense"
 
     def __init__(self, process: Process, data: Data) -> None:
-        X, y = data.X, data.y
-        if len(y) > MOST_ROWS:
-            raise ValueError(
-                f"a GP takes at most {MOST_ROWS:,} rows; {len(y):,} would need "
-                f"{8 * len(y) ** 2 / 1e9:,.0f} GB for each matrix. Use fewer rows, "
-                "or a LinearModel with a basis"
-            )
         super().__init__(process, data)
+        X, y, rows = data.X, data.y, len(data.y)
         assert process.kernel is not None
         self.kernel = process.kernel
-        self.batch = batch_size(len(y) ** 2)
-        self.task_bytes = 16 * self.batch * len(y) ** 2
-        self.gram = gram(self.kernel, X)
+        self.batch = batch_size(rows**2)
+        self.task_bytes = 16 * self.batch * rows**2
+        self.cost = 1e-9 * (rows**3 / 100 + 4 * rows**2)
+        memory = psutil.virtual_memory().total
+        if rows > MOST_ROWS or self.task_bytes > memory:
+            raise Unsuitable(
+                f"{rows:,} rows need {self.task_bytes / 1e9:,.1f} GB; it takes at most "
+                f"{MOST_ROWS:,} rows, and this machine has {memory / 1e9:.0f} GB"
+            )
         [self.scales] = weight_scales(process, np.ones((1, process.size)))  # they are fixed
         #: The rows of [H diag(scales), y − offset]ᵀ.
         self.targets = np.vstack([(self.f.design(X) * self.scales).T, y - process.linear.offset])
+
+    @cached_property
+    def gram(self) -> Gram:
+        return gram(self.kernel, self.X)
+
+    def _prepare(self) -> object:
+        return self.gram
 
     def condition(self, thetas: Array) -> "_DenseConditional":
         return _DenseConditional(self, thetas)
@@ -150,6 +158,7 @@ class _DenseConditional(Conditional):
         self, X: Array, count: int, rng: np.random.Generator, of: Quantity | None = None
     ) -> Array:
         (points, where), of = distinct_rows(X), of or self._solver.f
+        refuse_too_many(points)
         [mean], [V], [R] = self._project(points, of)
         [covariance] = cross_covariance(of.with_itself, self._thetas, points, points)
         covariance -= V @ V.T

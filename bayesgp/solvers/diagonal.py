@@ -19,7 +19,8 @@ def _graph(process: Process, theta: Tensor) -> tuple[list[Tensor], Tensor, Tenso
     """Symbolic data, the floor, and the training rows' variances."""
     X, error_bars, y = pt.dmatrix("X"), pt.dvector("error_bars"), pt.dvector("y")
     if process.kernel is not None:
-        floor = FLOOR * process.kernel._diagonal(X, theta).mean()
+        rows = X[:1] if process.kernel._stationary else X
+        floor = FLOOR * process.kernel._diagonal(rows, theta).mean()
     else:  # a linear model factorises standard deviations, not variances
         power = pt.sqr(y - process.linear.offset).mean()
         floor = FLOOR**2 * pt.switch(power > 0, power, 1.0)
@@ -89,6 +90,11 @@ class Diagonal:
 
     def floor(self, thetas: Array) -> Array:
         return _for_each(thetas, self._floor(thetas)[0])
+
+    def stated(self) -> Array:
+        """The variances of a fixed Gaussian noise, without the floor."""
+        thetas = np.ones((1, self._process.size))
+        return _for_each(thetas, _new_error(self._process)(*self._data[:2], thetas)[0])[0]
 
     def pullback(self, theta: Array, slopes: Array) -> Array:
         """The gradient of Σ slopes ∘ variance."""

@@ -16,7 +16,6 @@ from pytensor.tensor.rewriting.basic import register_specialize
 
 from bayesgp.common import Array, Tensor, blocks
 from bayesgp.solvers.base import Solver
-from bayesgp.solvers.draws import draw_prior
 
 
 class _SolverOp(Op):
@@ -51,7 +50,7 @@ class LogLikelihood(_SolverOp):
         theta, *y = inputs
         solver = self.solver
         if y:
-            solver = type(solver)(solver.process, replace(solver.data, y=y[0]))
+            solver = solver.but(replace(solver.data, y=y[0]))
         thetas = np.atleast_2d(theta)
         values, gradients = np.empty(len(thetas)), np.zeros(thetas.shape)
         if self.with_gradient:
@@ -85,7 +84,7 @@ class Simulate(_SolverOp):
     def perform(self, node: Apply, inputs: list[Array], outputs: list[list[Any]]) -> None:
         theta, seed = inputs
         rng = np.random.default_rng(int(seed))
-        [f] = draw_prior(self.solver.process, theta, self.solver.X, 1, rng)
+        [f] = self.solver.draw_prior(theta, self.solver.X, 1, rng)
         outputs[0][0] = rng.normal(f, np.sqrt(self.solver.noise.variance(theta[None])[0]))
 
 

@@ -23,7 +23,7 @@ def findings(model, method="map", **options):
 
 def test_a_sound_fit_passes_and_prints_every_finding(base_fit):
     report = bg.check(base_fit)
-    names = ["convergence", "loo_reliability", *OF_RESIDUALS, "prior_sensitivity"]
+    names = ["convergence", "approximation", "loo_reliability", *OF_RESIDUALS, "prior_sensitivity"]
     assert report.ok and list(report.findings) == names
     assert all(name in str(report) and name in report._repr_html_() for name in names)
     assert report.findings == bg.check(base_fit).findings
@@ -134,7 +134,9 @@ def test_priors_that_matter_get_advice_only(base, kernel, noise, words):
 def test_checks_that_do_not_apply_say_so(base):
     def skipped(*arguments, **options):
         found = findings(*arguments, **options)
-        return [name for name in found if found[name].ok and "not apply" in found[name].message]
+        names = [name for name in found if found[name].ok and "not apply" in found[name].message]
+        names.remove("approximation")  # every solver here is exact
+        return names
 
     fixed = bg.GP(*base, bg.SE(amplitude=1, lengthscale=2), noise=0.1)
     assert skipped(fixed, "mcmc") == ["convergence", "loo_reliability", "prior_sensitivity"]

@@ -60,6 +60,11 @@ def test_a_model_file_builds_the_model(run):
     assert status == 0 and "season_amplitude" in bg.load("run/trace.nc").posterior
 
 
+def test_a_solver_can_be_forced(run):
+    status, _, err = run(FIT, "--solver", "state_space", "--kernel", "RQ()")
+    assert status == 2 and "RQ has no state-space form" in err
+
+
 def test_earlier_results_need_force(run):
     run(FIT)
     before = Path("run/trace.nc").read_bytes()

@@ -1,5 +1,6 @@
 """Every solver against dense NumPy. A new solver joins by adding its cases."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,8 @@ import pytest
 from sklearn.gaussian_process import kernels as sk
 
 import bayesgp as bg
-from bayesgp.solvers import covariance
+from bayesgp.quantity import Quantity
+from bayesgp.solvers import covariance, vecchia
 from tests import reference
 
 FREE = pm.HalfNormal.dist(1)
@@ -63,7 +65,7 @@ CASES = {
         lambda X, a: a**2 * X @ SIGMA @ X.T + 1,
         [0.7, 0.4],
     ),
-    "weight space": Case(
+    "linear": Case(
         SCATTERED,
         lambda X, y: bg.LinearModel(X, y, weight_cov=SIGMA, weight_scale=FREE, intercept=False),
         lambda X, a: a**2 * X @ SIGMA @ X.T,
@@ -99,12 +101,93 @@ for name, (noise, entries, variance) in NOISES.items():
         variance,
         len(entries),
     )
-    CASES[f"weight space, {name}"] = CASES[f"dense, {name}"]._replace(
+    CASES[f"linear, {name}"] = CASES[f"dense, {name}"]._replace(
         build=lambda X, y, noise=noise: bg.LinearModel(
             X, y, weight_cov=SIGMA, weight_scale=FREE, intercept=False, noise=noise
         ),
         covariance=lambda X, a: a**2 * X @ SIGMA @ X.T,
     )
+    for solver in ("state_space", "weight_space", "vecchia"):
+        kernel, correlation = bg.Matern32, sk.Matern(1, nu=1.5)
+        if solver == "weight_space":
+            kernel, correlation = bg.SE, sk.RBF(1)
+        CASES[f"{solver}, {name}"] = CASES[f"dense, {name}"]._replace(
+            build=partial(
+                bg.GP, kernel=kernel(lengthscale=1, on=0), mean_scale=1, noise=noise, solver=solver
+            ),
+            covariance=lambda X, a, correlation=correlation: a**2 * correlation(X[:, :1]) + 1,
+        )
+
+TIMES = 3 * SCATTERED[:, :1]  # unsorted, uneven, and some repeated
+for nu in (0.5, 2.5, 7.5):
+    CASES[f"state_space, ν = {nu}"] = matern(nu)._replace(
+        X=TIMES,
+        build=lambda X, y, nu=nu: bg.GP(
+            X, y, bg.Matern(nu=nu), mean="linear", mean_scale=2, solver="state_space"
+        ),
+        theta=[1.3, 1.9, 0.4],
+    )
+CASES["state_space, cycles"] = Case(
+    TIMES,
+    lambda X, y: bg.GP(
+        X,
+        y,
+        bg.Matern32() * bg.Periodic(period=FREE) + bg.Matern12() * bg.Matern32() + bg.Constant(),
+        mean=0,
+        solver="state_space",
+    ),
+    lambda X, a, scale, shape, period, b, first, second, level: (
+        a**2 * sk.Matern(scale, nu=1.5) * sk.ExpSineSquared(shape, period)
+        + b**2 * sk.Matern(first, nu=0.5) * sk.Matern(second, nu=1.5)
+        + level**2
+    )(X),
+    [1.2, 3.0, 0.9, 2.2, 0.6, 2.0, 1.5, 0.5, 0.3],
+)
+CASES["weight_space, a sum"] = Case(
+    SCATTERED,
+    lambda X, y: bg.GP(
+        X,
+        y,
+        bg.SE() + bg.SE(on=1) + bg.Features(weight_cov=SIGMA, amplitude=FREE) + bg.Constant(),
+        mean=0,
+        solver="weight_space",
+    ),
+    lambda X, a, first, second, b, scale, c, level: (
+        a**2 * sk.RBF([first, second])(X)
+        + b**2 * sk.RBF(scale)(X[:, 1:])
+        + c**2 * X @ SIGMA @ X.T
+        + level**2
+    ),
+    [1.3, 2.5, 1.9, 0.7, 0.6, 0.3, 0.5, 0.4],
+)
+CASES["vecchia, groups and features"] = Case(
+    np.column_stack([SCATTERED[:50, 0], np.arange(50) % 3]),
+    lambda X, y: bg.GP(
+        X,
+        y,
+        bg.Matern12(on=0) * bg.Group(on=1) + bg.Features(on=0, amplitude=FREE),
+        mean_scale=1,
+        solver="vecchia",
+    ),
+    lambda X, a, scale, b: (
+        a**2 * sk.Matern(scale, nu=0.5)(X[:, :1]) * (X[:, 1:] == X[:, 1])
+        + b**2 * X[:, :1] * X[:, 0]
+        + 1
+    ),
+    [1.3, 0.8, 0.7, 0.4],
+)
+
+#: Settings at which each approximation has reached the exact answer.
+LIMITS = {
+    "state_space": {"least_share": 1e-18},
+    "weight_space": {"fineness": 1.55},
+    "vecchia": {"neighbours": 50, "predictors": 50},
+}
+
+
+def at_its_limit(model, thetas):
+    [solver] = model._candidates
+    return solver if solver.is_exact else solver.but(**LIMITS[solver.name]).sized(thetas)
 
 
 class Setting:
@@ -113,8 +196,8 @@ class Setting:
         self.y = np.sin(case.X).sum(axis=1) + 0.3 * np.random.default_rng(1).normal(
             size=len(case.X)
         )
-        self.solver = case.build(case.X, self.y)._solver
         self.thetas = np.outer([1, 1.3, 0.8], case.theta)
+        self.solver = at_its_limit(case.build(case.X, self.y), self.thetas)
         self.new = np.vstack([case.X[:2], case.X[:3] + 0.37, case.X[:1] + 30])
 
     def split(self, theta):
@@ -187,6 +270,68 @@ def test_joint_draws(setting):
     sd = np.sqrt(np.diag(cov))
     assert np.abs((draws.mean(axis=0) - mean) / sd).max() < 4.5 / np.sqrt(count)
     assert np.abs((np.cov(draws.T) - cov) / np.outer(sd, sd)).max() < 4.5 * np.sqrt(2 / count)
+
+
+def test_prior_draws(setting):
+    count, theta = 20_000, setting.thetas[0]
+    draws = setting.solver.draw_prior(theta, setting.new, count, np.random.default_rng(0))
+    cov = setting.case.covariance(setting.new, *setting.split(theta)[0])
+    sd = np.sqrt(np.diag(cov))
+    assert np.abs((draws.T @ draws / count - cov) / np.outer(sd, sd)).max() < 4.5 * np.sqrt(
+        2 / count
+    )
+
+
+PARTS = {
+    "Matérn": (lambda: bg.Matern52() + bg.Matern12(), sk.Matern(2, nu=2.5), sk.Matern(0.7, nu=0.5)),
+    "SE": (lambda: bg.SE() + bg.SE(), sk.RBF(2), sk.RBF(0.7)),
+    "cycle": (
+        lambda: bg.Matern52() * bg.Periodic(period=3, lengthscale=1) + bg.Matern12(),
+        sk.Matern(2, nu=2.5) * sk.ExpSineSquared(1, 3),
+        sk.Matern(0.7, nu=0.5),
+    ),
+}
+
+
+@pytest.mark.parametrize("slope", [False, True])
+@pytest.mark.parametrize(
+    ("name", "parts"),
+    [
+        ("dense", "cycle"),
+        ("state_space", "Matérn"),
+        ("state_space", "cycle"),
+        ("weight_space", "SE"),
+        ("vecchia", "cycle"),
+    ],
+)
+def test_a_component_and_its_slope(name, parts, slope):
+    (build, first, second), X, thetas = PARTS[parts], TIMES[:40], np.array([[1, 2, 1, 0.7, 0.3]])
+    y, new, count = np.sin(X[:, 0]), np.array([X[0], [0.4], [0.9], X.max(0) + 2, [40]]), 20_000
+    solver = at_its_limit(bg.GP(X, y, build(), mean_scale=1, solver=name), thetas)
+    # The quantity as a linear function of the first term's values.
+    points, A = new, np.eye(len(new))
+    if slope:
+        points, A = np.vstack([new + 1e-4, new - 1e-4]), np.hstack([A, -A]) / 2e-4
+    cross = A @ first(points, X)
+    joint = np.block([[(first + second)(X) + 1, cross.T], [cross, A @ first(points) @ A.T]])
+    mean, cov = reference.conditional(joint, 0.3**2, y)
+
+    of = Quantity(solver.process, (next(iter(solver.process.terms)),), 0 if slope else None)
+    conditional, sd = solver.condition(thetas), np.sqrt(np.diag(cov))
+    # Central differences are good to about 1e-7 here.
+    found = np.vstack(conditional.moments(new, of))
+    np.testing.assert_allclose(found, [mean, sd**2], atol=1e-5 if slope else 1e-8, rtol=0)
+    draws = conditional.draw(new, count, np.random.default_rng(0), of)
+    assert np.abs((draws.mean(axis=0) - mean) / sd).max() < 4.5 / np.sqrt(count)
+    assert np.abs((np.cov(draws.T) - cov) / np.outer(sd, sd)).max() < 4.5 * np.sqrt(2 / count)
+
+
+def test_patches_built_afresh_give_the_same_gradient(monkeypatch):
+    kept = Setting(CASES["vecchia, groups and features"])
+    monkeypatch.setattr(vecchia, "_KEPT_BYTES", 0)
+    afresh = Setting(CASES["vecchia, groups and features"])
+    expected, found = (s.solver.value_and_gradient(s.thetas[0])[1] for s in (kept, afresh))
+    np.testing.assert_array_equal(found, expected)
 
 
 def test_an_impossible_setting_spoils_only_itself(setting):

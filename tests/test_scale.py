@@ -1,0 +1,252 @@
+"""Choosing a solver, its check on itself, and the rest of the package on top of each."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+from sklearn.gaussian_process import kernels as sk
+
+import bayesgp as bg
+from bayesgp.quantity import Quantity
+from bayesgp.solvers import accuracy, choice
+from models import births
+from tests import reference
+from tests.helpers import fit, value
+
+
+def simulated(rows, columns, noise=0.2):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(0, 10, (rows, columns))
+    return X, np.sin(X).sum(axis=1) + noise * rng.normal(size=rows)
+
+
+class Cauchy(bg.SE):
+    def correlation(self, r):
+        return 1 / (1 + r**2)
+
+
+FIXED = {"amplitude": 1, "lengthscale": 2}
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "kernel", "noise", "expected"),
+    [
+        (300, 1, bg.Matern32(**FIXED), 0.2, "dense"),
+        (1_500, 2, bg.SE(**FIXED), 0.2, "dense"),
+        (700, 1, bg.Matern32(**FIXED), 0.2, "state_space"),
+        (5_000, 2, bg.SE(**FIXED), 0.2, "weight_space"),
+        (5_000, 2, bg.Matern12(**FIXED), 0.1, "vecchia"),
+        (2_100, 8, bg.SE(amplitude=1, lengthscale=20), 0.2, "dense"),  # neighbours say too little
+    ],
+)
+def test_auto_takes_the_cheapest_accurate_solver(rows, columns, kernel, noise, expected):
+    assert bg.GP(*simulated(rows, columns), kernel, noise=noise)._solver.name == expected
+
+
+@pytest.mark.parametrize(
+    ("solver", "columns", "kernel", "cause"),
+    [
+        ("state_space", 2, bg.Matern32(), "must use one input"),
+        ("state_space", 1, bg.Matern32() + bg.SE(), "SE has no state-space form"),
+        ("state_space", 1, bg.Matern(), "needs ν fixed"),
+        ("state_space", 1, bg.Periodic(period=2) * bg.Periodic(period=3), "at most one Periodic"),
+        ("weight_space", 4, bg.SE(), "at most 3 inputs"),
+        ("weight_space", 1, bg.Matern12(), "Matern12 is too rough"),
+        ("weight_space", 1, bg.Periodic(period=2), "Periodic has no known spectral"),
+        ("weight_space", 1, Cauchy(), "Cauchy has no known spectral"),
+    ],
+)
+def test_a_solver_refuses_by_name_what_it_cannot_do(solver, columns, kernel, cause):
+    with pytest.raises(ValueError, match=f"solver='{solver}'.*{cause}.*Use .*'vecchia'"):
+        bg.GP(*simulated(50, columns), kernel, solver=solver)
+
+
+def test_a_dense_fit_that_is_too_large_is_refused_with_its_size():
+    with pytest.raises(ValueError, match=r"100,000 rows need 160.0 GB.*Use 'state_space'"):
+        bg.GP(*simulated(100_000, 1), solver="dense")
+
+
+def test_a_basis_that_is_too_large_is_refused_before_sampling():
+    model = bg.GP(*simulated(50, 2), bg.SE(lengthscale=0.01), solver="weight_space")
+    with pytest.raises(ValueError, match=r"need about [\d,]+ basis functions"):
+        fit(model)
+
+
+@pytest.mark.study
+@pytest.mark.parametrize(
+    ("solver", "kernel"),
+    [("state_space", bg.Matern52), ("weight_space", bg.SE), ("vecchia", bg.Matern12)],
+)
+def test_the_posterior_is_that_of_the_exact_solver(solver, kernel):
+    X, y = simulated(150, 1)
+    ours, exact = (
+        fit(bg.GP(X, y, kernel(), solver=s), predictive=False) for s in (solver, "dense")
+    )
+    assert ours.attrs["solver"] == solver
+    for name in ("amplitude", "lengthscale", "noise"):
+        a, b = (np.log(idata.posterior[name].values) for idata in (ours, exact))
+        assert abs(a.mean() - b.mean()) < 4 * np.hypot(reference.mcse(a), reference.mcse(b))
+
+
+def test_the_marginal_likelihood_is_sized_for_the_values_given():
+    X, y = simulated(300, 1)
+    model = bg.GP(X, y, bg.SE(), mean=0, solver="weight_space")
+    for scale in (0.05, 3):
+        expected = reference.log_marginal(sk.RBF(scale)(X) + 0.04 * np.eye(300), y)
+        found = model.log_marginal_likelihood(amplitude=1, lengthscale=scale, noise=0.2)
+        assert found == pytest.approx(expected, abs=0.01)
+
+
+def test_a_basis_is_right_up_to_and_beyond_its_boundary():
+    X, y = simulated(300, 1)
+    model = bg.GP(X, y, bg.SE(**FIXED), mean=0, noise=0.2, solver="weight_space")
+    idata, new = fit(model, "map"), np.linspace(-40, 50, 181)
+    found = bg.predict(idata, new)
+    mean, cov = reference.conditional(sk.RBF(2)(np.vstack([X, new[:, None]])), 0.04, y)
+    sd = np.sqrt(np.diag(cov))
+    assert np.abs((found.f_mean - mean) / sd).max() < 0.1  # what `check` calls negligible
+    np.testing.assert_allclose(found.f_sd, sd, rtol=0.02)
+    np.testing.assert_allclose(bg.predict(idata, new[:95]).f_mean, found.f_mean[:95], atol=1e-12)
+
+
+def test_a_coarse_setting_is_found_out_and_refined():
+    model = bg.GP(*simulated(300, 1), bg.SE(), solver="weight_space")
+    model._candidates[0] = model._candidates[0].but(fineness=0.4)
+    idata = fit(model, "map")
+    assert json.loads(idata.attrs["solver_settings"])["fineness"] > 0.5
+    assert bg.check(idata).findings["approximation"].verdict == "ok"
+
+
+def test_an_error_that_appears_only_in_the_fit_brings_a_refit(monkeypatch):
+    model = bg.GP(*simulated(300, 1), bg.SE(), solver="weight_space")
+    settle = choice.Ladder.settle
+
+    def spoil(ladder):
+        settle(ladder)
+        ladder._rungs = [ladder.solver._scaled(margins=0.2, cutoffs=0.5)]
+        [ladder.solver] = ladder._rungs
+
+    monkeypatch.setattr(choice.Ladder, "settle", spoil)
+    assert bg.check(fit(model, "map")).findings["approximation"].verdict == "ok"
+
+
+def test_an_error_that_cannot_be_removed_warns_and_fails(monkeypatch):
+    monkeypatch.setattr(choice, "_PATIENT", 0)
+    model = bg.GP(*simulated(600, 2), bg.SE(), solver="vecchia")
+    model._candidates[0] = model._candidates[0].but(neighbours=4, predictors=4)
+    with pytest.warns(bg.FitWarning, match="vecchia solver used 4 neighbours"):
+        idata = fit(model, "map")
+    assert not bg.check(idata).findings["approximation"].ok
+
+
+def test_detail_that_the_basis_cannot_show_is_noted():
+    X, y = simulated(3_000, 1)
+    model = bg.GP(X, y + 0.2 * np.sin(200 * X[:, 0]), bg.SE(**FIXED), solver="weight_space")
+    finding = bg.check(fit(model, "map")).findings["approximation"]
+    assert finding.verdict == "note" and "detail finer than the basis" in finding.message
+
+
+def test_a_sharp_cycle_gets_more_harmonics():
+    x = np.arange(700.0)
+    kernel = bg.Periodic(period=350, amplitude=1, lengthscale=0.05)
+    K = sk.ExpSineSquared(0.05, 350)(x[:, None]) + 0.01 * np.eye(700)
+    y = np.random.default_rng(0).multivariate_normal(np.zeros(700), K, method="cholesky")
+    idata = fit(bg.GP(x, y, kernel, mean=0, noise=0.1, solver="state_space"), "map")
+    assert json.loads(idata.attrs["solver_settings"])["harmonics"] > 48
+    assert idata.sample_stats.lp.item() == pytest.approx(reference.log_marginal(K, y), abs=0.25)
+
+
+@pytest.mark.parametrize("solver", ["state_space", "weight_space", "vecchia"])
+def test_units_and_saving_do_not_change_the_answer(solver, tmp_path):
+    X, y = simulated(200, 1)
+    plain, moved = (
+        fit(bg.GP(x, y, bg.Matern32(), solver=solver), "map", predictive=False)
+        for x, y in [(X, y), (1e9 + 1e6 * X, 5 + 1e-4 * y)]
+    )
+    # The optimiser stops within 0.15 sd of the peak, and no sd here is above 40%.
+    assert value(moved, "lengthscale") == pytest.approx(1e6 * value(plain, "lengthscale"), rel=0.06)
+    assert value(moved, "noise") == pytest.approx(1e-4 * value(plain, "noise"), rel=0.06)
+    bg.save(plain, tmp_path / "trace.nc")
+    assert bg.predict(bg.load(tmp_path / "trace.nc"), [3, 12]).identical(bg.predict(plain, [3, 12]))
+
+
+def test_pymc_draws_from_a_model_on_a_fast_solver():
+    with bg.GP(*simulated(100, 1), solver="state_space").pymc_model as model:
+        prior = pm.draw(model["y"], mode="FAST_COMPILE", random_seed=1)
+    assert prior.shape == (100,) and np.isfinite(prior).all()
+
+
+def test_everything_works_above_ten_thousand_rows(tmp_path):
+    X, y = simulated(12_000, 1)
+    table = pd.DataFrame({"when": pd.Timestamp("2020") + pd.to_timedelta(X[:, 0], "D")})
+    smooth, rough = (
+        fit(bg.GP(table, y, kernel), "laplace", draws=25) for kernel in (bg.SE(), bg.Matern12())
+    )
+    assert (smooth.attrs["solver"], rough.attrs["solver"]) == ("weight_space", "state_space")
+    assert smooth.log_likelihood.y.shape == (4, 25, 10_000)
+    with pytest.warns(bg.FitWarning, match="10,000 of the 12,000 rows"):
+        assert bg.compare({"rough": rough, "smooth": smooth}).index[0] == "smooth"
+    bg.write_report(rough, tmp_path / "report.html")
+    assert "state_space solver is exact" in (tmp_path / "report.html").read_text()
+
+
+def test_the_births_model_finds_the_weekend(public_data):
+    table = pd.read_csv(public_data / "births_usa_1969_1988.csv", parse_dates=["date"])
+    model = births.build(table)
+    assert model._solver.name == "state_space"
+    theta = np.array([[600, 800, 1000, 4e5, 1000, 4e4, 300]])
+    of = Quantity(model._process, ("weekly",))
+    [weekly], _ = model._solver.condition(theta).moments(model._data.X, of)
+    found, raw = (
+        pd.Series(v).groupby(table.date.dt.dayofweek).mean() for v in (weekly, table.births)
+    )
+    # Each mean is of a thousand days whose noise is about 300.
+    np.testing.assert_allclose(found - found.mean(), raw - raw.mean(), atol=30)
+
+
+def test_wrong_components_are_found_out_though_their_sum_is_right(monkeypatch):
+    monkeypatch.setattr(choice, "_PATIENT", 0)
+    kernel = bg.SE(**FIXED) + bg.Matern12(amplitude=0.3, lengthscale=0.05)
+    model = bg.GP(*simulated(800, 1, noise=0.02), kernel, noise=0.02, solver="vecchia")
+    with pytest.warns(bg.FitWarning, match="moves predictions or components"):
+        fit(model, "map")
+
+
+def test_the_check_looks_into_gaps_and_beyond_the_data():
+    x = np.delete(np.linspace(0, 10, 100), range(30, 70))
+    probes = accuracy._probes(bg.GP(x, np.sin(x), solver="vecchia")._candidates[0])
+    assert all(np.histogram(probes, [-1, -0.1, 4.5, 5.5, 10.1, 11])[0])
+
+
+def test_a_basis_keeps_the_variance_of_a_rough_slope():
+    X, y = simulated(200, 1)
+    ours, exact = (
+        bg.predict(fit(model, "map"), [3, 7], derivative=True).f_sd
+        for solver in ("weight_space", "dense")
+        for model in [bg.GP(X, y, bg.Matern(nu=1.2, **FIXED), noise=0.2, solver=solver)]
+    )
+    np.testing.assert_allclose(ours, exact, rtol=0.01)
+
+
+def test_the_filter_is_as_accurate_before_precise_data_as_after():
+    t, kernel = np.linspace(0, 10, 1_000), bg.Matern52(amplitude=1, lengthscale=5)
+    idata = fit(bg.GP(t, np.sin(t), kernel, mean=0, noise=0, solver="state_space"), "map")
+    joint = sk.Matern(5, nu=2.5)(np.append(t, 10.1)[:, None])
+    _, [[variance]] = reference.conditional(joint, 1e-10, np.sin(t))
+    np.testing.assert_allclose(bg.predict(idata, [-0.1, 10.1]).f_sd, np.sqrt(variance), rtol=1e-3)
+
+
+def test_a_cycle_too_sharp_for_the_series_goes_to_the_dense_solver():
+    x, kernel = np.linspace(0, 7, 650), bg.Periodic(amplitude=1, period=1.013, lengthscale=0.01)
+    model = bg.GP(x, np.sin(x), kernel, mean=0, noise=0.1)
+    assert fit(model, "map").attrs["solver"] == "dense"
+    f = bg.sample_prior(model, draws=1_000, random_seed=1).prior.f[..., 0]
+    assert f.std() == pytest.approx(1, abs=4 / np.sqrt(2_000))
+
+
+@pytest.mark.parametrize("solver", ["state_space", "weight_space", "vecchia"])
+def test_one_row(solver):
+    model = bg.GP([0.0], [1.0], bg.Matern52(**FIXED), mean=0, noise=1, solver=solver)
+    assert bg.predict(fit(model, "map"), [0.0]).f_mean.item() == pytest.approx(0.5, abs=1e-3)
