@@ -10,7 +10,7 @@ import warnings
 cache = tempfile.TemporaryDirectory()
 os.environ["PYTENSOR_FLAGS"] = f"base_compiledir={cache.name}"
 
-from benchmarks import accuracy, cost, sampling  # noqa: E402
+from benchmarks import accuracy, cost, sampling, scale  # noqa: E402
 
 BENCHMARKS = {
     "gradient": cost.gradient,
@@ -22,6 +22,14 @@ BENCHMARKS = {
     "motorcycle": sampling.motorcycle,
     "concrete": sampling.concrete,
     "mauna-loa": sampling.mauna_loa,
+    "kalman": scale.kalman,
+    "state-space": scale.state_space,
+    "weight-space": scale.weight_space,
+    "hsgp": scale.hsgp,
+    "satellite": scale.satellite,
+    "gpboost": scale.gpboost,
+    "births": scale.births,
+    "growth": scale.growth,
     "noise": accuracy.noise_models,
     "accuracy": accuracy.held_out,
 }

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 import bayesgp as bg
 from bayesgp.priors import MEAN_WIDTH
-from bayesgp.workers import available_cores
+from bayesgp.threads import available_cores
 from benchmarks import common
 from benchmarks.common import in_new_process, timed, verdict
 
@@ -35,16 +35,18 @@ def book_kernel(columns, p):
     )
 
 
+def copy_priors(model, twin):
+    return {
+        rv.name: twin.register_rv(change_dist_size(rv, rv.shape.eval(mode="FAST_COMPILE")), rv.name)
+        for rv in model.pymc_model.free_RVs
+    }
+
+
 def in_pm_gp(model, X, y, covariance):
     """Our model, with its priors and its constant mean, written with pm.gp."""
     X, y = np.asarray(X, float), np.asarray(y, float)
     with pm.Model() as twin:
-        p = {
-            rv.name: twin.register_rv(
-                change_dist_size(rv, rv.shape.eval(mode="FAST_COMPILE")), rv.name
-            )
-            for rv in model.pymc_model.free_RVs
-        }
+        p = copy_priors(model, twin)
         level = pm.gp.cov.Constant((MEAN_WIDTH * y.std()) ** 2)
         gp = pm.gp.Marginal(cov_func=covariance(X.shape[1], p) + level)
         # pm.gp's distances cancel far from the origin, so it gets centred inputs.
