@@ -54,13 +54,11 @@ def ranks_in_less_time(name, rng):
     return found, [check for check in failed_checks(idata) if check != "convergence"]
 
 
+EXTENSIONS = {"Matérn, free ν": 150, "known noise": 150, "Student-t": 100, "varying": 100}
+
+
 def extensions():
-    for name, count in [
-        ("Matérn, free ν", 150),
-        ("known noise", 150),
-        ("Student-t", 100),
-        ("varying", 100),
-    ]:
+    for name, count in EXTENSIONS.items():
         found, failures = zip(*repeat(ranks_in_less_time, name, count), strict=True)
         yield min(p_values(found).values()) > LEVEL, describe(name, found)
         yield alarm_rate(name, failures)
