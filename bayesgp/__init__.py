@@ -22,6 +22,7 @@ from bayesgp.kernels import (
     Stationary,
 )
 from bayesgp.linear import LinearModel
+from bayesgp.marginal import Marginal
 from bayesgp.noise import KnownNoise, StudentTNoise, VaryingNoise
 from bayesgp.plots import plot_checks, plot_components, plot_fit, plot_functions, plot_kernel
 from bayesgp.predict import predict, weight_posterior
@@ -43,6 +44,7 @@ __all__ = [
     "Group",
     "KnownNoise",
     "LinearModel",
+    "Marginal",
     "Matern",
     "Matern12",
     "Matern32",

@@ -8,9 +8,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pytensor.tensor as pt
+from pytensor.graph.traversal import explicit_graph_inputs
 
 from bayesgp.columns import CONVERT_TEXT, Column, classify
-from bayesgp.common import Array, is_number, listing, warn
+from bayesgp.common import Array, Tensor, is_number, listing, warn
+from bayesgp.program import evaluate
 from bayesgp.structure import Structure
 
 type Columns = str | int | Sequence[str | int] | None
@@ -39,6 +42,11 @@ class Schema(Structure):
         target = None if y is None else _as_frame(y, "y")
         title = str(target.columns[0]) if target is not None and _has_names(target) else "y"
         return cls(tuple(columns), named, title)
+
+    @classmethod
+    def of_any(cls, X: Any) -> "Schema":
+        """X may also be a PyTensor variable."""
+        return cls.of_width(_width(X)) if isinstance(X, pt.TensorVariable) else cls.of(X)
 
     @property
     def names(self) -> list[str]:
@@ -89,9 +97,15 @@ class Schema(Structure):
         raise ValueError(f"there is no column {key!r}; the columns are {listing(self.names)}")
 
     def read(
-        self, X: Any, y: Any = None, noise_sd: Any = None, *, y_required: bool = False
+        self,
+        X: Any,
+        y: Any = None,
+        noise_sd: Any = None,
+        *,
+        y_required: bool = False,
+        complete: bool = False,
     ) -> "Data":
-        """Check and convert. Incomplete rows are left out, with one warning.
+        """Check and convert. Incomplete rows are left out with a warning, or refused if `complete`.
 
         The result has a schema of its own, which also knows any levels that are new.
         """
@@ -115,11 +129,22 @@ class Schema(Structure):
             raise ValueError("every row has a missing value")
         if not missing.any():
             return data
+        if complete:
+            raise ValueError(f"rows {listing(labels[missing])} have missing values: leave them out")
         warn(
             f"left out {missing.sum():,} of {len(frame):,} rows for missing values: "
             f"{listing(labels[missing])}"
         )
         return data.take(~missing)
+
+    def tensor(self, X: Any) -> Tensor:
+        """For a PyTensor graph, whose other parts count on every row."""
+        if not isinstance(X, pt.TensorVariable):
+            return pt.as_tensor(self.read(X, complete=True).X)
+        if any(column.kind != "numbers" for column in self.columns):
+            raise TypeError("the model has dates or text, which a PyTensor variable cannot hold")
+        matrix = X[:, None] if X.ndim == 1 else X
+        return pt.specify_shape(matrix, (None, len(self.columns))).astype("float64")
 
     def _matching_columns(self, X: Any) -> pd.DataFrame:
         frame = _as_frame(X, "X")
@@ -187,6 +212,16 @@ class Data:
         noise_sd = None if self.noise_sd is None else self.noise_sd[rows]
         labels = self.labels[rows], self.stored_labels[rows]
         return Data(self.schema, self.X[rows], *labels, self.y[rows], noise_sd)
+
+
+def _width(X: Tensor) -> int:
+    if X.ndim == 1:
+        return 1
+    if X.ndim != 2:
+        raise ValueError(f"X must have one or two dimensions, not {X.ndim}")
+    if X.type.shape[1] is None and any(True for _ in explicit_graph_inputs(X)):
+        raise ValueError("a symbolic X needs a known number of columns: use pt.specify_shape")
+    return X.type.shape[1] or int(evaluate(X.shape[1]))
 
 
 def _storable(labels: pd.Index) -> pd.Index:

@@ -224,9 +224,36 @@ class GivenValues(Declarations):
         if any(value is None or is_prior(value) for value in values):
             self.missing.append(name)
             return tuple(1.0 for _ in values)
-        if any(getattr(value, "ndim", 0) > (dim is not None) for value in values):
-            raise ValueError(f"{name} must be a scalar")
-        return tuple(v[i] if getattr(v, "ndim", 0) else v for i, v in enumerate(values))
+        return tuple(
+            value if isinstance(value, float) else self._take(_entry(name, value, k, len(values)))
+            for k, value in enumerate(values)
+        )
+
+    def _take(self, value: Tensor) -> Any:
+        return value
+
+
+class GivenVariables(GivenValues):
+    """Gathers the variables into `theta`, which leaves the kernel free of the user's graph."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._entries: list[Tensor] = []
+
+    def _take(self, value: Tensor) -> Free:
+        self._entries.append(value)
+        return Free(len(self._entries) - 1)
+
+    @property
+    def theta(self) -> Tensor:
+        return pt.stack(self._entries) if self._entries else pt.zeros(0)
+
+
+def _entry(name: str, value: Tensor, position: int, count: int) -> Tensor:
+    """A variable is one value for all `count` columns, or a vector with one for each."""
+    if value.type.shape not in [(), (count,), (None,)]:
+        raise ValueError(f"{name} takes {count} value(s), but its shape is {value.type.shape}")
+    return (pt.specify_shape(value, count)[position] if value.ndim else value).astype("float64")
 
 
 def flatten(variables: Sequence[Variable], values: dict[str, Any], fill: Array) -> Array:

@@ -155,7 +155,7 @@ def _model_of_kernel(kernel: Kernel, X: Any) -> GP:
         raise ValueError("a kernel has no training inputs: give the X to draw at")
     schema = Schema.of(X)
     rows = schema.read(X)
-    kernel._bind_given(schema, rows.X)
+    kernel._bind_given(schema, rows.X)  # names any hyperparameter that has no value
     return GP(
         schema.frame(rows.X).set_axis(rows.labels), np.zeros(len(rows.X)), kernel, mean=0, noise=0
     )

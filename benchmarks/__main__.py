@@ -14,6 +14,7 @@ from benchmarks import accuracy, cost, sampling, scale  # noqa: E402
 
 BENCHMARKS = {
     "gradient": cost.gradient,
+    "marginal": cost.marginal,
     "free-order": cost.free_order,
     "memory": cost.memory,
     "predict": cost.predict,

@@ -1,9 +1,11 @@
 """The time and memory of single operations."""
 
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pymc as pm
 from scipy.linalg import lapack
 from threadpoolctl import threadpool_limits
 
@@ -47,6 +49,31 @@ def gradient():
         yield (
             f"{rows} rows: {1e3 * ours:.1f} ms against potrf + potri's {1e3 * theirs:.1f} ms, "
             + verdict(ours / theirs, most=1.5)
+        )
+
+
+def marginal():
+    """Each model's density and gradient, compiled as `pm.sample` would."""
+
+    def compiled(X, y, is_ours):
+        with pm.Model() as model:
+            a, scales = pm.HalfNormal("a"), pm.LogNormal("scales", 1, shape=X.shape[1])
+            if is_ours:
+                gp = bg.Marginal(cov_func=bg.Matern52(amplitude=a, lengthscale=scales))
+            else:
+                gp = pm.gp.Marginal(cov_func=a**2 * pm.gp.cov.Matern52(X.shape[1], scales))
+            gp.marginal_likelihood("y", X, y, pm.HalfNormal("noise"))
+        function = model.logp_dlogp_function(ravel_inputs=True)
+        function.set_extra_values({})
+        return partial(function, np.log([1, *[3] * X.shape[1], 0.2]))
+
+    for columns in (1, 8):
+        calls = [compiled(*simulated(1_000, columns), is_ours) for is_ours in (True, False)]
+        with threadpool_limits(1):
+            ours, theirs = np.median([[timed(call)[0] for call in calls] for _ in range(25)], 0)
+        yield (
+            f"1000 rows, {columns} input(s): {1e3 * ours:.0f} ms against pm.gp.Marginal's "
+            f"{1e3 * theirs:.0f} ms, " + verdict(theirs / ours, least=2.5)
         )
 
 

@@ -7,6 +7,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import bayesgp as bg
 from bayesgp import workers
 from bayesgp.inference import Density
+from bayesgp.solvers import lapack
 from bayesgp.workers import Workers
 
 
@@ -49,3 +50,16 @@ def test_large_tasks_get_fewer_threads_unless_the_user_says(monkeypatch):
     monkeypatch.setattr(workers, "available_cores", lambda: 64)
     assert [Workers(task_bytes=size).cores for size in (10**6, 10**9, 10**10)] == [64, 4, 1]
     assert Workers(8, task_bytes=10**10).cores == 8
+
+
+def test_a_pymc_sampler_meets_single_threaded_blas(base, monkeypatch):
+    seen = []
+
+    def cholesky(matrices, real=lapack.cholesky):
+        seen.extend(p["num_threads"] for p in threadpool_info() if p["user_api"] == "blas")
+        return real(matrices)
+
+    monkeypatch.setattr(lapack, "cholesky", cholesky)
+    with bg.GP(*base).pymc_model as model, threadpool_limits(2):
+        model.compile_logp(mode="FAST_COMPILE")({v.name: 0.0 for v in model.value_vars})
+    assert set(seen) == {1}

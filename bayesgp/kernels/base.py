@@ -14,11 +14,11 @@ from functools import reduce
 from typing import Any, Self
 
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
-from pytensor.compile import SharedVariable
 
 from bayesgp import priors
-from bayesgp.common import Array, Tensor, Unsuitable, listing
+from bayesgp.common import Array, Tensor, Unsuitable, check_count, listing
 from bayesgp.data import Columns, Schema
 from bayesgp.hyperparameters import (
     Declarations,
@@ -81,10 +81,16 @@ class Kernel(Structure, ABC):
         return self._replace(name=name)
 
     def __add__(self, other: "Kernel") -> "Kernel":
-        return Sum(self, other) if isinstance(other, Kernel) else NotImplemented
+        return Sum(self, _check_kernel(other))
 
     def __mul__(self, other: "Kernel") -> "Kernel":
-        return Product(self, other) if isinstance(other, Kernel) else NotImplemented
+        return Product(self, _check_kernel(other))
+
+    def __radd__(self, other: "Kernel") -> "Kernel":
+        return _check_kernel(other) + self
+
+    def __rmul__(self, other: "Kernel") -> "Kernel":
+        return _check_kernel(other) * self
 
     def __call__(self, X: Any, X2: Any = None) -> Tensor:
         """The matrix k(X, X2) as a PyTensor expression. Every hyperparameter must be given.
@@ -95,12 +101,29 @@ class Kernel(Structure, ABC):
         array([[4.   , 2.426],
                [2.426, 4.   ]])
         """
-        schema = Schema.of_width(_width(X)) if isinstance(X, pt.TensorVariable) else Schema.of(X)
+        schema = Schema.of_any(X)
         if not self._stationary and any(column.origin for column in schema.columns):
             raise ValueError("outside a model, features of dates have no origin: pass numbers")
+        schema.refuse_unused_text(self._grouped(schema))
         bound = self._bind_given(schema, None)
-        left = _as_matrix(X, schema)
-        return bound._matrix(left, left if X2 is None else _as_matrix(X2, schema), pt.zeros(0))
+        left = schema.tensor(X)
+        return bound._matrix(left, left if X2 is None else schema.tensor(X2), pt.zeros(0))
+
+    def to_pymc(self, input_dim: int) -> pm.gp.cov.Covariance:
+        """This kernel for `pm.gp.Marginal`, `Latent` or `HSGP`, on inputs of `input_dim` columns.
+
+        Every hyperparameter must be a number or a PyTensor variable; `on` takes positions.
+
+        Examples
+        --------
+        >>> import pymc as pm
+        >>> with pm.Model():
+        ...     kernel = bg.Matern32(amplitude=1, lengthscale=pm.LogNormal("lengthscale"))
+        ...     f = pm.gp.Latent(cov_func=kernel.to_pymc(1)).prior("f", x[:, None])
+        """
+        from bayesgp.kernels.for_pymc import KernelCovariance
+
+        return KernelCovariance(self, Schema.of_width(check_count("input_dim", input_dim)))
 
     def __repr__(self) -> str:
         return self._formula() + (f".named({self.name!r})" if self.name else "")
@@ -127,9 +150,10 @@ class Kernel(Structure, ABC):
         """For one leaf that uses `column`: why f may have no derivative along it."""
         return None
 
-    def _bind_given(self, schema: Schema, X: Array | None) -> "Kernel":
-        schema.refuse_unused_text(self._grouped(schema))
-        given = GivenValues()
+    def _bind_given(
+        self, schema: Schema, X: Array | None, given: GivenValues | None = None
+    ) -> "Kernel":
+        given = given or GivenValues()
         bound = self._bind(Scope(schema, given, X))
         if given.missing:
             raise ValueError(
@@ -298,6 +322,15 @@ def part_names(parts: Sequence[Kernel]) -> list[str]:
     return names
 
 
+def _check_kernel(other: object) -> Kernel:
+    if not isinstance(other, Kernel):
+        raise TypeError(
+            f"+ and * join kernels, not a {type(other).__name__}: scale a kernel with amplitude=, "
+            "and convert it with to_pymc to combine it with one of PyMC's covariances"
+        )
+    return other
+
+
 def _has_own_amplitudes(kernel: Kernel) -> bool:
     return isinstance(kernel, Sum) or (isinstance(kernel, Product) and kernel._holds_sum())
 
@@ -310,19 +343,3 @@ def _argument(value: Any) -> str:
     if isinstance(value, np.ndarray):
         return f"<array of shape {value.shape}>"
     return repr(value) if isinstance(value, str) else describe(value)
-
-
-def _width(X: Tensor) -> int:
-    if X.ndim == 1:
-        return 1
-    shape = X.get_value().shape if isinstance(X, SharedVariable) else X.type.shape
-    if len(shape) != 2 or shape[1] is None:
-        raise ValueError("a symbolic X needs a known number of columns: use pt.specify_shape")
-    return shape[1]
-
-
-def _as_matrix(X: Any, schema: Schema) -> Tensor:
-    if not isinstance(X, pt.TensorVariable):
-        return pt.as_tensor(schema.read(X).X)
-    matrix = X[:, None] if X.ndim == 1 else X
-    return pt.specify_shape(matrix, (None, len(schema.columns))).astype("float64")

@@ -53,8 +53,6 @@ class Matern(Stationary):
 
     def _log_spectrum(self, squared: Tensor, theta: Tensor) -> Tensor:
         """R&W eq. 4.15, in angular frequency."""
-        if isinstance(self.nu, float) and self.nu <= 1:
-            raise Unsuitable(f"{type(self).__name__} is too rough: it needs ν > 1")
         nu = value_of(np.float64(self.nu) if isinstance(self.nu, float) else self.nu, theta)
         half = np.float64(len(self.on) / 2)
         constant = half * pt.log(2 * np.pi / nu) + pt.gammaln(nu + half) - pt.gammaln(nu)

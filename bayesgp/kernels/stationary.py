@@ -152,6 +152,16 @@ class Stationary(Kernel):
         """log S(ω) = log ∫ ρ(|x|) exp(−iω·x) dx over the kernel's columns, at |ω|² = `squared`."""
         raise Unsuitable(f"{type(self).__name__} has no known spectral density")
 
+    def _log_power(self, squares: Tensor, theta: Tensor) -> Tensor:
+        """The log spectral density of k, at rows of squared frequencies in the columns' units."""
+        scales = self._scales(theta)
+        level = 2 * pt.log(value_of(self.amplitude, theta)) + pt.log(scales).sum()
+        return level + self._log_spectrum(squares @ pt.sqr(scales), theta)
+
+    def _scales(self, theta: Tensor) -> Tensor:
+        """A lengthscale for each column."""
+        return value_of(self.lengthscale, theta) * np.ones(len(self.on))
+
     def _unit_jet(self, X: Tensor, X2: Tensor, theta: Tensor, column: int) -> Jet:
         """By the chain rule through q = ρ'(r)/r, which stays finite at r = 0."""
         scale = self.lengthscale

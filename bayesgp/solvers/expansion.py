@@ -15,7 +15,7 @@ import pytensor.tensor as pt
 
 from bayesgp.common import Array, Tensor, Unsuitable, blocks
 from bayesgp.hyperparameters import value_of
-from bayesgp.kernels import Constant, Features, Kernel, Stationary
+from bayesgp.kernels import Constant, Features, Kernel, Matern, Stationary
 from bayesgp.kernels.jet import along_column
 from bayesgp.program import Program, compiled, gradient
 from bayesgp.solvers.base import BATCH_ENTRIES
@@ -85,6 +85,8 @@ def check_term(term: Kernel) -> None:
         raise Unsuitable(f"{type(term).__name__} has no known spectral density")
     if len(term.on) > MOST_INPUTS:
         raise Unsuitable(f"a term takes at most {MOST_INPUTS} inputs, not {len(term.on)}")
+    if isinstance(term, Matern) and isinstance(term.nu, float) and term.nu <= 1:
+        raise Unsuitable(f"{type(term).__name__} is too rough: it needs ν > 1")
     term._log_spectrum(pt.dvector(), pt.dvector())
 
 
@@ -103,10 +105,6 @@ def box_for(term: Stationary, thetas: Array, X: Array, noise: Array) -> Box:
     return Box(*(values.tolist() for values in (lowest, highest, margins, cutoffs)))
 
 
-def _lengthscales(term: Stationary, theta: Tensor) -> Tensor:
-    return value_of(term.lengthscale, theta) * np.ones(len(term.on))
-
-
 def _log_variance(term: Kernel, theta: Tensor) -> Tensor:
     return 2 * pt.log(value_of(term.amplitude, theta))
 
@@ -115,7 +113,7 @@ def _log_variance(term: Kernel, theta: Tensor) -> Tensor:
 def _profile(term: Stationary) -> Program:
     theta, radii = pt.dvector("theta"), pt.as_tensor(_RADII)
     log_spectrum = _log_variance(term, theta) + term._log_spectrum(radii**2, theta)
-    outputs = [_lengthscales(term, theta), term._correlation_at(radii, theta), log_spectrum]
+    outputs = [term._scales(theta), term._correlation_at(radii, theta), log_spectrum]
     return Program([theta], outputs)
 
 
@@ -123,10 +121,10 @@ def _profile(term: Stationary) -> Program:
 def _log_variances(term: Kernel) -> tuple[Program, Program]:
     """Of squared frequencies, a row for each feature, and theta; and its pullback."""
     squares, theta, slopes = pt.dmatrix("squares"), pt.dvector("theta"), pt.dvector("slopes")
-    values = _log_variance(term, theta) + pt.zeros(squares.shape[0])
     if isinstance(term, Stationary):
-        scales = _lengthscales(term, theta)
-        values += pt.log(scales).sum() + term._log_spectrum(squares @ pt.sqr(scales), theta)
+        values = term._log_power(squares, theta)
+    else:
+        values = _log_variance(term, theta) + pt.zeros(squares.shape[0])
     slope = gradient((slopes * values).sum(), theta)
     return Program([theta], [values], [squares]), Program([theta, slopes], [slope], [squares])
 

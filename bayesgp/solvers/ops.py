@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pymc as pm
@@ -16,9 +16,21 @@ from pytensor.tensor.rewriting.basic import register_specialize
 
 from bayesgp.common import Array, Tensor, blocks
 from bayesgp.solvers.base import Solver
+from bayesgp.threads import single_threaded_blas
 
 
-class _SolverOp(Op):
+class SolverOp(Op):
+    """Runs in Python whatever the backend, and never at compile time."""
+
+    def perform(self, node: Apply, inputs: list[Array], outputs: list[list[Any]]) -> None:
+        # Chains already fill the cores, and BLAS threads that wait for one run 100 times slower.
+        with single_threaded_blas:
+            for output, result in zip(outputs, self._results(*inputs), strict=True):
+                output[0] = result
+
+    def _results(self, *inputs: Array) -> list[Array]:
+        raise NotImplementedError
+
     def do_constant_folding(self, fgraph: object, node: Apply) -> bool:
         return False
 
@@ -26,11 +38,32 @@ class _SolverOp(Op):
         return type(self).__name__
 
 
-class LogLikelihood(_SolverOp):
+class DensityOp(SolverOp):
+    """Its outputs are a log density and then its slopes.
+
+    A rewrite turns the slopes off when nothing reads them, so a graph needs one factorisation
+    whether or not it is differentiated.
+    """
+
+    with_gradient: bool
+
+    def but(self, with_gradient: bool) -> Self:
+        return type(self)(**self._props_dict() | {"with_gradient": with_gradient})
+
+    def pullback(self, inputs: list[Tensor], outputs: list[Tensor], cotangents: list[Any]) -> Any:
+        unavailable = [grad_not_implemented(self, i, given) for i, given in enumerate(inputs)]
+        if not all(isinstance(c.type, DisconnectedType) for c in cotangents[1:]):
+            return unavailable  # second derivatives
+        _, *slopes = self.but(with_gradient=True)(*inputs)
+        scale = cotangents[0]
+        scaled = [pt.shape_padright(scale, slope.ndim - scale.ndim) * slope for slope in slopes]
+        return scaled + unavailable[len(scaled) :]
+
+
+class LogLikelihood(DensityOp):
     """θ ↦ (log p(y | θ), its gradient), for a vector θ or a batch of them.
 
-    y is the solver's own unless it is a second input. A rewrite turns the gradient off when
-    nothing reads it, so a graph needs one factorisation whether or not it is differentiated.
+    y is the solver's own unless it is a second input.
     """
 
     __props__ = ("solver", "with_gradient")
@@ -46,7 +79,7 @@ class LogLikelihood(_SolverOp):
     def infer_shape(self, node: Apply, shapes: list[Any]) -> list[Any]:
         return [shapes[0][:-1], shapes[0]]
 
-    def perform(self, node: Apply, inputs: list[Array], outputs: list[list[Any]]) -> None:
+    def _results(self, *inputs: Array) -> list[Array]:
         theta, *y = inputs
         solver = self.solver
         if y:
@@ -59,18 +92,10 @@ class LogLikelihood(_SolverOp):
         else:
             for rows in blocks(len(thetas), solver.batch):
                 values[rows] = solver.log_likelihood(thetas[rows])
-        outputs[0][0] = values.reshape(theta.shape[:-1])
-        outputs[1][0] = gradients.reshape(theta.shape)
-
-    def pullback(self, inputs: list[Tensor], outputs: list[Tensor], cotangents: list[Any]) -> Any:
-        unavailable = [grad_not_implemented(self, i, given) for i, given in enumerate(inputs)]
-        if not isinstance(cotangents[1].type, DisconnectedType):  # second derivatives
-            return unavailable
-        slope = LogLikelihood(self.solver)(*inputs)[1]
-        return [cotangents[0][..., None] * slope, *unavailable[1:]]
+        return [values.reshape(theta.shape[:-1]), gradients.reshape(theta.shape)]
 
 
-class Simulate(_SolverOp):
+class Simulate(SolverOp):
     """(θ, a seed) ↦ one data set at the training inputs."""
 
     __props__ = ("solver",)
@@ -81,11 +106,11 @@ class Simulate(_SolverOp):
     def make_node(self, theta: Tensor, seed: Tensor) -> Apply:
         return Apply(self, [theta, seed], [pt.tensor(dtype="float64", shape=self.solver.y.shape)])
 
-    def perform(self, node: Apply, inputs: list[Array], outputs: list[list[Any]]) -> None:
+    def _results(self, *inputs: Array) -> list[Array]:
         theta, seed = inputs
         rng = np.random.default_rng(int(seed))
         [f] = self.solver.draw_prior(theta, self.solver.X, 1, rng)
-        outputs[0][0] = rng.normal(f, np.sqrt(self.solver.noise.variance(theta[None])[0]))
+        return [rng.normal(f, np.sqrt(self.solver.noise.variance(theta[None])[0]))]
 
 
 def observe(name: str, solver: Solver, theta: Tensor, dims: str) -> Tensor:
@@ -104,10 +129,10 @@ def observe(name: str, solver: Solver, theta: Tensor, dims: str) -> Tensor:
 
 
 @register_specialize
-@node_rewriter([LogLikelihood])
+@node_rewriter([DensityOp])
 def _skip_unused_gradient(fgraph: Any, node: Apply) -> list[Tensor] | None:
-    if node.op.with_gradient and not fgraph.clients[node.outputs[1]]:
-        return LogLikelihood(node.op.solver, with_gradient=False)(*node.inputs)
+    if node.op.with_gradient and not any(fgraph.clients[slope] for slope in node.outputs[1:]):
+        return node.op.but(with_gradient=False)(*node.inputs)
     return None
 
 
@@ -118,8 +143,8 @@ def _vectorize(op: LogLikelihood, node: Apply, *inputs: Tensor) -> Apply:
     return op.make_node(*inputs)
 
 
-@numba_funcify.register(_SolverOp)
-def _call_from_numba(op: _SolverOp, node: Apply, **_: Any) -> Callable[..., Any]:
+@numba_funcify.register(SolverOp)
+def _call_from_numba(op: SolverOp, node: Apply, **_: Any) -> Callable[..., Any]:
     # Object mode is what we want: the time goes to LAPACK and NumPy, which release the GIL.
     with warnings.catch_warnings(action="ignore"):
         return generate_fallback_impl(op, node)
