@@ -8,6 +8,7 @@ from typing import NoReturn
 
 from bayesgp import FitWarning, __version__
 from bayesgp.cli import commands
+from bayesgp.cli.dates import ORDERS
 from bayesgp.inference import METHODS
 from bayesgp.solvers import SOLVERS
 
@@ -24,9 +25,9 @@ def _parser() -> _Parser:
     parser.add_argument("--version", action="version", version=f"bayesgp {__version__}")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    fit = subparsers.add_parser("fit", help="fit a model to a CSV file", allow_abbrev=False)
+    fit = subparsers.add_parser("fit", help="fit a model to a table", allow_abbrev=False)
     fit.set_defaults(run=commands.fit)
-    fit.add_argument("data", help="a CSV file with a header row")
+    fit.add_argument("data", help="a CSV, TSV, Excel or Parquet file")
     fit.add_argument("--x", nargs="+", action="extend", metavar="COLUMN", help="the inputs")
     fit.add_argument("--y", metavar="COLUMN", help="the column to explain")
     model = fit.add_mutually_exclusive_group()
@@ -46,7 +47,7 @@ def _parser() -> _Parser:
     predict.set_defaults(run=commands.predict)
     predict.add_argument("trace", help="a trace.nc from bayesgp fit")
     where = predict.add_mutually_exclusive_group(required=True)
-    where.add_argument("data", nargs="?", help="a CSV file with the model's input columns")
+    where.add_argument("data", nargs="?", help="a file with the model's input columns")
     where.add_argument("--grid", nargs=3, metavar=("START", "STOP", "COUNT"), help="for one input")
     predict.add_argument("--ci-prob", type=float, help="the intervals' mass (default 0.89)")
     predict.add_argument(
@@ -69,7 +70,33 @@ def _parser() -> _Parser:
         reader.add_argument(
             "--model", action="append", default=[], metavar="FILE", help="defines your own classes"
         )
+    for reader in (fit, predict):
+        _add_reading_flags(reader)
     return parser
+
+
+def _add_reading_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("for a file that is ambiguous").add_argument
+    add("--encoding", default="utf-8", help="such as cp1252 or utf-16")
+    add("--sep", type=_separator, metavar="MARK", help="what separates cells; may be tab or space")
+    add("--sheet", metavar="NAME", help="of a workbook")
+    add("--header", type=int, metavar="ROW", help="the row of column names, counted from 1")
+    add("--decimal", choices=[".", ","], metavar="MARK", help=". or , (the other marks thousands)")
+    add("--date-order", choices=ORDERS, help="whether the day, month or year comes first")
+    add("--first-year", type=_year, metavar="YEAR", help="the earliest that two digits can mean")
+
+
+def _separator(text: str) -> str:
+    mark = {"tab": "\t", r"\t": "\t", "space": " "}.get(text, text)
+    if len(mark) != 1 or mark in '"\r\n':
+        raise argparse.ArgumentTypeError(f"takes one character, tab or space, not {text!r}")
+    return mark
+
+
+def _year(text: str) -> int:
+    if not (text.isdecimal() and 1000 <= int(text) <= 9900):
+        raise argparse.ArgumentTypeError(f"takes a year of four digits, not {text!r}")
+    return int(text)
 
 
 def _report(kind: str, message: object) -> None:

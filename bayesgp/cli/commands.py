@@ -7,6 +7,7 @@ import tempfile
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import fields
 from pathlib import Path
 from typing import IO, Any
 
@@ -17,7 +18,9 @@ import xarray as xr
 import bayesgp as bg
 from bayesgp.checks import Examination
 from bayesgp.cli import tables
+from bayesgp.cli.files import Sheet, read_sheet
 from bayesgp.cli.kernel_text import parse_kernel
+from bayesgp.cli.spelling import Spelling
 from bayesgp.columns import Column
 from bayesgp.common import listing
 from bayesgp.data import Schema
@@ -31,6 +34,7 @@ from bayesgp.trace import Fit
 NOISE_MODELS = {"gaussian": None, "student-t": bg.StudentTNoise(), "varying": bg.VaryingNoise()}
 _RESULTS = ("trace.nc", "fitted.csv", "fit.png", "report.html")
 _MOST_GRID_POINTS = 1_000_000
+_NAMING = "Name the columns with --x and --y, spelt as the model spells them"
 
 
 def fit(options: Namespace) -> int:
@@ -66,7 +70,7 @@ def predict(options: Namespace) -> int:
     schema = Fit.of(idata).process.schema
     if options.grid and options.noise_sd:
         raise ValueError("--noise-sd names a column, so it needs a file and not --grid")
-    table = _grid(schema, *options.grid) if options.grid else _new_rows(schema, options)
+    table = _grid(schema, options) if options.grid else _new_rows(schema, options)
     found = bg.predict(
         idata,
         table,
@@ -121,7 +125,12 @@ def _new_rows(schema: Schema, options: Namespace) -> pd.DataFrame:
     dates = [column.name for column in schema.columns if column.origin]
     levels = [column.name for column in schema.columns if column.is_text]
     names = [*schema.names, *filter(None, [options.noise_sd])]
-    return tables.select(tables.read_cells(options.data), names, dates, levels)
+    spelling = _spelling(options)
+    return tables.select(read_sheet(options.data, names, spelling), names, spelling, dates, levels)
+
+
+def _spelling(options: Namespace) -> Spelling:
+    return Spelling(**{flag.name: getattr(options, flag.name) for flag in fields(Spelling)})
 
 
 def _model(options: Namespace) -> Model:
@@ -136,8 +145,8 @@ def _model(options: Namespace) -> Model:
         return _model_from_file(options, names)
 
     kernel = bg.Matern52() if options.kernel is None else parse_kernel(options.kernel)
-    cells = tables.read_cells(options.data)
-    table = tables.select(cells, names, levels=_levels(kernel, options.x, cells))
+    sheet = read_sheet(options.data, names, spelling := _spelling(options))
+    table = tables.select(sheet, names, spelling, levels=_levels(kernel, options.x, sheet))
     noise: Any = NOISE_MODELS[options.noise or "gaussian"]
     if options.noise_sd:
         noise = bg.KnownNoise(table[options.noise_sd], extra=None if options.extra_noise else 0)
@@ -146,7 +155,7 @@ def _model(options: Namespace) -> Model:
     )
 
 
-def _levels(kernel: Kernel, inputs: list[str], cells: pd.DataFrame) -> set[str]:
+def _levels(kernel: Kernel, inputs: list[str], sheet: Sheet) -> set[str]:
     """The inputs to read as text: those that only a Group names, and for a bare Group any words."""
     schema = Schema(tuple(map(Column, inputs)))
     grouped: set[str] = set()
@@ -156,7 +165,7 @@ def _levels(kernel: Kernel, inputs: list[str], cells: pd.DataFrame) -> set[str]:
             named = (inputs[k] for k in schema.positions(leaf.on))
             (grouped if isinstance(leaf, bg.Group) else measured).update(named)
         elif isinstance(leaf, bg.Group):
-            grouped.update(tables.wordy(cells, inputs))
+            grouped.update(tables.wordy(sheet, inputs))
     return grouped - measured
 
 
@@ -165,13 +174,13 @@ def _model_from_file(options: Namespace, names: list[str]) -> Model:
         raise ValueError("with --model the file sets the noise: leave out --noise and --noise-sd")
     if options.solver:
         raise ValueError("with --model the file sets the solver: leave out --solver")
-    cells = tables.read_cells(options.data)
-    names = names or list(filter(None, cells))
-    table = tables.select(cells, names, levels=tables.wordy(cells, names))
+    sheet = read_sheet(options.data, names, spelling := _spelling(options))
+    names = names or list(filter(None, sheet.cells))
+    table = tables.select(sheet, names, spelling, levels=tables.wordy(sheet, names))
     build = _run(options.model).get("build")
     if not callable(build):
         raise ValueError(f"{options.model} has no function build(table)")
-    with _blaming(options.model, f"; the table has {listing(table)}"):
+    with _blaming(options.model, f"; the table has {listing(table)}. {_NAMING}"):
         model = build(table)
     if not isinstance(model, Model):
         raise ValueError(f"build in {options.model} must return a bg.GP or a bg.LinearModel")
@@ -210,7 +219,8 @@ def _prepare(folder: Path, force: bool) -> list[Path]:
     return paths
 
 
-def _grid(schema: Schema, start: str, stop: str, count: str) -> pd.DataFrame:
+def _grid(schema: Schema, options: Namespace) -> pd.DataFrame:
+    start, stop, count = options.grid
     if len(schema.columns) != 1 or schema.columns[0].is_text:
         raise ValueError(
             f"--grid serves one measured input; give a file with {listing(schema.names)}"
@@ -218,11 +228,9 @@ def _grid(schema: Schema, start: str, stop: str, count: str) -> pd.DataFrame:
     if not (count.isdecimal() and 1 <= int(count) <= _MOST_GRID_POINTS):
         raise ValueError(f"--grid needs a COUNT from 1 to {_MOST_GRID_POINTS:,}, not {count!r}")
     [column] = schema.columns
-    ends = pd.Series([start, stop], index=["START", "STOP"])
-    try:
-        limits = column.to_numbers(tables.convert(ends, "--grid", column.origin is not None))
-    except ValueError as error:
-        raise ValueError(str(error).replace(", row", "")) from None
+    ends = pd.Series([start, stop], index=["START", "STOP"], name="--grid")
+    sheet, as_dates = Sheet(ends.to_frame()), column.origin is not None
+    limits = column.to_numbers(tables.convert(ends, sheet, _spelling(options), as_dates))
     if not np.isfinite(limits).all():
         raise ValueError(f"--grid needs a finite START and STOP, not {start!r} and {stop!r}")
     grid = schema.frame(np.linspace(limits[0], limits[1], int(count))[:, None])

@@ -1,121 +1,141 @@
-"""Reads and writes CSV. What is not clearly a number or an ISO date is refused, never guessed."""
+"""From a file's cells to columns of numbers, dates or levels, and from a table to CSV.
+
+What could be read in two ways is refused, with the flag that settles it.
+"""
 
 import re
 from collections.abc import Collection, Iterable, Sequence
-from pathlib import Path
+from decimal import Decimal
 from typing import IO
 
 import pandas as pd
 
-from bayesgp.common import listing, warn
+from bayesgp.cli.dates import MONTHS, numeric_forms, read_dates
+from bayesgp.cli.files import Sheet, plain
+from bayesgp.cli.numbers import read_numbers
+from bayesgp.cli.spelling import Spelling, refuse
+from bayesgp.common import is_number, listing, warn
 
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
-_ENDS_WITH_ZONE = r"\d:\d\d.*(?:Z|[+-]\d\d(?::?\d\d)?)$"
-_FIGURE = r"[-+]?\.?\d"
+_FIGURE = rf"(?i)^[-+−]?[.,]?[0-9]|\b(?:{MONTHS})[a-z]*\W+[0-9]"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def read_cells(path: str) -> pd.DataFrame:
-    """The cells as text, under the header's names, with rows numbered as in a spreadsheet."""
-    try:
-        # Opened here so that pandas cannot take the name for an address to fetch. Without a
-        # header, pandas refuses a row with extra cells; with one, it would shift the columns.
-        with Path(path).open(encoding="utf-8-sig", newline="") as file:
-            cells = pd.read_csv(
-                file,
-                header=None,
-                dtype=str,
-                na_filter=False,
-                skip_blank_lines=False,
-                skipinitialspace=True,
-            )
-    except UnicodeDecodeError:
-        raise ValueError(f"{path} is not UTF-8 text: save it as CSV UTF-8") from None
-    except pd.errors.EmptyDataError:
-        raise ValueError(f"{path} has no header on its first line") from None
-    except pd.errors.ParserError as error:
-        raise ValueError(
-            f"{path} is not comma-separated with a header on its first line: {error}"
-        ) from None
-    cells = cells.fillna("").apply(lambda column: column.str.strip())
-    cells.index += 1
-    body = cells.iloc[1:].set_axis(cells.iloc[0].tolist(), axis=1)
-    body = body[(body != "").any(axis=1)]
-    if body.empty:
-        raise ValueError(f"{path} has no rows below its header")
-    return body
-
-
-def find_column(cells: pd.DataFrame, name: str) -> int | None:
-    """The position of the column with this name, in any letter case if none has it exactly."""
-    for normal in (str, str.casefold):
-        found = [k for k, title in enumerate(cells) if normal(title) == normal(name.strip())]
-        if len(found) > 1:
-            raise ValueError(f"the file has {len(found)} columns called {name!r}")
-        if found:
-            return found[0]
-    return None
-
-
 def select(
-    cells: pd.DataFrame,
+    sheet: Sheet,
     names: Sequence[str],
-    dates: Collection[str] = (),
+    spelling: Spelling,
+    dates: Collection[str] | None = None,
     levels: Collection[str] = (),
 ) -> pd.DataFrame:
     """The named columns: `levels` as text, and the rest as numbers or dates."""
-    table = {}
-    for name in names:
-        if (position := find_column(cells, name)) is None:
-            titles = cells.columns.tolist()
-            other_separator = len(titles) == 1 and set(titles[0]) & set(";\t|")
-            hint = "; separate columns with commas" if other_separator else ""
-            raise ValueError(f"there is no column {name!r}; the file has {listing(titles)}{hint}")
-        text, what = cells.iloc[:, position], f"column {name!r}"
-        table[name] = (
-            _as_levels(text, what) if name in levels else convert(text, what, name in dates)
-        )
-    return pd.DataFrame(table)
+    columns = [_column(sheet, name) for name in names]
+    return pd.DataFrame(
+        {
+            name: _as_levels(cells)
+            if name in levels
+            else convert(cells, sheet, spelling, None if dates is None else name in dates)
+            for name, cells in zip(names, columns, strict=True)
+        }
+    )
 
 
-def wordy(cells: pd.DataFrame, names: Iterable[str]) -> list[str]:
+def wordy(sheet: Sheet, names: Iterable[str]) -> list[str]:
     """Those of the columns where at most half of the values start like a number or a date."""
-    positions = {name: find_column(cells, name) for name in names}
-    values = {name: _present(cells.iloc[:, k]) for name, k in positions.items() if k is not None}
-    return [name for name, text in values.items() if text.dropna().str.match(_FIGURE).mean() <= 0.5]
+    values = {name: _present(_column(sheet, name)).dropna() for name in names}
+    return [name for name, text in values.items() if text.str.contains(_FIGURE).mean() <= 0.5]
 
 
-def _present(text: pd.Series) -> pd.Series:
+def _column(sheet: Sheet, name: str) -> pd.Series:
+    """In any letter case, if none has exactly this name."""
+    titles = sheet.cells.columns.tolist()
+    for normal in (str.strip, plain):
+        found = [k for k, title in enumerate(titles) if normal(title) == normal(name)]
+        if len(found) > 1:
+            raise ValueError(f"the file has {len(found)} columns called {name!r}")
+        if found:
+            return sheet.cells.iloc[:, found[0]].rename(name)
+    raise ValueError(
+        f"there is no column {name!r}; the file has {listing(filter(None, titles))}"
+        + ". If those are several, give --sep" * (len(titles) == 1)
+    )
+
+
+def _present(cells: pd.Series) -> pd.Series:
+    text = cells.astype("str").str.strip()
     return text.mask(text.str.casefold().isin(_MISSING))
 
 
-def _as_levels(text: pd.Series, what: str) -> pd.Series:
+def _as_levels(cells: pd.Series) -> pd.Series:
     """Among levels, "none" is one like any other; "NA" might be too."""
+    if cells.dtype.kind == "f":  # whole numbers, which a missing value has turned into floats
+        cells = cells.astype("str").str.removesuffix(".0")
+    text = cells.astype("str").str.strip().str.replace(r"^'([-=+@])", r"\1", regex=True)
     levels = _present(text).mask(text.str.casefold() == "none", text)
-    if words := sorted(set(text[levels.isna()]) - {""}):
-        warn(f"in {what}, {listing(words)} counts as missing: if it is a level, rename it")
+    if words := sorted(set(text[levels.isna()].dropna()) - {""}):
+        warn(
+            f"in column {cells.name!r}, {listing(words)} counts as missing: "
+            "if it is a level, rename it"
+        )
     return levels
 
 
-def convert(text: pd.Series, what: str, as_dates: bool = False) -> pd.Series:
-    text = _present(text)
-    numbers = pd.to_numeric(text, errors="coerce")
-    if not as_dates and numbers.count() == text.count():
-        return text.astype(float)  # to_numeric can be off in the last digit
-    zoned = text.str.contains(_ENDS_WITH_ZONE, na=False)
-    dated = text.where(text.str.match(r"\d{4}([-/]\d|$)", na=False))
-    dates = pd.to_datetime(dated, format="ISO8601", errors="coerce", utc=True)
-    values = dates if as_dates or dates[numbers.isna()].count() > numbers.count() else numbers
-    if (bad := text[values.isna() & text.notna()]).size:
-        raise ValueError(
-            f"{what}, row {bad.index[0]}: {bad.iloc[0]!r} is not "
-            + ("a date like 2024-01-31" if values is dates else "a number like 1234.5")
-            + ("" if values.count() or as_dates else ", nor a date like 2024-01-31")
-            + ("" if as_dates or text.str.match(_FIGURE).any() else "; text needs a Group kernel")
+def convert(cells: pd.Series, sheet: Sheet, spelling: Spelling, as_dates: bool | None) -> pd.Series:
+    """Numbers or dates. Without a model to say which, whichever more of the cells are."""
+    if cells.dtype.kind in "bfmM":
+        return cells
+    text = _present(cells)
+    if text.count() and text.dropna().str.casefold().isin(["true", "false"]).all():
+        return text.str.casefold().map({"true": 1.0, "false": 0.0})
+    if as_dates is None and _are_dates_in_digits(text, spelling):
+        as_dates = True
+    # The numbers that a workbook or Parquet stores have no spelling to doubt.
+    stored = cells.map(_is_stored_number).astype(bool) if cells.dtype == object else cells.isin([])
+    numbers = read_numbers(text.mask(stored), spelling.decimal, sheet)
+    numbers = numbers.mask(stored, text.where(stored).astype(float))
+    if numbers.count() == text.count() and not as_dates:
+        return numbers
+
+    dates = read_dates(text if as_dates else text.where(numbers.isna()), spelling)
+    if as_dates or dates.count() > numbers.count():
+        refuse(text[dates.isna()].dropna(), "is not a date like 2024-01-31")
+        _refuse_half_converted(cells, text)
+        return dates
+    remedy = "" if numbers.count() else ", nor a date like 2024-01-31"
+    if not text.str.contains(_FIGURE).any():
+        remedy += "; text needs a Group kernel"
+    refuse(text[numbers.isna()].dropna(), f"is not a number{remedy}")
+    return numbers
+
+
+def _is_stored_number(cell: object) -> bool:
+    return is_number(cell) or isinstance(cell, Decimal)
+
+
+def _are_dates_in_digits(text: pd.Series, spelling: Spelling) -> bool:
+    """For a column such as 20240131 or 01.2024, which as numbers would be unevenly spaced."""
+    orders = numeric_forms(text)
+    if not orders or spelling.date_order in orders:
+        return bool(orders)
+    flag = f"--date-order {' or '.join(orders)}"
+    if not spelling.decimal:
+        refuse(
+            text.dropna(), f"could be a date or a number: give {flag}, or --decimal . for numbers"
         )
-    if zoned.any() and (plain := text[~zoned & text.notna()]).size:
-        raise ValueError(f"{what}, row {plain.index[0]}: this date has no time zone, but others do")
-    return dates if zoned.any() else dates.dt.tz_localize(None)
+    if spelling.decimal == "," and text.str.contains(".", regex=False).any():
+        return True
+    warn(f"read column {text.name!r} as numbers: if they are dates, give {flag}")
+    return False
+
+
+def _refuse_half_converted(cells: pd.Series, text: pd.Series) -> None:
+    """A spreadsheet that expects the other order swaps the dates it can, and leaves the rest."""
+    if cells.dtype == object and any(hasattr(cell, "year") for cell in cells):
+        refuse(
+            text[text.str.match(r"[0-9]{1,2}[-/.][0-9]{1,2}[-/.]", na=False)],
+            "is text among date cells, whose days and months the spreadsheet may have swapped: "
+            "check them, and store all as dates",
+        )
 
 
 def write_csv(table: pd.DataFrame, file: IO[str]) -> None:

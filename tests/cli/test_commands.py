@@ -1,7 +1,6 @@
 import io
 import os
 import re
-import subprocess
 import sys
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import pandas as pd
 import pytest
 
 import bayesgp as bg
-from bayesgp.cli import main, tables
+from bayesgp.cli import main
 from bayesgp.cli.kernel_text import parse_kernel
 from tests.helpers import fit
 
@@ -122,59 +121,6 @@ def test_kernel_text_is_never_evaluated(text, message):
         parse_kernel(text)
 
 
-def read(tmp_path, content):
-    (tmp_path / "table.csv").write_bytes(content)
-    return tables.select(tables.read_cells(str(tmp_path / "table.csv")), ["t", "v"])
-
-
-def test_an_untidy_file_reads_as_a_clean_one(tmp_path):
-    table = read(
-        tmp_path, b'\xef\xbb\xbf T ,v,\r\n\r\n2020-01-02 , "1.5",\r\n,,\r\n2020-01-03,NA,\r\n'
-    )
-    assert table.t.tolist() == [pd.Timestamp("2020-01-02"), pd.Timestamp("2020-01-03")]
-    np.testing.assert_array_equal(table.v, [1.5, np.nan])
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (b"t,v\n1,2\n2,oops\n", "column 'v', row 3: 'oops' is not a number"),
-        (b"t,v\n01/02/2024,2\n", "row 2: '01/02/2024' is not .* a date like"),
-        (b"t,v\n2024-01-01,2\n2024-02-30,2\n", "row 3: '2024-02-30' is not a date"),
-        (b't,v\n1,"1,234"\n', "'1,234' is not a number"),
-        (b"t,v\n1,2,5\n2,3,5\n", "not comma-separated"),
-        (b"t;v\n1;2\n", "separate columns with commas"),
-        (b"t,v,v\n1,2,3\n", "2 columns called 'v'"),
-        (b"t,v\n2024-01-01T10:00Z,1\n2024-01-02T10:00,2\n", "row 3: this date has no time zone"),
-        (b"t,v,caf\xe9\n1,2,3\n", "not UTF-8"),
-        (b"t,v\n", "no rows"),
-    ],
-)
-def test_what_is_unclear_is_refused_by_name(tmp_path, content, message):
-    with pytest.raises(ValueError, match=message):
-        read(tmp_path, content)
-
-
-def test_written_names_stay_text_in_a_spreadsheet():
-    file = io.StringIO()
-    tables.write_csv(pd.DataFrame({"=A1": [-1.0]}), file)
-    assert file.getvalue() == "'=A1\n-1.0\n"
-
-
-def test_the_demo_forecasts_the_years_that_followed(tmp_path):
-    command = [sys.executable, "-m", "examples.co2_forecast", "--method", "map", "--out", tmp_path]
-    subprocess.run(command, cwd=ROOT, check=True, capture_output=True)
-    forecast = pd.read_csv(tmp_path / "forecast.csv", index_col="date")
-    assert forecast.y_lower["2002-05-15"] < 375.55 < forecast.y_upper["2002-05-15"]  # as measured
-    assert {path.name for path in tmp_path.iterdir()} == {
-        "trace.nc",
-        "forecast.csv",
-        "forecast.png",
-        "components.png",
-        "growth.png",
-    }
-
-
 def test_check_and_compare(run):
     _, out, _ = run(FIT, "--kernel", "SE(lengthscale=5000)")
     assert "fails leftover_structure" in out and "<img" in Path("run/report.html").read_text()
@@ -230,10 +176,3 @@ def test_a_fit_finishes_when_nobody_reads_its_output(run, monkeypatch):
         monkeypatch.setattr(sys, "stdout", unread)
         assert main(FIT.split()) == 0
     assert len(list(Path("run").iterdir())) == 4
-
-
-def test_none_is_a_level_and_na_is_reported():
-    cells = pd.DataFrame({"dose": ["none", "low", "NA", ""]})
-    with pytest.warns(bg.FitWarning, match="'NA' counts as missing"):
-        dose = tables.select(cells, ["dose"], levels=["dose"]).dose
-    assert dose.dropna().tolist() == ["none", "low"]

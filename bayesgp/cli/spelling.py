@@ -1,0 +1,28 @@
+"""What the user has said about how a file is written, and the errors that ask for more."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """The reading flags, under their own names. None is for the file to settle."""
+
+    encoding: str = "utf-8"
+    sep: str | None = None
+    sheet: str | None = None
+    header: int | None = None
+    decimal: str | None = None
+    date_order: str | None = None
+    first_year: int | None = None
+
+
+def refuse(cells: pd.Series, complaint: str) -> None:
+    """Raise an error that names the first of these cells, if there are any."""
+    if cells.size:
+        row = cells.index[0]
+        place = (
+            f"{cells.name} {row}" if isinstance(row, str) else f"column {cells.name!r}, row {row}"
+        )
+        raise ValueError(f"{place}: {cells.iloc[0]!r} {complaint}")
