@@ -2,6 +2,7 @@ import datetime
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pymc as pm
 import pytest
 
@@ -40,6 +41,25 @@ def test_shapes_and_containers_give_the_same_fit(base):
 def test_dates_count_in_days(base, dates):
     expected = bg.predict(fixed(np.arange(20.0), base[1])).f_mean.values
     np.testing.assert_allclose(bg.predict(fixed(dates, base[1]), dates[3:]).f_mean, expected[3:])
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [pl.Date, pl.Datetime("ms"), pl.Datetime("ns", "Europe/Oslo"), pl.Duration("us")],
+    ids=str,
+)
+def test_polars_gives_what_pandas_does(base, kind):
+    days = pl.Series("t", np.arange(19_800, 19_820, dtype="int32")).cast(pl.Date)
+    times = days - days[0] if kind == pl.Duration else days.cast(kind)
+    table = pl.DataFrame({"t": times, "site": ["a", "b"] * 10, "v": base[1], "sd": 0.1})
+    table = table.with_columns(pl.col("site").cast(pl.Categorical))
+    kernel = bg.SE(amplitude=1, lengthscale=3) + bg.Group(amplitude=1)
+    plain = {"t": np.arange(20), "site": ["a", "b"] * 10}
+    expected = bg.predict(fit(bg.GP(plain, base[1], kernel, noise=0.1), "map"), plain, y=base[1])
+    idata = fit(bg.GP(table["t", "site"], table["v"], kernel, noise=table["sd"]), "map")
+    found = bg.predict(idata, table, y=pl.Series(base[1]), noise_sd=table["sd"])
+    np.testing.assert_allclose(found.log_density, expected.log_density)
+    assert bg.sample_functions(idata, table[:3], draws=2).predictions.f.shape == (1, 2, 3)
 
 
 def test_frames_are_matched_by_name_and_keep_their_index(base):

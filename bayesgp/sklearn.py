@@ -1,0 +1,145 @@
+"""The GP as a scikit-learn regressor. It needs the extra: `pip install "bayesgp[sklearn]"`."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from bayesgp.common import Array, check_count, listing, warn
+from bayesgp.data import Data, Schema
+from bayesgp.fit import fit
+from bayesgp.gp import GP
+from bayesgp.kernels import Matern52, Stationary
+from bayesgp.predict import predict
+from bayesgp.simulate import sample_functions
+from bayesgp.trace import process_of
+
+try:
+    from sklearn.base import BaseEstimator, RegressorMixin
+    from sklearn.utils import check_random_state
+    from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
+except ImportError as error:
+    raise ImportError('bayesgp.sklearn needs scikit-learn: install "bayesgp[sklearn]"') from error
+
+__all__ = ["BayesGPRegressor"]
+
+
+class BayesGPRegressor(RegressorMixin, BaseEstimator):
+    """Gaussian-process regression that averages over its hyperparameters.
+
+    The priors follow the data's scales, so X and y need no standardising. A frame may hold dates,
+    and text for a `Group`. Missing values are refused, as elsewhere in scikit-learn.
+
+    Parameters
+    ----------
+    kernel, mean, mean_scale, noise, solver
+        As for `bg.GP`.
+    method, draws, chains, cores
+        As for `bg.fit`.
+    random_state : int, RandomState or None
+
+    Attributes
+    ----------
+    idata_ : xarray.DataTree
+        The trace, for `bg.check`, `bg.predict` and ArviZ.
+
+    Examples
+    --------
+    >>> regressor = BayesGPRegressor(bg.SE(), method="map").fit(x[:, None], y)
+    >>> mean, sd = regressor.predict([[2.0], [12.0]], return_std=True)
+    >>> bool(sd[1] > sd[0])
+    True
+    """
+
+    def __init__(
+        self,
+        kernel: Any = None,
+        *,
+        mean: Any = "constant",
+        mean_scale: float | None = None,
+        noise: Any = None,
+        solver: str = "auto",
+        method: str = "mcmc",
+        draws: int = 1000,
+        chains: int = 4,
+        cores: int | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.kernel, self.mean, self.mean_scale = kernel, mean, mean_scale
+        self.noise, self.solver = noise, solver
+        self.method, self.draws, self.chains, self.cores = method, draws, chains, cores
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Fit to X of shape (n, d) and y of shape (n,)."""
+        X, _ = validate_data(self, X, y, skip_check_array=True)
+        y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=float, input_name="y")
+        if len(y) == 1:
+            raise ValueError("1 sample gives the priors no scale: at least 2 are needed")
+        X = _checked(X)
+        kernel = _without_constant_columns(self.kernel, Schema.of(X).read(X, complete=True))
+        model = GP(
+            X,
+            y,
+            kernel,
+            mean=self.mean,
+            mean_scale=self.mean_scale,
+            noise=self.noise,
+            solver=self.solver,
+        )
+        self.idata_ = fit(
+            model,
+            self.method,
+            draws=self.draws,
+            chains=self.chains,
+            cores=self.cores,
+            random_seed=_seed(self.random_state),
+            progressbar=False,
+        )
+        return self
+
+    def predict(self, X: Any, return_std: bool = False) -> Array | tuple[Array, Array]:
+        """The posterior mean at X, and with `return_std` the sd of a new observation there.
+
+        That sd includes the noise, unless the fit had error bars, which new rows lack.
+        """
+        X = self._new_rows(X)
+        found = predict(self.idata_, X)
+        mean, sd = found["f_mean"].to_numpy(), found.get("y_sd", found["f_sd"]).to_numpy()
+        return (mean, sd) if return_std else mean
+
+    def sample_y(self, X: Any, n_samples: int = 1, random_state: Any = 0) -> Array:
+        """Joint draws of new observations at X, with shape (len(X), n_samples)."""
+        X, count = self._new_rows(X), check_count("n_samples", n_samples)
+        drawn = sample_functions(self.idata_, X, draws=count, random_seed=_seed(random_state))
+        draws = drawn["predictions"].dataset
+        return draws.get("y", draws["f"]).to_numpy().reshape(count, -1).T
+
+    def _new_rows(self, X: Any) -> Any:
+        check_is_fitted(self)
+        X = _checked(X)
+        validate_data(self, X, reset=False, skip_check_array=True)
+        process_of(self.idata_).schema.read(X, complete=True)
+        return X
+
+
+def _checked(X: Any) -> Any:
+    """A frame keeps its names, dates and text, which scikit-learn's own check would lose."""
+    if hasattr(X, "to_pandas"):
+        X = X.to_pandas()
+    return X if isinstance(X, pd.DataFrame) else check_array(X, dtype=float, input_name="X")
+
+
+def _without_constant_columns(kernel: Any, data: Data) -> Any:
+    """A fold may lack a rare category, and a constant column has no default lengthscale."""
+    kernel, varies = Matern52() if kernel is None else kernel, np.ptp(data.X, axis=0) > 0
+    is_plain = isinstance(kernel, Stationary) and kernel.on is None and kernel.lengthscale is None
+    if not is_plain or varies.all() or not varies.any():
+        return kernel
+    names = np.array(data.schema.names)
+    warn(f"the kernel leaves out the constant column(s) {listing(names[~varies])}")
+    return kernel._replace(on=names[varies].tolist())
+
+
+def _seed(random_state: Any) -> int:
+    return int(check_random_state(random_state).randint(np.iinfo(np.int32).max))
