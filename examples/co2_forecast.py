@@ -10,6 +10,7 @@ import arviz as az
 import pandas as pd
 
 import bayesgp as bg
+from examples.common import read
 from models import mauna_loa
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -18,7 +19,7 @@ parser.add_argument("--out", type=Path, default=Path("run/demo"))
 options = parser.parse_args()
 options.out.mkdir(parents=True, exist_ok=True)
 
-table = pd.read_csv(Path(__file__).parent / "data" / "co2_monthly.csv", parse_dates=["date"])
+table = read("co2_monthly.csv", parse_dates=["date"])
 model = mauna_loa.build(table)
 print(model, end="\n\n")
 
@@ -27,6 +28,12 @@ bg.save(idata, options.out / "trace.nc")
 print("\nLengthscales in time are in days; amplitudes and noise are in ppm.")
 print(az.summary(idata).to_string(), end="\n\n")
 print(bg.check(idata), end="\n\n")
+if options.method != "map":  # ArviZ's diagnostics need more than one draw
+    print(az.loo(idata), end="\n\n")
+    az.plot_rank(idata, var_names="amplitude", filter_vars="like").savefig(
+        options.out / "ranks.png"
+    )
+    az.plot_loo_pit(idata).savefig(options.out / "loo_pit.png")
 
 future = pd.date_range(table["date"].max(), periods=241, freq=pd.DateOffset(months=1))[1:]
 forecast = bg.predict(idata, future, ci_prob=0.95).to_dataframe().set_index("date")
@@ -42,4 +49,4 @@ rate = bg.predict(idata, decades, **growth).to_dataframe().set_index("date")
 print("Growth without the seasons and the weather, in ppm a year:")
 print((365.25 * rate[["f_mean", "f_lower", "f_upper"]]).round(2), end="\n\n")
 bg.plot_components(idata, **growth).savefig(options.out / "growth.png", dpi=150)
-print(f"Wrote trace.nc, forecast.csv, forecast.png, components.png and growth.png in {options.out}")
+print(f"Wrote the trace, the forecast and the figures in {options.out}")

@@ -1,0 +1,51 @@
+"""The examples run, and show what they say they show."""
+
+import runpy
+import sys
+
+import arviz as az
+import numpy as np
+import pytest
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *arguments])
+        names = runpy.run_module(f"examples.{name}")
+        assert list(tmp_path.rglob("*.png"))
+        return names
+
+    return run
+
+
+@pytest.mark.study
+def test_weights_to_functions(run):
+    names = run("weights_to_functions")
+    np.testing.assert_allclose(names["first"], names["second"], atol=1e-6)
+
+
+@pytest.mark.study
+def test_kernels_side_by_side(run, capsys):
+    run("kernels_side_by_side")
+    assert "RQ, α = 50       0.005" in capsys.readouterr().out  # 2 / (e² α)
+
+
+def test_map_against_mcmc(run):
+    assert run("map_against_mcmc")["covered"] > 0.9
+
+
+@pytest.mark.study
+@pytest.mark.parametrize("method", ["map", "mcmc"])
+def test_the_demo_forecasts_the_years_that_followed(run, method):
+    may = run("co2_forecast", "--method", method)["forecast"].loc["2002-05-15"]
+    assert may.y_lower < 375.55 < may.y_upper  # as measured
+
+
+@pytest.mark.study
+def test_inside_pymc(run):
+    idata = run("inside_pymc")["idata"]
+    assert 1897 < idata.posterior["when"].median() < 1900  # Cobb (1978) has 1898
+    assert az.loo(idata).n_data_points == 100
