@@ -26,7 +26,7 @@ def test_mauna_loa_log_marginal_likelihood(public_data):
     assert model.log_marginal_likelihood(noise=0.19) == pytest.approx(-108.633, abs=5e-4)
 
 
-@pytest.mark.parametrize("method", ["mcmc", "nuts"])
+@pytest.mark.parametrize("method", ["mcmc", pytest.param("nuts", marks=pytest.mark.study)])
 def test_posteriordb_gp_regr(public_data, method):
     entry = json.loads((public_data / "posteriordb_gp_pois_regr-gp_regr.json").read_text())
     kernel = bg.SE(amplitude=pm.HalfNormal.dist(2), lengthscale=pm.Gamma.dist(25, 4))
@@ -85,6 +85,7 @@ def test_pymc_log_density_is_the_textbook_one_for_any_y(base, explicit):
         assert found == pytest.approx(prior + reference.log_marginal(K, data))
 
 
+@pytest.mark.study
 def test_pymc_samples_the_model_itself(explicit):
     theirs = pm.sample(500, tune=300, model=explicit.pymc_model, random_seed=1, progressbar=False)
     ours = fit(explicit, predictive=False)

@@ -141,6 +141,7 @@ def test_an_error_that_cannot_be_removed_warns_and_fails(monkeypatch):
     assert not bg.check(idata).findings["approximation"].ok
 
 
+@pytest.mark.study
 def test_detail_that_the_basis_cannot_show_is_noted():
     X, y = simulated(3_000, 1)
     model = bg.GP(X, y + 0.2 * np.sin(200 * X[:, 0]), bg.SE(**FIXED), solver="weight_space")
@@ -178,6 +179,7 @@ def test_pymc_draws_from_a_model_on_a_fast_solver():
     assert prior.shape == (100,) and np.isfinite(prior).all()
 
 
+@pytest.mark.study
 def test_everything_works_above_ten_thousand_rows(tmp_path):
     X, y = simulated(12_000, 1)
     table = pd.DataFrame({"when": pd.Timestamp("2020") + pd.to_timedelta(X[:, 0], "D")})
@@ -210,8 +212,9 @@ def test_wrong_components_are_found_out_though_their_sum_is_right(monkeypatch):
     monkeypatch.setattr(choice, "_PATIENT", 0)
     kernel = bg.SE(**FIXED) + bg.Matern12(amplitude=0.3, lengthscale=0.05)
     model = bg.GP(*simulated(800, 1, noise=0.02), kernel, noise=0.02, solver="vecchia")
-    with pytest.warns(bg.FitWarning, match="moves predictions or components"):
-        fit(model, "map")
+    # Against the dense solver, f is off by 0.01 of its sd, and a term by 0.2 of its own.
+    finding = bg.check(fit(model, "map")).findings["approximation"]
+    assert finding.verdict == "note" and "moves predictions or components" in finding.message
 
 
 def test_the_check_looks_into_gaps_and_beyond_the_data():

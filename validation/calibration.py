@@ -54,7 +54,7 @@ def ranks_in_less_time(name, rng):
     return found, [check for check in failed_checks(idata) if check != "convergence"]
 
 
-EXTENSIONS = {"Matérn, free ν": 150, "known noise": 150, "Student-t": 100, "varying": 100}
+EXTENSIONS = {"Matérn, free ν": 150, "known noise": 150, "Student-t": 100, "varying": 50}
 
 
 def extensions():

@@ -146,6 +146,7 @@ def test_checks_that_do_not_apply_say_so(base):
     assert skipped(bg.LinearModel(base[0][:5], base[1][:5]), "mcmc") == OF_RESIDUALS
 
 
+@pytest.mark.study
 def test_a_subset_of_many_rows_still_shows_a_fault():
     rng = np.random.default_rng(0)
     x = rng.uniform(size=12_000)

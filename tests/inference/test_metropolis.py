@@ -288,8 +288,7 @@ except KeyboardInterrupt:
     "name",
     [
         "motorcycle",
-        "meuse",
-        *(pytest.param(n, marks=pytest.mark.study) for n in ["concrete", "co2"]),
+        *(pytest.param(n, marks=pytest.mark.study) for n in ["meuse", "concrete", "co2"]),
     ],
 )
 def test_agrees_with_nuts_on_real_data(public_data, name):

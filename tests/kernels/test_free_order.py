@@ -46,7 +46,7 @@ def simulated(nu, rows, noise):
     return x, np.linalg.cholesky(K) @ rng.normal(size=rows)
 
 
-@pytest.mark.parametrize("method", ["metropolis", "nuts"])
+@pytest.mark.parametrize("method", ["metropolis", pytest.param("nuts", marks=pytest.mark.study)])
 def test_the_posterior_of_the_order_matches_quadrature(method):
     x, y = simulated(1.0, 25, 0.1)
     orders = np.geomspace(0.02, 60, 400)
@@ -61,6 +61,7 @@ def test_the_posterior_of_the_order_matches_quadrature(method):
 
 
 @pytest.mark.parametrize(("nu", "other"), [(0.5, 1.5), (1.5, 0.5)])
+@pytest.mark.study
 def test_the_order_is_recovered(nu, other):
     idata = fit(bg.GP(*simulated(nu, 200, 0.02), bg.Matern()), predictive=False)
     lower, upper = idata.posterior.nu.quantile([0.001, 0.999])
