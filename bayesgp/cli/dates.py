@@ -43,7 +43,8 @@ _FIELDS = {
 
 def numeric_forms(text: pd.Series) -> dict[str, str]:
     """The format for each order in which nearly all of these numbers are dates."""
-    sample, found = text.dropna().head(1_000), {}
+    sample = text.dropna().head(1_000)
+    found: dict[str, str] = {}
     for form, orders in _NUMERIC_FORMS.items():
         pattern = "".join(_FIELDS[field] for field in re.findall(r"%.|\.", form))
         if sample.size and sample.str.fullmatch(pattern).mean() >= 0.8:
@@ -53,8 +54,7 @@ def numeric_forms(text: pd.Series) -> dict[str, str]:
 
 def read_dates(text: pd.Series, spelling: Spelling) -> pd.Series:
     """NaT where a cell is not a date. Those with a time zone are in UTC."""
-    forms = numeric_forms(text)
-    if form := forms.get(spelling.date_order or "ymd"):
+    if form := numeric_forms(text).get(spelling.date_order or "ymd"):
         return pd.to_datetime(text, format=form, errors="coerce")
     dates = _from_iso(text.where(text.str.fullmatch(_ISO, na=False)))
     if (others := text[dates.isna()].dropna()).size:
@@ -83,11 +83,10 @@ def _as_iso(text: pd.Series, spelling: Spelling) -> pd.Series:
 
     hour, half = parts["hour"].astype(float).fillna(0), parts["half"]
     hour = hour.where(half.isna(), hour.where(hour <= 12) % 12 + 12 * (half == "p"))
-    clock = hour.astype("Int64").astype("str").str.zfill(2) + parts["rest"].fillna("").replace(
-        "", ":00"
-    )
+    minutes = parts["rest"].fillna("").replace("", ":00").str.replace(",", ".")
+    clock = hour.astype("Int64").astype("str").str.zfill(2) + minutes
     zone = parts["zone"].str.replace("^[a-z]+$", "Z", regex=True).str.lstrip("utcgm").fillna("")
-    return days.dt.strftime("%Y-%m-%dT") + clock.str.replace(",", ".") + zone
+    return days.dt.strftime("%Y-%m-%dT") + clock + zone
 
 
 def _days(words: pd.Series, text: pd.Series, spelling: Spelling) -> pd.Series:

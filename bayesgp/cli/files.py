@@ -14,7 +14,7 @@ from python_calamine import CalamineError
 from bayesgp.cli.spelling import Spelling
 from bayesgp.common import listing
 
-MOST_HEADER_ROW = 100
+_MOST_HEADER_ROW = 100
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _SEPARATORS = [",", ";", "\t", "|"]
 _SNIFFED_CHARACTERS = 20_000
@@ -75,35 +75,38 @@ def _from_workbook(content: bytes, names: Sequence[str], spelling: Spelling) -> 
 
 
 def _from_text(content: bytes, names: Sequence[str], spelling: Spelling) -> Sheet:
-    try:
-        text = content.decode(spelling.encoding).removeprefix("\ufeff")
-    except LookupError:
-        raise ValueError(f"--encoding {spelling.encoding} is not a known encoding") from None
-    except UnicodeError:
-        text = "\0"
-    if "\0" in text:
-        raise ValueError(
-            f"it is not {spelling.encoding.upper()} text. Name its encoding, as in --encoding "
-            "cp1252 for Excel's CSV on Windows or --encoding utf-16 for its Unicode text"
-        )
+    text = _decoded(content, spelling.encoding)
     separator = spelling.sep or _separator(text, names)
     rows = _split(text, separator)
     grid = _tidied(pd.DataFrame(rows, dtype="str").fillna(""))
     header = _header_row(grid, names, spelling)
     titles = rows[header - 1]
     named = max(k for k, title in enumerate(titles) if title.strip()) + 1
-    beyond = grid.loc[header:].iloc[:, named:]
-    # Under a blank title, a note is harmless, but bare digits may be the rest of a number.
-    spilt = beyond.apply(
-        lambda c: c != "" if c.name >= len(titles) else c.str.isdecimal() & (separator == ",")
-    )
-    if spilt.any(axis=None):
-        raise ValueError(
-            f"row {spilt.any(axis=1).idxmax()} has more cells than the header in row {header}, "
-            f"when split at {separator!r}. Quote any value that holds that mark, or give --sep "
-            "or --header"
-        )
+    for k, cells in grid.loc[header:].iloc[:, named:].items():
+        # Under a blank title, a note is harmless, but bare digits may be the rest of a number.
+        spilt = cells != "" if k >= len(titles) else cells.str.isdecimal() & (separator == ",")
+        if spilt.any():
+            raise ValueError(
+                f"row {spilt.idxmax()} has more cells than the header in row {header}, when split "
+                f"at {separator!r}. Quote any value that holds that mark, or give --sep or --header"
+            )
     return Sheet(_below(grid, header), "," if separator == ";" else ".")
+
+
+def _decoded(content: bytes, encoding: str) -> str:
+    remedy = (
+        f"it is not {encoding.upper()} text. Name its encoding, as in --encoding cp1252 for "
+        "Excel's CSV on Windows or --encoding utf-16 for its Unicode text"
+    )
+    try:
+        text = content.decode(encoding)
+    except LookupError:
+        raise ValueError(f"--encoding {encoding} is not a known encoding") from None
+    except UnicodeError:
+        raise ValueError(remedy) from None
+    if "\0" in text:
+        raise ValueError(remedy)
+    return text.removeprefix("\ufeff")
 
 
 def _separator(text: str, names: Sequence[str]) -> str:
@@ -149,7 +152,7 @@ def _tidied(grid: pd.DataFrame) -> pd.DataFrame:
 
 
 def _naming_row(grid: pd.DataFrame, names: Sequence[str]) -> int | None:
-    wanted, top = set(map(plain, names)), grid.loc[:MOST_HEADER_ROW]
+    wanted, top = set(map(plain, names)), grid.loc[:_MOST_HEADER_ROW]
     return next((row for row, cells in top.iterrows() if wanted <= set(map(plain, cells))), None)
 
 
@@ -163,7 +166,7 @@ def _header_row(grid: pd.DataFrame, names: Sequence[str], spelling: Spelling) ->
     if names and (row := _naming_row(grid, names)):
         return row
     # With no names to go by: a title fills fewer cells than the rows of the table do.
-    filled = (grid.head(2 * MOST_HEADER_ROW) != "").sum(axis=1)
+    filled = (grid.head(2 * _MOST_HEADER_ROW) != "").sum(axis=1)
     return (filled >= min(max(filled.median() - 1, 2), filled.median())).idxmax()
 
 

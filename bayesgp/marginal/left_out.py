@@ -33,7 +33,8 @@ def add_left_out(variables: Sequence[Observed], idata: xr.DataTree, random_seed:
             if is_other_kind and name == "posterior_predictive":
                 warn(f"replaced the draws of {y.name!r} in {name} by leave-one-out draws")
             terms = y.expand_dims(coords).copy(data=values).assign_attrs(kind="leave-one-out")
-            idata[name] = xr.merge([group.drop_vars(y.name, errors="ignore"), terms], join="outer")
+            others = group.drop_vars([y.name], errors="ignore")
+            idata[name] = others.merge(terms.to_dataset(), join="outer")
 
 
 def _recorded_y(observed: Observed, idata: xr.DataTree) -> xr.DataArray:
@@ -56,7 +57,7 @@ def _recorded_y(observed: Observed, idata: xr.DataTree) -> xr.DataArray:
 def _errors(observed: Observed, posterior: xr.Dataset) -> Array:
     """The left-out errors and their sds, each of shape (chain, draw, row)."""
     outputs = [observed.y - observed.mean, *observed.arguments]
-    at_point = evaluator(observed.model, outputs, posterior, "the trace's posterior")
+    at_point = evaluator(observed.model, outputs, set(map(str, posterior)), "the trace's posterior")
     draws = {
         str(name): v.to_numpy() for name, v in posterior.transpose("chain", "draw", ...).items()
     }
