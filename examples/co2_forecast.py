@@ -30,9 +30,10 @@ print(az.summary(idata).to_string(), end="\n\n")
 print(bg.check(idata), end="\n\n")
 if options.method != "map":  # ArviZ's diagnostics need more than one draw
     print(az.loo(idata), end="\n\n")
-    az.plot_rank(idata, var_names="amplitude", filter_vars="like").savefig(
-        options.out / "ranks.png"
-    )
+    # Its test wants independent draws, and a rejected proposal repeats the last one.
+    thinned = idata.sel(draw=slice(None, None, 10))
+    ranks = az.plot_rank(thinned, var_names="amplitude", filter_vars="like")
+    ranks.savefig(options.out / "ranks.png")
     az.plot_loo_pit(idata).savefig(options.out / "loo_pit.png")
 
 future = pd.date_range(table["date"].max(), periods=241, freq=pd.DateOffset(months=1))[1:]
