@@ -208,13 +208,13 @@ def test_the_births_model_finds_the_weekend(public_data):
     np.testing.assert_allclose(found - found.mean(), raw - raw.mean(), atol=30)
 
 
-def test_wrong_components_are_found_out_though_their_sum_is_right(monkeypatch):
-    monkeypatch.setattr(choice, "_PATIENT", 0)
+def test_wrong_components_are_found_out_though_their_sum_is_right():
     kernel = bg.SE(**FIXED) + bg.Matern12(amplitude=0.3, lengthscale=0.05)
     model = bg.GP(*simulated(800, 1, noise=0.02), kernel, noise=0.02, solver="vecchia")
-    # Against the dense solver, f is off by 0.01 of its sd, and a term by 0.2 of its own.
-    finding = bg.check(fit(model, "map")).findings["approximation"]
-    assert finding.verdict == "note" and "moves predictions or components" in finding.message
+    # With the first 100 predictors, f is off by 0.01 of its sd, but a term by 0.2 of its own.
+    idata = fit(model, "map")
+    assert json.loads(idata.attrs["solver_settings"])["predictors"] > 100
+    assert bg.check(idata).findings["approximation"].verdict == "ok"
 
 
 def test_the_check_looks_into_gaps_and_beyond_the_data():
