@@ -46,7 +46,7 @@ def read_sheet(path: str, names: Sequence[str], spelling: Spelling) -> Sheet:
     return sheet._replace(wanted=names)
 
 
-def plain(name: object) -> str:
+def folded(name: object) -> str:
     """A column's name, without its letter case and stray spaces."""
     return " ".join(str(name).split()).casefold()
 
@@ -63,7 +63,7 @@ def _from_workbook(content: bytes, names: Sequence[str], spelling: Spelling) -> 
     )
     grids = {title: _tidied(grid) for title, grid in book.items() if not grid.empty}
     if spelling.sheet is not None:
-        chosen = [title for title in grids if plain(title) == plain(spelling.sheet)]
+        chosen = [title for title in grids if folded(title) == folded(spelling.sheet)]
     else:
         chosen = [title for title, grid in grids.items() if _naming_row(grid, names)] or [*grids]
     if len(chosen) != 1:
@@ -111,16 +111,16 @@ def _decoded(content: bytes, encoding: str) -> str:
 
 def _separator(text: str, names: Sequence[str]) -> str:
     """One that splits some line into the names asked for; among those, CleverCSV's choice."""
-    sample, wanted = text[:_SNIFFED_CHARACTERS], set(map(plain, names))
+    sample, wanted = text[:_SNIFFED_CHARACTERS], set(map(folded, names))
     lines = sample.replace('"', "").splitlines()
     marks = [
         mark
         for mark in _SEPARATORS
-        if any(mark in line and wanted <= set(map(plain, line.split(mark))) for line in lines)
+        if any(mark in line and wanted <= set(map(folded, line.split(mark))) for line in lines)
     ]
     if len(marks) == 1:
         return marks[0]
-    if not marks and any(wanted == {plain(line)} for line in lines):
+    if not marks and any(wanted == {folded(line)} for line in lines):
         return "\t"  # a lone column, where a comma can only be a decimal mark
     dialect = clevercsv.Detector().detect(sample, marks or _SEPARATORS, method="consistency")
     return (dialect and dialect.delimiter) or ","
@@ -152,8 +152,8 @@ def _tidied(grid: pd.DataFrame) -> pd.DataFrame:
 
 
 def _naming_row(grid: pd.DataFrame, names: Sequence[str]) -> int | None:
-    wanted, top = set(map(plain, names)), grid.loc[:_MOST_HEADER_ROW]
-    return next((row for row, cells in top.iterrows() if wanted <= set(map(plain, cells))), None)
+    wanted, top = set(map(folded, names)), grid.loc[:_MOST_HEADER_ROW]
+    return next((row for row, cells in top.iterrows() if wanted <= set(map(folded, cells))), None)
 
 
 def _header_row(grid: pd.DataFrame, names: Sequence[str], spelling: Spelling) -> int:

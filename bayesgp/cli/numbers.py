@@ -3,7 +3,7 @@
 import pandas as pd
 
 from bayesgp.cli.dates import numeric_forms
-from bayesgp.cli.files import Sheet, plain
+from bayesgp.cli.files import Sheet, folded
 from bayesgp.cli.spelling import refuse
 
 _OTHER = {".": ",", ",": "."}
@@ -39,8 +39,8 @@ def _decimal_mark(text: pd.Series, sheet: Sheet) -> str:
         marks = {max(votes, key=votes.__getitem__)}
     else:
         # Any column can raise a doubt, but only one that is in use can overrule the custom.
-        wanted = set(map(plain, sheet.wanted or sheet.cells.columns))
-        in_use = sheet.cells.loc[:, [plain(title) in wanted for title in sheet.cells.columns]]
+        wanted = set(map(folded, sheet.wanted or sheet.cells.columns))
+        in_use = sheet.cells.loc[:, [folded(title) in wanted for title in sheet.cells.columns]]
         marks = _proven_marks(sheet.cells) | (_proven_marks(in_use) or {sheet.usual_decimal})
     if len(marks) > 1:
         refuse(doubtful, _EITHER)

@@ -11,7 +11,7 @@ from typing import IO
 import pandas as pd
 
 from bayesgp.cli.dates import MONTHS, numeric_forms, read_dates
-from bayesgp.cli.files import Sheet, plain
+from bayesgp.cli.files import Sheet, folded
 from bayesgp.cli.numbers import read_numbers
 from bayesgp.cli.spelling import Spelling, refuse
 from bayesgp.common import is_number, listing, warn
@@ -49,7 +49,7 @@ def wordy(sheet: Sheet, names: Iterable[str]) -> list[str]:
 def _column(sheet: Sheet, name: str) -> pd.Series:
     """In any letter case, if none has exactly this name."""
     titles = sheet.cells.columns.tolist()
-    for normal in (str.strip, plain):
+    for normal in (str.strip, folded):
         found = [k for k, title in enumerate(titles) if normal(title) == normal(name)]
         if len(found) > 1:
             raise ValueError(f"the file has {len(found)} columns called {name!r}")

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 BLUE, RED, INK, GREY = "#1f6fb4", "#cf222e", "#222222", "#9a9a9a"
+MOST_PANELS = 12
 
 
 def panels(
@@ -34,9 +35,6 @@ def panels(
     for axis in axes:
         axis.spines[["top", "right"]].set_visible(False)
     return figure, axes
-
-
-MOST_PANELS = 12
 
 
 def plain(text: str) -> str:
