@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from pytensor.tensor import TensorVariable
+from scipy.spatial import KDTree
 
 type Array = NDArray[Any]
 type Tensor = TensorVariable
@@ -75,6 +76,12 @@ def blocks(total: int, size: int) -> Iterator[slice]:
 def evenly_spaced(total: int, count: int) -> Array:
     """`count` positions spread over `range(total)`; they repeat if there are too few."""
     return np.arange(count) * total // count
+
+
+def nearest_others(points: Array, rows: Array) -> Array:
+    """For each of these rows, the nearest that is not itself."""
+    first, second = KDTree(points).query(points[rows], k=2)[1].T
+    return np.where(first == rows, second, first)
 
 
 def farthest_points(points: Array, count: int) -> tuple[list[int], float]:

@@ -4,11 +4,10 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from bayesgp.checks.findings import Finding
 from bayesgp.checks.residuals import LEVEL, Residuals, Test, relative
-from bayesgp.common import Array
+from bayesgp.common import Array, nearest_others
 from bayesgp.periodogram import periodogram
 from bayesgp.workers import Workers
 
@@ -108,6 +107,5 @@ def _neighbour_correlation(residuals: Residuals) -> Array:
     X, z = residuals.data.X, residuals.z
     points = (X - X.mean(axis=0)) / np.where(np.ptp(X, axis=0) > 0, X.std(axis=0), 1.0)
     points[:, residuals.process.level_columns] *= 1e6  # a neighbour is of the same level
-    first, second = KDTree(points).query(points, k=2)[1].T
-    nearest = np.where(first == np.arange(len(X)), second, first)
+    nearest = nearest_others(points, np.arange(len(X)))
     return np.vecdot(z, z[..., nearest]) / np.maximum(np.vecdot(z, z), np.finfo(float).tiny)

@@ -65,14 +65,27 @@ class DenseSolver(Solver):
         [value] = fit.log_likelihood
         if value == -np.inf:
             return value, np.zeros_like(theta)
-        directions, matrix = fit.directions, fit.factor
-        lapack.invert_from_factor(matrix)
-        lapack.subtract_from_gram(matrix, directions)
-        # Over one triangle, each off-diagonal entry stands for two: only the diagonal is halved.
-        diagonal = np.einsum("ii->i", matrix[0])
-        diagonal /= 2
+        matrix, diagonal = covariance_slopes(fit.factor, fit.directions)
         through_noise = self.noise.pullback(theta, diagonal)
-        return value, through_noise + self.gram.pullback(theta, matrix[0])
+        return value, through_noise + self.gram.pullback(theta, matrix)
+
+
+def factorise(matrices: Array, variances: Array | float) -> Array:
+    """In place, K becomes the factor of K + diag(variances). Returns its diagonal, NaN if none."""
+    diagonal = np.einsum("bii->bi", matrices)
+    diagonal += variances
+    diagonal[~lapack.cholesky(matrices)] = np.nan
+    return diagonal
+
+
+def covariance_slopes(factor: Array, directions: Array) -> tuple[Array, Array]:
+    """In place, a stack of one factor becomes (Σ d dᵀ − K⁻¹)/2. Returns it, and its diagonal."""
+    lapack.invert_from_factor(factor)
+    lapack.subtract_from_gram(factor, directions)
+    # Over one triangle, each off-diagonal entry stands for two: only the diagonal is halved.
+    diagonal = np.einsum("ii->i", factor[0])
+    diagonal /= 2
+    return factor[0], diagonal
 
 
 class _DenseConditional(Conditional):
@@ -85,9 +98,7 @@ class _DenseConditional(Conditional):
         self._noise_variance = solver.noise.variance(thetas)
         with np.errstate(all="ignore"):
             self.factor = solver.gram.upper(thetas)
-            diagonal = np.einsum("bii->bi", self.factor)
-            diagonal += self._noise_variance
-            diagonal[~lapack.cholesky(self.factor)] = np.nan
+            diagonal = factorise(self.factor, self._noise_variance)
 
             whitened = np.array(
                 np.broadcast_to(solver.targets, (batch, *solver.targets.shape)), order="C"

@@ -11,9 +11,8 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.spatial import KDTree
 
-from bayesgp.common import Array, Unsuitable, blocks, evenly_spaced
+from bayesgp.common import Array, Unsuitable, blocks, evenly_spaced, nearest_others
 from bayesgp.data import Data
 from bayesgp.kernels import Features, Stationary
 from bayesgp.process import Process
@@ -21,6 +20,7 @@ from bayesgp.quantity import Quantity
 from bayesgp.solvers import lapack
 from bayesgp.solvers.base import BATCH_ENTRIES, batch_size, squared_norms
 from bayesgp.solvers.covariance import cross_covariance, prior_variance
+from bayesgp.solvers.dense import factorise
 from bayesgp.solvers.draws import correlated_noise, refuse_too_many
 from bayesgp.solvers.expansion import Block, Box, Finite, Sines, box_for, check_term
 from bayesgp.solvers.vecchia import VecchiaSolver
@@ -155,10 +155,7 @@ class HilbertSolver(WhiteningSolver):
         scales[scales**2 * np.diag(sums.features) < 1e-40 * level] = 0
         factor = (sums.features * (scales / level))[None]
         factor *= scales[:, None]
-        diagonal = np.einsum("ii->i", factor[0])
-        diagonal += 1
-        if not lapack.cholesky(factor).all():
-            diagonal[:] = np.nan
+        [diagonal] = factorise(factor, 1.0)
         whitened = (sums.mixed * (scales / level))[None]
         lapack.solve(factor, whitened)
         gram = sums.targets / level - whitened[0] @ whitened[0].T
@@ -294,8 +291,7 @@ class HilbertSolver(WhiteningSolver):
         columns = sorted(self.process.measured_columns)
         points = self.X[:, columns] / np.maximum(np.ptp(self.X[:, columns], axis=0), 1e-300)
         rows = evenly_spaced(len(points), min(len(points), _NEIGHBOUR_PAIRS))
-        first, second = KDTree(points).query(points[rows], k=2)[1].T
-        pairs = np.append(rows, np.where(first == rows, second, first)) % len(points)
+        pairs = np.append(rows, nearest_others(points, rows)) % len(points)
         [mixing], fit = self.condition(theta[None]).mixing, self._weights(theta)
         weights = mixing[:, 0] @ fit.means() * fit.scales
         fitted = np.concatenate([phi @ weights for _, phi in self._strips(self.X[pairs], self.f)])

@@ -12,6 +12,7 @@ from bayesgp.kernels import Kernel
 from bayesgp.solvers import lapack
 from bayesgp.solvers.base import squared_norms
 from bayesgp.solvers.covariance import Gram, gram
+from bayesgp.solvers.dense import covariance_slopes, factorise
 from bayesgp.solvers.ops import DensityOp
 
 
@@ -50,14 +51,10 @@ class NormalDensity(DensityOp):
         if not self.with_gradient:
             return [value]
 
-        # ∂/∂K = (ααᵀ − K⁻¹)/2 (R&W eq. 5.9). In one triangle, an off-diagonal entry stands for two.
+        # The rows become α, and ∂/∂K = (ααᵀ − K⁻¹)/2 (R&W eq. 5.9).
         lapack.solve(factor, rows, transpose=True)
-        lapack.invert_from_factor(factor)
-        lapack.subtract_from_gram(factor, rows)
-        [[alpha]], [weights] = rows, factor
-        diagonal = np.einsum("ii->i", weights)
-        diagonal /= 2
-        slopes = [-alpha, diagonal.copy()]
+        weights, diagonal = covariance_slopes(factor, rows)
+        slopes = [-rows[0, 0], diagonal.copy()]
         if self.kernel is None:
             return [value, *slopes, np.triu(weights)]
         theta, X = covariance
@@ -78,9 +75,7 @@ class NormalDensity(DensityOp):
             factor = self._gram(covariance[1]).upper(covariance[0][None])
         if factor.shape != (1, len(residual), len(variance)):
             raise ValueError(f"X has {factor.shape[1]:,} rows, but y has {len(residual):,}")
-        diagonal = np.einsum("bii->bi", factor)
-        diagonal += variance
-        diagonal[~lapack.cholesky(factor)] = np.nan
+        factorise(factor, variance)
         return factor
 
     def _gram(self, X: Array) -> Gram:
