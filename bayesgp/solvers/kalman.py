@@ -12,6 +12,9 @@ import numpy as np
 
 from bayesgp.common import Array
 from bayesgp.solvers.compiling import inlined, native
+from bayesgp.solvers.lanes import LANES, aligned_zeros, in_all, load, store
+
+type Shape = tuple[int, int]
 
 
 class System(NamedTuple):
@@ -48,13 +51,56 @@ def _advance(system: System, gap: float, powers: Array, decay: Array) -> None:
 
 @inlined
 def _turn(system: System, time: float, kind: int, turn: Array, u: Array, v: Array) -> None:
-    phase = 1 + 0j
+    phase = step = 1 + 0j
+    last = fundamental = 0.0
     for k in range(len(system.reach)):
-        if k == 0 or system.frequencies[k] != system.frequencies[k - 1]:
-            angle = system.frequencies[k] * time
-            phase = complex(np.cos(angle), np.sin(angle))
+        frequency = system.frequencies[k]
+        if frequency != last:
+            if abs(frequency - last - fundamental) < 1e-15 * frequency:  # the next harmonic
+                phase *= step
+            else:
+                fundamental = frequency
+                phase = step = complex(np.cos(frequency * time), np.sin(frequency * time))
         turn[k] = phase
+        last = frequency
         u[k], v[k] = (system.left[kind, k] * phase).real, (system.right[kind, k] * phase).real
+
+
+@inlined
+def _padded(size: int) -> int:
+    """The length of a row over the states: whole vectors, unless it would not fill even one."""
+    return size if size < LANES else size + -size % LANES
+
+
+@inlined
+def _scale(M: Array, shape: Shape, down: Array, across: Array, x: Array, product: Array) -> None:
+    """Multiplies M's rows by `down` and its columns by `across`, and then `product` = xᵀM."""
+    height, vectors = shape[0], shape[1] // LANES
+    for b in range(vectors):
+        total, factors = in_all(0.0), load(across, b)
+        for a in range(height):
+            scaled = load(M, a * vectors + b) * (factors * in_all(down[a]))
+            store(M, a * vectors + b, scaled)
+            total += scaled * in_all(x[a])
+        store(product, b, total)
+    for b in range(vectors * LANES, shape[1]):
+        single = 0.0
+        for a in range(height):
+            M[a, b] *= down[a] * across[b]
+            single += M[a, b] * x[a]
+        product[b] = single
+
+
+@inlined
+def _add_outer(M: Array, shape: Shape, factor: float, down: Array, across: Array) -> None:
+    vectors = shape[1] // LANES
+    for b in range(vectors):
+        row = in_all(factor) * load(across, b)
+        for a in range(shape[0]):
+            store(M, a * vectors + b, load(M, a * vectors + b) + in_all(down[a]) * row)
+    for b in range(vectors * LANES, shape[1]):
+        for a in range(shape[0]):
+            M[a, b] += down[a] * (factor * across[b])
 
 
 @native
@@ -68,8 +114,9 @@ def filtered(
     and turns standard normal `values` into draws of N(0, K).
     """
     size, width, reach = len(system.reach), values.shape[1], system.reach
-    S, means = np.zeros((size, size)), np.zeros((width, size))
-    u, v, gain, decay = np.empty(size), np.empty(size), np.empty(size), np.ones(size)
+    shape = size, _padded(size)
+    S, means = aligned_zeros(*shape), np.zeros((width, size))
+    u, v, gain, decay = np.empty(size), np.empty(size), np.zeros(shape[1]), np.zeros(shape[1])
     powers, turn, errors = np.ones(size), np.empty(size, np.complex128), np.empty(width)
     summed = 0 if len(gains) or is_drawing else width
     gram, log_determinant = np.zeros((summed, summed)), 0.0
@@ -93,20 +140,14 @@ def filtered(
                 for c in range(width):
                     means[c, k] += powers[j] * means[c, k + j]
 
+        _scale(S, shape, decay, decay, u, gain)
         spread = 0.0
         for a in range(size):
-            explained, own = 0.0, decay[a]
-            for b in range(size):
-                S[a, b] *= own * decay[b]
-                explained += S[a, b] * u[b]
-            gain[a] = v[a] - explained
+            gain[a] = v[a] - gain[a]
             spread += u[a] * gain[a]
         variance = abs(spread) + rows.noise[min(i, len(rows.noise) - 1)]
         precision = 1 / variance
-        for a in range(size):
-            own = gain[a] * precision
-            for b in range(size):
-                S[a, b] += own * gain[b]
+        _add_outer(S, shape, precision, gain, gain)
 
         for c in range(width):
             expected = 0.0
@@ -147,10 +188,11 @@ def smoothed(
     """
     size, width, reach = len(system.reach), errors.shape[1], system.reach
     count, spare, last = len(seen), int(len(seen) < size), len(rows.times) - 1
-    N, pulls = np.zeros((size, count)), np.zeros((width, size))
-    u, v, decay = np.empty(size), np.empty(size), np.ones(size)
+    shape = count, _padded(size)
+    N, pulls, v = aligned_zeros(*shape), np.zeros((width, size)), np.empty(size)
+    u, decay, slope, change = [np.zeros(shape[1]) for _ in range(4)]
     seen_u, seen_later, seen_decay = np.empty(count), np.empty(count), np.empty(count)
-    powers, turn, slope = np.ones(size), np.empty(size, np.complex128), np.empty(size)
+    powers, turn = np.ones(size), np.empty(size, np.complex128)
     explained, moments = np.empty(last + 1), np.zeros(size, np.complex128)
     turns, last_gap = len(rows.kinds) > 1 or system.frequencies.any(), -1.0
 
@@ -164,31 +206,26 @@ def smoothed(
         for k in range(size - 1, -1, -1):
             for j in range(1, reach[k] + 1):
                 for b in range(count):
-                    N[k + j, b] += powers[j] * N[k, b]
+                    N[b, k + j] += powers[j] * N[b, k]
                 for c in range(width):
                     pulls[c, k + j] += powers[j] * pulls[c, k]
         for b in range(count - 1, -1, -1):
             seen_u[b], seen_decay[b] = u[seen[b]], decay[seen[b]]
             for j in range(1, reach[seen[b]] + 1 - spare):
                 for a in range(size):
-                    N[a, b + j] += powers[j] * N[a, b]
+                    N[b + j, a] += powers[j] * N[b, a]
 
         total, precision = 0.0, precisions[i]
-        for a in range(size):
-            product, own = 0.0, decay[a]
-            for b in range(count):
-                N[a, b] *= own * seen_decay[b]
-                product += N[a, b] * gains[i, b]
-            slope[a] = product
+        _scale(N, shape, seen_decay, decay, gains[i], slope)
         for b in range(count):
             total += slope[seen[b]] * gains[i, b]
             seen_later[b] = precision * slope[seen[b]]
         explained[i], diagonal = total, precision * (1 + precision * total)
         for a in range(size):
             slope[a] *= precision
-            first, second = diagonal * u[a] - slope[a], u[a]
-            for b in range(count):
-                N[a, b] += first * seen_u[b] - second * seen_later[b]
+            change[a] = diagonal * u[a] - slope[a]
+        _add_outer(N, shape, 1.0, seen_u, change)
+        _add_outer(N, shape, -1.0, seen_later, u)
 
         squares = 0.0
         for c in range(width):

@@ -1,15 +1,15 @@
-"""Many small regressions at once: each row of a patch on its own few neighbours."""
+"""Many small regressions at once: each row of a patch on its own few neighbours.
+
+Matrices are lower triangles, packed by rows. Each lane holds another, so every step is a vector's.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from bayesgp.common import Array
 from bayesgp.solvers.compiling import inlined, native
-
-#: This many matrices are factorised side by side, which is what lets the loops vectorise.
-_LANES = 64
+from bayesgp.solvers.lanes import LANES, aligned_zeros, in_all, load, reciprocal_root, store
 
 
 class Local(NamedTuple):
@@ -25,129 +25,136 @@ class Patch:
     """
 
     def __init__(self, members: Array) -> None:
-        self.members, (count, size) = members, members.shape
-        padded = np.pad(members.astype(np.int64), [(0, -count % _LANES), (0, 0)], "edge")
-        self._lanes = np.ascontiguousarray(padded.reshape(-1, _LANES, size).mT)
-        index, keys = pd.factorize(_pair_keys(self._lanes))
-        self._index = index[1:].astype(np.uint32).reshape(len(self._lanes), -1, _LANES)
+        self.members = members
+        self._padded = np.pad(
+            members.astype(np.int32), [(0, -len(members) % LANES), (0, 0)], "edge"
+        )
+        rows, local = np.unique(self._padded, return_inverse=True)
+        places = np.argsort(local, axis=None)[np.sum(self._padded < 0) :]
+        self._index, ends = _number_pairs(local, places)
         #: The two rows of each distinct pair, the later one first.
-        self.first, self.second = keys[1:] >> 32, keys[1:] & 0xFFFFFFFF
+        self.first, self.second = rows[ends]
 
     def regress(self, covariances: Array, noise: Array, sides: Array | None = None) -> Local:
         """The last of `noise` serves all rows beyond it. `sides` become K⁻¹ sides, in place."""
         sides = np.empty((0, 0)) if sides is None else sides
         values, count = np.append(0.0, covariances), len(self.members)
-        return Local(*_regress(values, self._index, self._lanes, noise, sides, count))
+        return Local(*_regress(values, self._index, self._padded, noise, sides, count))
 
     def pair_totals(self, b: Array, q: Array) -> Array:
         """For each distinct pair, the sum of its entries in all the matrices b qᵀ."""
         return _pair_totals(self._index, b, q, 1 + len(self.first))[1:]
 
 
-@native
-def _pair_keys(members: Array) -> Array:
-    """One number for each entry of each lower triangle. −1, which comes first, is for no pair."""
-    groups, size, lanes = members.shape
-    keys, place = np.full(1 + groups * size * (size + 1) // 2 * lanes, -1), 1
-    for group in members:
-        for i in range(size):
-            for j in range(i + 1):
-                for lane in range(lanes):
-                    a, b = group[i, lane], group[j, lane]
-                    keys[place] = max(a, b) << 32 | min(a, b)
-                    place += 1
-    return keys
-
-
 @inlined
 def _entry(i: int, j: int) -> int:
-    return i * (i + 1) // 2 + j
+    return (i * (i + 1) >> 1) + j
+
+
+@native
+def _number_pairs(members: Array, places: Array) -> tuple[Array, Array]:
+    """For each entry of each matrix, its pair's number from 1; and the two ends of each pair.
+
+    `places` lists where rows occur in `members`, in the rows' order. So one row's pairs are all met
+    together, and a pair is new if its other end has had no number since that row's turn began.
+    """
+    count, size = members.shape
+    index = np.zeros((count // LANES, _entry(size, 0), LANES), np.uint32)
+    ends, numbers = np.empty((2, index.size), np.uint32), np.zeros(members.max() + 1, np.int64)
+    lowest, current, before, total = members.flat[places[0]], -1, 0, 0
+    for place in places:
+        row, i = divmod(place, size)
+        if members[row, i] != current:
+            current, before = members[row, i], total
+        own = index[row // LANES, :, row % LANES]
+        for j, other in enumerate(members[row]):
+            if lowest <= other <= current:
+                if numbers[other] <= before:
+                    ends[0, total], ends[1, total] = current, other
+                    total += 1
+                    numbers[other] = total
+                own[_entry(max(i, j), min(i, j))] = numbers[other]
+    return index, ends[:, :total]
 
 
 @inlined
-def _eliminate(L: Array, row: int, j: int) -> None:
-    """One step of forward substitution, short of its division, for the vector at L[row:]."""
-    lanes, other = L.shape[1], _entry(j, 0)
-    for k in range(0, j - 3, 4):  # four at a time, which saves loads and stores
-        a, b = row + k, other + k
-        for n in range(lanes):
-            L[row + j, n] -= (
-                L[a, n] * L[b, n]
-                + L[a + 1, n] * L[b + 1, n]
-                + L[a + 2, n] * L[b + 2, n]
-                + L[a + 3, n] * L[b + 3, n]
-            )
-    for k in range(j - j % 4, j):
-        for n in range(lanes):
-            L[row + j, n] -= L[row + k, n] * L[other + k, n]
+def _factorise(L: Array, size: int, height: int) -> None:
+    """Cholesky's method on the first `size` columns, with reciprocals on the diagonal.
+
+    It takes four rows at a time, so that they share the loads of each row above them.
+    """
+    for top in range(0, height, 4):
+        first, second = _entry(top, 0), _entry(top + 1, 0)
+        third, fourth = _entry(top + 2, 0), _entry(top + 3, 0)
+        for j in range(min(top + 4, size)):
+            above = _entry(j, 0)
+            a = b = c = d = in_all(0.0)
+            for k in range(j):
+                shared = load(L, above + k)
+                a += shared * load(L, first + k)
+                b += shared * load(L, second + k)
+                c += shared * load(L, third + k)
+                d += shared * load(L, fourth + k)
+            for i, explained in enumerate((a, b, c, d), top):
+                if j <= i < height:
+                    rest = load(L, _entry(i, j)) - explained
+                    value = reciprocal_root(rest) if i == j else rest * load(L, above + j)
+                    store(L, _entry(i, j), value)
 
 
 @inlined
 def _back_substitute(L: Array, row: int, size: int, result: Array) -> None:
     """Solves with Lᵀ for the vector at L[row:], and writes each lane to a row of `result`."""
     for j in range(size - 1, -1, -1):
-        other = _entry(j, 0)
-        for n in range(L.shape[1]):
-            L[row + j, n] *= L[other + j, n]
+        above = _entry(j, 0)
+        solved = load(L, row + j) * load(L, above + j)
+        store(L, row + j, solved)
         for k in range(j):
-            for n in range(L.shape[1]):
-                L[row + k, n] -= L[row + j, n] * L[other + k, n]
-    for n in range(len(result)):
+            store(L, row + k, load(L, row + k) - solved * load(L, above + k))
+    for lane in range(len(result)):
         for j in range(size):
-            result[n, j] = L[row + j, n]
+            result[lane, j] = L[row + j, lane]
 
 
 @native
 def _regress(
     values: Array, index: Array, members: Array, noise: Array, sides: Array, count: int
 ) -> tuple[Array, Array]:
-    """Cholesky factors, packed by rows, with reciprocals on the diagonal. One more row is spare."""
-    groups, entries, lanes = index.shape
-    last = members.shape[1] - 1
-    L, weights, variances = (
-        np.zeros((entries + last, lanes)),
-        np.empty((count, last)),
-        np.empty(count),
-    )
-    for group in range(groups):
-        rows = slice(group * lanes, min((group + 1) * lanes, count))
-        for entry in range(entries):
-            for n in range(lanes):
-                L[entry, n] = values[index[group, entry, n]]
-        for i in range(last + 1):
-            row = _entry(i, 0)
-            for n in range(lanes):
-                member = members[group, i, n]
-                L[row + i, n] += noise[min(member, len(noise) - 1)] if member >= 0 else 1.0
-            for j in range(i + 1):
-                _eliminate(L, row, j)
-                pivot = _entry(j, j)
-                if j < i:
-                    for n in range(lanes):
-                        L[row + j, n] *= L[pivot, n]
-                elif i < last:
-                    for n in range(lanes):
-                        L[pivot, n] = 1 / np.sqrt(L[pivot, n])
-        for n in range(rows.stop - rows.start):
-            variances[rows.start + n] = L[entries - 1, n]
-        _back_substitute(L, _entry(last, 0), last, weights[rows])
+    """Below the neighbours' rows comes the row's own, and then that of `sides`, if any."""
+    size = members.shape[1] - 1
+    own, side = _entry(size, 0), _entry(size + 1, 0)
+    L = aligned_zeros(_entry(size + 5, 0), LANES)
+    weights, variances = np.empty((count, size)), np.empty(count)
+    for group, numbers in enumerate(index):
+        start, stop = group * LANES, min((group + 1) * LANES, count)
+        for entry in range(side):
+            for lane in range(LANES):
+                L[entry, lane] = values[numbers[entry, lane]]
+        for lane in range(LANES):
+            for i, member in enumerate(members[start + lane]):
+                L[_entry(i, i), lane] += noise[min(member, len(noise) - 1)] if member >= 0 else 1.0
+        for lane, given in enumerate(sides[start:stop]):
+            for j in range(size):
+                L[side + j, lane] = given[j]
 
+        _factorise(L, size, size + 1 + (len(sides) > 0))
+        left = load(L, own + size)
+        for k in range(size):
+            left -= load(L, own + k) * load(L, own + k)
+        store(L, own + size, left)
+        for lane in range(stop - start):
+            variances[start + lane] = L[own + size, lane]
+        _back_substitute(L, own, size, weights[start:stop])
         if len(sides):
-            for j in range(last):
-                for n in range(rows.stop - rows.start):
-                    L[entries + j, n] = sides[rows.start + n, j]
-                _eliminate(L, entries, j)
-                for n in range(lanes):
-                    L[entries + j, n] *= L[_entry(j, j), n]
-            _back_substitute(L, entries, last, sides[rows])
+            _back_substitute(L, side, size, sides[start:stop])
     return weights, variances
 
 
 @native
 def _pair_totals(index: Array, b: Array, q: Array, pairs: int) -> Array:
-    totals, lanes = np.zeros(pairs), index.shape[2]
+    totals = np.zeros(pairs)
     for row in range(len(b)):
-        own = index[row // lanes, :, row % lanes]
+        own = index[row // LANES, :, row % LANES]
         for i in range(b.shape[1]):
             for j in range(i):
                 totals[own[_entry(i, j)]] += b[row, i] * q[row, j] + b[row, j] * q[row, i]

@@ -25,6 +25,7 @@ from bayesgp.solvers.covariance import (
     prior_variance,
 )
 from bayesgp.solvers.diagonal import FLOOR
+from bayesgp.solvers.lanes import LANES
 from bayesgp.solvers.neighbours import Metric, Neighbours, clusters
 from bayesgp.solvers.patch import Local, Patch
 from bayesgp.solvers.whitening import WhiteningSolver
@@ -244,7 +245,7 @@ class VecchiaSolver(WhiteningSolver):
 
 
 def _patch_rows(neighbours: int) -> int:
-    return 64 * max(_PATCH_ENTRIES // (32 * (neighbours + 1) ** 2), 1)
+    return LANES * max(2 * _PATCH_ENTRIES // (LANES * (neighbours + 1) ** 2), 8)
 
 
 def _errors(local: Local, values: Array) -> Array:
