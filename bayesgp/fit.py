@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from concurrent.futures import Executor
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -105,23 +106,26 @@ def fit(
     rng = np.random.default_rng(random_seed)
     workers_for = partial(Workers, cores, progressbar, executor=executor)
     ladder, modes = rehearse(model._candidates, model._declarations, workers_for, initvals)
-    while True:
-        solver = ladder.solver.ready()
-        known = list(modes) if solver.needs_sizing and solver.cost > _DEAR else []
+    with ExitStack() as cleanup:
+        while True:
+            solver = ladder.solver.ready()
+            cleanup.enter_context(solver.remembering())
+            known = list(modes) if solver.needs_sizing and solver.cost > _DEAR else []
+            with workers_for(solver.task_bytes) as workers:
+                run = _hyperparameters(model, solver, options, initvals, known, rng, workers)
+            if solver.is_exact:
+                break
+            error = measure(solver, run.typical, workers_for)
+            if error.size <= _REFIT_FROM or not ladder.climb(run.typical, error):
+                found = error._asdict() | {"missed_detail": solver.missed_detail(run.typical[0])}
+                run.notes["approximation"] = json.dumps(found)
+                break
+            cleanup.close()
         with workers_for(solver.task_bytes) as workers:
-            run = _hyperparameters(model, solver, options, initvals, known, rng, workers)
-        if solver.is_exact:
-            break
-        error = measure(solver, run.typical, workers_for)
-        if error.size <= _REFIT_FROM or not ladder.climb(run.typical, error):
-            found = error._asdict() | {"missed_detail": solver.missed_detail(run.typical[0])}
-            run.notes["approximation"] = json.dumps(found)
-            break
-    with workers_for(solver.task_bytes) as workers:
-        weights, pointwise = given_hyperparameters(
-            solver, run.thetas, options, predictive, rng, workers
-        )
-        _check_floor(solver, run.thetas[0, 0])
+            weights, pointwise = given_hyperparameters(
+                solver, run.thetas, options, predictive, rng, workers
+            )
+            _check_floor(solver, run.thetas[0, 0])
     posterior = hyperparameter_group(model._process, run.thetas).merge(weights)
     idata = assemble(
         {"posterior": posterior} | run.groups | pointwise | data_groups(model._data),

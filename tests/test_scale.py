@@ -1,6 +1,7 @@
 """Choosing a solver, its check on itself, and the rest of the package on top of each."""
 
 import json
+from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,9 @@ from sklearn.gaussian_process import kernels as sk
 
 import bayesgp as bg
 from bayesgp.quantity import Quantity
-from bayesgp.solvers import accuracy, choice
+from bayesgp.solvers import Solver, accuracy, choice
+from bayesgp.solvers.state_space import StateSpaceSolver
+from bayesgp.trace import Fit
 from models import births
 from tests import reference
 from tests.helpers import fit, value
@@ -253,3 +256,20 @@ def test_a_cycle_too_sharp_for_the_series_goes_to_the_dense_solver():
 def test_one_row(solver):
     model = bg.GP([0.0], [1.0], bg.Matern52(**FIXED), mean=0, noise=1, solver=solver)
     assert bg.predict(fit(model, "map"), [0.0]).f_mean.item() == pytest.approx(0.5, abs=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::bayesgp.FitWarning")  # the run is short
+def test_a_fit_filters_once_for_each_setting_and_remembering_changes_nothing(monkeypatch):
+    model, seen = bg.GP(*simulated(100, 1), solver="state_space"), []
+    whiten = StateSpaceSolver.whiten
+
+    def watched(solver, thetas):
+        seen.extend(map(tuple, thetas))
+        return whiten(solver, thetas)
+
+    monkeypatch.setattr(StateSpaceSolver, "whiten", watched)
+    idata = fit(model, draws=100, tune=50)
+    draws, times = set(map(tuple, Fit.of(idata).thetas)), Counter(seen)
+    assert {times[theta] for theta in draws} == {1}
+    monkeypatch.setattr(StateSpaceSolver, "remembering", Solver.remembering)
+    assert fit(model, draws=100, tune=50).identical(idata)

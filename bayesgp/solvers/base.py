@@ -5,6 +5,7 @@ a leading axis to match: on small problems a whole batch costs little more than 
 """
 
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -121,6 +122,10 @@ class Solver(ABC):
 
     def _prepare(self) -> object:
         return None
+
+    def remembering(self) -> AbstractContextManager[None]:
+        """Within it, conditioning on a setting that a sampler has tried may cost less."""
+        return nullcontext()
 
     @abstractmethod
     def condition(self, thetas: Array) -> Conditional: ...

@@ -5,6 +5,8 @@ to the columns `targets`, from which R&W 2.7 gives the rest.
 """
 
 from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -25,12 +27,15 @@ from bayesgp.solvers.base import (
 )
 from bayesgp.solvers.draws import distinct_rows
 
+_REMEMBERED_BYTES = 10**8
+
 
 class WhiteningSolver(Solver):
     def __init__(self, process: Process, data: Data, **settings: Any) -> None:
         super().__init__(process, data, **settings)
         assert process.kernel is not None
         self.kernel = process.kernel
+        self._memory: dict[bytes, tuple[Array, float]] | None = None
 
     @cached_property
     def scales(self) -> Array:
@@ -69,6 +74,26 @@ class WhiteningSolver(Solver):
     ) -> Array:
         """Draws of N(0, k** − k*ᵀ K⁻¹ k*), at distinct rows."""
 
+    @contextmanager
+    def remembering(self) -> Iterator[None]:
+        self._memory = {}
+        try:
+            yield
+        finally:
+            self._memory = None
+
+    def whiten_or_recall(self, thetas: Array) -> tuple[Array, Array]:
+        if (memory := self._memory) is None:
+            return self.whiten(thetas)
+        found = [memory.get(theta.tobytes()) for theta in thetas]
+        if new := [k for k, known in enumerate(found) if known is None]:
+            for k, gram, log_determinant in zip(new, *self.whiten(thetas[new]), strict=True):
+                found[k] = gram, log_determinant
+                if len(memory) * (gram.nbytes + thetas[k].nbytes) < _REMEMBERED_BYTES:
+                    memory[thetas[k].tobytes()] = gram, log_determinant
+        grams, log_determinants = map(np.array, zip(*found, strict=True))
+        return grams, log_determinants
+
     def condition(self, thetas: Array) -> "_Conditional":
         return _Conditional(self, thetas)
 
@@ -86,7 +111,7 @@ class _Conditional(Conditional):
         self._solver, self._thetas = solver, thetas
         self.scales = np.broadcast_to(solver.scales, (len(thetas), len(solver.scales)))
         with np.errstate(all="ignore"):
-            factor, log_determinant = solver.whiten(thetas)
+            factor, log_determinant = solver.whiten_or_recall(thetas)
             factor[~lapack.cholesky(factor)] = np.nan
             self.regression = Regression(np.triu(factor) @ solver.factored[1])
             self.log_likelihood = finite_or_impossible(
