@@ -10,7 +10,7 @@ import warnings
 cache = tempfile.TemporaryDirectory()
 os.environ["PYTENSOR_FLAGS"] = f"base_compiledir={cache.name}"
 
-from benchmarks import accuracy, cost, sampling, scale  # noqa: E402
+from benchmarks import accuracy, cost, sampling, satellite, scale  # noqa: E402
 
 BENCHMARKS = {
     "gradient": cost.gradient,
@@ -27,8 +27,8 @@ BENCHMARKS = {
     "state-space": scale.state_space,
     "weight-space": scale.weight_space,
     "hsgp": scale.hsgp,
-    "satellite": scale.satellite,
-    "gpboost": scale.gpboost,
+    "satellite": satellite.ours,
+    "gpboost": satellite.gpboost,
     "births": scale.births,
     "growth": scale.growth,
     "noise": accuracy.noise_models,

@@ -1,6 +1,4 @@
-"""The solvers for many rows, against celerite2, pm.gp.HSGP and GPBoost."""
-
-import json
+"""The solvers for many rows, against celerite2 and pm.gp.HSGP."""
 
 import numpy as np
 import nutpie
@@ -123,49 +121,6 @@ def hsgp():
         f"{running:.0f} s sampling, least ESS {ess:.0f}, R-hat {rhat:.3f}"
     )
     yield "ESS per second: " + verdict(rate * (compiling + running) / ess, least=50)
-
-
-def satellite_halves():
-    table = pd.read_csv(data_file("heaton_satellite_temps.csv"))
-    parts = table[table.test == 0], table[table.test == 1]
-    return [(part[["lon", "lat"]], part.temp.to_numpy()) for part in parts]
-
-
-def satellite():
-    training, (X, y) = satellite_halves()
-    model = bg.GP(*training, bg.Matern12(isotropic=True), mean="linear")
-    fitting, idata = timed(bg.fit, model, draws=400, random_seed=1, progressbar=False)
-    yield f"fit: {fitting:.0f} s, {summary(idata)} {idata.attrs['solver_settings']}"
-    yield f"mode: {json.loads(idata.attrs['modes'])[0]['values']}"
-    predicting, found = timed(bg.predict, idata, X, ci_prob=0.95)
-    covered = np.mean((found.y_lower.values < y) & (y < found.y_upper.values))
-    yield f"predictions: {predicting:.0f} s; 95% intervals cover {covered:.1%}"
-    yield f"{verdict((fitting + predicting) / 1200, most=1)} of 20 minutes"
-    rmse = np.sqrt(np.mean((found.f_mean.values - y) ** 2))
-    yield f"RMSE {rmse:.3f}, {verdict(rmse / 1.57, most=1)} of 1.57"
-
-
-def gpboost():
-    import gpboost
-
-    (X, y), (new, truth) = ((X.to_numpy(), y) for X, y in satellite_halves())
-    centre = X.mean(axis=0)
-
-    def design(X):
-        return np.column_stack([np.ones(len(X)), X - centre])
-
-    peer = gpboost.GPModel(
-        gp_coords=X, cov_function="exponential", gp_approx="vecchia", num_neighbors=20
-    )
-    seconds, _ = timed(peer.fit, y=y, X=design(X))
-    yield f"point estimate: {seconds:.0f} s, {np.ravel(peer.get_cov_pars()).round(4)}"
-    for count in (40, 150):
-        peer.set_prediction_data(num_neighbors_pred=count)
-        seconds, found = timed(
-            peer.predict, gp_coords_pred=new, X_pred=design(new), predict_var=True
-        )
-        rmse = np.sqrt(np.mean((found["mu"] - truth) ** 2))
-        yield f"{count} neighbours to predict: {seconds:.0f} s, RMSE {rmse:.3f}"
 
 
 def births():
