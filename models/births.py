@@ -3,6 +3,7 @@
 A trend, and yearly and weekly cycles whose shapes drift. Every term has a state-space form, so the
 7,305 rows take linear time. Holidays are too sharp for a smooth cycle, and would drag its
 lengthscale down; so that is fixed, they are left to the noise, and `check` names them as outliers.
+The terms can trade a level, so each one's band is far wider than the doubt about its shape.
 
     bayesgp fit births_usa_1969_1988.csv --model models/births.py --out run/births
 """

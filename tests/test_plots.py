@@ -37,6 +37,14 @@ def test_two_inputs_give_maps_the_right_way_round():
     np.testing.assert_allclose(mean[:, -1] - mean[:, 0], np.ptp(X[:, 0]), atol=0.01)
 
 
+@pytest.mark.parametrize(("rows", "is_marked"), [(30, True), (3_000, False)])
+def test_many_rows_do_not_hide_the_maps(rows, is_marked):
+    X = np.random.default_rng(0).uniform(size=(rows, 2))
+    mean, sd, *_ = bg.plot_fit(fit(bg.LinearModel(X, X[:, 0], noise=0.1), "map")).axes
+    assert (mean.collections[1].get_linewidth()[0] > 0) == is_marked
+    assert len(sd.collections) == 1 + is_marked
+
+
 def test_more_inputs_are_ranked_by_their_effect_in_ys_units():
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.normal(size=(400, 3)) * [1, 1000, 1], columns=["a", "b", "c"])

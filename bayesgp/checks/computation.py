@@ -67,7 +67,7 @@ def _figures(idata: xr.DataTree) -> str:
         own = f"{int(idata['sample_stats']['diverging'].sum())} divergences"
     else:
         own = (
-            f"proposal's Pareto k {notes['pareto_k']:.2f}, with weights up to "
+            f"proposal's Pareto k {notes['pareto_k']:z.2f}, with weights up to "
             f"{notes['largest_weight']:.0f} times their mean"
         )
     return f"R-hat {mixing.rhat.max():.3f}, ESS {mixing.ess.min():,.0f}, {own}."
@@ -105,7 +105,7 @@ def loo_reliability(fit: Fit, k: ParetoK | None) -> Finding:
         highest = np.fmax.reduce(k.values)
         if highest > k.limit:
             return Finding("ok", f"Pareto k reaches {highest:.2f}, but only on near-equal weights.")
-        return Finding("ok", f"Pareto k is at most {highest:.2f}, under {k.limit:.2f}.")
+        return Finding("ok", f"Pareto k is at most {highest:z.2f}, under {k.limit:.2f}.")
     labels = fit.data.labels[pointwise_rows(len(fit.data.y))][rows]
     evidence = (
         f"Pareto k is above {k.limit:.2f} for row{'s' * (len(rows) > 1)} {listing(labels, 8)} "

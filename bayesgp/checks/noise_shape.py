@@ -10,7 +10,7 @@ from scipy.special import log_ndtr, ndtri
 from bayesgp.checks.findings import Finding
 from bayesgp.checks.residuals import Residuals, Test, centred_ranks
 from bayesgp.common import Array, listing
-from bayesgp.noise import KnownNoise, StudentTNoise, VaryingNoise
+from bayesgp.noise import MOST_STUDENT_ROWS, KnownNoise, StudentTNoise, VaryingNoise
 from bayesgp.workers import Workers
 
 
@@ -75,6 +75,8 @@ def outliers(residuals: Residuals) -> Finding:
     remedy = "If those rows are mistakes, set their y to NaN and fit again. If they are real, "
     if isinstance(residuals.process.noise, StudentTNoise):
         remedy += "try a rougher kernel such as bg.Matern12(), or a lower df if you fixed it."
+    elif len(residuals.data.y) > MOST_STUDENT_ROWS:
+        remedy += "add an input that marks them, or give them wider error bars with bg.KnownNoise."
     else:
         remedy += "use noise=bg.StudentTNoise(), once any changing noise is dealt with."
     return test.finding(evidence, remedy)

@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MAP_SIDE = 60
+#: More white marks than this would hide a map.
+_MOST_MARKS = 1_500
 _SLICE_POINTS = 60
 _RELEVANCE_ROWS = 400
 #: Plenty for the eye.
@@ -138,14 +140,15 @@ def _maps(scene: _Scene, ax: Any) -> "Figure":
     found = scene.at(np.column_stack([grid.ravel() for grid in np.meshgrid(*sides)]))
     edges = [along(*pair) for pair in zip(columns, sides, strict=True)]
     sites = [along(*pair) for pair in zip(columns, scene.data.X.T, strict=True)]
+    is_marked = len(scene.data.y) <= _MOST_MARKS
     for ax, name, colours in zip(axes, ["mean", "sd"], ["viridis", "magma"], strict=True):
         values = found[f"f_{name}"].to_numpy().reshape(_MAP_SIDE, _MAP_SIDE)
         mesh = ax.pcolormesh(*edges, values, cmap=colours, shading="gouraud")
         figure.colorbar(mesh, ax=ax, label=f"{name} of {scene.target}")
         if name == "mean":
             shades = {"c": scene.data.y, "cmap": colours, "norm": mesh.norm, "color": None}
-            scatter(ax, *sites, edgecolors="white", linewidths=0.3, alpha=1, **shades)
-        else:
+            scatter(ax, *sites, edgecolors="white", linewidths=0.3 * is_marked, alpha=1, **shades)
+        elif is_marked:
             scatter(ax, *sites, color="white")
         for axis, column in zip([ax.xaxis, ax.yaxis], columns, strict=True):
             if not column.origin:

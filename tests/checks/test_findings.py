@@ -62,6 +62,14 @@ def test_outliers_are_named_by_the_users_labels():
     assert "rows 'day 11', 'day 50'," in findings(bg.GP(x, y))["outliers"].message
 
 
+@pytest.mark.parametrize("rows", [2_000, 2_001])
+def test_student_t_noise_is_advised_only_where_it_would_be_accepted(rows):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(size=rows)
+    remedy = findings(bg.LinearModel(x, x + rng.standard_t(2, rows)))["outliers"].remedy
+    assert ("StudentTNoise" in remedy, "KnownNoise" in remedy) == (rows == 2_000, rows > 2_000)
+
+
 def test_a_missed_cycle_is_named_in_days_and_the_remedy_works():
     rng, days = np.random.default_rng(0), np.arange(150)
     dates = pd.date_range("2024-01-01", periods=150, name="date")
