@@ -74,7 +74,7 @@ def outliers(residuals: Residuals) -> Finding:
     )
     remedy = "If those rows are mistakes, set their y to NaN and fit again. If they are real, "
     if isinstance(residuals.process.noise, StudentTNoise):
-        remedy += "try a rougher kernel such as bg.Matern12(), or a lower df if you fixed it."
+        remedy += f"lower df if you fixed it{residuals.rougher_kernel}."
     elif len(residuals.data.y) > MOST_STUDENT_ROWS:
         remedy += "add an input that marks them, or give them wider error bars with bg.KnownNoise."
     else:

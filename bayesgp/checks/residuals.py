@@ -15,6 +15,7 @@ from scipy.special import eval_legendre
 from bayesgp.checks.findings import Finding
 from bayesgp.common import Array, Seed
 from bayesgp.data import Data
+from bayesgp.kernels import Matern
 from bayesgp.process import Process
 from bayesgp.trace import Fit, pointwise_rows
 from bayesgp.workers import Workers
@@ -66,6 +67,14 @@ class Residuals:
     @property
     def observed(self) -> Array:
         return self.z[:, 0].mean(axis=0)
+
+    @property
+    def rougher_kernel(self) -> str:
+        """The last clause of a remedy; nothing, if the kernel is that rough already."""
+        leaves = self.process.kernel._leaves() if self.process.kernel else ()
+        orders = [leaf.nu for leaf in leaves if isinstance(leaf, Matern)]
+        is_rough = any(isinstance(nu, float) and nu <= 0.5 for nu in orders)
+        return "" if is_rough else ", or try a rougher kernel such as bg.Matern12()"
 
     @property
     def covariate_count(self) -> int:

@@ -15,6 +15,9 @@ from bayesgp.workers import Workers
 _LEAST_CYCLES = 2.5
 #: Shared among the inputs.
 _BINS = 30_000
+_OVERSAMPLING = 3
+#: A peak is set against this many independent frequencies on each side.
+_FLANK = 12
 
 
 class Spectrum(NamedTuple):
@@ -30,11 +33,19 @@ class Spectrum(NamedTuple):
         X, observed, peaks = residuals.data.X, [], []
         x = X[:, column] * (column not in residuals.process.level_columns)  # levels do not cycle
         for z in residuals.z:
-            frequencies, power = periodogram(x, z, 3, max(_BINS // X.shape[1], 300))
+            frequencies, power = periodogram(x, z, _OVERSAMPLING, max(_BINS // X.shape[1], 300))
             [power] = relative(power[None])
             observed.append(power[0])
             peaks.append(power.max(axis=1, initial=0))
         return cls(frequencies, np.mean(observed, axis=0), np.array(peaks))
+
+    @property
+    def has_sharp_peak(self) -> bool:
+        """Correlated noise lifts a whole band, and the band's highest point is no cycle."""
+        top, reach = self.observed.argmax(), _FLANK * _OVERSAMPLING
+        # Power is exponential about its level, and a median ignores the peak itself.
+        level = np.median(self.observed[max(top - reach, 0) : top + reach + 1]) / np.log(2)
+        return bool(self.observed[top] > level * np.quantile(self.peaks[:, 1:], 1 - LEVEL / 3))
 
 
 class Pattern(NamedTuple):
@@ -64,8 +75,8 @@ def leftover(residuals: Residuals, workers: Workers) -> tuple[Finding, Pattern]:
         flexible
         if is_linear
         else (
-            "Try a rougher kernel such as bg.Matern12(), add a term with a short lengthscale, or "
-            "let a fixed lengthscale be estimated."
+            "Add a term with a short lengthscale, or let a fixed lengthscale be estimated"
+            f"{residuals.rougher_kernel}."
         )
     )
     period = _period(residuals, cycle, spectra[cycle.worst])
@@ -91,7 +102,7 @@ def leftover(residuals: Residuals, workers: Workers) -> tuple[Finding, Pattern]:
 
 def _period(residuals: Residuals, cycle: Test, spectrum: Spectrum) -> float | None:
     """The period of the highest peak, if it is real and repeats often enough to be a cycle."""
-    if 3 * cycle.p_value >= LEVEL:
+    if 3 * cycle.p_value >= LEVEL or not spectrum.has_sharp_peak:
         return None
     x = residuals.data.X[:, cycle.worst]
     frequency = spectrum.frequencies[spectrum.observed.argmax()]

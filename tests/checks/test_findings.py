@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
-from scipy import stats
+from scipy import signal, stats
 
 import bayesgp as bg
 from bayesgp.convergence import modes_of
@@ -68,6 +68,22 @@ def test_student_t_noise_is_advised_only_where_it_would_be_accepted(rows):
     x = rng.uniform(size=rows)
     remedy = findings(bg.LinearModel(x, x + rng.standard_t(2, rows)))["outliers"].remedy
     assert ("StudentTNoise" in remedy, "KnownNoise" in remedy) == (rows == 2_000, rows > 2_000)
+
+
+@pytest.mark.parametrize("kind", [bg.Matern12, bg.Matern32])
+def test_a_rougher_kernel_is_advised_only_if_there_is_one(kind):
+    rng = np.random.default_rng(0)
+    y = np.convolve(rng.normal(size=304), np.ones(5), "valid")
+    kernel = kind(amplitude=0.1, lengthscale=500)
+    finding = findings(bg.GP(np.arange(300), y, kernel))["leftover_structure"]
+    assert "short lengthscale" in finding.remedy
+    assert ("Matern12" in finding.remedy) == (kind is bg.Matern32)
+
+
+def test_correlated_noise_is_not_called_a_cycle():
+    for y in signal.lfilter([1], [1, -0.6], np.random.default_rng(0).normal(size=(3, 1_000))):
+        finding = findings(bg.LinearModel(np.arange(1_000), y))["leftover_structure"]
+        assert not finding.ok and "period" not in finding.message
 
 
 def test_a_missed_cycle_is_named_in_days_and_the_remedy_works():
