@@ -19,8 +19,8 @@ from bayesgp.hyperparameters import flatten
 from bayesgp.inference import Options, infer
 from bayesgp.inference.modes import typical_points
 from bayesgp.model import Model
-from bayesgp.posterior import Posterior
-from bayesgp.sizing import MEASURED_DRAWS, PRIOR_DRAWS, rehearse
+from bayesgp.posterior import PRIOR_DRAWS, Posterior
+from bayesgp.sizing import MEASURED_DRAWS, rehearse
 from bayesgp.solvers import Solver, measure
 from bayesgp.starts import hints_for
 from bayesgp.trace import (

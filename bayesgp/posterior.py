@@ -8,6 +8,8 @@ from bayesgp.hyperparameters import Declarations
 from bayesgp.inference import Density
 from bayesgp.solvers import Solver, observe
 
+PRIOR_DRAWS = 2_000
+
 
 def pymc_model(declarations: Declarations, solver: Solver) -> pm.Model:
     with pm.Model(model=None) as model:

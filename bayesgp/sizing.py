@@ -4,21 +4,15 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from bayesgp.common import Array, warn
 from bayesgp.hyperparameters import Declarations
-from bayesgp.inference.modes import Mode, climb_from, find_modes, masses, typical_points
-from bayesgp.noise import ROW_DIM
+from bayesgp.inference.modes import Hints, find_modes, typical_points
+from bayesgp.pilot import notable, pilot_modes
 from bayesgp.posterior import Posterior
-from bayesgp.solvers import Error, Ladder, Solver, make_solver, measure
-from bayesgp.starts import hints_for
+from bayesgp.solvers import Error, Ladder, Solver, measure
 from bayesgp.workers import Workers
 
-#: The pilot fit takes this many rows at random, and as many again in clusters.
-_PILOT_ROWS, _CLUSTER = 300, 15
-_LEAST_MASS = 0.01
-PRIOR_DRAWS = 2_000
 #: How many draws an error is measured at.
 MEASURED_DRAWS = 24
 
@@ -37,17 +31,11 @@ def rehearse(
 ) -> Rehearsal:
     """The result depends on the model alone, and not on a fit's seed."""
     rng, size = np.random.default_rng(0), unsized[0].process.size
-    thetas, starts = np.empty((1, 0)), np.empty((0, size))
     if not any(solver.needs_sizing for solver in unsized):
-        return Rehearsal(Ladder(unsized, starts), starts)
+        return Rehearsal(Ladder(unsized, none := np.empty((0, size))), none)
+    thetas = known = np.empty((1, 0))
     if size:
-        pilot = _pilot(unsized[0], rng).ready()
-        with workers_for(pilot.task_bytes) as workers:
-            density = Posterior(declarations, pilot)
-            prior = density.draw_prior(PRIOR_DRAWS, rng)
-            hints = hints_for(pilot.process, unsized[0].X, unsized[0].y, prior, initvals)
-            starts = _notable(find_modes(density, hints, rng, workers))
-        thetas = density.constrain(starts)
+        thetas = known = pilot_modes(unsized[0], declarations, workers_for, initvals, rng)
 
     ladder = Ladder(unsized, thetas)
     while not (solver := ladder.solver).is_exact:
@@ -55,13 +43,13 @@ def rehearse(
         if size:
             with workers_for(solver.task_bytes) as workers:
                 density = Posterior(declarations, solver)
-                starts = _notable(modes := climb_from(density, starts, workers))
+                modes = find_modes(density, Hints(known=list(known)), rng, workers)
                 points = typical_points(density, modes, MEASURED_DRAWS, rng, workers)
-            thetas = density.constrain(points)
+            thetas, known = density.constrain(points), notable(density, modes)
         if not ladder.climb(thetas, measure(solver, thetas, workers_for)):
             break
     ladder.settle()
-    return Rehearsal(ladder, density.constrain(starts) if size else starts)
+    return Rehearsal(ladder, known)
 
 
 def log_likelihood_at(unsized: list[Solver], theta: Array) -> float:
@@ -83,19 +71,3 @@ def log_likelihood_at(unsized: list[Solver], theta: Array) -> float:
             f"{error.hyperparameters:.2g}"
         )
     return value
-
-
-def _notable(modes: list[Mode]) -> Array:
-    return np.array([mode.point for mode in modes])[masses(modes) > _LEAST_MASS]
-
-
-def _pilot(solver: Solver, rng: np.random.Generator) -> Solver:
-    """Exact, on a few rows: scattered ones show the long scales, and clusters the short."""
-    process, data, X = solver.process, solver.data, solver.X
-    if len(X) > 2 * _PILOT_ROWS and all(v.dim != ROW_DIM for v in process.variables):
-        scattered = rng.choice(len(X), _PILOT_ROWS, replace=False)
-        points = X[:, sorted(process.measured_columns) or [0]]
-        points = points / np.where(np.ptp(points, axis=0) > 0, points.std(axis=0), 1.0)
-        centres = points[scattered[: _PILOT_ROWS // _CLUSTER]]
-        data = data.take(np.union1d(scattered, KDTree(points).query(centres, _CLUSTER)[1]))
-    return make_solver("dense", process, data)

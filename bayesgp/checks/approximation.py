@@ -23,13 +23,11 @@ def approximation(idata: xr.DataTree) -> Finding:
         f"{error.hyperparameters:.2f} of theirs."
     )
     remedy = (
-        'Refining it would be too slow. Try solver="auto" if you chose this one, or '
-        'solver="dense" on fewer rows; on one input, Matérn kernels are exact at any size.'
+        'Try solver="auto" if you chose this one, or solver="dense", which is exact but slow '
+        "beyond a few thousand rows. On one input, Matérn kernels are exact at any size."
     )
     if error.misleads:
         return Finding("fail", evidence, remedy)
-    if not error.is_negligible:
-        return Finding("note", evidence, f"That is small, but above Monte Carlo error. {remedy}")
     if correlation := measured["missed_detail"]:
         evidence += f" But the nearest rows' residuals have correlation {correlation:.2f}."
         remedy = (
@@ -37,4 +35,6 @@ def approximation(idata: xr.DataTree) -> Finding:
             "a prior on short lengthscales."
         )
         return Finding("note", evidence, remedy)
+    if not error.is_negligible:
+        return Finding("note", evidence, f"That is small, but above Monte Carlo error. {remedy}")
     return Finding("ok", evidence)

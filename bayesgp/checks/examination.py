@@ -40,5 +40,6 @@ class Examination:
         self.pit = noise_shape.loo_pit(self.idata, residuals, self.pareto_k is not None)
         changing, self.noisiest = noise_shape.changing_noise(residuals, workers)
         leftover, self.patterned = structure.leftover(residuals, workers)
-        found = noise_shape.calibration(residuals, self.pit), noise_shape.outliers(residuals)
-        return dict(zip(_OF_RESIDUALS, [*found, changing, leftover], strict=True))
+        calibration = noise_shape.calibration(residuals, self.pit, len(self.fit.data.y))
+        outliers = noise_shape.outliers(residuals, self.fit)
+        return dict(zip(_OF_RESIDUALS, [calibration, outliers, changing, leftover], strict=True))

@@ -11,7 +11,11 @@ from bayesgp.checks.findings import Finding
 from bayesgp.checks.residuals import Residuals, Test, centred_ranks
 from bayesgp.common import Array, listing
 from bayesgp.noise import MOST_STUDENT_ROWS, KnownNoise, StudentTNoise, VaryingNoise
+from bayesgp.trace import Fit
 from bayesgp.workers import Workers
+
+#: The chance that a right model has a row called a stray.
+_STRAY_LEVEL = 0.001
 
 
 def loo_pit(idata: xr.DataTree, residuals: Residuals, has_weights: bool) -> Array:
@@ -24,7 +28,7 @@ def loo_pit(idata: xr.DataTree, residuals: Residuals, has_weights: bool) -> Arra
         return arviz_stats.loo_pit(idata)["y"].to_numpy()
 
 
-def calibration(residuals: Residuals, pit: Array) -> Finding:
+def calibration(residuals: Residuals, pit: Array, rows: int) -> Finding:
     """The Anderson–Darling distance of the PIT values from uniform."""
     z = np.sort(residuals.z, axis=-1)
     weights = (2 * np.arange(z.shape[-1]) + 1) / z.shape[-1]
@@ -49,6 +53,8 @@ def calibration(residuals: Residuals, pit: Array) -> Finding:
             "for example with np.log."
         )
     evidence = f"Leave-one-out 50% and 90% intervals cover {half:.0%} and {most:.0%} of the rows"
+    if len(pit) < rows:
+        evidence += f", in the subset of {len(pit):,} out of {rows:,} that these checks use"
     return test.finding(evidence, remedy)
 
 
@@ -59,7 +65,7 @@ def outlying_rows(residuals: Residuals) -> Array:
     return np.argsort(-size)[: max((size > limit).sum(), 1)]
 
 
-def outliers(residuals: Residuals) -> Finding:
+def outliers(residuals: Residuals, fit: Fit) -> Finding:
     """Kurtosis, which ignores the scale: outliers inflate the noise, and so hide behind it."""
     squares = residuals.z**2
     with np.errstate(invalid="ignore"):  # a constant y can leave no residual at all
@@ -68,9 +74,8 @@ def outliers(residuals: Residuals) -> Finding:
     labels = residuals.data.labels[rows if test.fails else rows[:1]]
     evidence = (
         f"The residuals' kurtosis is {kurtosis[:, 0].mean():.1f}, against "
-        f"{kurtosis[:, 1:].mean():.1f} expected; the worst "
-        f"{'are rows' if len(labels) > 1 else 'is row'} {listing(labels, 8)}, "
-        f"{'up to ' * (len(labels) > 1)}{abs(residuals.observed[rows[0]]):.1f} sd out"
+        f"{kurtosis[:, 1:].mean():.1f} expected; "
+        f"{_worst(labels, abs(residuals.observed[rows[0]]))}"
     )
     remedy = "If those rows are mistakes, set their y to NaN and fit again. If they are real, "
     if isinstance(residuals.process.noise, StudentTNoise):
@@ -79,7 +84,25 @@ def outliers(residuals: Residuals) -> Finding:
         remedy += "add an input that marks them, or give them wider error bars with bg.KnownNoise."
     else:
         remedy += "use noise=bg.StudentTNoise(), once any changing noise is dealt with."
+    if len(residuals.data.y) < len(fit.data.y) and (strays := _strays(fit)):
+        return Finding("fail", strays, remedy)
     return test.finding(evidence, remedy)
+
+
+def _strays(fit: Fit) -> str:
+    """What a subset would miss. Each z is standard normal, so Bonferroni's bound holds."""
+    [errors], sd = fit.solver.ready().condition(fit.spaced(1)).left_out_errors(fit.data.y[None])
+    size = np.abs(errors / sd)
+    rows = np.argsort(-size)[: (size > -ndtri(_STRAY_LEVEL / 2 / len(size))).sum()]
+    if not rows.size:
+        return ""
+    return f"Of all {len(size):,} rows, {_worst(fit.data.labels[rows], size.max())}."
+
+
+def _worst(labels: Array, size: float) -> str:
+    if len(labels) > 1:
+        return f"the worst are rows {listing(labels, 8)}, up to {size:.1f} sd out"
+    return f"the worst is row {listing(labels)}, {size:.1f} sd out"
 
 
 def changing_noise(residuals: Residuals, workers: Workers) -> tuple[Finding, int]:

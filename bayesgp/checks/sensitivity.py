@@ -38,7 +38,8 @@ def prior_sensitivity(idata: xr.DataTree, fit: Fit) -> Finding:
     high, low = (_presses_upwards(s * prior, s * posterior, sensitive) for s in (1, -1))
     unlearned = (kept > _UNLEARNED) & ~high & ~low
 
-    evidence = [f"Posteriors keep {kept.min():.0%} to {kept.max():.0%} of their priors' width."]
+    span = " to ".join(dict.fromkeys(f"{share:.0%}" for share in (kept.min(), kept.max())))
+    evidence = [f"Posteriors keep {span} of their priors' width."]
     remedies = []
     for place in _smooth_orders(fit):
         high[place] = unlearned[place] = False

@@ -25,6 +25,8 @@ _FEW_ROWS, _FEW_FOR_APPROXIMATIONS = 600, 2_000
 _PREFERENCE = 4
 #: The most seconds for one evaluation, to remove an error that is small or that misleads.
 _QUICK, _PATIENT = 0.1, 2.0
+#: A kind whose error is this many times another's is given up.
+_LAG = 3
 
 
 def make_solver(name: str, process: Process, data: Data, **settings: Any) -> Solver:
@@ -73,6 +75,7 @@ class Ladder:
     """Candidates in order of price. One that falls short comes back refined, and dearer."""
 
     def __init__(self, unsized: list[Solver], thetas: Array) -> None:
+        self._unsized = unsized
         self._rungs = _possible(lambda solver: solver.sized(thetas), unsized)
         if not self._rungs:
             try:
@@ -82,6 +85,8 @@ class Ladder:
                 raise Unsuitable(message) from None
         self.solver = min(self._rungs, key=_price)
         self._best: tuple[Error, Solver] | None = None
+        #: For each kind tried, its last error as a multiple of the negligible.
+        self._shortfalls: dict[str, float] = {}
 
     def climb(self, thetas: Array, error: Error) -> bool:
         """Given the solver's error at these draws, move to the next, if that is worth its cost."""
@@ -89,17 +94,25 @@ class Ladder:
             self._best = error, self.solver
         if error.is_negligible:
             return False
+        self._shortfalls[self.solver.name] = error.size
 
         def next_of(solver: Solver) -> Solver:
-            return (solver.refined(*error.exceeds(0)) if solver is self.solver else solver).sized(
-                thetas
-            )
+            if solver is not self.solver:
+                return solver.sized(thetas)
+            if error.exceeds(1)[1]:  # if predictions cannot be mended, the rest is in vain
+                solver.refined(likelihood=False, predictions=True)
+            return solver.refined(*error.exceeds(0)).sized(thetas)
 
         least, best = self._best
+        in_reach = {best.name} | {n for n, s in self._shortfalls.items() if s < _LAG * least.size}
+        kinds = [rung for rung in self._rungs if rung.name in in_reach]
+        # One that did not suit the first guess at the modes may suit these draws.
+        kinds += [solver for solver in self._unsized if solver.name not in self._shortfalls]
         budget = max(_PATIENT if least.misleads else _QUICK, 1.05 * best.cost)
-        rungs = [solver for solver in _possible(next_of, self._rungs) if solver.cost <= budget]
+        rungs = [solver for solver in _possible(next_of, kinds) if solver.cost <= budget]
         if rungs:
-            self._rungs, self.solver = rungs, min(rungs, key=_price)
+            self._rungs = rungs
+            self.solver = min(rungs, key=lambda s: _price(s) * self._shortfalls.get(s.name, 1))
         return bool(rungs)
 
     def settle(self) -> None:

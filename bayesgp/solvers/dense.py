@@ -41,10 +41,10 @@ class DenseSolver(Solver):
         self.cost = 1e-9 * (rows**3 / 100 + 4 * rows**2)
         memory = psutil.virtual_memory().total
         if rows > MOST_ROWS or self.task_bytes > memory:
-            raise Unsuitable(
-                f"{rows:,} rows need {self.task_bytes / 1e9:,.1f} GB; it takes at most "
-                f"{MOST_ROWS:,} rows, and this machine has {memory / 1e9:.0f} GB"
-            )
+            limit = f"this machine has {memory / 1e9:.0f} GB"
+            if rows > MOST_ROWS:
+                limit = f"it takes at most {MOST_ROWS:,} rows"
+            raise Unsuitable(f"{rows:,} rows need {self.task_bytes / 1e9:,.1f} GB, and {limit}")
         [self.scales] = weight_scales(process, np.ones((1, process.size)))  # they are fixed
         #: The rows of [H diag(scales), y − offset]ᵀ.
         self.targets = np.vstack([(self.f.design(X) * self.scales).T, y - process.linear.offset])

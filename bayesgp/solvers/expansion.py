@@ -22,13 +22,20 @@ from bayesgp.solvers.base import BATCH_ENTRIES
 from bayesgp.structure import is_foreign
 
 MOST_INPUTS = 3
-#: The correlation that may be left between a row at the data's edge and its mirror image.
-_MIRRORED = 1e-5
-#: The data's signal-to-noise ratio at the highest frequency.
-_FAINTEST = 1e-3
 #: The share of a margin in which predictions are as good as within the data.
 _SAFE = 0.1
 _RADII = np.geomspace(1, 1e4, 400)
+
+
+class Standard(NamedTuple):
+    """What a box may leave out."""
+
+    #: The correlation between a row at the data's edge and its mirror image.
+    mirrored: float
+    #: The data's signal-to-noise ratio at the highest frequency.
+    faintest: float
+    #: The share of the draws that it must suit.
+    share: float
 
 
 class Box(NamedTuple):
@@ -90,18 +97,19 @@ def check_term(term: Kernel) -> None:
     term._log_spectrum(pt.dvector(), pt.dvector())
 
 
-def box_for(term: Stationary, thetas: Array, X: Array, noise: Array) -> Box:
-    """Wide enough for the longest lengthscales among `thetas`, and fine enough for the shortest."""
+def box_for(term: Stationary, thetas: Array, X: Array, noise: Array, standard: Standard) -> Box:
+    """Wide enough for the long lengthscales among `thetas`, and fine enough for the short."""
     columns = X[:, term.on]
     lowest, highest = columns.min(axis=0), columns.max(axis=0)
-    margins, cutoffs = np.zeros((2, len(term.on)))
+    needs = []
     for theta, variance in zip(thetas, noise, strict=True):
         scales, correlations, log_spectrum = _profile(term)(theta)
         density = len(X) / np.prod(np.maximum((highest - lowest) / scales, 1.0))
-        is_heard = log_spectrum + np.log(density / variance) > np.log(_FAINTEST)
+        is_heard = log_spectrum + np.log(density / variance) > np.log(standard.faintest)
         is_heard |= log_spectrum > log_spectrum[0] - 3  # a faint term still has its shape
-        margins = np.maximum(margins, scales * _RADII[correlations > _MIRRORED].max(initial=1) / 2)
-        cutoffs = np.maximum(cutoffs, _RADII[is_heard].max() / scales)
+        reach = _RADII[correlations > standard.mirrored].max(initial=1)
+        needs.append([scales * reach / 2, _RADII[is_heard].max() / scales])
+    margins, cutoffs = np.quantile(needs, standard.share, axis=0, method="higher")
     return Box(*(values.tolist() for values in (lowest, highest, margins, cutoffs)))
 
 

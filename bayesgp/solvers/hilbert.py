@@ -22,11 +22,18 @@ from bayesgp.solvers.base import BATCH_ENTRIES, batch_size, squared_norms
 from bayesgp.solvers.covariance import cross_covariance, prior_variance
 from bayesgp.solvers.dense import factorise
 from bayesgp.solvers.draws import correlated_noise, refuse_too_many
-from bayesgp.solvers.expansion import Block, Box, Finite, Sines, box_for, check_term
+from bayesgp.solvers.expansion import Block, Box, Finite, Sines, Standard, box_for, check_term
 from bayesgp.solvers.vecchia import VecchiaSolver
 from bayesgp.solvers.whitening import WhiteningSolver
 
 _MOST_FEATURES = 3_000
+#: A basis meets the first standard that it can within so many functions. Matérn spectra fall so
+#: slowly that the strictest can take ten times as many as the check will ask for.
+_STANDARDS = (
+    (Standard(1e-5, 1e-3, 1.0), 600),
+    (Standard(5e-3, 0.03, 0.75), 2_000),
+    (Standard(2e-2, 0.1, 0.75), _MOST_FEATURES),
+)
 _MOST_WIDE_FEATURES = 10_000
 _NEIGHBOUR_PAIRS = 100_000
 #: Fixed error bars down to this share of y's variance are far above the floor.
@@ -267,10 +274,12 @@ class HilbertSolver(WhiteningSolver):
         return self.but(boxes={n: box.scaled(margins, cutoffs) for n, box in self._boxes.items()})
 
     def sized(self, thetas: Array) -> "HilbertSolver":
-        noise = [np.median(self.noise.variance(theta[None])) for theta in thetas]
-        boxes = {
-            n: box_for(k, thetas, self.X, np.array(noise)) for n, k in self._stationary.items()
-        }
+        noise = np.array([np.median(self.noise.variance(theta[None])) for theta in thetas])
+        for standard, most in _STANDARDS:
+            terms = self._stationary.items()
+            boxes = {name: box_for(term, thetas, self.X, noise, standard) for name, term in terms}
+            if sum(box.size for box in boxes.values()) <= most:
+                break
         fineness = self.settings["fineness"]
         solver = self.but(boxes=boxes)._scaled(fineness, fineness)
         if solver._size > _MOST_FEATURES:
