@@ -10,6 +10,7 @@ import pytest
 from sklearn.gaussian_process import kernels as sk
 
 import bayesgp as bg
+from bayesgp import pilot
 from bayesgp.quantity import Quantity
 from bayesgp.solvers import Solver, accuracy, choice
 from bayesgp.solvers.state_space import StateSpaceSolver
@@ -40,6 +41,7 @@ FIXED = {"amplitude": 1, "lengthscale": 2}
         (1_500, 2, bg.SE(**FIXED), 0.2, "dense"),
         (700, 1, bg.Matern32(**FIXED), 0.2, "state_space"),
         (5_000, 2, bg.SE(**FIXED), 0.2, "weight_space"),
+        (5_000, 2, bg.Matern52(amplitude=1, lengthscale=4), 0.2, "weight_space"),
         (5_000, 2, bg.Matern12(**FIXED), 0.1, "vecchia"),
         (2_100, 8, bg.SE(amplitude=1, lengthscale=20), 0.2, "dense"),  # neighbours say too little
     ],
@@ -114,6 +116,44 @@ def test_a_basis_is_right_up_to_and_beyond_its_boundary():
     np.testing.assert_allclose(bg.predict(idata, new[:95]).f_mean, found.f_mean[:95], atol=1e-12)
 
 
+def test_a_lean_basis_is_right_too():
+    X, y = simulated(1_000, 2)
+    kernel = bg.Matern52(amplitude=1, lengthscale=4)  # the strictest basis has 4,000 functions
+    idata = fit(bg.GP(X, y, kernel, mean=0, noise=0.2, solver="weight_space"), "map")
+    new = np.column_stack([np.linspace(-30, 40, 71), np.full(71, 5)])
+    found = bg.predict(idata, new)
+    mean, cov = reference.conditional(sk.Matern(4, nu=2.5)(np.vstack([X, new])), 0.04, y)
+    sd = np.sqrt(np.diag(cov))
+    assert np.hypot((found.f_mean - mean) / sd, np.sqrt(2) * np.log(found.f_sd / sd)).max() < 0.1
+
+
+def with_ripples(rows, frequency):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 100, rows)
+    return x, np.sin(x / 10) + 0.3 * np.sin(frequency * x) + 0.1 * rng.normal(size=rows)
+
+
+def test_detail_that_scattered_rows_take_for_noise_is_found():
+    idata = fit(bg.GP(*with_ripples(5_000, 16), bg.SE()), "map", predictive=False)
+    # The other mode has noise 0.235. The sd of this estimate is about 1.1%.
+    assert value(idata, "noise") == pytest.approx(0.1, rel=0.045)
+
+
+def test_initial_values_are_climbed_from_with_all_the_rows(monkeypatch):
+    monkeypatch.setattr(pilot, "_QUIETER", 0)
+    model = bg.GP(*with_ripples(5_000, 16), bg.SE())
+    idata = fit(model, "map", predictive=False, initvals={"lengthscale": 0.15, "noise": 0.1})
+    assert value(idata, "noise") == pytest.approx(0.1, rel=0.045)
+
+
+def test_a_hopeless_solver_is_not_refined_for_ever():
+    ladder = choice.Ladder(bg.GP(*simulated(500, 2), solver="vecchia")._candidates, np.ones((1, 4)))
+    both_mislead = accuracy.Error(2.0, 0.6)
+    assert ladder.climb(np.ones((1, 4)), both_mislead)
+    assert ladder.solver.settings["predictors"] == 200
+    assert not ladder.climb(np.ones((1, 4)), both_mislead)
+
+
 def test_a_coarse_setting_is_found_out_and_refined():
     model = bg.GP(*simulated(300, 1), bg.SE(), solver="weight_space")
     model._candidates[0] = model._candidates[0].but(fineness=0.4)
@@ -148,8 +188,11 @@ def test_an_error_that_cannot_be_removed_warns_and_fails(monkeypatch):
 def test_detail_that_the_basis_cannot_show_is_noted():
     X, y = simulated(3_000, 1)
     model = bg.GP(X, y + 0.2 * np.sin(200 * X[:, 0]), bg.SE(**FIXED), solver="weight_space")
-    finding = bg.check(fit(model, "map")).findings["approximation"]
+    finding = bg.check(idata := fit(model, "map")).findings["approximation"]
     assert finding.verdict == "note" and "detail finer than the basis" in finding.message
+    measured = json.loads(idata.attrs["approximation"]) | {"predictions": 0.15}
+    idata.attrs["approximation"] = json.dumps(measured)
+    assert "detail finer" in bg.check(idata).findings["approximation"].message
 
 
 def test_a_sharp_cycle_gets_more_harmonics():

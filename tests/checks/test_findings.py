@@ -9,6 +9,7 @@ import pytest
 from scipy import signal, stats
 
 import bayesgp as bg
+from bayesgp import trace
 from bayesgp.convergence import modes_of
 from tests.helpers import fit
 from tests.inference.test_metropolis import model_and_grid, two_modes
@@ -60,6 +61,17 @@ def test_outliers_are_named_by_the_users_labels():
     y = np.sin(x) + 0.1 * rng.normal(size=80)
     y[["day 11", "day 50"]] += [2, -1.5]
     assert "rows 'day 11', 'day 50'," in findings(bg.GP(x, y))["outliers"].message
+
+
+def test_an_outlier_beyond_the_subset_is_found(monkeypatch):
+    monkeypatch.setattr(trace, "MOST_POINTWISE_ROWS", 100)
+    x = np.linspace(0, 10, 400)
+    y = np.sin(x) + 0.1 * np.random.default_rng(0).normal(size=400)
+    clean = findings(bg.GP(x, y))
+    assert clean["outliers"].ok and "subset of 100 out of 400" in clean["calibration"].message
+    y[row := np.setdiff1d(range(200, 400), trace.pointwise_rows(400))[0]] += 1
+    finding = findings(bg.GP(x, y))["outliers"]
+    assert not finding.ok and f"Of all 400 rows, the worst is row {row}," in finding.message
 
 
 @pytest.mark.parametrize("rows", [2_000, 2_001])
