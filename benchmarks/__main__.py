@@ -28,6 +28,7 @@ BENCHMARKS = {
     "weight-space": scale.weight_space,
     "hsgp": scale.hsgp,
     "satellite": satellite.ours,
+    "satellite-axes": lambda: satellite.ours(isotropic=False, draws=500),
     "gpboost": satellite.gpboost,
     "births": scale.births,
     "growth": scale.growth,

@@ -34,9 +34,10 @@ def exact_mean(X, y, new, amplitude, lengthscale, noise):
         tuple(np.rint((Z - both.min(axis=0)) / steps).astype(int).T) for Z in (X, new)
     )
     across, up = (
-        fft.fftfreq(2 * n, 1 / (2 * n * step)) for n, step in zip(GRID, steps, strict=True)
+        fft.fftfreq(2 * n, 1 / (2 * n * step))
+        for n, step in zip(GRID, steps / lengthscale, strict=True)
     )
-    spectrum = fft.rfft2(amplitude**2 * np.exp(-np.hypot(across[:, None], up) / lengthscale)).real
+    spectrum = fft.rfft2(amplitude**2 * np.exp(-np.hypot(across[:, None], up))).real
 
     def convolved(values, spectrum):
         field = np.zeros(2 * GRID)
@@ -59,10 +60,10 @@ def exact_mean(X, y, new, amplitude, lengthscale, noise):
     return y.mean() + design(new) @ weights + field[new_cells]
 
 
-def ours():
+def ours(isotropic=True, draws=400):
     (X, y), (new, truth) = halves()
-    model = bg.GP(X, y, bg.Matern12(isotropic=True), mean="linear")
-    fitting, idata = timed(bg.fit, model, draws=400, tune=75, random_seed=1, progressbar=False)
+    model = bg.GP(X, y, bg.Matern12(isotropic=isotropic), mean="linear")
+    fitting, idata = timed(bg.fit, model, draws=draws, tune=75, random_seed=1, progressbar=False)
     yield f"fit: {fitting:.0f} s, {summary(idata)} {idata.attrs['solver_settings']}"
     predicting, found = timed(bg.predict, idata, new, ci_prob=0.95)
     covered = np.mean((found.y_lower.values < truth) & (truth < found.y_upper.values))
@@ -71,14 +72,14 @@ def ours():
     rmse = rms(found.f_mean.values - truth)
     yield f"RMSE {rmse:.3f}, {verdict(rmse / 1.57, most=1)} of 1.57"
 
-    theta = [
-        idata.posterior[name].median().item() for name in ("amplitude", "lengthscale", "noise")
-    ]
+    medians = idata.posterior.median(["chain", "draw"])
+    theta = [medians[name].values for name in ("amplitude", "lengthscale", "noise")]
     exact = exact_mean(X.to_numpy(), y, new.to_numpy(), *theta)
     gaps = np.sort(np.abs(found.f_mean.values - exact) / found.f_sd.values)
     yield (
-        f"exact at the medians {np.round(theta, 4)}: RMSE {rms(exact - truth):.3f}; ours is "
-        f"{rms(gaps):.2f} sd from it, and {rms(gaps[-len(gaps) // 10 :]):.2f} at the worst tenth"
+        f"exact at the medians {np.hstack(theta).round(4)}: RMSE {rms(exact - truth):.3f}; "
+        f"ours is {rms(gaps):.2f} sd from it, and {rms(gaps[-len(gaps) // 10 :]):.2f} at the "
+        "worst tenth"
     )
 
 
