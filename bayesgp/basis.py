@@ -11,7 +11,7 @@ import pytensor.tensor as pt
 from scipy.linalg import block_diag
 from scipy.special import comb
 
-from bayesgp.common import Array, Tensor, check_count, farthest_points, listing, warn
+from bayesgp.common import Array, Tensor, check_count, column_sds, farthest_points, listing, warn
 from bayesgp.data import Columns, Schema
 from bayesgp.hyperparameters import check_hyperparameter, in_days
 from bayesgp.program import Program
@@ -163,8 +163,7 @@ class Polynomial(Basis):
         if X is None or not standardise:
             return bound
         columns = X[:, bound.on]
-        unit = np.where(np.ptp(columns, axis=0) > 0, columns.std(axis=0), 1.0)
-        return bound._replace(centre=columns.mean(axis=0), unit=unit)
+        return bound._replace(centre=columns.mean(axis=0), unit=column_sds(columns))
 
     def _names(self, schema: Schema) -> list[str]:
         names = self._columns(schema)

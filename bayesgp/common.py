@@ -78,6 +78,11 @@ def evenly_spaced(total: int, count: int) -> Array:
     return np.arange(count) * total // count
 
 
+def column_sds(X: Array) -> Array:
+    """To divide by: 1 for a constant column, whose sd is 0 or only rounding."""
+    return np.where(np.ptp(X, axis=0) > 0, X.std(axis=0), 1.0)
+
+
 def nearest_others(points: Array, rows: Array) -> Array:
     """For each of these rows, the nearest that is not itself."""
     first, second = KDTree(points).query(points[rows], k=2)[1].T

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy.spatial import KDTree
 
-from bayesgp.common import Array, evenly_spaced, nearest_others
+from bayesgp.common import Array, column_sds, evenly_spaced, nearest_others
 from bayesgp.hyperparameters import Declarations, flatten
-from bayesgp.inference.modes import Mode, find_modes, masses
+from bayesgp.inference.modes import NEGLIGIBLE_DROP, Mode, find_modes, masses
 from bayesgp.noise import ROW_DIM
 from bayesgp.posterior import PRIOR_DRAWS, Posterior
 from bayesgp.solvers import Solver, make_solver
@@ -20,8 +20,6 @@ _LEAST_MASS = 0.01
 _NEIGHBOUR_PAIRS = 10_000
 #: Nearest rows that differ by under this share of the noise's variance call for a close-up.
 _QUIETER = 0.85
-#: The gain in log density that makes the close-up's modes worth a climb on all the rows.
-_DECISIVE = 15.0
 
 
 def pilot_modes(
@@ -44,14 +42,14 @@ def pilot_modes(
     if len(y) <= _ROWS or any(variable.dim == ROW_DIM for variable in process.variables):
         return notable(*search(np.arange(len(y))))
     points = X[:, sorted(process.measured_columns) or [0]]
-    points = points / np.where(np.ptp(points, axis=0) > 0, points.std(axis=0), 1.0)
+    points = points / column_sds(points)
     thetas = notable(*search(_overview(points, rng)))
 
     # A few rows can take fine detail for noise, where all of them would favour a shorter scale.
     if _semivariance(points, y) < _QUIETER * whole.noise.variance(thetas[:1]).mean():
         density, modes = search(_close_up(points))
         to_beat = max(density.value_and_gradient(p)[0] for p in density.unconstrain(thetas))
-        if modes[0].log_density > to_beat + _DECISIVE:
+        if modes[0].log_density > to_beat + NEGLIGIBLE_DROP:
             thetas = np.vstack([thetas, notable(density, modes)])
     if initvals:  # the pilot may have climbed away from them
         thetas = np.vstack([thetas, flatten(process.variables, dict(initvals), thetas[0])])

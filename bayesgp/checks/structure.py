@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesgp.checks.findings import Finding
 from bayesgp.checks.residuals import LEVEL, Residuals, Test, relative
-from bayesgp.common import Array, nearest_others
+from bayesgp.common import Array, column_sds, nearest_others
 from bayesgp.periodogram import periodogram
 from bayesgp.workers import Workers
 
@@ -116,7 +116,7 @@ def _period(residuals: Residuals, cycle: Test, spectrum: Spectrum) -> float | No
 def _neighbour_correlation(residuals: Residuals) -> Array:
     """Between each residual and that of the nearest other row, over all the inputs at once."""
     X, z = residuals.data.X, residuals.z
-    points = (X - X.mean(axis=0)) / np.where(np.ptp(X, axis=0) > 0, X.std(axis=0), 1.0)
+    points = (X - X.mean(axis=0)) / column_sds(X)
     points[:, residuals.process.level_columns] *= 1e6  # a neighbour is of the same level
     nearest = nearest_others(points, np.arange(len(X)))
     return np.vecdot(z, z[..., nearest]) / np.maximum(np.vecdot(z, z), np.finfo(float).tiny)

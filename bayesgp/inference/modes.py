@@ -14,7 +14,7 @@ from bayesgp.inference.result import normalised
 from bayesgp.workers import Workers
 
 #: A peak this far below the highest in log density would need to be 10⁵ times as wide to matter.
-_NEGLIGIBLE = 15.0
+NEGLIGIBLE_DROP = 15.0
 _MOST_MODES = 12
 #: From this mass on, a mode is worth reporting, and every chain ought to visit it.
 NOTABLE_MASS = 0.05
@@ -34,9 +34,6 @@ class Hints:
     relatives: Callable[[Array], Sequence[Array]] = lambda mode: ()
     #: Modes that an earlier search found, which then stand in for the spread-out starts.
     known: Sequence[Array] = ()
-
-
-_NO_HINTS = Hints()
 
 
 class Mode(NamedTuple):
@@ -90,13 +87,9 @@ def find_modes(
 ) -> list[Mode]:
     """The distinct modes that matter, highest first."""
     if len(hints.known):
-        return climb_from(density, _as_points(density, hints.known), workers, hints)
-    return climb_from(density, _first_starts(density, hints, rng, workers), workers, hints)
-
-
-def climb_from(
-    density: Density, starts: Sequence[Array] | Array, workers: Workers, hints: Hints = _NO_HINTS
-) -> list[Mode]:
+        starts = list(_as_points(density, hints.known))
+    else:
+        starts = _first_starts(density, hints, rng, workers)
     modes: list[Mode] = []
     title: str | None = "Finding modes"
     while len(starts) and len(modes) < _MOST_MODES:
@@ -104,7 +97,7 @@ def climb_from(
         peaks = list(workers.map(partial(_climb, density, workers), starts, title))
         highest = max([value for value, _ in peaks] + [mode.log_density for mode in modes])
         for value, point in sorted(peaks, key=lambda peak: -peak[0]):
-            if value > highest - _NEGLIGIBLE and _is_new(point, modes):
+            if value > highest - NEGLIGIBLE_DROP and _is_new(point, modes):
                 mode = _approximate(density, point, workers)
                 modes += [mode] * _is_new(mode.point, modes)
         related = [
@@ -119,7 +112,8 @@ def climb_from(
     if not modes:
         raise ValueError("the log density has no finite gradient at any starting point")
     modes.sort(key=lambda mode: -mode.log_density)
-    return [m for m in modes if m.log_density > modes[0].log_density - _NEGLIGIBLE][:_MOST_MODES]
+    lowest = modes[0].log_density - NEGLIGIBLE_DROP
+    return [mode for mode in modes if mode.log_density > lowest][:_MOST_MODES]
 
 
 def typical_points(

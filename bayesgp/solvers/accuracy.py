@@ -1,7 +1,6 @@
 """How far an approximate solver is from a finer one, in posterior standard deviations."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
@@ -9,42 +8,12 @@ from bayesgp.common import Array, blocks, evenly_spaced
 from bayesgp.quantity import Quantity
 from bayesgp.solvers.base import Solver
 from bayesgp.solvers.dense import DenseSolver
+from bayesgp.solvers.error import Error
 from bayesgp.workers import Workers
 
-#: Errors under the first hardly exceed Monte Carlo error; from the second on, they mislead.
-HYPERPARAMETER_LIMITS = 0.25, 1.0
-PREDICTION_LIMITS = 0.1, 0.3
 _PROBES = 200
 #: Up to this size, the finer solver is the exact one.
 _MOST_DENSE_ROWS = 4_000
-
-
-class Error(NamedTuple):
-    #: The sd of the log likelihood's error over the posterior. To first order, no posterior mean
-    #: moves by more of its own sds than this.
-    hyperparameters: float
-    #: The change in the mean and sd of f or of a term, as √(2 KL), at the worst tenth of probes.
-    predictions: float
-
-    def exceeds(self, level: int) -> tuple[bool, bool]:
-        return (
-            not self.hyperparameters <= HYPERPARAMETER_LIMITS[level],
-            not self.predictions <= PREDICTION_LIMITS[level],
-        )
-
-    @property
-    def is_negligible(self) -> bool:
-        return not any(self.exceeds(0))
-
-    @property
-    def misleads(self) -> bool:
-        return any(self.exceeds(1))
-
-    @property
-    def size(self) -> float:
-        """As a multiple of what is negligible."""
-        limits = HYPERPARAMETER_LIMITS[0], PREDICTION_LIMITS[0]
-        return float(np.max(np.divide(self, limits)))
 
 
 def measure(solver: Solver, thetas: Array, workers_for: Callable[[int], Workers]) -> Error:

@@ -20,6 +20,7 @@ from bayesgp.quantity import Quantity
 from bayesgp.solvers.covariance import cross_covariance
 from bayesgp.solvers.diagonal import Diagonal
 from bayesgp.solvers.draws import correlated_noise, distinct_rows, refuse_too_many
+from bayesgp.solvers.error import Error
 from bayesgp.threads import single_threaded_blas
 
 #: The size of the arrays that solvers work on at one time, so that they stay in the cache.
@@ -162,8 +163,8 @@ class Solver(ABC):
         """A much more accurate one, to measure this one against."""
         raise NotImplementedError
 
-    def refined(self, likelihood: bool, predictions: bool) -> "Solver":
-        """The next to try, when one or both of those are not accurate enough."""
+    def refined(self, error: Error) -> "Solver":
+        """The next to try, when this error is not negligible."""
         raise NotImplementedError
 
     def missed_detail(self, theta: Array) -> float:

@@ -7,9 +7,9 @@ from typing import Any
 from bayesgp.common import Array, Unsuitable, check_choice, listing
 from bayesgp.data import Data
 from bayesgp.process import Process
-from bayesgp.solvers.accuracy import Error
 from bayesgp.solvers.base import Solver
 from bayesgp.solvers.dense import DenseSolver
+from bayesgp.solvers.error import Error
 from bayesgp.solvers.hilbert import HilbertSolver
 from bayesgp.solvers.state_space import StateSpaceSolver
 from bayesgp.solvers.vecchia import VecchiaSolver
@@ -97,11 +97,7 @@ class Ladder:
         self._shortfalls[self.solver.name] = error.size
 
         def next_of(solver: Solver) -> Solver:
-            if solver is not self.solver:
-                return solver.sized(thetas)
-            if error.exceeds(1)[1]:  # if predictions cannot be mended, the rest is in vain
-                solver.refined(likelihood=False, predictions=True)
-            return solver.refined(*error.exceeds(0)).sized(thetas)
+            return (solver.refined(error) if solver is self.solver else solver).sized(thetas)
 
         least, best = self._best
         in_reach = {best.name} | {n for n, s in self._shortfalls.items() if s < _LAG * least.size}

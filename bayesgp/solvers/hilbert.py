@@ -22,6 +22,7 @@ from bayesgp.solvers.base import BATCH_ENTRIES, batch_size, squared_norms
 from bayesgp.solvers.covariance import cross_covariance, prior_variance
 from bayesgp.solvers.dense import factorise
 from bayesgp.solvers.draws import correlated_noise, refuse_too_many
+from bayesgp.solvers.error import Error
 from bayesgp.solvers.expansion import Block, Box, Finite, Sines, Standard, box_for, check_term
 from bayesgp.solvers.vecchia import VecchiaSolver
 from bayesgp.solvers.whitening import WhiteningSolver
@@ -292,7 +293,7 @@ class HilbertSolver(WhiteningSolver):
     def finer(self) -> "HilbertSolver":
         return self._scaled(margins=1.4, cutoffs=1.3)
 
-    def refined(self, likelihood: bool, predictions: bool) -> "HilbertSolver":
+    def refined(self, error: Error) -> "HilbertSolver":
         return self.but(fineness=1.15 * self.settings["fineness"])
 
     def missed_detail(self, theta: Array) -> float:

@@ -11,6 +11,7 @@ from bayesgp.program import compiled
 from bayesgp.quantity import Quantity
 from bayesgp.solvers.covariance import prior_variance
 from bayesgp.solvers.diagonal import FLOOR
+from bayesgp.solvers.error import Error
 from bayesgp.solvers.kalman import Rows, System, filtered, smoothed
 from bayesgp.solvers.waves import Waves
 from bayesgp.solvers.whitening import WhiteningSolver
@@ -178,7 +179,7 @@ class StateSpaceSolver(WhiteningSolver):
             harmonics=2 * self.settings["harmonics"], least_share=self._least_share / 1000
         )
 
-    def refined(self, likelihood: bool, predictions: bool) -> "StateSpaceSolver":
+    def refined(self, error: Error) -> "StateSpaceSolver":
         if self.settings["harmonics"] >= _MOST_HARMONICS:
             raise Unsuitable(f"a cycle takes at most {_MOST_HARMONICS} harmonics")
         return self.finer()

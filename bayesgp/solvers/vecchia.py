@@ -25,6 +25,7 @@ from bayesgp.solvers.covariance import (
     prior_variance,
 )
 from bayesgp.solvers.diagonal import FLOOR
+from bayesgp.solvers.error import Error
 from bayesgp.solvers.lanes import LANES
 from bayesgp.solvers.neighbours import Metric, Neighbours, clusters
 from bayesgp.solvers.patch import Local, Patch
@@ -233,10 +234,12 @@ class VecchiaSolver(WhiteningSolver):
     def finer(self) -> "VecchiaSolver":
         return self.but(neighbours=2 * self._count, predictors=2 * self._predictors)
 
-    def refined(self, likelihood: bool, predictions: bool) -> "VecchiaSolver":
+    def refined(self, error: Error) -> "VecchiaSolver":
+        (likelihood, predictions), (_, mispredicts) = error.exceeds(0), error.exceeds(1)
         neighbours = min(self._count * (2 + likelihood) // 2, _MOST_NEIGHBOURS)
         predictors = min(self._predictors * (1 + predictions), _MOST_PREDICTORS)
-        if (neighbours, predictors) == (self._count, self._predictors):
+        # If predictions cannot be mended, a better likelihood is in vain.
+        if predictors == self._predictors and (mispredicts or neighbours == self._count):
             raise Unsuitable("it would need too many neighbours")
         return self.but(neighbours=neighbours, predictors=predictors)
 
