@@ -1,7 +1,6 @@
 import pickle
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -140,16 +139,3 @@ def test_foreign_and_newer_files_are_named(base_fit, saved):
     bg.save(newer, saved)
     with pytest.raises(ValueError, match="format 99, from a newer bayesgp"):
         bg.load(saved)
-
-
-FORMAT_1 = Path(__file__).parent / "format_1"
-
-
-@pytest.mark.parametrize("name", ["dense", "linear", "state_space", "weight_space", "vecchia"])
-def test_traces_of_format_1_open_and_predict_as_they_did(name):
-    """Version 0.1.0 wrote these files, which hold every class between them. Never rewrite them."""
-    idata = bg.load(FORMAT_1 / f"{name}.nc")
-    assert {"posterior", "prior", "log_likelihood", "posterior_predictive"} <= set(idata.children)
-    expected = pd.read_csv(FORMAT_1 / "predictions.csv", index_col="trace").loc[name]
-    found = bg.predict(idata, ci_prob=0.89).to_dataframe()[expected.columns]
-    np.testing.assert_allclose(found[:3], expected, rtol=1e-6)

@@ -1,0 +1,232 @@
+"""The models, questions and public interface that a release is held to.
+
+Only public names are used, so that this file also runs on the released commit. There,
+`python -m tests.release.record FOLDER` saves what the release gave.
+"""
+
+import argparse
+import inspect
+import warnings
+from typing import NamedTuple
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+
+import bayesgp as bg
+from bayesgp.cli import main
+from bayesgp.sklearn import BayesGPRegressor
+
+
+class Wendland(bg.Stationary):
+    """A user's kernel, with an attribute of its own, that reads how many columns it has."""
+
+    def __init__(self, extra=0, **options):
+        super().__init__(**options)
+        self.extra = extra
+
+    def correlation(self, r):
+        power = len(self.on) // 2 + 3 + self.extra
+        return pt.maximum(1 - r / 4, 0) ** power * (power * r / 4 + 1)
+
+
+class Hinges(bg.Basis):
+    def __init__(self, knots, **options):
+        super().__init__(**options)
+        self.knots = knots
+
+    def features(self, x):
+        return pt.maximum(x - np.array(self.knots), 0)
+
+
+def _table(rows, seed):
+    rng = np.random.default_rng(seed)
+    u, v = rng.uniform(0, 10, (2, rows))
+    when = pd.Timestamp("2020-03-01") + pd.to_timedelta(np.round(240 * u), "h")
+    table = pd.DataFrame({"u": u, "v": v, "when": when, "site": rng.choice(["a", "b"], rows)})
+    return table.assign(y=np.sin(u) + v / 10 + 0.2 * rng.normal(size=rows), bar=0.1 + v / 50)
+
+
+TABLE = _table(30, seed=0)
+NEW = pd.concat([_table(3, seed=1), TABLE[:1].assign(u=11.5)], ignore_index=True)
+
+
+class Case(NamedTuple):
+    columns: list
+    build: object
+    method: str
+    #: The terms to ask for, and those of them that have a derivative along the first column.
+    components: tuple = ()
+    smooth: tuple | None = None
+
+
+def _gp(kernel, **options):
+    return lambda X, y: bg.GP(X, y, kernel, **options)
+
+
+CASES = {
+    "metropolis": Case(["u", "v"], _gp(bg.SE(), mean="linear"), "mcmc", ("se", "mean")),
+    "nuts": Case(
+        ["u"],
+        _gp(bg.Matern32(amplitude=pm.HalfNormal.dist(2)), noise=bg.StudentTNoise()),
+        "nuts",
+    ),
+    "laplace": Case(
+        ["when", "site"],
+        _gp(
+            bg.Matern52(on="when").named("shared")
+            + bg.Group() * bg.Matern12(on="when", lengthscale=pd.Timedelta("30D")),
+            noise=bg.KnownNoise(TABLE.bar, extra=None),
+        ),
+        "laplace",
+        ("shared", "product"),
+        smooth=("shared",),
+    ),
+    "map": Case(
+        ["u", "v"],
+        _gp(
+            (bg.RQ(isotropic=True) + bg.Constant())
+            * bg.Periodic(period=pm.Uniform.dist(5, 8), on=0)
+            + bg.Features(bg.Polynomial(2), on="v"),
+            mean=bg.Fourier(6.3, 1, on="u"),
+            noise=bg.VaryingNoise(on="v"),
+        ),
+        "map",
+        ("product", "features", "mean"),
+    ),
+    "exact": Case(
+        ["u", "v"],
+        _gp(
+            bg.Matern(nu=1.8, amplitude=1, lengthscale={"u": 2, "v": 9})
+            + bg.Features(weight_cov=[[0.02, 0.01], [0.01, 0.03]]),
+            mean=0.5,
+            noise=0.2,
+        ),
+        "mcmc",
+        ("matern", "features"),
+    ),
+    "free_order": Case(
+        ["u"], _gp(bg.Matern(nu=pm.Uniform.dist(1.2, 4)), mean_scale=2), "metropolis"
+    ),
+    "own_classes": Case(
+        ["u", "v"],
+        _gp(Wendland(1) + bg.Features(Hinges([3, 6], on="v")), mean=Hinges([5.0], on="u")),
+        "map",
+        ("wendland", "features", "mean"),
+    ),
+    "linear_bases": Case(
+        ["u", "v"],
+        lambda X, y: bg.LinearModel(X, y, bg.RadialBasis(6, on="u") + bg.Polynomial(1, on="v")),
+        "mcmc",
+    ),
+    "linear_bars": Case(
+        ["u", "v"],
+        lambda X, y: bg.LinearModel(X, y, weight_cov=[1, 2], intercept=False, noise=TABLE.bar),
+        "map",
+    ),
+    "filter_cycle": Case(
+        ["u"],
+        _gp(bg.Matern32() * bg.Periodic(period=6.3) + bg.Matern52(), solver="state_space"),
+        "laplace",
+        ("product", "matern52"),
+    ),
+    "sines": Case(
+        ["u", "v"],
+        _gp(bg.SE(on="u") + bg.Features(on="v"), noise=TABLE.bar, solver="weight_space"),
+        "map",
+        ("se", "features"),
+    ),
+    "neighbours": Case(["u", "v"], _gp(bg.Matern32(), solver="vecchia"), "map"),
+}
+
+
+def model(name):
+    case = CASES[name]
+    return case.build(TABLE[case.columns], TABLE.y)
+
+
+def fitted(name):
+    short = {"draws": 50, "chains": 2, "tune": 100, "random_seed": 1, "progressbar": False}
+    with warnings.catch_warnings(action="ignore", category=bg.FitWarning):  # the runs are short
+        return bg.fit(model(name), CASES[name].method, **short)
+
+
+def numbers(name, idata):
+    """The answers that involve no random draws, by question."""
+    case, found = CASES[name], {}
+    bars = {"noise_sd": NEW.bar} if "noise_sd" in idata.constant_data else {}
+    questions = {"f": {"y": NEW.y, **bars}}
+    questions |= {term: {"component": term} for term in case.components}
+    questions["derivative"] = {"derivative": case.columns[0], "component": case.smooth}
+    for title, options in questions.items():
+        answer = bg.predict(idata, NEW[case.columns], ci_prob=0.9, draws=20, **options)
+        found |= {f"{title}: {key}": values.values.tolist() for key, values in answer.items()}
+    with warnings.catch_warnings(action="ignore"):  # short runs, and MAP's optimism
+        score = bg.loo(idata)
+    return found | {"loo": [score.elpd, score.p], "loo by row": score.elpd_i.values.tolist()}
+
+
+def verdicts(idata):
+    return {name: [f.verdict, f.p_value] for name, f in bg.check(idata).findings.items()}
+
+
+def contents(idata):
+    """The names in a trace."""
+    found = {f"attribute {name}" for name in idata.attrs}
+    for group, node in idata.children.items():
+        found |= {f"{group}/{name}{v.dims}" for name, v in node.variables.items()}
+    return sorted(found)
+
+
+def regressor():
+    """It holds an object from each module that a regressor's pickle can name."""
+    kernel = (
+        bg.Matern32(on="u") * bg.Periodic(period=6.3, on="u")
+        + bg.RQ(alpha=2, lengthscale=5, on="v")
+        + bg.Features(bg.Polynomial(1), on="v")
+    )
+    mean = bg.Fourier(6.3, 1, on="u") + bg.RadialBasis(2, on="v")
+    noise = bg.KnownNoise(0.1, extra=None)
+    return BayesGPRegressor(kernel, mean=mean, noise=noise, method="map", random_state=0)
+
+
+def signatures():
+    """For each public function, class and method: its arguments' names, kinds and defaults."""
+    public = {name: getattr(bg, name) for name in bg.__all__ if name != "FitWarning"}
+    public["BayesGPRegressor"] = BayesGPRegressor
+    for owner, cls in list(public.items()):
+        for name, method in inspect.getmembers(cls, inspect.isfunction):
+            is_public = not name.startswith("_") or name in ("__call__", "__add__", "__mul__")
+            if is_public and method.__module__.startswith("bayesgp"):
+                public[f"{owner}.{name}"] = method
+    return {
+        name: [
+            [p.name, p.kind.name, None if p.default is p.empty else repr(p.default)]
+            for p in inspect.signature(function).parameters.values()
+        ]
+        for name, function in public.items()
+    }
+
+
+def flags():
+    """For each command and flag: its kind, count, default, choices, and whether it is required."""
+    stop = mock.patch.object(
+        argparse.ArgumentParser, "parse_args", autospec=True, side_effect=SystemExit
+    )
+    with stop as parse_args:
+        try:
+            main([])
+        except SystemExit:
+            parser = parse_args.call_args.args[0]
+    [commands] = (action.choices for action in parser._actions if action.choices)
+    return {
+        f"{command} {' '.join(a.option_strings) or a.dest}": {
+            "kind": [type(a).__name__, a.nargs, a.default],
+            "choices": list(a.choices or ()),
+            "required": a.required,
+        }
+        for command, own in [("bayesgp", parser), *commands.items()]
+        for a in own._actions
+    }
