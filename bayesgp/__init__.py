@@ -2,33 +2,29 @@
 
 from importlib.metadata import version as _version
 
-from bayesgp.basis import Basis, Fourier, Polynomial, RadialBasis
+from bayesgp.base.errors import FitWarning
+from bayesgp.basis.base import Basis
+from bayesgp.basis.standard import Fourier, Polynomial, RadialBasis
 from bayesgp.checks import check
-from bayesgp.common import FitWarning
-from bayesgp.crossval import compare, loo
-from bayesgp.fit import fit
-from bayesgp.gp import GP
-from bayesgp.kernels import (
-    RQ,
-    SE,
-    Constant,
-    Features,
-    Group,
-    Matern,
-    Matern12,
-    Matern32,
-    Matern52,
-    Periodic,
-    Stationary,
-)
-from bayesgp.linear import LinearModel
-from bayesgp.marginal import Marginal
-from bayesgp.noise import KnownNoise, StudentTNoise, VaryingNoise
-from bayesgp.plots import plot_checks, plot_components, plot_fit, plot_functions, plot_kernel
-from bayesgp.predict import predict, weight_posterior
-from bayesgp.report import write_report
-from bayesgp.simulate import replicate, sample_functions, sample_prior
-from bayesgp.storage import load, save
+from bayesgp.fitting.fit import fit
+from bayesgp.kernels.dot_product import Constant, Features, Group
+from bayesgp.kernels.matern import Matern, Matern12, Matern32, Matern52
+from bayesgp.kernels.periodic import Periodic
+from bayesgp.kernels.stationary import RQ, SE, Stationary
+from bayesgp.likelihoods.noise import KnownNoise, StudentTNoise, VaryingNoise
+from bayesgp.model.gp import GP
+from bayesgp.model.linear import LinearModel
+from bayesgp.plots.checks import plot_checks
+from bayesgp.plots.components import plot_components
+from bayesgp.plots.fit import plot_fit
+from bayesgp.plots.functions import plot_functions
+from bayesgp.plots.kernel import plot_kernel
+from bayesgp.prediction.draws import replicate, sample_functions, sample_prior
+from bayesgp.prediction.loo import compare, loo
+from bayesgp.prediction.moments import predict, weight_posterior
+from bayesgp.pymc_bridge.marginal.gp import Marginal
+from bayesgp.report.page import write_report
+from bayesgp.trace.files import load, save
 
 __version__ = _version("bayesgp")
 

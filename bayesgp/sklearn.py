@@ -5,14 +5,17 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from bayesgp.common import Array, check_count, listing, warn
-from bayesgp.data import Data, Schema
-from bayesgp.fit import fit
-from bayesgp.gp import GP
-from bayesgp.kernels import Matern52, Stationary
-from bayesgp.predict import predict
-from bayesgp.simulate import sample_functions
-from bayesgp.trace import process_of
+from bayesgp.base.arguments import check_count
+from bayesgp.base.arrays import Array
+from bayesgp.base.errors import listing, warn
+from bayesgp.data.schema import Data, Schema
+from bayesgp.fitting.fit import fit
+from bayesgp.kernels.matern import Matern52
+from bayesgp.kernels.stationary import Stationary
+from bayesgp.model.gp import GP
+from bayesgp.prediction.draws import sample_functions
+from bayesgp.prediction.moments import predict
+from bayesgp.trace.groups import process_of
 
 try:
     from sklearn.base import BaseEstimator, RegressorMixin

@@ -5,6 +5,7 @@ import pandas as pd
 from scipy import stats
 
 import bayesgp as bg
+from bayesgp.trace.convergence import mixing_of
 from benchmarks import common
 from models import mauna_loa
 
@@ -23,7 +24,7 @@ def contest(title, training, test, kernel, peer):
         columns = (found[name].values for name in ("y_mean", "log_density", "y_lower", "y_upper"))
         yield scores(f"{title}, {method}", y, *columns)
         if method == "mcmc":
-            mixing = bg.convergence.mixing_of(idata)
+            mixing = mixing_of(idata)
             yield f"{'':<28} least ESS {mixing.ess.min():.0f}, R-hat {mixing.rhat.max():.3f}"
     normal = stats.norm(*peer.fit(*training).predict(X, return_std=True))
     yield scores(

@@ -10,8 +10,8 @@ from scipy.linalg import lapack
 from threadpoolctl import threadpool_limits
 
 import bayesgp as bg
-from bayesgp.inference import Density
-from bayesgp.workers import Workers
+from bayesgp.inference.density import Density
+from bayesgp.runtime.workers import Workers
 from benchmarks.common import in_new_process, sklearn_matern, timed, verdict
 
 # The kernel's own high-water mark: ru_maxrss would start from that of the parent process.
@@ -102,7 +102,7 @@ def free_order():
 def memory():
     script = """
 import numpy as np, bayesgp as bg
-from bayesgp.inference import Density
+from bayesgp.inference.density import Density
 from benchmarks.cost import simulated
 before = peak()
 density = Density(bg.GP(*simulated(5000)).pymc_model)

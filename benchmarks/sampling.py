@@ -11,8 +11,9 @@ from pymc.distributions.shape_utils import change_dist_size
 from threadpoolctl import threadpool_limits
 
 import bayesgp as bg
-from bayesgp.priors import MEAN_WIDTH
-from bayesgp.threads import available_cores
+from bayesgp.parameters import default_priors
+from bayesgp.parameters.default_priors import MEAN_WIDTH
+from bayesgp.runtime.blas_threads import available_cores
 from benchmarks import common
 from benchmarks.common import in_new_process, timed, verdict
 
@@ -154,7 +155,7 @@ x, y, new = table[:, :1], table[:, 1], np.linspace(0, 60, 200)[:, None]
 
 def cold_start():
     file = common.data_file("mcycle.csv")
-    prior = bg.priors.lengthscale(pd.read_csv(file)[["times"]].to_numpy(), 1, "times")
+    prior = default_priors.lengthscale(pd.read_csv(file)[["times"]].to_numpy(), 1, "times")
     seconds = []
     for script in (OURS, THEIRS.format(np.log(prior.median), prior.log_sd)):
         with tempfile.TemporaryDirectory() as cache:

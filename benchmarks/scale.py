@@ -7,9 +7,9 @@ import pymc as pm
 from threadpoolctl import threadpool_limits
 
 import bayesgp as bg
-from bayesgp.convergence import mixing_of
-from bayesgp.priors import MEAN_WIDTH
-from bayesgp.threads import available_cores
+from bayesgp.parameters.default_priors import MEAN_WIDTH
+from bayesgp.runtime.blas_threads import available_cores
+from bayesgp.trace.convergence import mixing_of
 from benchmarks.common import data_file, in_new_process, timed, verdict
 from benchmarks.cost import PEAK
 from benchmarks.sampling import copy_priors, least_ess

@@ -7,9 +7,9 @@ import pytest
 from scipy import stats
 
 import bayesgp as bg
-from bayesgp.inference import Density
-from bayesgp.solvers import lapack
-from bayesgp.workers import Workers
+from bayesgp.inference.density import Density
+from bayesgp.runtime import lapack
+from bayesgp.runtime.workers import Workers
 from tests import reference
 from tests.helpers import fit, value
 

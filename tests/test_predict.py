@@ -1,4 +1,3 @@
-import importlib
 import tracemalloc
 
 import numpy as np
@@ -7,7 +6,8 @@ import pytest
 from scipy import stats
 
 import bayesgp as bg
-from bayesgp import program
+from bayesgp.prediction import moments
+from bayesgp.runtime import numpy_graph
 from tests import reference
 from tests.helpers import fit
 
@@ -120,7 +120,7 @@ def test_a_quadratic_kernel_with_almost_no_noise_has_no_negative_variance():
 
 def test_repeated_predictions_build_no_new_graphs(idata, monkeypatch):
     expected = bg.predict(idata, NEW, draws=20)
-    monkeypatch.setattr(program, "FunctionGraph", None)
+    monkeypatch.setattr(numpy_graph, "FunctionGraph", None)
     for row, x in enumerate(NEW):
         assert bg.predict(idata, x, draws=20).f_sd.item() == pytest.approx(
             expected.f_sd.values[row]
@@ -132,11 +132,10 @@ def test_many_predictions_take_bounded_memory_and_ignore_the_chunks(monkeypatch)
     idata = fit(
         bg.GP(x, np.sin(x) + np.random.default_rng(0).normal(0, 0.1, 100)), predictive=False
     )
-    module = importlib.import_module("bayesgp.predict")
-    held, real = [], module._moments
-    monkeypatch.setattr(module, "_HELD_ENTRIES", 2**19)
+    held, real = [], moments._moments
+    monkeypatch.setattr(moments, "_HELD_ENTRIES", 2**19)
     monkeypatch.setattr(
-        module, "_moments", lambda *a: held.append(len(a[2]) * len(a[3])) or real(*a)
+        moments, "_moments", lambda *a: held.append(len(a[2]) * len(a[3])) or real(*a)
     )
     tracemalloc.start()
     whole = bg.predict(idata, new, draws=30)
@@ -144,7 +143,7 @@ def test_many_predictions_take_bounded_memory_and_ignore_the_chunks(monkeypatch)
     tracemalloc.stop()
     assert peak < 30 * 100 * 50_000 * 8 / 5 and max(held) <= 2**19
 
-    monkeypatch.setattr(module, "_HELD_ENTRIES", 200)
+    monkeypatch.setattr(moments, "_HELD_ENTRIES", 200)
     few = bg.predict(idata, new[::1000], draws=30)
     for name in whole.data_vars:
         np.testing.assert_allclose(few[name], whole[name][::1000], atol=1e-8)

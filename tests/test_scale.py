@@ -10,11 +10,11 @@ import pytest
 from sklearn.gaussian_process import kernels as sk
 
 import bayesgp as bg
-from bayesgp import pilot
-from bayesgp.quantity import Quantity
-from bayesgp.solvers import Solver, accuracy, choice
-from bayesgp.solvers.state_space import StateSpaceSolver
-from bayesgp.trace import Fit
+from bayesgp.planning import accuracy, choice, pilot
+from bayesgp.process.quantity import Quantity
+from bayesgp.solvers.base import Solver
+from bayesgp.solvers.state_space.solver import StateSpaceSolver
+from bayesgp.trace.posterior import Fit
 from models import births
 from tests import reference
 from tests.helpers import fit, value

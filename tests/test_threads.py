@@ -5,10 +5,9 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import bayesgp as bg
-from bayesgp import workers
-from bayesgp.inference import Density
-from bayesgp.solvers import lapack
-from bayesgp.workers import Workers
+from bayesgp.inference.density import Density
+from bayesgp.runtime import lapack, workers
+from bayesgp.runtime.workers import Workers
 
 
 @pytest.fixture

@@ -2,11 +2,9 @@
 
 import xarray as xr
 
+from bayesgp.base.arguments import Seed
 from bayesgp.checks.examination import Examination
-from bayesgp.checks.findings import Finding, Report
-from bayesgp.common import Seed
-
-__all__ = ["Examination", "Finding", "Report", "check"]
+from bayesgp.checks.findings import Report
 
 
 def check(idata: xr.DataTree, *, random_seed: Seed = 0) -> Report:

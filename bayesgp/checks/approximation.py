@@ -5,8 +5,7 @@ import json
 import xarray as xr
 
 from bayesgp.checks.findings import Finding, not_applicable
-from bayesgp.solvers import Error
-from bayesgp.trace import Fit
+from bayesgp.trace.approximation import OTHER_SOLVERS, measured_error
 
 
 def approximation(idata: xr.DataTree) -> Finding:
@@ -14,18 +13,7 @@ def approximation(idata: xr.DataTree) -> Finding:
     if "approximation" not in idata.attrs:
         return not_applicable(f"the {name} solver is exact here")
     measured = json.loads(idata.attrs["approximation"])
-    error = Error(measured["hyperparameters"], measured["predictions"])
-    solver = Fit.of(idata).solver
-    answers = "predictions or components" if len(solver.process.terms) > 1 else "predictions"
-    evidence = (
-        f"The {name} solver used {solver.describe()}. A finer one moves "
-        f"{answers} by {error.predictions:.2f} of their sd, and hyperparameters by at most "
-        f"{error.hyperparameters:.2f} of theirs."
-    )
-    remedy = (
-        'Try solver="auto" if you chose this one, or solver="dense", which is exact but slow '
-        "beyond a few thousand rows. On one input, Matérn kernels are exact at any size."
-    )
+    (error, evidence), remedy = measured_error(idata), OTHER_SOLVERS
     if error.misleads:
         return Finding("fail", evidence, remedy)
     if correlation := measured["missed_detail"]:

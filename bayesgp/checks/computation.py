@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
+from bayesgp.base.arrays import Array
+from bayesgp.base.errors import listing
 from bayesgp.checks.findings import Finding, not_applicable
-from bayesgp.common import Array, listing
-from bayesgp.convergence import doubts, mixing_of, modes_of
-from bayesgp.crossval import score
 from bayesgp.inference.modes import NOTABLE_MASS
-from bayesgp.trace import Fit, pointwise_rows
+from bayesgp.prediction.loo import score
+from bayesgp.trace.convergence import doubts, mixing_of, modes_of
+from bayesgp.trace.groups import pointwise_rows
+from bayesgp.trace.posterior import Fit
 
 #: Rarer divergences than this, with all else in order, are a note.
 _TOLERATED_DIVERGENCES = 0.005

@@ -2,13 +2,13 @@
 
 import xarray as xr
 
-from bayesgp.checks import computation, noise_shape, sensitivity, structure
+from bayesgp.base.arguments import Seed
+from bayesgp.checks import computation, leftover_structure, noise_shape, sensitivity
 from bayesgp.checks.approximation import approximation
 from bayesgp.checks.findings import Finding, Report, not_applicable
 from bayesgp.checks.residuals import Residuals
-from bayesgp.common import Seed
-from bayesgp.trace import Fit
-from bayesgp.workers import Workers
+from bayesgp.runtime.workers import Workers
+from bayesgp.trace.posterior import Fit
 
 _LEAST_ROWS = 8
 _OF_RESIDUALS = ("calibration", "outliers", "changing_noise", "leftover_structure")
@@ -39,7 +39,7 @@ class Examination:
         self.residuals = residuals
         self.pit = noise_shape.loo_pit(self.idata, residuals, self.pareto_k is not None)
         changing, self.noisiest = noise_shape.changing_noise(residuals, workers)
-        leftover, self.patterned = structure.leftover(residuals, workers)
+        leftover, self.patterned = leftover_structure.leftover(residuals, workers)
         calibration = noise_shape.calibration(residuals, self.pit, len(self.fit.data.y))
         outliers = noise_shape.outliers(residuals, self.fit)
         return dict(zip(_OF_RESIDUALS, [calibration, outliers, changing, leftover], strict=True))

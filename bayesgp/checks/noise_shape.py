@@ -7,12 +7,13 @@ import numpy as np
 import xarray as xr
 from scipy.special import log_ndtr, ndtri
 
+from bayesgp.base.arrays import Array
+from bayesgp.base.errors import listing
 from bayesgp.checks.findings import Finding
 from bayesgp.checks.residuals import Residuals, Test, centred_ranks
-from bayesgp.common import Array, listing
-from bayesgp.noise import MOST_STUDENT_ROWS, KnownNoise, StudentTNoise, VaryingNoise
-from bayesgp.trace import Fit
-from bayesgp.workers import Workers
+from bayesgp.likelihoods.noise import MOST_STUDENT_ROWS, KnownNoise, StudentTNoise, VaryingNoise
+from bayesgp.runtime.workers import Workers
+from bayesgp.trace.posterior import Fit
 
 #: The chance that a right model has a row called a stray.
 _STRAY_LEVEL = 0.001

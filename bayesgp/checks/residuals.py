@@ -12,13 +12,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import eval_legendre
 
+from bayesgp.base.arguments import Seed
+from bayesgp.base.arrays import Array
 from bayesgp.checks.findings import Finding
-from bayesgp.common import Array, Seed
-from bayesgp.data import Data
-from bayesgp.kernels import Matern
-from bayesgp.process import Process
-from bayesgp.trace import Fit, pointwise_rows
-from bayesgp.workers import Workers
+from bayesgp.data.schema import Data
+from bayesgp.kernels.matern import Matern
+from bayesgp.process.process import Process
+from bayesgp.runtime.workers import Workers
+from bayesgp.trace.groups import pointwise_rows
+from bayesgp.trace.posterior import Fit
 
 #: Four checks use residuals, so chance alone fails a right model at most 6% of the time.
 LEVEL = 0.015

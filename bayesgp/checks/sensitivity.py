@@ -5,12 +5,14 @@ import warnings
 import numpy as np
 import xarray as xr
 
+from bayesgp.base.arrays import Array
+from bayesgp.base.errors import listing
 from bayesgp.checks.computation import LEAST_DRAWS
 from bayesgp.checks.findings import Finding, not_applicable
-from bayesgp.common import Array, listing
-from bayesgp.hyperparameters import Free
-from bayesgp.kernels import Matern
-from bayesgp.trace import Fit, thetas_in
+from bayesgp.kernels.matern import Matern
+from bayesgp.parameters.declare import Free
+from bayesgp.trace.groups import thetas_in
+from bayesgp.trace.posterior import Fit
 
 #: A posterior that keeps this much of the prior's width, on the log scale, has learned little.
 _UNLEARNED = 0.75

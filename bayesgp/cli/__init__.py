@@ -8,9 +8,9 @@ from typing import NoReturn
 
 from bayesgp import FitWarning, __version__
 from bayesgp.cli import commands
-from bayesgp.cli.dates import ORDERS
-from bayesgp.inference import METHODS
-from bayesgp.solvers import SOLVERS
+from bayesgp.cli.reading.dates import ORDERS
+from bayesgp.inference.methods import METHODS
+from bayesgp.planning.choice import SOLVERS
 
 _ERROR, _INTERRUPTED = 2, 130
 

@@ -16,20 +16,20 @@ import pandas as pd
 import xarray as xr
 
 import bayesgp as bg
-from bayesgp.checks import Examination
-from bayesgp.cli import tables
-from bayesgp.cli.files import Sheet, read_sheet
+from bayesgp.base.errors import listing
+from bayesgp.checks.examination import Examination
 from bayesgp.cli.kernel_text import parse_kernel
-from bayesgp.cli.spelling import Spelling
-from bayesgp.columns import Column
-from bayesgp.common import listing
-from bayesgp.data import Schema
-from bayesgp.kernels import Kernel
-from bayesgp.model import Model
-from bayesgp.report import write_page
-from bayesgp.storage import replacing
-from bayesgp.summary import summary
-from bayesgp.trace import Fit
+from bayesgp.cli.reading import tables
+from bayesgp.cli.reading.files import Sheet, read_sheet
+from bayesgp.cli.reading.options import Spelling
+from bayesgp.data.columns import Column
+from bayesgp.data.schema import Schema
+from bayesgp.kernels.base import Kernel
+from bayesgp.model.base import Model
+from bayesgp.report.page import write_page
+from bayesgp.trace.files import replacing
+from bayesgp.trace.posterior import Fit
+from bayesgp.trace.summary import summary
 
 NOISE_MODELS = {"gaussian": None, "student-t": bg.StudentTNoise(), "varying": bg.VaryingNoise()}
 _RESULTS = ("trace.nc", "fitted.csv", "fit.png", "report.html")

@@ -8,8 +8,8 @@ from typing import Any
 import pymc as pm
 
 import bayesgp as bg
-from bayesgp.common import listing
-from bayesgp.kernels import Kernel
+from bayesgp.base.errors import listing
+from bayesgp.kernels.base import Kernel
 
 MOST_CHARACTERS = 2_000
 MOST_DEPTH = 30

@@ -12,9 +12,9 @@ from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.tensor.random.type import RandomType
 
-from bayesgp.common import Array, Tensor, blocks
-from bayesgp.program import Program, batched, gradient
-from bayesgp.workers import Workers
+from bayesgp.base.arrays import Array, Tensor, blocks
+from bayesgp.runtime.numpy_graph import Program, batched, gradient
+from bayesgp.runtime.workers import Workers
 
 
 class Density:

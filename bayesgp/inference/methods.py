@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesgp.common import Array, check_choice, check_count, check_probability
-from bayesgp.inference.adapter import Adapter
+from bayesgp.base.arguments import check_choice, check_count, check_probability
+from bayesgp.base.arrays import Array
 from bayesgp.inference.density import Density
-from bayesgp.inference.metropolis import metropolis
+from bayesgp.inference.metropolis.adaptation import Adapter
+from bayesgp.inference.metropolis.chains import metropolis
 from bayesgp.inference.modes import (
     NOTABLE_MASS,
     Hints,
@@ -19,7 +20,7 @@ from bayesgp.inference.modes import (
 )
 from bayesgp.inference.nuts import nuts
 from bayesgp.inference.result import Draws, effective_size, normalised
-from bayesgp.workers import Workers
+from bayesgp.runtime.workers import Workers
 
 METHODS = ("mcmc", "nuts", "metropolis", "map", "laplace")
 

@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 
-from bayesgp.common import Array, farthest_points, warn
+from bayesgp.base.arrays import Array, farthest_points
+from bayesgp.base.errors import warn
 from bayesgp.inference.density import Density
 from bayesgp.inference.result import normalised
-from bayesgp.workers import Workers
+from bayesgp.runtime.workers import Workers
 
 #: A peak this far below the highest in log density would need to be 10⁵ times as wide to matter.
 NEGLIGIBLE_DROP = 15.0

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesgp.common import Array
+from bayesgp.base.arrays import Array
 from bayesgp.inference.density import Density
 from bayesgp.inference.result import Draws
-from bayesgp.workers import Workers
+from bayesgp.runtime.workers import Workers
 
 _TITLE = "Sampling (NUTS)"
 _WATCH_SECONDS = 0.2

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesgp.common import Array
+from bayesgp.base.arrays import Array
 
 MOST_RHAT = 1.01
 LEAST_ESS = 400

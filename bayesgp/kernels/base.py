@@ -17,10 +17,15 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from bayesgp import priors
-from bayesgp.common import Array, Tensor, Unsuitable, check_count, listing
-from bayesgp.data import Columns, Schema
-from bayesgp.hyperparameters import (
+from bayesgp.base.arguments import check_count
+from bayesgp.base.arrays import Array, Tensor
+from bayesgp.base.errors import Unsuitable, listing
+from bayesgp.base.storable import Structure
+from bayesgp.data.schema import Columns, Schema
+from bayesgp.kernels.derivatives import Jet
+from bayesgp.kernels.state_space_form import Damped
+from bayesgp.parameters import default_priors
+from bayesgp.parameters.declare import (
     Declarations,
     Default,
     GivenValues,
@@ -30,9 +35,6 @@ from bayesgp.hyperparameters import (
     is_prior,
     value_of,
 )
-from bayesgp.kernels.damped import Damped
-from bayesgp.kernels.jet import Jet
-from bayesgp.structure import Structure
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,9 @@ class Scope:
         return self.declarations.scalar(self.prefix + name, given, default)
 
     def declare_amplitude(self, given: Hyperparameter) -> Any:
-        return self.declare("amplitude", given, lambda: priors.amplitude(self.scale(), self.terms))
+        return self.declare(
+            "amplitude", given, lambda: default_priors.amplitude(self.scale(), self.terms)
+        )
 
     def of_parts(self, parts: Sequence["Kernel"]) -> list["Scope"]:
         return [replace(self, prefix=f"{self.prefix}{name}_") for name in part_names(parts)]

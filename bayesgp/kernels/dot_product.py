@@ -4,14 +4,16 @@ from typing import Any
 
 import pytensor.tensor as pt
 
-from bayesgp.basis import Basis, Identity, Joined
-from bayesgp.common import Array, Tensor, listing
-from bayesgp.data import Columns, Schema
-from bayesgp.features import FeatureMap, check_basis, check_weight_cov
-from bayesgp.hyperparameters import Hyperparameter
+from bayesgp.base.arrays import Array, Tensor
+from bayesgp.base.errors import listing
+from bayesgp.basis.base import Basis, Joined
+from bayesgp.basis.feature_map import FeatureMap, check_basis, check_weight_cov
+from bayesgp.basis.standard import Identity
+from bayesgp.data.schema import Columns, Schema
 from bayesgp.kernels.base import Kernel, Scope
-from bayesgp.kernels.damped import Damped
-from bayesgp.kernels.jet import Jet, along_column
+from bayesgp.kernels.derivatives import Jet, along_column
+from bayesgp.kernels.state_space_form import Damped
+from bayesgp.parameters.declare import Hyperparameter
 
 
 class Constant(Kernel):

@@ -6,11 +6,11 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from bayesgp.common import Array, Tensor
-from bayesgp.data import Schema
+from bayesgp.base.arrays import Array, Tensor
+from bayesgp.base.storable import is_foreign
+from bayesgp.data.schema import Schema
 from bayesgp.kernels.base import Kernel, Sum
 from bayesgp.kernels.stationary import Stationary
-from bayesgp.structure import is_foreign
 
 #: HSGP takes the density's square root, whose slope is infinite once the density underflows.
 _LEAST_LOG_POWER = -600.0

@@ -7,12 +7,13 @@ import numpy as np
 import pytensor.tensor as pt
 from numpy.polynomial import Polynomial
 
-from bayesgp import priors
-from bayesgp.common import Array, Tensor, Unsuitable
-from bayesgp.hyperparameters import Hyperparameter, check_hyperparameter, value_of
-from bayesgp.kernels.damped import Damped
+from bayesgp.base.arrays import Array, Tensor
+from bayesgp.base.errors import Unsuitable
 from bayesgp.kernels.matern_table import tabulated_form
+from bayesgp.kernels.state_space_form import Damped
 from bayesgp.kernels.stationary import ZERO_DISTANCE, Stationary
+from bayesgp.parameters import default_priors
+from bayesgp.parameters.declare import Hyperparameter, check_hyperparameter, value_of
 
 # Above this order K_ν overflows where the kernel still differs from 1, and Debye's expansion,
 # with this many terms, is already exact to rounding.
@@ -45,8 +46,8 @@ class Matern(Stationary):
     def correlation(self, r: Tensor, nu: Tensor | None = None) -> Tensor:
         return _correlation(self.nu if nu is None else nu, r)
 
-    def _shape_priors(self) -> dict[str, priors.LogNormal]:
-        return {} if isinstance(self.nu, float) else {"nu": priors.MATERN_NU}
+    def _shape_priors(self) -> dict[str, default_priors.LogNormal]:
+        return {} if isinstance(self.nu, float) else {"nu": default_priors.MATERN_NU}
 
     def _unit_diagonal(self, X: Tensor, theta: Tensor) -> Tensor:
         return pt.ones(X.shape[0])

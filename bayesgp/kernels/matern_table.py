@@ -11,7 +11,7 @@ import numpy as np
 import pytensor.tensor as pt
 from numpy.polynomial import chebyshev, polynomial
 
-from bayesgp.common import Array, Tensor
+from bayesgp.base.arrays import Array, Tensor
 
 # Nodes in log s: dense near 0, where a large ν puts its mass, and far out where a small one does.
 _STEP = 0.02

@@ -3,14 +3,14 @@
 import numpy as np
 import pytensor.tensor as pt
 
-from bayesgp import priors
-from bayesgp.basis import bind_period
-from bayesgp.common import Tensor
-from bayesgp.data import Columns
-from bayesgp.hyperparameters import Hyperparameter, check_hyperparameter, value_of
+from bayesgp.base.arrays import Tensor
+from bayesgp.basis.standard import bind_period
+from bayesgp.data.schema import Columns
 from bayesgp.kernels.base import Kernel, Scope
-from bayesgp.kernels.damped import Damped
-from bayesgp.kernels.jet import Jet, slope
+from bayesgp.kernels.derivatives import Jet, slope
+from bayesgp.kernels.state_space_form import Damped
+from bayesgp.parameters import default_priors
+from bayesgp.parameters.declare import Hyperparameter, check_hyperparameter, value_of
 
 
 class Periodic(Kernel):
@@ -52,7 +52,7 @@ class Periodic(Kernel):
         return self._replace(
             on=on,
             lengthscale=scope.declare(
-                "lengthscale", self.lengthscale, lambda: priors.PERIODIC_LENGTHSCALE
+                "lengthscale", self.lengthscale, lambda: default_priors.PERIODIC_LENGTHSCALE
             ),
             period=scope.declare("period", period, None),
         )

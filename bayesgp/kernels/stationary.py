@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
 
-from bayesgp import priors
-from bayesgp.common import Array, Tensor, Unsuitable, listing
-from bayesgp.data import Columns
-from bayesgp.hyperparameters import Hyperparameter, check_hyperparameter, in_days, value_of
+from bayesgp.base.arrays import Array, Tensor
+from bayesgp.base.errors import Unsuitable, listing
+from bayesgp.data.schema import Columns
 from bayesgp.kernels.base import Kernel, Scope
-from bayesgp.kernels.jet import Jet, slope
-from bayesgp.program import Program, compiled
+from bayesgp.kernels.derivatives import Jet, slope
+from bayesgp.parameters import default_priors
+from bayesgp.parameters.declare import Hyperparameter, check_hyperparameter, in_days, value_of
+from bayesgp.runtime.numpy_graph import Program, compiled
 
 #: The distance of a point from itself. Far below rounding, yet √· has a finite slope there.
 ZERO_DISTANCE = 1e-50
@@ -75,7 +76,7 @@ class Stationary(Kernel):
     def correlation(self, r: Tensor) -> Tensor:
         """ρ(r), elementwise, as a PyTensor expression; ρ(0) = 1."""
 
-    def _shape_priors(self) -> dict[str, priors.LogNormal]:
+    def _shape_priors(self) -> dict[str, default_priors.LogNormal]:
         """Further hyperparameters, which `correlation` takes by name, and their default priors."""
         return {}
 
@@ -83,7 +84,9 @@ class Stationary(Kernel):
         on = scope.schema.positions(self.on)
         lengthscale = self._declare_lengthscale(scope, on)
         shape = {
-            name: scope.declare(name, getattr(self, name), partial(priors.LogNormal, *prior))
+            name: scope.declare(
+                name, getattr(self, name), partial(default_priors.LogNormal, *prior)
+            )
             for name, prior in self._shape_priors().items()
         }
         return self._replace(on=on, lengthscale=lengthscale, **shape)
@@ -95,9 +98,11 @@ class Stationary(Kernel):
             for column, entry in zip(columns, self._lengthscales(scope, on), strict=True)
         ]
 
-        def default(*positions: int) -> priors.LogNormal:
+        def default(*positions: int) -> default_priors.LogNormal:
             names = listing(scope.schema.names[position] for position in positions)
-            return priors.lengthscale(scope.X[:, positions], len(on) // len(positions), names)
+            return default_priors.lengthscale(
+                scope.X[:, positions], len(on) // len(positions), names
+            )
 
         if self.isotropic or len(on) == 1:
             return scope.declare("lengthscale", given[0], partial(default, *on))
@@ -221,8 +226,8 @@ class RQ(Stationary):
         super().__init__(**stationary)
         self.alpha = check_hyperparameter("alpha", alpha)
 
-    def _shape_priors(self) -> dict[str, priors.LogNormal]:
-        return {"alpha": priors.RQ_ALPHA}
+    def _shape_priors(self) -> dict[str, default_priors.LogNormal]:
+        return {"alpha": default_priors.RQ_ALPHA}
 
     def correlation(self, r: Tensor, alpha: Tensor) -> Tensor:  # type: ignore[override]
         return pt.exp(-alpha * pt.log1p(pt.sqr(r) / (2 * alpha)))

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from bayesgp.columns import Column
-from bayesgp.common import Array
+from bayesgp.base.arrays import Array
+from bayesgp.data.columns import Column
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -6,11 +6,12 @@ import numpy as np
 import xarray as xr
 from scipy.special import ndtr
 
-from bayesgp.checks import Examination
+from bayesgp.base.arguments import Seed
+from bayesgp.base.arrays import Array
+from bayesgp.checks.examination import Examination
 from bayesgp.checks.noise_shape import outlying_rows
 from bayesgp.checks.residuals import LEVEL, Residuals
 from bayesgp.checks.sensitivity import log_draws
-from bayesgp.common import Array, Seed
 from bayesgp.plots.canvas import BLUE, GREY, INK, RED, along, label_input, panels, plain, scatter
 
 if TYPE_CHECKING:

@@ -15,10 +15,10 @@ from bayesgp.plots.canvas import (
     panels,
 )
 from bayesgp.plots.grids import Grids
-from bayesgp.predict import interval_mass, predict
-from bayesgp.process import Process
-from bayesgp.quantity import MEAN, Component, Derivative, Quantity
-from bayesgp.trace import Fit
+from bayesgp.prediction.moments import interval_mass, predict
+from bayesgp.process.process import Process
+from bayesgp.process.quantity import MEAN, Component, Derivative, Quantity
+from bayesgp.trace.posterior import Fit
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from bayesgp.common import Array, evenly_spaced
-from bayesgp.data import Data
+from bayesgp.base.arrays import Array, evenly_spaced
+from bayesgp.data.schema import Data
 from bayesgp.plots.canvas import (
     BLUE,
     INK,
@@ -22,8 +22,9 @@ from bayesgp.plots.canvas import (
     scatter,
 )
 from bayesgp.plots.grids import Grids
-from bayesgp.predict import interval_mass, predict
-from bayesgp.trace import Fit, pointwise_rows
+from bayesgp.prediction.moments import interval_mass, predict
+from bayesgp.trace.groups import pointwise_rows
+from bayesgp.trace.posterior import Fit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -6,9 +6,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesgp.common import Seed, check_count, evenly_spaced, listing
-from bayesgp.kernels import Kernel
-from bayesgp.model import Model
+from bayesgp.base.arguments import Seed, check_count
+from bayesgp.base.arrays import evenly_spaced
+from bayesgp.base.errors import listing
+from bayesgp.kernels.base import Kernel
+from bayesgp.model.base import Model
 from bayesgp.plots.canvas import (
     BLUE,
     INK,
@@ -20,8 +22,9 @@ from bayesgp.plots.canvas import (
     scatter,
 )
 from bayesgp.plots.grids import Grids
-from bayesgp.simulate import sample_functions, sample_prior
-from bayesgp.trace import Fit, pointwise_rows, process_of
+from bayesgp.prediction.draws import sample_functions, sample_prior
+from bayesgp.trace.groups import pointwise_rows, process_of
+from bayesgp.trace.posterior import Fit
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

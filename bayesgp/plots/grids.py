@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from bayesgp.common import Array
-from bayesgp.data import Data
+from bayesgp.base.arrays import Array
+from bayesgp.data.schema import Data
 from bayesgp.plots.canvas import plain
-from bayesgp.process import Process
+from bayesgp.process.process import Process
 
 _MOST_BARS = 60
 

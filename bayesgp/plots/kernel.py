@@ -7,9 +7,9 @@ import xarray as xr
 
 from bayesgp.plots.canvas import BLUE, GREY, MOST_PANELS, legend_above, panels, plain
 from bayesgp.plots.grids import Grids
-from bayesgp.predict import interval_mass
-from bayesgp.solvers import prior_covariance
-from bayesgp.trace import Fit
+from bayesgp.prediction.moments import interval_mass
+from bayesgp.solvers.base import prior_covariance
+from bayesgp.trace.posterior import Fit
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

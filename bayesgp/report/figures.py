@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from bayesgp.checks import Examination
-from bayesgp.plots import plot_components, plot_functions, plot_kernel
+from bayesgp.checks.examination import Examination
 from bayesgp.plots.canvas import plain
 from bayesgp.plots.checks import draw_checks
-from bayesgp.simulate import replicate
-from bayesgp.trace import thetas_in
+from bayesgp.plots.components import plot_components
+from bayesgp.plots.functions import plot_functions
+from bayesgp.plots.kernel import plot_kernel
+from bayesgp.prediction.draws import replicate
+from bayesgp.trace.groups import thetas_in
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 import xarray as xr
 
-from bayesgp.checks import Examination
-from bayesgp.plots import plot_fit
+from bayesgp.checks.examination import Examination
+from bayesgp.plots.fit import plot_fit
 from bayesgp.report.figures import Exhibit, exhibits
-from bayesgp.storage import PathLike, replacing
-from bayesgp.summary import summary
+from bayesgp.trace.files import PathLike, replacing
+from bayesgp.trace.summary import summary
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

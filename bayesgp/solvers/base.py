@@ -12,16 +12,16 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pytensor.tensor as pt
 
-from bayesgp.common import Array
-from bayesgp.data import Data
-from bayesgp.process import Process
-from bayesgp.program import Program, batched, compiled
-from bayesgp.quantity import Quantity
+from bayesgp.base.arrays import Array
+from bayesgp.data.schema import Data
+from bayesgp.process.process import Process
+from bayesgp.process.quantity import Quantity
+from bayesgp.runtime.blas_threads import single_threaded_blas
+from bayesgp.runtime.numpy_graph import Program, batched, compiled
 from bayesgp.solvers.covariance import cross_covariance
 from bayesgp.solvers.diagonal import Diagonal
-from bayesgp.solvers.draws import correlated_noise, distinct_rows, refuse_too_many
-from bayesgp.solvers.error import Error
-from bayesgp.threads import single_threaded_blas
+from bayesgp.solvers.gaussian_draws import correlated_noise, distinct_rows, refuse_too_many
+from bayesgp.solvers.tolerance import Error
 
 #: The size of the arrays that solvers work on at one time, so that they stay in the cache.
 BATCH_ENTRIES = 2**18

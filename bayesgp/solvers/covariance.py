@@ -5,10 +5,10 @@ from typing import Protocol
 import numpy as np
 import pytensor.tensor as pt
 
-from bayesgp.common import Array, blocks
-from bayesgp.kernels import Kernel
-from bayesgp.program import BoundProgram, Program, batched, compiled, gradient
-from bayesgp.quantity import Slope
+from bayesgp.base.arrays import Array, blocks
+from bayesgp.kernels.base import Kernel
+from bayesgp.process.quantity import Slope
+from bayesgp.runtime.numpy_graph import BoundProgram, Program, batched, compiled, gradient
 
 _BLOCK_ENTRIES = 24_000
 #: Differences between rows are kept up to this size, and recomputed beyond it.

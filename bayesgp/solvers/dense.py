@@ -5,11 +5,12 @@ from functools import cached_property
 import numpy as np
 import psutil
 
-from bayesgp.common import Array, Unsuitable, blocks
-from bayesgp.data import Data
-from bayesgp.process import Process
-from bayesgp.quantity import Quantity
-from bayesgp.solvers import lapack
+from bayesgp.base.arrays import Array, blocks
+from bayesgp.base.errors import Unsuitable
+from bayesgp.data.schema import Data
+from bayesgp.process.process import Process
+from bayesgp.process.quantity import Quantity
+from bayesgp.runtime import lapack
 from bayesgp.solvers.base import (
     BATCH_ENTRIES,
     Conditional,
@@ -21,7 +22,7 @@ from bayesgp.solvers.base import (
     weight_scales,
 )
 from bayesgp.solvers.covariance import Gram, cross_covariance, gram, prior_variance
-from bayesgp.solvers.draws import correlated_noise, distinct_rows, refuse_too_many
+from bayesgp.solvers.gaussian_draws import correlated_noise, distinct_rows, refuse_too_many
 
 MOST_ROWS = 20_000
 

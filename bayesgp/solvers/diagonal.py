@@ -5,11 +5,11 @@ from functools import cached_property
 import numpy as np
 import pytensor.tensor as pt
 
-from bayesgp.common import Array, Tensor
-from bayesgp.data import Data
-from bayesgp.distributions import Distribution, Normal, NormalPlusT
-from bayesgp.process import Process
-from bayesgp.program import BoundProgram, Program, batched, compiled, gradient
+from bayesgp.base.arrays import Array, Tensor
+from bayesgp.data.schema import Data
+from bayesgp.likelihoods.predictive import Distribution, Normal, NormalPlusT
+from bayesgp.process.process import Process
+from bayesgp.runtime.numpy_graph import BoundProgram, Program, batched, compiled, gradient
 
 #: The least noise, relative to the signal, in the quantity that a solver factorises.
 FLOOR = 1e-10

@@ -9,8 +9,9 @@ import pytest
 from scipy import signal, stats
 
 import bayesgp as bg
-from bayesgp import trace
-from bayesgp.convergence import modes_of
+from bayesgp.trace import groups
+from bayesgp.trace.convergence import modes_of
+from bayesgp.trace.groups import pointwise_rows
 from tests.helpers import fit
 from tests.inference.test_metropolis import model_and_grid, two_modes
 from validation.faults import FAULTS
@@ -64,12 +65,12 @@ def test_outliers_are_named_by_the_users_labels():
 
 
 def test_an_outlier_beyond_the_subset_is_found(monkeypatch):
-    monkeypatch.setattr(trace, "MOST_POINTWISE_ROWS", 100)
+    monkeypatch.setattr(groups, "MOST_POINTWISE_ROWS", 100)
     x = np.linspace(0, 10, 400)
     y = np.sin(x) + 0.1 * np.random.default_rng(0).normal(size=400)
     clean = findings(bg.GP(x, y))
     assert clean["outliers"].ok and "subset of 100 out of 400" in clean["calibration"].message
-    y[row := np.setdiff1d(range(200, 400), trace.pointwise_rows(400))[0]] += 1
+    y[row := np.setdiff1d(range(200, 400), pointwise_rows(400))[0]] += 1
     finding = findings(bg.GP(x, y))["outliers"]
     assert not finding.ok and f"Of all 400 rows, the worst is row {row}," in finding.message
 

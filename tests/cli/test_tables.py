@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bayesgp as bg
-from bayesgp.cli import tables
-from bayesgp.cli.files import Sheet, read_sheet
-from bayesgp.cli.spelling import Spelling
+from bayesgp.cli.reading import tables
+from bayesgp.cli.reading.files import Sheet, read_sheet
+from bayesgp.cli.reading.options import Spelling
 
 DATES, VALUES = pd.to_datetime(["1999-02-01", "2020-03-13", "2020-04-03"]), [1.5, np.nan, -1234.25]
 

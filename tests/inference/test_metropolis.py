@@ -16,10 +16,12 @@ import pytest
 from scipy import stats
 
 import bayesgp as bg
-from bayesgp.inference import Density, Hints, Options, infer, metropolis, screen
-from bayesgp.inference.adapter import Adapter
-from bayesgp.inference.modes import find_modes
-from bayesgp.workers import Workers
+from bayesgp.inference.density import Density
+from bayesgp.inference.methods import Options, infer
+from bayesgp.inference.metropolis import chains, surrogate
+from bayesgp.inference.metropolis.adaptation import Adapter
+from bayesgp.inference.modes import Hints, find_modes
+from bayesgp.runtime.workers import Workers
 from tests import reference
 from tests.helpers import fit
 
@@ -163,13 +165,13 @@ def test_the_proposals_density_is_that_of_its_draws(base):
 @pytest.mark.parametrize("misleading", [False, True])
 def test_a_screened_proposal_is_exact_even_if_its_forecast_is_wrong(misleading, monkeypatch):
     """Poisson counts of 0 to 5 give Gamma posteriors, skewed on the log scale."""
-    built, real = [], screen.RBFInterpolator
+    built, real = [], surrogate.RBFInterpolator
 
     def interpolant(knots, values, **options):
         built.append(len(knots))
         return real(knots, values + misleading * 2 * knots[:, 0], **options)
 
-    monkeypatch.setattr(screen, "RBFInterpolator", interpolant)
+    monkeypatch.setattr(surrogate, "RBFInterpolator", interpolant)
     monkeypatch.setattr(Density, "is_costly", True)
     with pm.Model() as model:
         pm.Poisson("count", pm.Gamma("rate", 2, 1, shape=6), observed=np.arange(6))
@@ -228,7 +230,7 @@ def test_a_posterior_that_no_proposal_fits_goes_to_nuts():
 
 def test_a_run_that_falls_short_goes_on_longer_and_then_handed_over(base, monkeypatch):
     factors = iter([1.2, 0.5, 9, 9, 9])
-    monkeypatch.setattr(metropolis, "_shortfall", lambda *_: next(factors))
+    monkeypatch.setattr(chains, "_shortfall", lambda *_: next(factors))
     longer = fit(bg.GP(*base), tune=300, predictive=False)
     assert (longer.attrs["thin"], longer.attrs["evaluations"]) == (2, 1200 + 8000)
     with pytest.warns(bg.FitWarning):
@@ -267,7 +269,7 @@ bg.predict(one, x[:3])
 def test_ctrl_c_raises_and_leaves_nothing_running(method, stage):
     script = f"""
 import os, signal, threading, numpy as np, bayesgp as bg
-from bayesgp.workers import Workers
+from bayesgp.runtime.workers import Workers
 signal.signal(signal.SIGINT, signal.default_int_handler)
 real = Workers.stage
 Workers.stage = lambda self, title, total: (print(title, flush=True), real(self, title, total))[1]

@@ -7,7 +7,7 @@ import pytest
 from scipy import integrate, special
 
 import bayesgp as bg
-from bayesgp.program import Program, evaluate
+from bayesgp.runtime.numpy_graph import Program, evaluate
 
 
 def bound(kernel, columns=1):

@@ -9,8 +9,9 @@ import pytest
 from sklearn.gaussian_process import kernels as sk
 
 import bayesgp as bg
-from bayesgp.quantity import Quantity
-from bayesgp.solvers import covariance, vecchia
+from bayesgp.process.quantity import Quantity
+from bayesgp.solvers import covariance
+from bayesgp.solvers.vecchia import solver as vecchia
 from tests import reference
 
 FREE = pm.HalfNormal.dist(1)

@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 from sklearn.gaussian_process import kernels as sk
 
 import bayesgp as bg
-from bayesgp.solvers.neighbours import Metric, Neighbours, max_min_order
+from bayesgp.solvers.vecchia.neighbours import Metric, Neighbours, max_min_order
 from tests import reference
 
 rng = np.random.default_rng(0)

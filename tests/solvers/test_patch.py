@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.gaussian_process import kernels as sk
 
-from bayesgp.solvers.patch import Patch
+from bayesgp.solvers.vecchia.local_regressions import Patch
 
 
 @pytest.mark.parametrize("count", [1, 8, 19])

@@ -1,0 +1,1 @@
+"""What every layer shares: array helpers, errors, argument checks and JSON."""

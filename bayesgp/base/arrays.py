@@ -1,0 +1,47 @@
+"""The array types, and small routines on rows that several layers share."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pytensor.tensor import TensorVariable
+from scipy.spatial import KDTree
+
+type Array = NDArray[Any]
+type Tensor = TensorVariable
+
+
+def blocks(total: int, size: int) -> Iterator[slice]:
+    """Consecutive slices of at most `size` items (at least one) that cover `total`."""
+    size = max(size, 1)
+    return (slice(start, min(start + size, total)) for start in range(0, total, size))
+
+
+def evenly_spaced(total: int, count: int) -> Array:
+    """`count` positions spread over `range(total)`; they repeat if there are too few."""
+    return np.arange(count) * total // count
+
+
+def column_sds(X: Array) -> Array:
+    """To divide by: 1 for a constant column, whose sd is 0 or only rounding."""
+    return np.where(np.ptp(X, axis=0) > 0, X.std(axis=0), 1.0)
+
+
+def nearest_others(points: Array, rows: Array) -> Array:
+    """For each of these rows, the nearest that is not itself."""
+    first, second = KDTree(points).query(points[rows], k=2)[1].T
+    return np.where(first == rows, second, first)
+
+
+def farthest_points(points: Array, count: int) -> tuple[list[int], float]:
+    """`count` rows, each the farthest from those before, and the last such distance."""
+    chosen: list[int] = []
+    distance = np.linalg.norm(points, axis=1)
+    for _ in range(count):
+        # Rounding settles ties on a grid the same way in any units.
+        chosen.append(int(np.argmax(distance.round(8))))
+        gap = float(distance[chosen[-1]])
+        to_newest = np.linalg.norm(points - points[chosen[-1]], axis=1)
+        distance = np.minimum(distance, to_newest) if len(chosen) > 1 else to_newest
+    return chosen, gap

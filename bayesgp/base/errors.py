@@ -1,0 +1,25 @@
+"""Our warning and error classes, and lists of items for their messages."""
+
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+
+class FitWarning(UserWarning):
+    """A result was produced, but there is a reason to doubt it."""
+
+
+class Unsuitable(ValueError):
+    """A solver cannot serve this model or these data. The message says why."""
+
+
+def warn(message: str) -> None:
+    """Issue a `FitWarning` that points at the caller's line, however deep we are."""
+    warnings.warn(message, FitWarning, skip_file_prefixes=(str(Path(__file__).parents[1]),))
+
+
+def listing(items: Iterable[object], most: int = 10) -> str:
+    """Items for a message: text in quotes, and a long list cut short."""
+    shown = [repr(str(item)) if isinstance(item, str) else str(item) for item in items]
+    rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest

@@ -1,0 +1,162 @@
+"""A basis and its weights' prior, rewritten so that the weights are independent and alike."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+
+from bayesgp.base.arrays import Array, Tensor, blocks
+from bayesgp.base.errors import listing
+from bayesgp.base.storable import Structure
+from bayesgp.basis.base import Basis
+from bayesgp.basis.standard import Identity, Polynomial
+from bayesgp.data.schema import Schema
+from bayesgp.runtime.numpy_graph import Program
+
+_BLOCK_ENTRIES = 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureMap(Structure):
+    """z(x) = (φ(x)[kept] − centre) R, where R Rᵀ is the weights' covariance up to a scale.
+
+    `root` is R, or just its diagonal.
+    """
+
+    basis: Basis
+    kept: tuple[int, ...]
+    centre: Array
+    root: Array
+
+    @classmethod
+    def build(
+        cls,
+        basis: Basis | None,
+        schema: Schema,
+        X: Array | None,
+        *,
+        weight_cov: Array | None,
+        adapt: bool,
+        centred: bool,
+        drop_ones: bool,
+    ) -> "FeatureMap":
+        """Bind `basis` to the data.
+
+        With `adapt`, each feature gets the prior that its own scale calls for, and |z|² averages 1
+        over the rows. `drop_ones` leaves out features that an intercept stands for.
+        """
+        bound = (basis or Identity())._bind(schema, X, standardise=adapt)
+        names = np.array(bound._names(schema))
+        everything = tuple(range(len(names)))
+        root = np.ones(len(names)) if weight_cov is None else _root(weight_cov, names)
+        if X is None or not (adapt or centred or drop_ones):
+            return cls(bound, everything, np.zeros(len(names)), root)
+
+        features = Program([rows := pt.dmatrix("X")], [bound._expression(rows)])
+        mean, sd = _moments(features, X, names)
+        constant = sd <= 4 * np.spacing(np.abs(mean))
+        # A feature that merely happens to be 1 in these rows is no intercept.
+        [elsewhere] = features(np.outer([0.0, -0.43, 1.37], np.abs(X[0]) + np.e))
+        ones = constant & (mean == 1) & (elsewhere == 1).all(axis=0)
+        keep = ~ones if drop_ones and weight_cov is None else np.ones_like(ones)
+        centre = np.where(centred & ~ones, mean, 0.0)
+        if adapt:
+            size = np.hypot(np.where(constant, 0, sd), mean - centre)
+            owners = [part for part in bound._parts() for _ in part._names(schema)]
+            # Standardised, a balanced 0/1 column is ±1, and its even powers are constant.
+            is_power = np.array([isinstance(part, Polynomial) for part in owners])
+            is_unit = is_power & np.isclose(np.abs(mean), 1) & (sd < 1e-8)
+            scale = np.where(is_unit | [part._comparable for part in owners], 1.0, size)
+            if not scale.all():
+                raise ValueError(
+                    f"the feature {listing(names[scale == 0])} is constant, so its weight has no "
+                    "default prior: leave it out, or give the weights' scale"
+                )
+            root = 1 / (scale * (np.linalg.norm((size / scale)[keep]) or 1.0))
+        kept = tuple(np.flatnonzero(keep).tolist())
+        return cls(bound, kept, centre[keep], root if keep.all() else root[keep])
+
+    @property
+    def width(self) -> int:
+        return len(self.kept)
+
+    def expression(self, X: Tensor) -> Tensor:
+        centred = self.basis._expression(X)[:, np.array(self.kept, dtype=int)] - self.centre
+        return centred * self.root if self.root.ndim == 1 else centred @ self.root
+
+    def names(self, schema: Schema) -> list[str]:
+        every = self.basis._names(schema)
+        seen = Counter(["intercept"])
+        names = []
+        for name in (every[position] for position in self.kept):
+            seen[name] += 1
+            names.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+        return names
+
+    def to_raw(self, schema: Schema) -> tuple[Array, Array]:
+        """What the weights of z contribute to an intercept, and to the raw features' weights."""
+        root = np.diag(self.root) if self.root.ndim == 1 else self.root
+        kept = list(self.kept)
+        raw = self.basis._to_raw(schema)[:, kept] @ root
+        dropped_ones = np.delete(raw, kept, axis=0).sum(axis=0)
+        return dropped_ones - self.centre @ root, raw[kept]
+
+
+def check_basis(basis: object) -> Basis | None:
+    if basis is not None and not isinstance(basis, Basis):
+        raise TypeError(f"basis must be a basis such as bg.Polynomial(2), not {basis!r}")
+    return basis
+
+
+def check_weight_cov(weight_cov: Any) -> Array | None:
+    if weight_cov is None:
+        return None
+    try:
+        matrix = np.array(weight_cov, dtype=float)
+    except (TypeError, ValueError):
+        raise TypeError("weight_cov must be a matrix of numbers, or its diagonal") from None
+    if not np.isfinite(matrix).all():
+        raise ValueError("weight_cov has missing or infinite entries")
+    return matrix
+
+
+def _root(weight_cov: Array, names: Array) -> Array:
+    count = len(names)
+    if weight_cov.shape not in [(), (count,), (count, count)]:
+        raise ValueError(
+            f"weight_cov has shape {weight_cov.shape}, for the {count} feature(s) {listing(names)}"
+        )
+    variances = np.diag(weight_cov) if weight_cov.ndim == 2 else np.full(count, weight_cov)
+    if (variances < 0).any():
+        raise ValueError("weight_cov must be positive semidefinite, but has a negative variance")
+    sd = np.sqrt(variances)
+    if weight_cov.ndim < 2:
+        return sd
+    # Factorising the correlations keeps every digit when the variances differ widely.
+    unit = np.where(sd > 0, sd, 1.0)
+    correlation = weight_cov / np.outer(unit, unit)
+    if not np.allclose(correlation, correlation.T, rtol=0, atol=1e-8):
+        raise ValueError("weight_cov must be symmetric")
+    values, vectors = np.linalg.eigh(correlation)
+    if values[0] < -1e-8:
+        raise ValueError("weight_cov must be positive semidefinite, but has a negative eigenvalue")
+    return sd[:, None] * vectors * np.sqrt(np.maximum(values, 0))
+
+
+def _moments(features: Program, X: Array, names: Array) -> tuple[Array, Array]:
+    """Each feature's mean and sd over the rows, a block at a time."""
+    [first] = features(X[:1])[0]
+    counts, means, variances = [], [], []
+    for block in blocks(len(X), _BLOCK_ENTRIES // len(names)):
+        [values] = features(X[block])
+        if not (finite := np.isfinite(values).all(axis=0)).all():
+            raise ValueError(f"the feature {listing(names[~finite])} is not finite in every row")
+        shifted = values - first  # makes a constant feature's sd exactly zero
+        counts.append(len(values))
+        means.append(shifted.mean(axis=0))
+        variances.append(shifted.var(axis=0))
+    mean = np.average(means, axis=0, weights=counts)
+    variance = np.average(variances + (means - mean) ** 2, axis=0, weights=counts)
+    return first + mean, np.sqrt(variance)

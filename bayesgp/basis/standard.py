@@ -1,0 +1,205 @@
+"""The bases that come with the package."""
+
+import itertools
+import math
+from collections import Counter
+from typing import Any, Self
+
+import numpy as np
+import pytensor.tensor as pt
+from scipy.special import comb
+
+from bayesgp.base.arguments import check_count
+from bayesgp.base.arrays import Array, Tensor, column_sds, farthest_points
+from bayesgp.base.errors import listing, warn
+from bayesgp.basis.base import Basis
+from bayesgp.data.schema import Columns, Schema
+from bayesgp.parameters.declare import check_hyperparameter, in_days
+
+MOST_FEATURES = 2_000
+
+
+class Identity(Basis):
+    """φ(x) = x."""
+
+    def features(self, x: Tensor) -> Tensor:
+        return x
+
+    def _names(self, schema: Schema) -> list[str]:
+        return self._columns(schema)
+
+
+class Polynomial(Basis):
+    """All monomials up to `degree`: 1, x, x², … and, on several columns, their products.
+
+    Under default priors the powers are taken of standardised inputs, so that years or map
+    coordinates lose no digits. Weights are always reported for the raw powers.
+
+    Examples
+    --------
+    >>> model = bg.LinearModel(x, y, bg.Polynomial(3))
+    """
+
+    centre: Any = 0.0
+    unit: Any = 1.0
+
+    def __init__(self, degree: int, *, on: Columns = None) -> None:
+        self.degree = check_count("degree", degree, least=0)
+        super().__init__(on=on)
+
+    def features(self, x: Tensor) -> Tensor:
+        u = (x - self.centre) / self.unit
+        monomials = {(): pt.ones_like(u[:, 0])}
+        for factors in self._monomials()[1:]:
+            monomials[factors] = monomials[factors[:-1]] * u[:, factors[-1]]
+        return pt.stack(list(monomials.values()), axis=1)
+
+    def _monomials(self) -> list[Any]:
+        """Each monomial as its factors' columns: x₀²x₁ is (0, 0, 1)."""
+        columns = range(len(self.on))
+        return [
+            factors
+            for order in range(self.degree + 1)
+            for factors in itertools.combinations_with_replacement(columns, order)
+        ]
+
+    def _bind(self, schema: Schema, X: Array | None, standardise: bool) -> Self:
+        bound = super()._bind(schema, X, standardise)
+        _check_size(self, math.comb(len(bound.on) + self.degree, self.degree))
+        if X is None or not standardise:
+            return bound
+        columns = X[:, bound.on]
+        return bound._replace(centre=columns.mean(axis=0), unit=column_sds(columns))
+
+    def _names(self, schema: Schema) -> list[str]:
+        names = self._columns(schema)
+        return [
+            "*".join(names[c] + (f"^{k}" if k > 1 else "") for c, k in Counter(factors).items())
+            or "1"
+            for factors in self._monomials()
+        ]
+
+    def _to_raw(self, schema: Schema) -> Array:
+        # The binomial expansion of ((x − centre) / unit)^k, column by column.
+        width = len(self.on)
+        powers = np.array([[m.count(c) for c in range(width)] for m in self._monomials()])
+        matrix = np.ones((len(powers), len(powers)))
+        for k, centre, unit in zip(
+            powers.T, self.centre * np.ones(width), self.unit * np.ones(width), strict=True
+        ):
+            raw = k[:, None]
+            matrix *= comb(k, raw) * (-centre) ** np.maximum(k - raw, 0) / unit**k
+        return matrix
+
+
+class Fourier(Basis):
+    """sin(2πkx/period) and cos(2πkx/period) for k = 1 … `harmonics`, on one column.
+
+    `period` is a number in the column's units (days for dates), or a `pd.Timedelta`.
+
+    Examples
+    --------
+    >>> model = bg.LinearModel(x, y, bg.Polynomial(1) + bg.Fourier(6.28, 2))
+    """
+
+    _comparable = True
+
+    def __init__(self, period: Any, harmonics: int, *, on: Columns = None) -> None:
+        if period is None or isinstance(period, pt.TensorVariable):
+            raise TypeError("Fourier needs a fixed period; the Periodic kernel can learn one")
+        self.period = check_hyperparameter("period", period)
+        self.harmonics = check_count("harmonics", harmonics)
+        _check_size(self, 2 * self.harmonics)
+        super().__init__(on=on)
+
+    def features(self, x: Tensor) -> Tensor:
+        period = np.float64(self.period)
+        # The remainder is exact, so a distant origin such as Unix time's costs no digits.
+        angles = x % period * (2 * np.pi / period * np.arange(1, self.harmonics + 1))
+        return pt.stack([pt.sin(angles), pt.cos(angles)], axis=2).reshape((-1, 2 * self.harmonics))
+
+    def _bind(self, schema: Schema, X: Array | None, standardise: bool) -> Self:
+        on, period = bind_period("Fourier", self.period, schema, self.on, X)
+        return self._replace(on=on, period=period)
+
+    def _names(self, schema: Schema) -> list[str]:
+        [name] = self._columns(schema)
+        return [
+            f"{wave}{k}({name}, {self.period:g})"
+            for k in range(1, self.harmonics + 1)
+            for wave in ("sin", "cos")
+        ]
+
+
+class RadialBasis(Basis):
+    """Gaussian bumps exp(−|(x − c)/width|²/2) at `count` centres c that span the data.
+
+    On one column the centres are evenly spaced, and the width is their spacing. On several, they
+    are rows of the data, each the farthest from those before, with columns scaled by their range.
+
+    Examples
+    --------
+    >>> model = bg.LinearModel(x, y, bg.RadialBasis(8))
+    """
+
+    _comparable = True
+    centres: Array
+    width: Array
+
+    def __init__(self, count: int, *, on: Columns = None) -> None:
+        self.count = check_count("count", count, least=2)
+        _check_size(self, self.count)
+        super().__init__(on=on)
+
+    def features(self, x: Tensor) -> Tensor:
+        offsets = (x[:, None, :] - self.centres) / self.width
+        return pt.exp(-0.5 * pt.sqr(offsets).sum(axis=2))
+
+    def _bind(self, schema: Schema, X: Array | None, standardise: bool) -> Self:
+        if X is None:
+            raise ValueError("RadialBasis takes its centres from a model's data: use it in one")
+        bound = super()._bind(schema, X, standardise)
+        columns = X[:, bound.on]
+        extent = np.ptp(columns, axis=0)
+        if not extent.all():
+            constant = itertools.compress(bound._columns(schema), extent == 0)
+            raise ValueError(f"RadialBasis cannot span the constant column {listing(constant)}")
+        if len(bound.on) == 1:
+            centres = np.linspace(columns.min(axis=0), columns.max(axis=0), self.count)
+            return bound._replace(centres=centres, width=extent / (self.count - 1))
+        chosen, gap = farthest_points((columns - columns.mean(axis=0)) / extent, self.count)
+        if gap == 0:
+            raise ValueError(f"RadialBasis({self.count}) needs as many distinct rows of X")
+        return bound._replace(centres=columns[chosen], width=extent * gap)
+
+    def _names(self, schema: Schema) -> list[str]:
+        return [f"bump{k}({', '.join(self._columns(schema))})" for k in range(self.count)]
+
+
+def bind_period(
+    owner: str, period: Any, schema: Schema, on: Columns, X: Array | None
+) -> tuple[tuple[int, ...], Any]:
+    """The one column that a cycle runs along, and the period in that column's units."""
+    positions = schema.positions(on)
+    if len(positions) != 1:
+        raise ValueError(
+            f"{owner} works on one column: choose from {listing(schema.names)} with on="
+        )
+    column = schema.columns[positions[0]]
+    period = in_days("period", period, column.is_time)
+    if X is not None and isinstance(period, float):
+        gaps = np.diff(np.unique(X[:, positions[0]]))
+        if gaps.size and period < 2 * gaps.min() * (1 - 1e-9):
+            unit = " (dates count in days)" if column.is_time else ""
+            warn(
+                f"the period {period:g} is under twice the smallest spacing of {column.name!r}, "
+                f"{gaps.min():g}: is it in the column's units{unit}?"
+            )
+    return positions, period
+
+
+def _check_size(basis: Basis, count: int) -> None:
+    if count > MOST_FEATURES:
+        raise ValueError(
+            f"{type(basis).__name__} would have {count:,} features; the limit is {MOST_FEATURES:,}"
+        )

@@ -1,0 +1,122 @@
+"""Dependence that is left in the residuals: a cycle, a trend, or likeness of neighbours."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesgp.base.arrays import Array, column_sds, nearest_others
+from bayesgp.base.periodogram import periodogram
+from bayesgp.checks.findings import Finding
+from bayesgp.checks.residuals import LEVEL, Residuals, Test, relative
+from bayesgp.runtime.workers import Workers
+
+#: Fewer repeats than this over the data's range make a curve, not a cycle.
+_LEAST_CYCLES = 2.5
+#: Shared among the inputs.
+_BINS = 30_000
+_OVERSAMPLING = 3
+#: A peak is set against this many independent frequencies on each side.
+_FLANK = 12
+
+
+class Spectrum(NamedTuple):
+    """Power in the residuals along one input, as a multiple of what the model expects."""
+
+    frequencies: Array
+    observed: Array
+    #: The highest peak for each setting and data set.
+    peaks: Array
+
+    @classmethod
+    def along(cls, residuals: Residuals, column: int) -> "Spectrum":
+        X, observed, peaks = residuals.data.X, [], []
+        x = X[:, column] * (column not in residuals.process.level_columns)  # levels do not cycle
+        for z in residuals.z:
+            frequencies, power = periodogram(x, z, _OVERSAMPLING, max(_BINS // X.shape[1], 300))
+            [power] = relative(power[None])
+            observed.append(power[0])
+            peaks.append(power.max(axis=1, initial=0))
+        return cls(frequencies, np.mean(observed, axis=0), np.array(peaks))
+
+    @property
+    def has_sharp_peak(self) -> bool:
+        """Correlated noise lifts a whole band, and the band's highest point is no cycle."""
+        top, reach = self.observed.argmax(), _FLANK * _OVERSAMPLING
+        # Power is exponential about its level, and a median ignores the peak itself.
+        level = np.median(self.observed[max(top - reach, 0) : top + reach + 1]) / np.log(2)
+        return bool(self.observed[top] > level * np.quantile(self.peaks[:, 1:], 1 - LEVEL / 3))
+
+
+class Pattern(NamedTuple):
+    """Where the residuals look least random, for the plots."""
+
+    covariate: int
+    column: int
+    spectrum: Spectrum
+
+
+def leftover(residuals: Residuals, workers: Workers) -> tuple[Finding, Pattern]:
+    columns = range(residuals.data.X.shape[1])
+    spectra = list(workers.map(lambda column: Spectrum.along(residuals, column), columns))
+    covariates, is_linear = range(residuals.covariate_count), residuals.process.kernel is None
+    cycle = Test.of(*(spectrum.peaks for spectrum in spectra))
+    trend = Test.of(*workers.map(partial(residuals.trend, residuals.z), covariates))
+    correlation = _neighbour_correlation(residuals)
+    likeness = Test.of(correlation - correlation.mean(axis=1, keepdims=True))
+    overall = Test(min(3 * min(cycle.p_value, trend.p_value, likeness.p_value), 1.0))
+
+    evidence = (
+        f"Neighbouring residuals have correlation {correlation[:, 0].mean():.2f}, against "
+        f"{correlation[:, 1:].mean():.2f} expected"
+    )
+    flexible = "Use a bg.GP, or a richer basis such as bg.RadialBasis(10)."
+    remedy = (
+        flexible
+        if is_linear
+        else (
+            "Add a term with a short lengthscale, or let a fixed lengthscale be estimated"
+            f"{residuals.rougher_kernel}."
+        )
+    )
+    period = _period(residuals, cycle, spectra[cycle.worst])
+    if period is not None:
+        column = residuals.data.schema.columns[cycle.worst]
+        unit, on = " days" * column.is_time, f", on={column.name!r}" * (len(columns) > 1)
+        evidence = f"The residuals repeat along {column.name!r} with a period of {period:.4g}{unit}"
+        remedy = f"Add bg.Periodic(period={period:.4g}{on}) to the kernel."
+        if is_linear:
+            remedy = f"Add bg.Fourier({period:.4g}, 2{on}) to the basis."
+        remedy += " If you know the exact period, use that."
+    elif 3 * trend.p_value < LEVEL:
+        by_level = trend.worst in residuals.process.level_columns
+        shape = "differ between the levels of" if by_level else "follow a curve in"
+        evidence = f"The residuals {shape} {residuals.covariate_name(trend.worst)}. {evidence}"
+    elif 3 * cycle.p_value < LEVEL:
+        evidence = f"The residuals swing along {residuals.covariate_name(cycle.worst)}. {evidence}"
+    pattern = Pattern(
+        trend.worst if period is None else cycle.worst, cycle.worst, spectra[cycle.worst]
+    )
+    return overall.finding(evidence, remedy), pattern
+
+
+def _period(residuals: Residuals, cycle: Test, spectrum: Spectrum) -> float | None:
+    """The period of the highest peak, if it is real and repeats often enough to be a cycle."""
+    if 3 * cycle.p_value >= LEVEL or not spectrum.has_sharp_peak:
+        return None
+    x = residuals.data.X[:, cycle.worst]
+    frequency = spectrum.frequencies[spectrum.observed.argmax()]
+    # The grid is too coarse for a period that is to stay in phase over the whole range.
+    nearby = frequency + np.linspace(-0.4, 0.4, 81) / np.ptp(x)
+    power = np.abs(np.exp(2j * np.pi * np.outer(nearby, x - x.min())) @ residuals.observed)
+    frequency = nearby[power.argmax()]
+    return float(1 / frequency) if frequency * np.ptp(x) >= _LEAST_CYCLES else None
+
+
+def _neighbour_correlation(residuals: Residuals) -> Array:
+    """Between each residual and that of the nearest other row, over all the inputs at once."""
+    X, z = residuals.data.X, residuals.z
+    points = (X - X.mean(axis=0)) / column_sds(X)
+    points[:, residuals.process.level_columns] *= 1e6  # a neighbour is of the same level
+    nearest = nearest_others(points, np.arange(len(X)))
+    return np.vecdot(z, z[..., nearest]) / np.maximum(np.vecdot(z, z), np.finfo(float).tiny)

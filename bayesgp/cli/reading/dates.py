@@ -1,0 +1,132 @@
+"""Dates as people write them. Other spellings are rewritten as ISO 8601, which pandas reads."""
+
+import re
+
+import pandas as pd
+
+from bayesgp.cli.reading.options import Spelling, refuse
+
+MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+#: Once every separator is a space. Y stands for a year of either length.
+ORDERS = {"dmy": ["%d %m Y"], "mdy": ["%m %d Y"], "ymd": ["Y %m %d", "Y %b %d", "Y %b"]}
+_IN_ANY_ORDER = ["%Y %m %d", "%Y %b %d", "%Y %b", "%m %Y", "%d %b Y", "%b %d Y", "%b Y"]
+
+_ISO = r"\d{4}(?:-\d\d-\d\d(?:T\d\d.*| \d\d(?::.*)?)?|[-/]\d\d?|\d{4}(?:T.*)?|)"
+_ZONED = r"(?i)[0-9][:T][0-9]{2}.*(?:Z|UTC|GMT|[+-][0-9]{2}(?::?[0-9]{2})?)$"
+_PARTS = (
+    r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\W+)?(?P<day>[^:]*?)"
+    r"(?:(?:t|,?\s+)(?P<hour>\d{1,2})(?P<rest>:\d\d(?::\d\d(?:[.,]\d+)?)?|(?= ?[ap]\.?m\b))"
+    r"\s*(?:(?P<half>[ap])\.?m\.?)?\s*(?P<zone>z|utc|gmt|(?:utc|gmt)?[+-]\d\d(?::?\d\d)?)?)?$"
+)
+#: Dates that are also numbers, and the values of --date-order that choose each.
+_NUMERIC_FORMS = {
+    "%Y%m%d": ["ymd"],
+    "%Y%m%d%H": ["ymd"],
+    "%Y%m%d%H%M": ["ymd"],
+    "%Y%m%d%H%M%S": ["ymd"],
+    "%Y%m": ["ymd"],
+    "%Y.%m": ["ymd"],
+    "%d%m%Y": ["dmy"],
+    "%m%d%Y": ["mdy"],
+    "%m.%Y": ["dmy", "mdy"],
+}
+_FIELDS = {
+    ".": r"\.",
+    "%Y": "(?:1[5-9]|2[01])[0-9]{2}",
+    "%m": "(?:0[1-9]|1[0-2])",
+    "%d": "(?:0[1-9]|[12][0-9]|3[01])",
+    "%H": "(?:[01][0-9]|2[0-3])",
+    "%M": "[0-5][0-9]",
+    "%S": "[0-5][0-9]",
+}
+
+
+def numeric_forms(text: pd.Series) -> dict[str, str]:
+    """The format for each order in which nearly all of these numbers are dates."""
+    sample = text.dropna().head(1_000)
+    found: dict[str, str] = {}
+    for form, orders in _NUMERIC_FORMS.items():
+        pattern = "".join(_FIELDS[field] for field in re.findall(r"%.|\.", form))
+        if sample.size and sample.str.fullmatch(pattern).mean() >= 0.8:
+            found |= dict.fromkeys(orders, form)
+    return found
+
+
+def read_dates(text: pd.Series, spelling: Spelling) -> pd.Series:
+    """NaT where a cell is not a date. Those with a time zone are in UTC."""
+    if form := numeric_forms(text).get(spelling.date_order or "ymd"):
+        return pd.to_datetime(text, format=form, errors="coerce")
+    dates = _from_iso(text.where(text.str.fullmatch(_ISO, na=False)))
+    if (others := text[dates.isna()].dropna()).size:
+        dates = dates.combine_first(_from_iso(_as_iso(others, spelling))).reindex(text.index)
+    zoned = text.str.contains(_ZONED, na=False) & dates.notna()
+    if not zoned.any():
+        return dates.dt.tz_localize(None)
+    refuse(text[dates.notna() & ~zoned], "has no time zone, but other dates do")
+    spans = text.str.extract(r"(?:^|[ T])(\d\d:\d\d) ?- ?(\d\d:\d\d)$").dropna()
+    ends = spans[1][spans[1] > spans[0]]
+    if ends.nunique() > 2 or (ends > "12:00").any():  # no place has such offsets from UTC
+        refuse(text[ends.index], "looks like a span of time: keep its start or its end")
+    return dates
+
+
+def _from_iso(text: pd.Series) -> pd.Series:
+    return pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True)
+
+
+def _as_iso(text: pd.Series, spelling: Spelling) -> pd.Series:
+    parts = text.str.casefold().str.extract(_PARTS)
+    words = parts["day"].where(parts["day"].str.contains("[0-9]"))  # pandas would read "today"
+    words = words.str.replace(rf"({MONTHS})[a-z]*", r" \1 ", regex=True)
+    words = words.str.replace(r"(\d)(?:st|nd|rd|th)\b", r"\1", regex=True)
+    days = _days(words.str.replace(r"[-/.,\s]+", " ", regex=True).str.strip(), text, spelling)
+
+    hour, half = parts["hour"].astype(float).fillna(0), parts["half"]
+    hour = hour.where(half.isna(), hour.where(hour <= 12) % 12 + 12 * (half == "p"))
+    minutes = parts["rest"].fillna("").replace("", ":00").str.replace(",", ".")
+    clock = hour.astype("Int64").astype("str").str.zfill(2) + minutes
+    zone = parts["zone"].str.replace("^[a-z]+$", "Z", regex=True).str.lstrip("utcgm").fillna("")
+    return days.dt.strftime("%Y-%m-%dT") + clock + zone
+
+
+def _days(words: pd.Series, text: pd.Series, spelling: Spelling) -> pd.Series:
+    """One order serves the whole column: that given, or the only one that fits best."""
+    if spelling.date_order:
+        choices = [[*ORDERS[spelling.date_order], *_IN_ANY_ORDER]]
+    else:
+        choices = [[*_IN_ANY_ORDER, forms[0]] for forms in ORDERS.values()]
+    readings = [_first_match(words, forms, spelling.first_year) for forms in choices]
+    most = max(reading["day"].count() for reading in readings)
+    best, *rivals = (reading for reading in readings if reading["day"].count() == most)
+    short = best["short"] & (spelling.first_year is None)
+    for rival in rivals:
+        differs = (rival["day"] != best["day"]) & best["day"].notna()
+        also = ", and the century with --first-year" * bool(short.any())
+        refuse(
+            text[differs],
+            f"could have its day or its month first: settle it with --date-order dmy or mdy{also}",
+        )
+    refuse(text[short], "has no century: give --first-year, as in 1950 for the years 1950 to 2049")
+    return best["day"]
+
+
+def _first_match(words: pd.Series, forms: list[str], first_year: int | None) -> pd.DataFrame:
+    """Each day, and whether its year had only two digits."""
+    distinct = pd.Series(words.dropna().unique(), dtype="str")
+
+    def read(year: str) -> pd.Series:
+        days = pd.Series(pd.NaT, distinct.index, "datetime64[us]")
+        for form in forms:
+            spelt = " ".join(year if field == "Y" else field for field in form.split())
+            days = days.fillna(pd.to_datetime(distinct, format=spelt, errors="coerce"))
+        return days
+
+    days = read("%Y")
+    short = read("%y")[days.isna()].dropna()
+    if first_year is not None:
+        years = first_year + (short.dt.year - first_year) % 100
+        fields = {"year": years, "month": short.dt.month, "day": short.dt.day}
+        short = pd.to_datetime(fields, errors="coerce")
+    found = pd.DataFrame({"day": days.fillna(short), "short": distinct.index.isin(short.index)})
+    found = found.set_axis(distinct).reindex(words).set_axis(words.index)
+    return found.assign(short=found["short"].eq(True))

@@ -1,0 +1,153 @@
+"""From a file's cells to columns of numbers, dates or levels, and from a table to CSV.
+
+What could be read in two ways is refused, with the flag that settles it.
+"""
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+from decimal import Decimal
+from typing import IO
+
+import pandas as pd
+
+from bayesgp.base.arguments import is_number
+from bayesgp.base.errors import listing, warn
+from bayesgp.cli.reading.dates import MONTHS, numeric_forms, read_dates
+from bayesgp.cli.reading.files import Sheet, folded
+from bayesgp.cli.reading.numbers import read_numbers
+from bayesgp.cli.reading.options import Spelling, refuse
+
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
+_FIGURE = rf"(?i)^[-+−]?[.,]?[0-9]|\b(?:{MONTHS})[a-z]*\W+[0-9]"
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def select(
+    sheet: Sheet,
+    names: Sequence[str],
+    spelling: Spelling,
+    dates: Collection[str] | None = None,
+    levels: Collection[str] = (),
+) -> pd.DataFrame:
+    """The named columns: `levels` as text, and the rest as numbers or dates."""
+    columns = [_column(sheet, name) for name in names]
+    return pd.DataFrame(
+        {
+            name: _as_levels(cells)
+            if name in levels
+            else convert(cells, sheet, spelling, None if dates is None else name in dates)
+            for name, cells in zip(names, columns, strict=True)
+        }
+    )
+
+
+def wordy(sheet: Sheet, names: Iterable[str]) -> list[str]:
+    """Those of the columns where at most half of the values start like a number or a date."""
+    values = {name: _present(_column(sheet, name)).dropna() for name in names}
+    return [name for name, text in values.items() if text.str.contains(_FIGURE).mean() <= 0.5]
+
+
+def _column(sheet: Sheet, name: str) -> pd.Series:
+    """In any letter case, if none has exactly this name."""
+    titles = sheet.cells.columns.tolist()
+    for normal in (str.strip, folded):
+        found = [k for k, title in enumerate(titles) if normal(title) == normal(name)]
+        if len(found) > 1:
+            raise ValueError(f"the file has {len(found)} columns called {name!r}")
+        if found:
+            return sheet.cells.iloc[:, found[0]].rename(name)
+    raise ValueError(
+        f"there is no column {name!r}; the file has {listing(filter(None, titles))}"
+        + ". If those are several, give --sep" * (len(titles) == 1)
+    )
+
+
+def _present(cells: pd.Series) -> pd.Series:
+    text = cells.astype("str").str.strip()
+    return text.mask(text.str.casefold().isin(_MISSING))
+
+
+def _as_levels(cells: pd.Series) -> pd.Series:
+    """Among levels, "none" is one like any other; "NA" might be too."""
+    if cells.dtype.kind == "f":  # whole numbers, which a missing value has turned into floats
+        cells = cells.astype("str").str.removesuffix(".0")
+    text = cells.astype("str").str.strip().str.replace(r"^'([-=+@])", r"\1", regex=True)
+    levels = _present(text).mask(text.str.casefold() == "none", text)
+    if words := sorted(set(text[levels.isna()].dropna()) - {""}):
+        warn(
+            f"in column {cells.name!r}, {listing(words)} counts as missing: "
+            "if it is a level, rename it"
+        )
+    return levels
+
+
+def convert(cells: pd.Series, sheet: Sheet, spelling: Spelling, as_dates: bool | None) -> pd.Series:
+    """Numbers or dates. Without a model to say which, whichever more of the cells are."""
+    if cells.dtype.kind in "bfmM":
+        return cells
+    text = _present(cells)
+    if text.count() and text.dropna().str.casefold().isin(["true", "false"]).all():
+        return text.str.casefold().map({"true": 1.0, "false": 0.0})
+    if as_dates is None and _are_dates_in_digits(text, spelling):
+        as_dates = True
+    # The numbers that a workbook or Parquet stores have no spelling to doubt.
+    stored = cells.map(_is_stored_number).astype(bool) if cells.dtype == object else cells.isin([])
+    numbers = read_numbers(text.mask(stored), spelling.decimal, sheet)
+    numbers = numbers.mask(stored, text.where(stored).astype(float))
+    if numbers.count() == text.count() and not as_dates:
+        return numbers
+
+    dates = read_dates(text if as_dates else text.where(numbers.isna()), spelling)
+    if as_dates or dates.count() > numbers.count():
+        refuse(text[dates.isna()].dropna(), "is not a date like 2024-01-31")
+        _refuse_half_converted(cells, text)
+        return dates
+    remedy = "" if numbers.count() else ", nor a date like 2024-01-31"
+    if not text.str.contains(_FIGURE).any():
+        remedy += "; text needs a Group kernel"
+    refuse(text[numbers.isna()].dropna(), f"is not a number{remedy}")
+    return numbers
+
+
+def _is_stored_number(cell: object) -> bool:
+    return is_number(cell) or isinstance(cell, Decimal)
+
+
+def _are_dates_in_digits(text: pd.Series, spelling: Spelling) -> bool:
+    """For a column such as 20240131 or 01.2024, which as numbers would be unevenly spaced."""
+    orders = numeric_forms(text)
+    if not orders or spelling.date_order in orders:
+        return bool(orders)
+    flag = f"--date-order {' or '.join(orders)}"
+    if not spelling.decimal:
+        refuse(
+            text.dropna(), f"could be a date or a number: give {flag}, or --decimal . for numbers"
+        )
+    if spelling.decimal == "," and text.str.contains(".", regex=False).any():
+        return True
+    warn(f"read column {text.name!r} as numbers: if they are dates, give {flag}")
+    return False
+
+
+def _refuse_half_converted(cells: pd.Series, text: pd.Series) -> None:
+    """A spreadsheet that expects the other order swaps the dates it can, and leaves the rest."""
+    if cells.dtype == object and any(hasattr(cell, "year") for cell in cells):
+        refuse(
+            text[text.str.match(r"[0-9]{1,2}[-/.][0-9]{1,2}[-/.]", na=False)],
+            "is text among date cells, whose days and months the spreadsheet may have swapped: "
+            "check them, and store all as dates",
+        )
+
+
+def write_csv(table: pd.DataFrame, file: IO[str]) -> None:
+    def as_text(column: pd.Series) -> pd.Series:
+        return column.map(_as_text, "ignore") if column.dtype.kind == "O" else column
+
+    names = list(map(_as_text, table))
+    table.apply(as_text).to_csv(file, index=False, header=names, lineterminator="\n")
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet would run =A1 as a formula; the apostrophe keeps it text."""
+    is_formula = cell.startswith(_FORMULA_STARTS) and not re.fullmatch(r"-\d+(\.\d+)?", cell)
+    return "'" * is_formula + cell

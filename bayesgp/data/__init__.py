@@ -1,0 +1,1 @@
+"""Arrays and frames become checked matrices of floats, with the names to read them back."""

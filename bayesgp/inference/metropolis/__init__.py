@@ -1,0 +1,1 @@
+"""Independence Metropolis, with a proposal that is adapted before the chains run."""

@@ -1,0 +1,340 @@
+"""Noise models. Given its parameters each is a variance for each row, so f stays integrated out."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.logprob.transforms import Transform
+
+from bayesgp.base.arrays import Array, Tensor
+from bayesgp.base.errors import listing
+from bayesgp.base.storable import Structure
+from bayesgp.data.schema import Columns, Data, Schema
+from bayesgp.parameters import default_priors
+from bayesgp.parameters.declare import (
+    Declarations,
+    Free,
+    Hyperparameter,
+    check_hyperparameter,
+    describe,
+    value_of,
+)
+
+#: The dimension of latent values that belong to the training rows.
+ROW_DIM = "noise_row"
+MOST_STUDENT_ROWS = 2_000
+
+
+class Noise(Structure, ABC):
+    """Independent errors. Like a kernel, it is evaluated only after it is bound to data."""
+
+    #: The hyperparameter that the trace calls `noise`.
+    level: Hyperparameter
+    #: Completes "observed with …".
+    _in_words: ClassVar[str]
+    _differs_by_row: ClassVar[bool] = True
+
+    @property
+    def _is_fixed(self) -> bool:
+        return not any(isinstance(setting, Free) for setting in vars(self).values())
+
+    def _exact_rows(self, data: Data) -> Array:
+        """Where the user has asked for no noise at all."""
+        if not (isinstance(self.level, float) and self.level == 0):
+            return np.arange(0)
+        return (
+            np.arange(len(data.y)) if data.noise_sd is None else np.flatnonzero(data.noise_sd == 0)
+        )
+
+    def _typical(self, data: Data) -> Array:
+        """y as the default priors should see it."""
+        return data.y
+
+    def _bind(self, data: Data, declarations: Declarations, spread: Callable[[], float]) -> Self:
+        _refuse_conflicts(data.take(self._exact_rows(data)))
+        level = declarations.scalar("noise", self.level, lambda: default_priors.noise(spread()))
+        return self._replace(level=level)
+
+    @abstractmethod
+    def _squared_scale(self, X: Tensor, error_bars: Tensor, theta: Tensor) -> Tensor:
+        """That of a new error at each row, or a vector of one if the rows are alike."""
+
+    def _variance(self, X: Tensor, error_bars: Tensor, theta: Tensor) -> Tensor:
+        """That of each training row's own error."""
+        return self._squared_scale(X, error_bars, theta)
+
+    def _df(self, theta: Tensor) -> Tensor | None:
+        """The degrees of freedom of a new error; None if it is Gaussian."""
+        return None
+
+
+class GaussianNoise(Noise):
+    """One standard deviation for all rows."""
+
+    _in_words = "independent Gaussian noise"
+    _differs_by_row = False
+
+    def __init__(self, sd: Hyperparameter) -> None:
+        self.level = check_hyperparameter("noise", sd, zero=True)
+
+    def _squared_scale(self, X: Tensor, error_bars: Tensor, theta: Tensor) -> Tensor:
+        return pt.sqr(value_of(self.level, theta))[None]
+
+
+class KnownNoise(Noise):
+    """Error bars: row i has Gaussian noise of variance sd_i² + extra².
+
+    To predict a new y, `predict` and `sample_functions` need its error bar, as `noise_sd`.
+
+    Parameters
+    ----------
+    sd : array (n,) or number
+        In y's units. A row where it is missing is left out, with a warning.
+    extra : hyperparameter
+        Scatter that the error bars leave out; None estimates it. The trace calls it `noise`.
+
+    Examples
+    --------
+    >>> model = bg.GP(x, y, noise=bg.KnownNoise(0.05 + x / 100, extra=None))
+    """
+
+    _in_words = "Gaussian noise of known size in each row"
+
+    def __init__(self, sd: Any, extra: Hyperparameter = 0) -> None:
+        if sd is None or isinstance(sd, str | pt.TensorVariable):
+            raise TypeError(f"sd must hold an error bar for each row, not {sd!r}")
+        self.sd = sd
+        self.level = check_hyperparameter("extra", extra, zero=True)
+
+    def __repr__(self) -> str:
+        return f"KnownNoise(<error bars>, extra={describe(self.level)})"
+
+    def _typical(self, data: Data) -> Array:
+        """A row whose error bar dwarfs the others' spread says little, also about the scale."""
+        assert data.noise_sd is not None
+        lower, middle, upper = np.quantile(data.y, [0.25, 0.5, 0.75])
+        limit = 3 * max(upper - lower, np.median(data.noise_sd)) or np.inf
+        return data.y + (middle - data.y) * (1 - 1 / np.maximum(data.noise_sd / limit, 1))
+
+    def _bind(self, data: Data, declarations: Declarations, spread: Callable[[], float]) -> Self:
+        # The error bars are data, and the trace holds them as such.
+        return super()._bind(data, declarations, spread)._replace(sd=None)
+
+    def _squared_scale(self, X: Tensor, error_bars: Tensor, theta: Tensor) -> Tensor:
+        return pt.sqr(error_bars) + pt.sqr(value_of(self.level, theta))
+
+
+class StudentTNoise(Noise):
+    """Independent Student-t errors, whose heavy tails let the fit ignore outliers.
+
+    Row i has the variance scale²/λ_i, with λ_i ~ Gamma(df/2, df/2). The λ_i are sampled, as
+    `noise_weights`; a small one marks an outlier. It takes at most 2,000 rows.
+
+    Parameters
+    ----------
+    scale : hyperparameter
+        In y's units. The trace calls it `noise`.
+    df : hyperparameter
+        The degrees of freedom, `noise_df` in the trace. Above about 30 the noise is Gaussian.
+
+    Examples
+    --------
+    >>> model = bg.GP(x, y, noise=bg.StudentTNoise(df=4))
+    """
+
+    _in_words = "independent Student-t noise"
+    weights: Free
+
+    def __init__(self, scale: Hyperparameter = None, df: Hyperparameter = None) -> None:
+        self.level = check_hyperparameter("scale", scale)
+        self.df = check_hyperparameter("df", df)
+
+    def __repr__(self) -> str:
+        return _call("StudentTNoise", scale=self.level, df=self.df)
+
+    def _typical(self, data: Data) -> Array:
+        """A few wild values must not set the scale of the priors."""
+        lower, upper = np.quantile(data.y, [0.1, 0.9])
+        margin = 3 * (upper - lower) or np.inf
+        return np.clip(data.y, lower - margin, upper + margin)
+
+    def _bind(self, data: Data, declarations: Declarations, spread: Callable[[], float]) -> Self:
+        if (count := len(data.y)) > MOST_STUDENT_ROWS:
+            raise ValueError(
+                f"StudentTNoise samples a weight for each row, and takes at most "
+                f"{MOST_STUDENT_ROWS:,} rows, not {count:,}"
+            )
+        bound = super()._bind(data, declarations, spread)
+        df = declarations.scalar(
+            "noise_df", self.df, lambda: pm.Gamma.dist(*np.array(default_priors.STUDENT_DF))
+        )
+
+        def prior(theta: Tensor) -> tuple[Tensor, Transform]:
+            half = value_of(df, theta) / 2
+            return pm.Gamma.dist(half, half, shape=count), _ScaledLog()
+
+        labels = data.labels if data.labels.dtype.kind in "if" else data.labels.astype(str)
+        text = "Gamma(noise_df/2, noise_df/2), for each row"
+        weights = declarations.latent("noise_weights", ROW_DIM, labels.tolist(), prior, text)
+        return bound._replace(df=df, weights=weights)
+
+    def _squared_scale(self, X: Tensor, error_bars: Tensor, theta: Tensor) -> Tensor:
+        return pt.sqr(value_of(self.level, theta))[None]
+
+    def _variance(self, X: Tensor, error_bars: Tensor, theta: Tensor) -> Tensor:
+        return self._squared_scale(X, error_bars, theta) / value_of(self.weights, theta)
+
+    def _df(self, theta: Tensor) -> Tensor:
+        return value_of(self.df, theta)
+
+
+class VaryingNoise(Noise):
+    """Gaussian noise whose log standard deviation is a smooth function of the inputs.
+
+        log sd(x) = log noise + Σ_d Σ_k w_dk √2 cos(πk u_d),    w_dk ~ N(0, (c · variation / k)²),
+
+    where u_d runs from 0 to 1 over column d's range and stays there outside it, and c makes
+    `noise_variation` the typical size of the sum. The trace holds w as `noise_weights`.
+
+    Parameters
+    ----------
+    on : column name or position, or a list of them
+        The columns that the noise follows; by default all numbers and dates.
+    scale, variation : hyperparameter
+        `noise`, the geometric mean of the sd, in y's units; and `noise_variation`.
+
+    Examples
+    --------
+    >>> model = bg.GP(x, y, noise=bg.VaryingNoise())
+    """
+
+    _in_words = "Gaussian noise whose size changes smoothly with the inputs"
+    positions: tuple[int, ...]
+    lowest: Array
+    extent: Array
+    cosines: int
+    weights: Free
+
+    def __init__(
+        self, on: Columns = None, *, scale: Hyperparameter = None, variation: Hyperparameter = None
+    ) -> None:
+        self.on, self.level = on, check_hyperparameter("scale", scale)
+        self.variation = check_hyperparameter("variation", variation)
+
+    def __repr__(self) -> str:
+        on = None if self.on is None else repr(self.on)
+        return _call("VaryingNoise", on=on, scale=self.level, variation=self.variation)
+
+    def _bind(self, data: Data, declarations: Declarations, spread: Callable[[], float]) -> Self:
+        on = list(data.schema.positions(self.on))
+        columns, names = data.X[:, on], pd.Index(data.schema.names)[on]
+        if not (extent := np.ptp(columns, axis=0)).all():
+            raise ValueError(
+                f"the noise cannot vary along the constant column {listing(names[extent == 0])}: "
+                "choose others with VaryingNoise(on=...)"
+            )
+        bound = super()._bind(data, declarations, spread)
+        variation = declarations.scalar(
+            "noise_variation", self.variation, lambda: default_priors.NOISE_VARIATION
+        )
+        cosines = int(np.clip(24 // len(on), 3, 12))
+        decay = np.tile(1 / np.arange(1, cosines + 1), len(on))
+
+        def prior(theta: Tensor) -> tuple[Tensor, Transform]:
+            sd = value_of(variation, theta) * (decay / np.linalg.norm(decay))
+            # Each row's Fisher information about the log of its sd is 2.
+            return pm.Normal.dist(0.0, sd), _Standardised(2.0 * len(data.y))
+
+        labels = [f"cos{k}({name})" for name in names for k in range(1, cosines + 1)]
+        text = f"Normal, for {len(labels)} cosines in log noise, of total sd noise_variation"
+        weights = declarations.latent("noise_weights", "noise_feature", labels, prior, text)
+        return bound._replace(
+            on=tuple(names),
+            positions=tuple(on),
+            variation=variation,
+            lowest=columns.min(axis=0),
+            extent=extent,
+            cosines=cosines,
+            weights=weights,
+        )
+
+    def _squared_scale(self, X: Tensor, error_bars: Tensor, theta: Tensor) -> Tensor:
+        u = pt.clip((X[:, list(self.positions)] - self.lowest) / self.extent, 0.0, 1.0)
+        waves = np.sqrt(2) * pt.cos(u[:, :, None] * (np.pi * np.arange(1, self.cosines + 1)))
+        log_ratio = value_of(self.weights, theta) @ waves.reshape((X.shape[0], -1)).T
+        return pt.sqr(value_of(self.level, theta)) * pt.exp(2 * log_ratio)
+
+
+# Both transforms give a latent value a posterior sd near 1 whatever the hyperparameter above it.
+# That takes the funnel out of NUTS's way, and puts the joint mode near the marginal one.
+
+
+class _ScaledLog(Transform):
+    """√(α + 1/2) log λ, for λ ~ Gamma(α, α)."""
+
+    name, ndim_supp = "scaled_log", 0
+
+    def forward(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        return pt.log(value) * pt.sqrt(inputs[-2] + 0.5)
+
+    def backward(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        return pt.exp(value / pt.sqrt(inputs[-2] + 0.5))
+
+    def log_jac_det(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        return value / pt.sqrt(inputs[-2] + 0.5) - pt.log(inputs[-2] + 0.5) / 2
+
+
+class _Standardised(Transform):
+    """w √(1/σ² + information), for w ~ N(0, σ²)."""
+
+    name, ndim_supp = "standardised", 0
+
+    def __init__(self, information: float) -> None:
+        self._information = information
+
+    def _sd(self, inputs: tuple[Tensor, ...]) -> Tensor:
+        return inputs[-1] / pt.sqrt(1 + self._information * pt.sqr(inputs[-1]))
+
+    def forward(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        return value / self._sd(inputs)
+
+    def backward(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        return value * self._sd(inputs)
+
+    def log_jac_det(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        return pt.log(self._sd(inputs))
+
+
+def data_and_noise(
+    X: Any, y: Any, noise: Any, coded: Callable[[Schema], Collection[int]] = lambda schema: ()
+) -> tuple[Data, Noise]:
+    """A model's arguments, checked. An array for `noise` stands for error bars."""
+    if isinstance(noise, str | type):
+        raise TypeError(
+            "noise must be None, a number, a prior, error bars or a noise model such as "
+            f"bg.StudentTNoise(), not {noise!r}"
+        )
+    if not isinstance(noise, Noise):
+        has_rows = not isinstance(noise, pt.TensorVariable) and np.ndim(noise) > 0
+        noise = KnownNoise(noise) if has_rows else GaussianNoise(noise)
+    return Data.of(X, y, noise.sd if isinstance(noise, KnownNoise) else None, coded), noise
+
+
+def _call(name: str, **given: Any) -> str:
+    shown = (f"{key}={describe(value)}" for key, value in given.items() if value is not None)
+    return f"{name}({', '.join(shown)})"
+
+
+def _refuse_conflicts(exact: Data) -> None:
+    _, first, group = np.unique(exact.X, axis=0, return_index=True, return_inverse=True)
+    conflicted = group[exact.y != exact.y[first][group]]
+    if conflicted.size:
+        rows = exact.labels[group == conflicted[0]]
+        raise ValueError(
+            f"rows {listing(rows)} have the same inputs and different values of y, which a noise "
+            "of 0 cannot explain: let the noise be estimated, or average those rows"
+        )

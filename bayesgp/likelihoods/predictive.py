@@ -1,0 +1,131 @@
+"""The distribution of f or of y at each row: given the hyperparameters, and averaged over them.
+
+Fields are arrays of one shape, (settings of the hyperparameters, rows).
+"""
+
+from collections.abc import Iterator
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize.elementwise import find_root
+from scipy.special import gammaln, logsumexp, ndtr, ndtri, stdtrit
+
+from bayesgp.base.arrays import Array
+
+#: Integrals over a Student-t error's weight stop where the integrand has fallen by e to this power.
+_DEPTH = 16.0
+_MOST_NODES = 400
+
+
+class Normal(NamedTuple):
+    mean: Array
+    sd: Array
+
+    @property
+    def variance(self) -> Array:
+        return self.sd**2
+
+    def log_density(self, y: Array) -> Array:
+        return -0.5 * ((y - self.mean) / self.sd) ** 2 - np.log(np.sqrt(2 * np.pi) * self.sd)
+
+    def cdf(self, y: Array) -> Array:
+        return ndtr((y - self.mean) / self.sd)
+
+    def quantile_bounds(self, probability: float) -> tuple[Array, Array]:
+        quantile = self.mean + ndtri(probability) * self.sd
+        return quantile, quantile
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        return self.mean + self.sd * rng.standard_normal(shape)
+
+
+class NormalPlusT(NamedTuple):
+    """N(mean, sd²) + scale · t(df), which is N(mean, sd² + scale²/λ) for λ ~ Gamma(df/2, df/2)."""
+
+    mean: Array
+    sd: Array
+    scale: Array
+    df: Array
+
+    @property
+    def variance(self) -> Array:
+        with np.errstate(divide="ignore"):
+            return self.sd**2 + self.scale**2 * self.df / np.maximum(self.df - 2, 0)
+
+    def log_density(self, y: Array) -> Array:
+        # An outlier is explained by a small λ, so the integral must reach down to that one.
+        misfit = np.nan_to_num(((y - self.mean) / self.scale) ** 2)
+        parts = self._given_weight(reach=np.log1p(misfit / self.df))
+        return reduce(np.logaddexp, (log_mass + part.log_density(y) for log_mass, part in parts))
+
+    def cdf(self, y: Array) -> Array:
+        parts = self._given_weight(reach=0.0)
+        return reduce(np.add, (np.exp(log_mass) * part.cdf(y) for log_mass, part in parts))
+
+    def quantile_bounds(self, probability: float) -> tuple[Array, Array]:
+        """The sum passes the two quantiles of half the tail only if one of its terms does."""
+        tail = min(probability, 1 - probability) / 2
+        reach = -ndtri(tail) * self.sd - stdtrit(self.df[:, :1], tail) * self.scale
+        return self.mean - reach * (probability < 0.5), self.mean + reach * (probability > 0.5)
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        error = self.scale * rng.standard_t(self.df, shape)
+        return Normal(self.mean, self.sd).draw(rng, shape) + error
+
+    def _given_weight(self, reach: Array | float) -> Iterator[tuple[Array, Normal]]:
+        """The trapezoid rule in log λ: each node's log mass, and the distribution there."""
+        half = self.df[:, :1] / 2
+        depth = _DEPTH / half
+        # Bounds on the two roots of e^u − 1 − u = depth.
+        lowest = -depth - np.minimum(np.sqrt(2 * depth), 1) - reach
+        width = np.log1p(depth + np.sqrt(2 * depth)) - lowest
+        count = min(int(np.max(width * np.sqrt(2.5 + half))) + 1, _MOST_NODES)
+        step, variance, squared_scale = width / count, self.sd**2, self.scale**2
+        constant = np.log(step) + half * np.log(half) - gammaln(half)
+        for node in range(count + 1):
+            u = np.maximum(lowest + node * step, -600.0)
+            sd = np.sqrt(variance + squared_scale * np.exp(-u))
+            yield constant + half * (u - np.exp(u)), Normal(self.mean, sd)
+
+
+type Distribution = Normal | NormalPlusT
+
+
+class Mixture(NamedTuple):
+    """`weights` has an entry for each setting of the hyperparameters, and sums to 1."""
+
+    weights: Array
+    parts: Distribution
+
+    def mean(self) -> Array:
+        return self.weights @ self.parts.mean
+
+    def sd(self) -> Array:
+        return np.sqrt(self.weights @ (self.parts.variance + (self.parts.mean - self.mean()) ** 2))
+
+    def log_density(self, y: Array) -> Array:
+        return logsumexp(self.parts.log_density(y) + np.log(self.weights)[:, None], axis=0)
+
+    def quantile(self, probability: float) -> Array:
+        centre = self.mean()
+        parts = self.parts._replace(mean=self.parts.mean - centre)
+        # The mixture's quantile lies between those of its parts.
+        lower, upper = parts.quantile_bounds(probability)
+        start, width = lower.min(axis=0), upper.max(axis=0) - lower.min(axis=0)
+        if not width.any():
+            return centre + start
+        unit = width + self.weights @ parts.sd
+        safe_unit = np.where(unit > 0, unit, 1.0)
+        parts = parts._replace(sd=np.maximum(parts.sd, 1e-12 * safe_unit))
+
+        def excess(z: Array, rows: Array) -> Array:
+            chosen = parts if len(rows) == len(unit) else type(parts)(*(a[:, rows] for a in parts))
+            below = self.weights @ chosen.cdf(start[rows] + safe_unit[rows] * z)
+            # On the probit scale the distribution function is nearly straight: few steps suffice.
+            return ndtri(np.clip(below, 1e-300, 1 - 1e-16)) - ndtri(probability)
+
+        bracket = np.full(len(unit), -1e-3), width / safe_unit + 1e-3
+        tolerances = {"xatol": 1e-11, "fatol": 1e-10}
+        found = find_root(excess, bracket, args=(np.arange(len(unit)),), tolerances=tolerances)
+        return centre + start + unit * found.x

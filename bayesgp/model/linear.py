@@ -1,0 +1,79 @@
+"""The weight-space view."""
+
+from functools import partial
+from typing import Any
+
+from bayesgp.basis.base import Basis
+from bayesgp.basis.feature_map import FeatureMap, check_basis, check_weight_cov
+from bayesgp.likelihoods.noise import Noise, data_and_noise
+from bayesgp.model.base import Model
+from bayesgp.parameters import default_priors
+from bayesgp.parameters.declare import Declarations, Hyperparameter, check_hyperparameter
+from bayesgp.process.mean import LinearPart
+
+
+class LinearModel(Model):
+    """y = intercept + φ(x)ᵀw + noise, with w ~ N(0, weight_scale² · weight_cov) (R&W 2.1).
+
+    The cost is linear in the rows.
+
+    Parameters
+    ----------
+    X, y, noise
+        As for `GP`.
+    basis : Basis, optional
+        φ; without one, φ(x) = x.
+    weight_scale : hyperparameter
+        If you give it, it applies to the raw features. If you give neither it nor `weight_cov`,
+        each weight's prior follows its feature's scale, and `weight_scale` is the typical size of
+        φ(x)ᵀw, in y's units.
+    weight_cov : array, optional
+        Σp for the raw features, or its diagonal; it may be singular. Giving it fixes
+        `weight_scale` at 1 unless that is given too.
+    intercept : bool
+        Add an intercept with a wide prior of its own. It replaces a constant feature of the
+        basis, unless `weight_cov` covers that feature.
+
+    Examples
+    --------
+    >>> model = bg.LinearModel([1.0, 2.0], [1.0, 2.0], weight_cov=[[1]], intercept=False, noise=1)
+    >>> mean, covariance = bg.weight_posterior(bg.fit(model, "map", progressbar=False))
+    >>> round(mean.item(), 4), round(covariance.item(), 4)
+    (0.8333, 0.1667)
+    """
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        basis: Basis | None = None,
+        *,
+        weight_scale: Hyperparameter = None,
+        weight_cov: Any = None,
+        intercept: bool = True,
+        noise: Noise | Hyperparameter = None,
+    ) -> None:
+        (data, noise), declarations = data_and_noise(X, y, noise), Declarations()
+        data.schema.refuse_unused_text(grouped=())
+        weight_scale = check_hyperparameter("weight_scale", weight_scale)
+        if weight_scale is None and weight_cov is not None:
+            weight_scale = 1.0
+        typical_y = noise._typical(data)
+        level = float(typical_y.mean()) if intercept else 0.0
+        spread = partial(default_priors.spread, typical_y, level)
+        intercept_scale = default_priors.MEAN_WIDTH * spread() if intercept else None
+        features = FeatureMap.build(
+            check_basis(basis),
+            data.schema,
+            data.X,
+            weight_cov=check_weight_cov(weight_cov),
+            adapt=weight_scale is None,
+            centred=bool(intercept),
+            drop_ones=bool(intercept),
+        )
+        scale = declarations.scalar(
+            "weight_scale", weight_scale, lambda: default_priors.amplitude(spread(), 1)
+        )
+        linear = LinearPart(level, intercept_scale, features, scale)
+        title = f"LinearModel({f'{basis!r}, ' if basis else ''}intercept={bool(intercept)})"
+        super().__init__(title, data, declarations, None, linear, noise, spread, "auto")

@@ -1,0 +1,1 @@
+"""Hyperparameters: what users give for them, their priors, and their places in θ."""

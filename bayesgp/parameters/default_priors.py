@@ -1,0 +1,92 @@
+"""Default priors, scaled to the data. `docs/priors.md` gives the reasons at more length.
+
+Most are log-normal: scales are uncertain by factors, and the samplers work on the log scale.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesgp.base.arrays import Array
+
+_Z_95 = 1.96
+
+#: The prior sd of the intercept and of each standardised mean coefficient, in spreads of y.
+MEAN_WIDTH = 3.0
+
+
+class LogNormal(NamedTuple):
+    median: float
+    log_sd: float
+
+    @classmethod
+    def between(cls, lower: float, upper: float) -> "LogNormal":
+        """The log-normal with 95% of its mass between the two."""
+        return cls(np.sqrt(lower) * np.sqrt(upper), np.log(upper / lower) / (2 * _Z_95))
+
+    def __str__(self) -> str:
+        factor = np.exp(_Z_95 * self.log_sd)
+        return (
+            f"LogNormal({np.log(self.median):.3g}, {self.log_sd:.3g}), "
+            f"95% between {self.median / factor:.3g} and {self.median * factor:.3g}"
+        )
+
+
+class HalfNormal(NamedTuple):
+    sigma: float
+
+    def __str__(self) -> str:
+        return f"HalfNormal({self.sigma:.3g}), 95% below {_Z_95 * self.sigma:.3g}"
+
+
+PERIODIC_LENGTHSCALE = LogNormal(1.0, 0.75)
+RQ_ALPHA = LogNormal(2.0, 1.0)
+MATERN_NU = LogNormal(2.0, 1.0)
+#: The sd of the log of a varying noise, from place to place.
+NOISE_VARIATION = LogNormal(0.5, 0.7)
+#: The shape and rate of a Gamma: from very heavy tails to all but Gaussian ones.
+STUDENT_DF = (2.0, 0.1)
+
+
+def spread(y: Array, centre: float) -> float:
+    """The root mean square of y about `centre`: the scale of all priors in y's units."""
+    value = float(np.sqrt(np.mean((y - centre) ** 2)))
+    if value <= 4 * np.spacing(abs(centre)):
+        cause = "there is only one row" if len(y) == 1 else f"y is {centre:g} in every row"
+        raise ValueError(
+            f"{cause}, so default priors have no scale to follow: "
+            "give the noise, and a GP's amplitude and mean, "
+            "or a LinearModel's weight_scale with intercept=False"
+        )
+    return value
+
+
+def amplitude(scale: float, terms: int) -> LogNormal:
+    """A lone term is about as large as y; one of several may be a hundred times smaller."""
+    return LogNormal(scale / terms, 1.0 if terms == 1 else 2.0)
+
+
+def noise(scale: float) -> HalfNormal:
+    """Flat down to zero: a simulator's rounding error is within reach, but is never presumed."""
+    return HalfNormal(scale)
+
+
+def lengthscale(X: Array, inputs: int, name: str) -> LogNormal:
+    """From the spacing of the points, below which f looks like noise, to well past their range.
+
+    `X` holds the columns that share the lengthscale, and `inputs` counts all the kernel's columns.
+    The more there are, the likelier that one hardly matters, so the further the prior reaches.
+    """
+    extent = float(np.linalg.norm(np.ptp(X, axis=0)))
+    if extent == 0:
+        cause = "there is only one row" if len(X) == 1 else f"column {name} is constant"
+        raise ValueError(
+            f"{cause}, so a lengthscale has no default prior: leave it out, or give a lengthscale"
+        )
+    if X.shape[1] == 1:
+        spacing = np.median(np.diff(np.unique(X)))
+    else:
+        spacing = extent / len(np.unique(X, axis=0)) ** (1 / X.shape[1]) / 2
+    # Near-duplicates must not drag the bound to zero, nor a few levels push it up to the range.
+    shortest = float(np.clip(spacing, extent / (100 * len(X)), extent / 10))
+    return LogNormal.between(shortest, 4 * inputs * extent)

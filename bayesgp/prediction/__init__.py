@@ -1,0 +1,1 @@
+"""Answers from a trace: moments, joint draws and leave-one-out scores."""

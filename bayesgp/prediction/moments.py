@@ -1,0 +1,245 @@
+"""Moments, intervals and densities of the posterior, averaged over the hyperparameters."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from bayesgp.base.arguments import check_choice, check_count, check_probability
+from bayesgp.base.arrays import Array, blocks
+from bayesgp.base.errors import listing, warn
+from bayesgp.data.schema import Data
+from bayesgp.likelihoods.noise import KnownNoise, StudentTNoise
+from bayesgp.likelihoods.predictive import Mixture, Normal
+from bayesgp.process.process import Process
+from bayesgp.process.quantity import Component, Derivative, Quantity
+from bayesgp.runtime.workers import Workers
+from bayesgp.solvers.base import Conditional
+from bayesgp.trace.groups import MOST_POINTWISE_ROWS, for_each_distinct
+from bayesgp.trace.posterior import Fit
+
+_LEAST_DRAWS = 100
+#: draws="auto" spends about this many draws × training rows².
+_DRAW_BUDGET = 10**7
+#: Under Student-t noise each draw costs an integral for each row.
+_MOST_STUDENT_DRAWS = 400
+#: How many draws × rows are held at once, and how many one task summarises.
+_HELD_ENTRIES = 2**22
+_TASK_ENTRIES = 2**17
+_ERROR_BATCHES = 20
+
+
+def predict(
+    idata: xr.DataTree,
+    X: Any = None,
+    *,
+    y: Any = None,
+    ci_prob: float | None = None,
+    draws: int | str = "auto",
+    component: Component = None,
+    derivative: Derivative = None,
+    noise_sd: Any = None,
+) -> xr.Dataset:
+    """The posterior of the function f and of a new observation y, at each row of X.
+
+    The distribution is the mixture of the Gaussians (R&W eq. 2.25–2.26) that the hyperparameter
+    draws give. Its moments, quantiles and density are computed, not simulated.
+
+    Parameters
+    ----------
+    idata : the trace from `fit` or `load`
+    X : array, Series or DataFrame, optional
+        By default the training inputs. A frame's columns are matched by name.
+    y : array, optional
+        Observations at X, to score.
+    ci_prob : float, optional
+        The mass of the equal-tailed intervals; by default ArviZ's `stats.ci_prob`.
+    draws : "auto", "all" or int
+        How many evenly spaced draws to use. "auto" takes all of them up to about 50 training rows,
+        then fewer, down to 100.
+    component : str or list of str, optional
+        The name of a term of the kernel, or "mean", to predict in place of f; a list adds them up.
+    derivative : column name or position, or True with one input
+        Predict ∂f/∂x, in y's units for each unit of x, or per day for dates.
+    noise_sd : array or number, optional
+        Under `KnownNoise`, the error bars of the new rows.
+
+    Returns
+    -------
+    xarray.Dataset
+        Over `row`, in y's units: `f_mean`, `f_sd`, `f_lower`, `f_upper`, the same for `y_`, and
+        `log_density` when y is given. The attribute `f_mean_mcse` is the largest Monte Carlo
+        error of `f_mean`. A component, a derivative, and new rows that lack their error bars have
+        no `y_` values. Under Student-t noise `y_sd` can be infinite.
+
+    Examples
+    --------
+    >>> forecast = bg.predict(idata, [2.0, 12.0], ci_prob=0.95)
+    >>> bool(forecast.f_sd[1] > forecast.f_sd[0])
+    True
+    """
+    fit, ci_prob = Fit.of(idata), interval_mass(ci_prob)
+    quantity = Quantity.of(fit.process, component, derivative, fit.thetas)
+    rows = read_rows(fit, quantity, X, y, noise_sd)
+    thetas = fit.spaced(_draw_count(fit, draws))
+    distinct, which, counts = np.unique(thetas, axis=0, return_inverse=True, return_counts=True)
+    weights, to_error = counts / len(thetas), _error_contrasts(which)
+    solver, has_y = fit.solver, quantity.is_f and has_noise(fit.process, rows)
+
+    def summarise(task: tuple[Data, Array, Array]) -> dict[str, Array]:
+        part, means, variances = task
+        f = Mixture(weights, Normal(means, np.sqrt(variances)))
+        columns = _describe("f", f, ci_prob)
+        if has_y:
+            # A row that lacks its error bar is worked with any, and then blanked.
+            bars = np.zeros(len(part.X)) if part.noise_sd is None else part.noise_sd
+            if (lacking := np.isnan(bars)).any():
+                part = replace(part, noise_sd=np.where(lacking, 1.0, bars))
+            noisy = Mixture(weights, solver.noise.observation(distinct, part, means, variances))
+            of_y = _describe("y", noisy, ci_prob)
+            if y is not None:
+                of_y["log_density"] = noisy.log_density(part.y)
+            columns |= {name: np.where(lacking, np.nan, values) for name, values in of_y.items()}
+        return columns | {"error": np.linalg.norm(to_error @ (means - f.mean()), axis=0)}
+
+    pieces: list[dict[str, Array]] = []
+    with Workers(task_bytes=fit.solver.task_bytes) as workers:
+        # Each block conditions afresh, which is dearer the more training rows there are.
+        entries = _HELD_ENTRIES * (4 if len(fit.data.y) > MOST_POINTWISE_ROWS else 1)
+        for held in map(rows.take, blocks(len(rows.X), entries // len(distinct))):
+            means, variances = _moments(fit, quantity, distinct, held.X, workers)
+            parts = blocks(len(held.X), _TASK_ENTRIES // len(distinct))
+            tasks = [(held.take(part), means[:, part], variances[:, part]) for part in parts]
+            pieces += workers.map(summarise, tasks)
+    columns = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+    error = float(columns.pop("error").max())
+    return xr.Dataset(
+        {name: ("row", values) for name, values in columns.items()},
+        {"row": rows.labels.to_flat_index().rename(None)}
+        | rows.schema.coordinates(rows.X, taken=[*columns, "log_density"]),
+        {"ci_prob": ci_prob, "draws": len(thetas), "f_mean_mcse": error} | quantity.attrs,
+    )
+
+
+class WeightPosterior(NamedTuple):
+    mean: xr.DataArray
+    covariance: xr.DataArray
+
+
+def weight_posterior(idata: xr.DataTree) -> WeightPosterior:
+    """The mean and covariance of a linear model's weights, or of a GP's mean coefficients.
+
+    With fixed hyperparameters these are w̄ = σ⁻² A⁻¹ Φᵀy and A⁻¹, where A = σ⁻² ΦᵀΦ + Σp⁻¹
+    (R&W eq. 2.8). Otherwise they are the moments of the mixture over the draws.
+
+    Examples
+    --------
+    >>> line = bg.fit(bg.LinearModel(x, y), "map", progressbar=False)
+    >>> mean, covariance = bg.weight_posterior(line)
+    >>> mean.feature.values.tolist()
+    ['intercept', 'x']
+    """
+    fit = Fit.of(idata)
+    process = fit.process
+    if process.linear.width == 0:
+        raise ValueError("this model has a fixed mean, and so no weights")
+    means = np.empty((len(fit.thetas), process.linear.width))
+
+    def total_covariance(conditional: Conditional, covered: Array, member: Array) -> Array:
+        mean, root = conditional.weights()
+        means[covered] = mean[member]
+        return np.tensordot(np.bincount(member), root @ root.mT, axes=1)
+
+    with Workers(task_bytes=fit.solver.task_bytes) as workers:
+        within = sum(for_each_distinct(fit.solver, fit.thetas, total_covariance, workers))
+    deviations = means - means.mean(axis=0)
+    covariance = (within + deviations.T @ deviations) / len(means)
+    matrix, shift = process.to_raw_weights
+    dim, names = process.weights_dim, process.weight_names
+    return WeightPosterior(
+        xr.DataArray(matrix @ means.mean(axis=0) + shift, {dim: names}),
+        xr.DataArray(matrix @ covariance @ matrix.T, {dim: names, f"{dim}_2": names}),
+    )
+
+
+def interval_mass(ci_prob: float | None) -> float:
+    from arviz_base import rcParams
+
+    return check_probability("ci_prob", rcParams["stats.ci_prob"] if ci_prob is None else ci_prob)
+
+
+def read_rows(fit: Fit, quantity: Quantity, X: Any, y: Any, noise_sd: Any) -> Data:
+    """The rows to predict at, once the arguments are known to go together."""
+    if not quantity.is_f and (y is not None or noise_sd is not None):
+        raise ValueError("a component or a derivative is never observed: leave out y and noise_sd")
+    if noise_sd is not None and not isinstance(fit.process.noise, KnownNoise):
+        raise ValueError("noise_sd is for a fit with error bars; this one has a noise of its own")
+    if X is None:
+        if y is not None:
+            raise ValueError(
+                "y needs the X that it was observed at; bg.loo scores the training rows"
+            )
+        if noise_sd is None:
+            return fit.data
+        X = fit.data.schema.frame(fit.data.X).set_axis(fit.data.labels)
+    rows = fit.process.schema.read(X, y, noise_sd)
+    if y is not None and not has_noise(fit.process, rows):
+        raise ValueError("log_density needs the error bars of this y: give noise_sd")
+    for known, column in zip(fit.process.schema.columns, rows.schema.columns, strict=True):
+        # It may be meant, but a slip of spelling would look just the same.
+        if unseen := column.levels[len(known.levels) :]:
+            warn(
+                f"the fit has not seen {listing(unseen)} in column {column.name!r}, "
+                "so it uses the prior"
+            )
+    return rows
+
+
+def has_noise(process: Process, rows: Data) -> bool:
+    """Whether the model says how y scatters about f at these rows."""
+    return rows.noise_sd is not None or not isinstance(process.noise, KnownNoise)
+
+
+def _draw_count(fit: Fit, draws: int | str) -> int:
+    available = len(fit.thetas)
+    if not isinstance(draws, str):
+        return min(check_count("draws", draws), available)
+    check_choice("draws, unless it is a number,", draws, ["auto", "all"])
+    affordable = max(_DRAW_BUDGET // len(fit.data.y) ** 2, _LEAST_DRAWS)
+    if isinstance(fit.process.noise, StudentTNoise):
+        affordable = min(affordable, _MOST_STUDENT_DRAWS)
+    return available if draws == "all" else min(affordable, available)
+
+
+def _moments(
+    fit: Fit, quantity: Quantity, thetas: Array, X: Array, workers: Workers
+) -> tuple[Array, Array]:
+    """The mean and variance for each theta and row."""
+    means, variances = np.empty((2, len(thetas), len(X)))
+
+    def store(conditional: Conditional, covered: Array, member: Array) -> None:
+        mean, variance = conditional.moments(X, quantity)
+        means[covered], variances[covered] = mean[member], variance[member]
+
+    list(for_each_distinct(fit.solver, thetas, store, workers))
+    return means, variances
+
+
+def _describe(name: str, mixture: Mixture, ci_prob: float) -> dict[str, Array]:
+    return {
+        f"{name}_mean": mixture.mean(),
+        f"{name}_sd": mixture.sd(),
+        f"{name}_lower": mixture.quantile((1 - ci_prob) / 2),
+        f"{name}_upper": mixture.quantile((1 + ci_prob) / 2),
+    }
+
+
+def _error_contrasts(which: Array) -> Array:
+    """A matrix whose product with centred values has their mean's Monte Carlo error as its norm.
+
+    It takes the means of consecutive batches of draws, which allows for autocorrelation.
+    """
+    batches = np.array_split(which, min(_ERROR_BATCHES, len(which)))
+    shares = [np.bincount(batch, minlength=which.max() + 1) / len(batch) for batch in batches]
+    return np.array(shares) / np.sqrt(max(len(batches) * (len(batches) - 1), 1))

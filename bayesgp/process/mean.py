@@ -1,0 +1,44 @@
+"""The mean of f."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+
+from bayesgp.base.arrays import Tensor
+from bayesgp.base.storable import Structure
+from bayesgp.basis.feature_map import FeatureMap
+from bayesgp.parameters.declare import value_of
+
+
+@dataclass(frozen=True, eq=False)
+class LinearPart(Structure):
+    """offset + h(x)ᵀw, where h is an optional intercept followed by optional features."""
+
+    offset: float = 0.0
+    intercept_scale: float | None = None
+    features: FeatureMap | None = None
+    feature_scale: Any = None
+
+    @property
+    def width(self) -> int:
+        return (self.intercept_scale is not None) + (self.features.width if self.features else 0)
+
+    @property
+    def columns(self) -> set[int]:
+        parts = self.features.basis._parts() if self.features else ()
+        return {column for part in parts for column in part.on}
+
+    def design(self, X: Tensor) -> Tensor:
+        ones = pt.ones((X.shape[0], int(self.intercept_scale is not None)))
+        if self.features is None or self.features.width == 0:
+            return ones
+        return pt.concatenate([ones, self.features.expression(X)], axis=1)
+
+    def scales(self, theta: Tensor) -> Tensor:
+        intercept = pt.as_tensor(np.array([self.intercept_scale or 0.0]))
+        if self.features is None:
+            return intercept[: self.width]
+        others = value_of(self.feature_scale, theta) * np.ones(self.features.width)
+        return others if self.intercept_scale is None else pt.concatenate([intercept, others])

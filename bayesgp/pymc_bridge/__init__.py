@@ -1,0 +1,1 @@
+"""Our algebra as PyTensor Ops and PyMC distributions."""

@@ -1,0 +1,1 @@
+"""A GP inside the user's own PyMC model."""

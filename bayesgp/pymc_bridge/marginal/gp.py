@@ -1,0 +1,174 @@
+"""`pm.gp.Marginal`'s interface, for the user's own PyMC model."""
+
+import operator
+from collections.abc import Mapping
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import xarray as xr
+from pymc.gp.cov import BaseCovariance
+from pytensor.tensor.random.basic import MvNormalRV
+
+from bayesgp.base.arguments import Seed
+from bayesgp.base.arrays import Array, Tensor
+from bayesgp.base.errors import listing
+from bayesgp.kernels.base import Kernel
+from bayesgp.pymc_bridge.marginal.evaluate import evaluator
+from bayesgp.pymc_bridge.marginal.loo import add_left_out
+from bayesgp.pymc_bridge.marginal.observations import Layout, Observations, Observed, terms_of
+
+
+class _TolerantNormal(pm.MvNormal):
+    """Draws by the SVD, since rounding leaves a smooth f's covariance slightly indefinite."""
+
+    rv_op = MvNormalRV(method="svd")
+
+
+class Marginal:
+    """y = f(x) + noise, with f ~ GP(mean_func, cov_func) integrated out, in your own `pm.Model`.
+
+    It stands in for `pm.gp.Marginal` where the noise is independent between rows, and takes the
+    same arguments. One default differs: `jitter` follows the signal's variance, where PyMC adds
+    10⁻⁶ whatever the units.
+
+    Parameters
+    ----------
+    mean_func : pm.gp.mean.Mean, default zero
+    cov_func : one of our kernels, or a PyMC covariance
+        Ours are faster. Each hyperparameter must be a number or a PyTensor variable.
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> with pm.Model():
+    ...     kernel = bg.Matern52(amplitude=pm.HalfNormal("a"), lengthscale=pm.LogNormal("l"))
+    ...     gp = bg.Marginal(cov_func=kernel)
+    ...     observed = gp.marginal_likelihood("y", X=x[:, None], y=y, sigma=pm.HalfNormal("s"))
+    """
+
+    def __init__(self, *, mean_func: Any = None, cov_func: Any = None) -> None:
+        self.mean_func = pm.gp.mean.Zero() if mean_func is None else mean_func
+        self.cov_func = () if cov_func is None else cov_func
+        if not all(isinstance(term, Kernel | BaseCovariance) for term in terms_of(self.cov_func)):
+            raise TypeError(f"cov_func must be a kernel or a PyMC covariance, not {cov_func!r}")
+        self._observed: list[Observed] = []
+        self._layout: Layout | None = None
+
+    def __add__(self, other: "Marginal") -> "Marginal":
+        if not isinstance(other, Marginal):
+            return NotImplemented
+        terms = terms_of(self.cov_func) + terms_of(other.cov_func)
+        is_one_kind = len({isinstance(term, Kernel) for term in terms}) == 1
+        total = reduce(operator.add, terms) if is_one_kind else terms
+        return Marginal(mean_func=self.mean_func + other.mean_func, cov_func=total)
+
+    def marginal_likelihood(
+        self,
+        name: str,
+        X: Any,
+        y: Any,
+        sigma: Any,
+        jitter: float | None = None,
+        is_observed: bool = True,
+        **kwargs: Any,
+    ) -> Tensor:
+        """Add the observed variable y ~ N(m(X), k(X, X) + σ²I) to the model in context.
+
+        X is an array, a frame or a PyTensor variable. `sigma` is the noise's standard deviation:
+        one value, one for each row, or a `pm.gp.cov.WhiteNoise`. `kwargs`, such as `dims`, go to
+        the PyMC variable.
+        """
+        if not is_observed:
+            raise ValueError("bg.Marginal does not take is_observed=False: use pm.gp.Latent")
+        layout = self._layout or Layout.of(X, self.cov_func)
+        self._observed.append(
+            Observations(self, layout, X, y, sigma, jitter).observe(name, **kwargs)
+        )
+        self.X, self.y, self.sigma, self._layout = X, y, sigma, layout
+        return self._observed[-1].variable
+
+    def conditional(
+        self,
+        name: str,
+        Xnew: Any,
+        pred_noise: bool = False,
+        given: Mapping[str, Any] | None = None,
+        jitter: float | None = None,
+        **kwargs: Any,
+    ) -> Tensor:
+        """Add f at `Xnew` given the data, or with `pred_noise` a new y, to the model in context.
+
+        For one term of a sum of GPs, `given` is `{"gp": the sum}`. It may also hold other data to
+        condition on, as "X", "y" and "sigma".
+        """
+        mean, covariance = self._moments(Xnew, False, pred_noise, given, jitter)
+        return _TolerantNormal(name, mu=mean, cov=covariance, **kwargs)
+
+    def predict(
+        self,
+        Xnew: Any,
+        point: Mapping[str, Any] | None = None,
+        diag: bool = False,
+        pred_noise: bool = False,
+        given: Mapping[str, Any] | None = None,
+        jitter: float | None = None,
+        model: pm.Model | None = None,
+    ) -> tuple[Array, Array]:
+        """The mean and covariance of `conditional` at one `point`; with `diag`, the variances."""
+        moments = self._moments(Xnew, diag, pred_noise, given, jitter)
+        point = point if point is not None else {}
+        mean, covariance = evaluator(pm.modelcontext(model), moments, point, "point")(point)
+        if not (np.isfinite(mean).all() and np.isfinite(covariance).all()):
+            raise ValueError("the covariance is not positive definite at this point: raise jitter")
+        return mean.copy(), covariance.copy()
+
+    def add_loo(self, idata: xr.DataTree, *, random_seed: Seed = None) -> xr.DataTree:
+        """Add leave-one-out terms to a trace from `pm.sample`, in place, and return the trace.
+
+        `log_likelihood` gets log p(yᵢ | y₋ᵢ, θ) for each row and draw, and `posterior_predictive`
+        gets draws from those same distributions, as `az.loo` and `az.plot_loo_pit` need. PyMC's own
+        log likelihood is a single number for all rows, which cannot be cross-validated.
+        """
+        self._require_data()
+        add_left_out(self._observed, idata, random_seed)
+        return idata
+
+    def _require_data(self) -> None:
+        if not self._observed:
+            raise ValueError(
+                "this GP has no data: call marginal_likelihood first, or for a term of a sum "
+                'use the sum, as in given={"gp": total}'
+            )
+
+    def _moments(
+        self, Xnew: Any, diag: bool, noisy: bool, given: Mapping[str, Any] | None, jitter: Any
+    ) -> tuple[Tensor, Tensor]:
+        data = dict(given or {})
+        total = data.pop("gp", self)
+        source = total if isinstance(total, Marginal) and total._observed else self
+        if not data:
+            source._require_data()
+            data = {"X": source.X, "y": source.y, "sigma": source.sigma}
+        if set(data) != {"X", "y", "sigma"}:
+            raise ValueError(f"given takes 'X', 'y' and 'sigma' together, not {listing(data)}")
+        layout = source._layout or Layout.of(data["X"], total.cov_func)
+        seen = Observations(total, layout, **data, jitter=jitter)
+        new, covariance = seen.schema.tensor(Xnew), layout.as_pymc(self.cov_func)
+
+        # R&W algorithm 2.1.
+        L = pt.linalg.cholesky(seen.K + pt.diag(seen.variance))
+        V = pt.linalg.solve_triangular(L, covariance(seen.X, new), lower=True)
+        whitened = pt.linalg.solve_triangular(L, seen.y - seen.mean, lower=True)
+        mean = self.mean_func(new) + whitened @ V
+        if noisy and seen.sigma.ndim:
+            raise ValueError(
+                "pred_noise needs a single sigma, and this GP has one for each row: "
+                "predict f, and add the new rows' own noise"
+            )
+        added = pt.sqr(seen.sigma) if noisy else 0.0
+        if diag:
+            return mean, pt.maximum(covariance(new, diag=True) - pt.sqr(V).sum(axis=0), 0) + added
+        return mean, covariance(new) - V.T @ V + (added + seen.jitter) * pt.eye(new.shape[0])

@@ -1,0 +1,150 @@
+"""A solver as PyTensor Ops, and as the PyMC distribution of y."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.gradient import DisconnectedType, grad_not_implemented
+from pytensor.graph import Apply, Constant, Op, node_rewriter
+from pytensor.graph.replace import _vectorize_node
+from pytensor.link.numba.dispatch.basic import generate_fallback_impl, numba_funcify
+from pytensor.tensor.rewriting.basic import register_specialize
+
+from bayesgp.base.arrays import Array, Tensor, blocks
+from bayesgp.runtime.blas_threads import single_threaded_blas
+from bayesgp.solvers.base import Solver
+
+
+class SolverOp(Op):
+    """Runs in Python whatever the backend, and never at compile time."""
+
+    def perform(self, node: Apply, inputs: list[Array], outputs: list[list[Any]]) -> None:
+        # Chains already fill the cores, and BLAS threads that wait for one run 100 times slower.
+        with single_threaded_blas:
+            for output, result in zip(outputs, self._results(*inputs), strict=True):
+                output[0] = result
+
+    def _results(self, *inputs: Array) -> list[Array]:
+        raise NotImplementedError
+
+    def do_constant_folding(self, fgraph: object, node: Apply) -> bool:
+        return False
+
+    def __str__(self) -> str:
+        return type(self).__name__
+
+
+class DensityOp(SolverOp):
+    """Its outputs are a log density and then its slopes.
+
+    A rewrite turns the slopes off when nothing reads them, so a graph needs one factorisation
+    whether or not it is differentiated.
+    """
+
+    with_gradient: bool
+
+    def but(self, with_gradient: bool) -> Self:
+        return type(self)(**self._props_dict() | {"with_gradient": with_gradient})
+
+    def pullback(self, inputs: list[Tensor], outputs: list[Tensor], cotangents: list[Any]) -> Any:
+        unavailable = [grad_not_implemented(self, i, given) for i, given in enumerate(inputs)]
+        if not all(isinstance(c.type, DisconnectedType) for c in cotangents[1:]):
+            return unavailable  # second derivatives
+        _, *slopes = self.but(with_gradient=True)(*inputs)
+        scale = cotangents[0]
+        scaled = [pt.shape_padright(scale, slope.ndim - scale.ndim) * slope for slope in slopes]
+        return scaled + unavailable[len(scaled) :]
+
+
+class LogLikelihood(DensityOp):
+    """θ ↦ (log p(y | θ), its gradient), for a vector θ or a batch of them.
+
+    y is the solver's own unless it is a second input.
+    """
+
+    __props__ = ("solver", "with_gradient")
+
+    def __init__(self, solver: Solver, with_gradient: bool = True) -> None:
+        self.solver, self.with_gradient = solver, with_gradient
+
+    def make_node(self, theta: Tensor, *y: Tensor) -> Apply:
+        theta = theta.astype("float64")
+        value = pt.tensor(dtype="float64", shape=theta.type.shape[:-1])
+        return Apply(self, [theta, *y], [value, theta.type()])
+
+    def infer_shape(self, node: Apply, shapes: list[Any]) -> list[Any]:
+        return [shapes[0][:-1], shapes[0]]
+
+    def _results(self, *inputs: Array) -> list[Array]:
+        theta, *y = inputs
+        solver = self.solver
+        if y:
+            solver = solver.but(replace(solver.data, y=y[0]))
+        thetas = np.atleast_2d(theta)
+        values, gradients = np.empty(len(thetas)), np.zeros(thetas.shape)
+        if self.with_gradient:
+            for row, setting in enumerate(thetas):
+                values[row], gradients[row] = solver.value_and_gradient(setting)
+        else:
+            for rows in blocks(len(thetas), solver.batch):
+                values[rows] = solver.log_likelihood(thetas[rows])
+        return [values.reshape(theta.shape[:-1]), gradients.reshape(theta.shape)]
+
+
+class Simulate(SolverOp):
+    """(θ, a seed) ↦ one data set at the training inputs."""
+
+    __props__ = ("solver",)
+
+    def __init__(self, solver: Solver) -> None:
+        self.solver = solver
+
+    def make_node(self, theta: Tensor, seed: Tensor) -> Apply:
+        return Apply(self, [theta, seed], [pt.tensor(dtype="float64", shape=self.solver.y.shape)])
+
+    def _results(self, *inputs: Array) -> list[Array]:
+        theta, seed = inputs
+        rng = np.random.default_rng(int(seed))
+        [f] = self.solver.draw_prior(theta, self.solver.X, 1, rng)
+        return [rng.normal(f, np.sqrt(self.solver.noise.variance(theta[None])[0]))]
+
+
+def observe(name: str, solver: Solver, theta: Tensor, dims: str) -> Tensor:
+    """Add y, with f integrated out, to the PyMC model in context."""
+
+    def logp(value: Tensor, theta: Tensor) -> Tensor:
+        is_training = isinstance(value, Constant) and np.array_equal(value.data, solver.y)
+        return LogLikelihood(solver)(theta, *([] if is_training else [value]))[0]
+
+    def dist(theta: Tensor, size: Tensor) -> Tensor:
+        return Simulate(solver)(theta, pm.Uniform.dist(0, 2.0**53))
+
+    return pm.CustomDist(
+        name, theta, dist=dist, logp=logp, signature="(p)->(n)", observed=solver.y, dims=dims
+    )
+
+
+@register_specialize
+@node_rewriter([DensityOp])
+def _skip_unused_gradient(fgraph: Any, node: Apply) -> list[Tensor] | None:
+    if node.op.with_gradient and not any(fgraph.clients[slope] for slope in node.outputs[1:]):
+        return node.op.but(with_gradient=False)(*node.inputs)
+    return None
+
+
+@_vectorize_node.register(LogLikelihood)
+def _vectorize(op: LogLikelihood, node: Apply, *inputs: Tensor) -> Apply:
+    if inputs[0].ndim > 2 or any(y.ndim > 1 for y in inputs[1:]):
+        raise NotImplementedError("the likelihood takes one y, and one batch axis of θ")
+    return op.make_node(*inputs)
+
+
+@numba_funcify.register(SolverOp)
+def _call_from_numba(op: SolverOp, node: Apply, **_: Any) -> Callable[..., Any]:
+    # Object mode is what we want: the time goes to LAPACK and NumPy, which release the GIL.
+    with warnings.catch_warnings(action="ignore"):
+        return generate_fallback_impl(op, node)

@@ -1,0 +1,207 @@
+"""Runs PyTensor graphs with NumPy, so that nobody waits for a compiler.
+
+PyTensor rewrites the graph; each node then becomes one NumPy call. PyTensor's own Python linker
+does much the same, but a `Program` keeps no state between calls, so threads can share it, and it
+can compute the part of a graph that depends on the data alone just once.
+"""
+
+import operator
+import threading
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial, reduce, wraps
+from typing import Any, NamedTuple
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.compile import SharedVariable
+from pytensor.compile.mode import Mode
+from pytensor.graph import Apply, Constant, FunctionGraph, Variable, vectorize_graph
+from pytensor.graph.op import HasInnerGraph, Op
+from pytensor.graph.traversal import graph_inputs
+from pytensor.scalar import Add, Cast, Clip, Mul
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.shape import Reshape
+from pytensor.tensor.subtensor import Subtensor, unflatten_index_variables
+from pytensor.tensor.utils import import_func_from_string
+
+from bayesgp.base.arrays import Array, Tensor
+
+# Fused loops have no NumPy equivalent, and in-place steps would overwrite shared arrays.
+NUMPY_MODE = Mode(linker="py", optimizer="fast_run").excluding("fusion", "inplace", "BlasOpt")
+
+_PYTENSOR_LOCK = threading.RLock()
+
+
+def compiled[K, T](build: Callable[[K], T]) -> Callable[[K], T]:
+    """Remember what `build` made for recent arguments. PyTensor takes one thread at a time."""
+    remembered = lru_cache(maxsize=32)(build)
+
+    @wraps(build)
+    def get(key: K) -> T:
+        with _PYTENSOR_LOCK:
+            return remembered(key)
+
+    return get
+
+
+class _Step(NamedTuple):
+    call: Callable[..., Any]
+    reads: list[int]
+    writes: list[int]
+    frees: list[int]
+
+
+class Program:
+    """A function from `inputs` to `outputs`. Arguments for `data` come first, and can be bound.
+
+    Shared variables keep the values that they have now. Results may be views of the arguments or of
+    constants: copy one before changing it.
+    """
+
+    def __init__(
+        self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], data: Sequence[Tensor] = ()
+    ) -> None:
+        roots = graph_inputs(outputs, blockers=[*data, *inputs])
+        shared = [v for v in roots if isinstance(v, SharedVariable) and v not in inputs]
+        with _PYTENSOR_LOCK:
+            graph = FunctionGraph([*data, *inputs, *shared], list(outputs), clone=True)
+            NUMPY_MODE.optimizer.rewrite(graph)
+        variables = list(dict.fromkeys([*graph.inputs, *graph.variables]))
+        slot = {variable: position for position, variable in enumerate(variables)}
+        self._constants = [v.data if isinstance(v, Constant) else None for v in variables]
+        first_shared = len(data) + len(inputs)
+        self._constants[first_shared : len(graph.inputs)] = [v.get_value() for v in shared]
+        self._data_count = len(data)
+        self._outputs = [slot[output] for output in graph.outputs]
+
+        varying = set(graph.inputs[len(data) : first_shared])
+        once: list[_Step] = []
+        each_call: list[_Step] = []
+        for node in graph.toposort():
+            call, operands = _translate(node)
+            step = _Step(call, [slot[v] for v in operands], [slot[v] for v in node.outputs], [])
+            if varying.isdisjoint(node.inputs):
+                once.append(step)
+            else:
+                each_call.append(step)
+                varying.update(node.outputs)
+        self._once, self._each_call = once, each_call
+
+        needed = set(self._outputs)
+        for step in reversed(once + each_call):
+            step.frees.extend(set(step.reads) - needed)
+            needed.update(step.reads)
+
+    def bind(self, *data: Array) -> "BoundProgram":
+        slots = [*data, *self._constants[self._data_count :]]
+        _run(self._once, slots)
+        return BoundProgram(self, slots)
+
+    def __call__(self, *arguments: Any) -> list[Array]:
+        return self.bind(*arguments[: self._data_count])(*arguments[self._data_count :])
+
+
+class BoundProgram(NamedTuple):
+    """A program with all that follows from its data already computed."""
+
+    program: Program
+    slots: list[Any]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(getattr(value, "nbytes", 0) for value in self.slots)
+
+    def __call__(self, *inputs: Array) -> list[Array]:
+        program, slots = self.program, self.slots.copy()
+        slots[program._data_count : program._data_count + len(inputs)] = inputs
+        _run(program._each_call, slots)
+        return [slots[position] for position in program._outputs]
+
+
+def batched(point: Tensor, outputs: Sequence[Tensor], data: Sequence[Tensor] = ()) -> Program:
+    """A program that takes a matrix, a row for each value of the vector `point`.
+
+    Outputs gain a leading axis, unless they do not depend on `point`.
+    """
+    points = pt.dmatrix("points")
+    return Program([points], vectorize_graph(list(outputs), {point: points}), data)
+
+
+def gradient(cost: Tensor, point: Tensor) -> Tensor:
+    return pt.grad(cost, point, disconnected_inputs="ignore")
+
+
+def evaluate(expression: Tensor) -> Array:
+    """The value of an expression of constants."""
+    return Program([], [expression])()[0]
+
+
+def _run(steps: list[_Step], slots: list[Any]) -> None:
+    # Samplers try absurd points; those give NaN or infinity, which callers look for.
+    with np.errstate(all="ignore"):
+        for call, reads, writes, frees in steps:
+            result = call(*[slots[position] for position in reads])
+            if len(writes) == 1:
+                slots[writes[0]] = result
+            else:
+                for position, value in zip(writes, result, strict=True):
+                    slots[position] = value
+            for position in frees:
+                slots[position] = None
+
+
+def _translate(node: Apply) -> tuple[Callable[..., Any], list[Variable]]:
+    """A callable for the node, and the variables to call it with.
+
+    The Ops that fill a kernel's graph go straight to NumPy; any other runs its own `perform`.
+    """
+    op, operands = node.op, list(node.inputs)
+    if isinstance(op, DimShuffle) and not op.drop:
+        new_axes = tuple(None if axis == "x" else slice(None) for axis in op.new_order)
+        return lambda x: x.transpose(op.shuffle)[new_axes], operands
+    if isinstance(op, Subtensor) and all(isinstance(v, Constant) for v in operands[1:]):
+        index = unflatten_index_variables([int(v.data) for v in operands[1:]], op.idx_list)
+        return operator.itemgetter(index), operands[:1]
+    if isinstance(op, Reshape):
+        return lambda x, shape: x.reshape(shape), operands
+    # These two name no NumPy function, so `perform` would loop over the entries in Python.
+    if isinstance(op, Elemwise) and isinstance(op.scalar_op, Cast):
+        return operator.methodcaller("astype", node.outputs[0].dtype), operands
+    if isinstance(op, Elemwise) and isinstance(op.scalar_op, Clip):
+        return np.clip, operands
+    # NumPy and PyTensor agree on the result's type once a float64 is involved.
+    if isinstance(op, Elemwise) and any(v.dtype == "float64" for v in operands):
+        name, arity, results = getattr(op.scalar_op, "nfunc_spec", None) or (None, 0, 0)
+        function = name and import_func_from_string(name)
+        if isinstance(function, np.ufunc) and any(v.ndim > 2 for v in operands):
+            function = partial(function, order="C")  # or a later reshape would copy
+        if function and isinstance(op.scalar_op, Add | Mul) and len(operands) > 2:
+            smallest_first = sorted(operands, key=lambda v: (_extent(v), v.dtype != "float64"))
+            return lambda *values: reduce(function, values), smallest_first
+        if function and (arity, results) == (len(operands), 1):
+            return function, operands
+    op.prepare_node(node, None, None, "py")
+    return partial(_perform_alone if _keeps_state(op) else _perform, node), operands
+
+
+def _keeps_state(op: Op) -> bool:
+    """Whether `perform` runs an inner function, whose storage all calls share."""
+    if isinstance(op, Blockwise):
+        return not (op.gufunc_spec or getattr(op.core_op, "gufunc_spec", None))
+    return isinstance(getattr(op, "scalar_op", op), HasInnerGraph)
+
+
+def _extent(variable: Variable) -> int:
+    return variable.type.broadcastable.count(False)
+
+
+def _perform(node: Apply, *values: Any) -> Any:
+    storage: list[list[Any]] = [[None] for _ in node.outputs]
+    node.op.perform(node, values, storage)
+    return storage[0][0] if len(storage) == 1 else [cell[0] for cell in storage]
+
+
+def _perform_alone(node: Apply, *values: Any) -> Any:
+    with _PYTENSOR_LOCK:
+        return _perform(node, *values)

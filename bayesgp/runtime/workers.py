@@ -1,0 +1,95 @@
+"""Spreads work over the cores, shows its progress, and stops at once on Ctrl-C."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+from bayesgp.base.arguments import check_count
+from bayesgp.runtime.blas_threads import available_cores, single_threaded_blas
+from bayesgp.runtime.executor import spread
+
+#: Unless the user sets `cores`, tasks that run at once may hold about this much between them.
+_SHARED_BYTES = 4 * 10**9
+#: An executor does not say how many workers it has. `cores` can raise this.
+_REMOTE_TASKS = 16
+
+
+class Workers:
+    """A pool of threads, each with single-threaded BLAS.
+
+    Callers cut their work into the same tasks whatever the number of cores, and BLAS always sums
+    in the same order, so results do not depend on `cores`.
+    """
+
+    def __init__(
+        self,
+        cores: int | None = None,
+        progressbar: bool = False,
+        task_bytes: int = 1,
+        executor: Executor | None = None,
+    ) -> None:
+        if not (executor is None or isinstance(executor, Executor)):
+            raise TypeError(
+                "executor must be a concurrent.futures.Executor, such as Dask's "
+                f"client.get_executor(), not {type(executor).__name__}"
+            )
+        self.is_local, self._executor = executor is None, executor
+        affordable = min(available_cores(), max(_SHARED_BYTES // task_bytes, 1))
+        self.cores = affordable if cores is None else check_count("cores", cores)
+        self._pool = ThreadPoolExecutor(self.cores, thread_name_prefix="bayesgp")
+        self._stopped = threading.Event()
+        self._cleanup = ExitStack()
+        self._progress = None
+        if progressbar:
+            columns = TextColumn("{task.description:<18}"), BarColumn(), TaskProgressColumn()
+            self._progress = Progress(*columns, TimeElapsedColumn(), console=Console(stderr=True))
+
+    def __enter__(self) -> Self:
+        self._cleanup.enter_context(single_threaded_blas)
+        if self._progress is not None:
+            self._cleanup.enter_context(self._progress)
+        self._cleanup.callback(self._pool.shutdown, cancel_futures=True)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._stopped.set()
+        self._cleanup.close()
+
+    def checkpoint(self) -> None:
+        """Long tasks call this often, to end early once nobody waits for them."""
+        if self._stopped.is_set():
+            raise CancelledError
+
+    def stage(self, title: str | None, total: int) -> Callable[..., None]:
+        """Add a progress bar; call the result with `completed=` to move it."""
+        if self._progress is None or title is None:
+            return lambda completed: None
+        return partial(self._progress.update, self._progress.add_task(title, total=total))
+
+    def map[T, R](
+        self, function: Callable[[T], R], items: Iterable[T], title: str | None = None
+    ) -> Iterator[R]:
+        """`function` of each item, in order."""
+        tasks = list(items)
+        return self._reported(self._pool.map(function, tasks), len(tasks), title)
+
+    def spread[S, T, R](
+        self, function: Callable[[S, T], R], shared: S, items: Sequence[T], title: str | None = None
+    ) -> Iterator[R]:
+        """`function(shared, item)` for each item, on the executor if there is one."""
+        if self._executor is None:
+            return self.map(partial(function, shared), items, title)
+        results = spread(self._executor, max(self.cores, _REMOTE_TASKS), function, shared, items)
+        return self._reported(results, len(items), title)
+
+    def _reported[R](self, results: Iterator[R], total: int, title: str | None) -> Iterator[R]:
+        report = self.stage(title, total)
+        for done, result in enumerate(results, start=1):
+            report(completed=done)
+            yield result

@@ -1,0 +1,30 @@
+"""Joint Gaussian draws that survive a singular covariance."""
+
+import numpy as np
+from scipy.linalg.lapack import dpstrf
+
+from bayesgp.base.arrays import Array
+
+MOST_JOINT_ROWS = 10_000
+
+
+def refuse_too_many(points: Array) -> None:
+    """For draws that need the whole covariance matrix."""
+    if len(points) > MOST_JOINT_ROWS:
+        raise ValueError(
+            f"these joint draws take at most {MOST_JOINT_ROWS:,} distinct rows, not "
+            f"{len(points):,}; predict gives moments and intervals at any number"
+        )
+
+
+def distinct_rows(X: Array) -> tuple[Array, Array]:
+    """The rows to draw at, and where each row of X is among them: equal inputs, equal values."""
+    return np.unique(X, axis=0, return_inverse=True)
+
+
+def correlated_noise(covariance: Array, count: int, rng: np.random.Generator) -> Array:
+    """Draws of N(0, covariance). Pivoted Cholesky stops at the rank, so it needs no jitter."""
+    factor, pivots, rank, _ = dpstrf(covariance, lower=True)
+    draws = np.empty((count, len(covariance)))
+    draws[:, pivots - 1] = rng.standard_normal(draws.shape)[:, :rank] @ np.tril(factor[:, :rank]).T
+    return draws

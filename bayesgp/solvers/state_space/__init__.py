@@ -1,0 +1,1 @@
+"""The `state_space` solver: a Kalman filter along one input."""

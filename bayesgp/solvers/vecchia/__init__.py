@@ -1,0 +1,1 @@
+"""The `vecchia` solver: each row is conditioned on its nearest neighbours."""

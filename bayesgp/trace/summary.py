@@ -1,0 +1,22 @@
+"""The table of posterior summaries that the command line and the report show."""
+
+import pandas as pd
+import xarray as xr
+
+from bayesgp.trace.groups import process_of
+
+
+def summary(idata: xr.DataTree) -> pd.DataFrame:
+    """ArviZ's summary, less a noise model's many weights; for a MAP fit, just the values."""
+    import arviz_stats
+
+    latent = [variable.name for variable in process_of(idata).variables if variable.latent]
+    posterior = idata["posterior"].to_dataset().drop_vars(latent)
+    if posterior.sizes["chain"] * posterior.sizes["draw"] > 1 and posterior.data_vars:
+        has_chains = idata.attrs["sampler"] in ("nuts", "metropolis")
+        return arviz_stats.summary(posterior, kind="all" if has_chains else "stats")
+    values: dict[str, float] = {}
+    for name, draws in posterior.isel(chain=0, draw=0, drop=True).items():
+        labels = [f"[{label}]" for dim in draws.dims for label in draws[dim].to_numpy()] or [""]
+        values |= {f"{name}{label}": v for label, v in zip(labels, draws.data.flat, strict=True)}
+    return pd.DataFrame({"value": pd.Series(values, dtype=float)})
