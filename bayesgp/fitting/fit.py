@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -161,7 +161,7 @@ def _hyperparameters(
     density = Posterior(model._declarations, solver, jacobian=options.method != "map")
     prior = density.draw_prior(PRIOR_DRAWS, rng)
     hints = replace(hints_for(process, data.X, data.y, prior, initvals), known=known)
-    result = infer(density, options, hints, rng, workers)
+    result, modes, mode_mass = infer(density, options, hints, rng, workers)
 
     points = result.points.reshape(-1, process.size)
     groups = {
@@ -171,13 +171,13 @@ def _hyperparameters(
         ),
         "prior": hyperparameter_group(process, prior[None]),
     }
-    notes: dict[str, Any] = result.notes | {"sampler": result.sampler}
-    modes, names = notes["modes"], process.hyperparameter_names
+    notes: dict[str, Any] = {k: v for k, v in asdict(result.diagnostics).items() if v is not None}
+    notes["sampler"], names = result.sampler, process.hyperparameter_names
     peaks = density.constrain(np.array([mode.point for mode in modes]))
     notes["modes"] = json.dumps(
         [
             {"mass": float(mass), "values": dict(zip(names, theta.tolist(), strict=False))}
-            for mass, theta in zip(notes.pop("mode_mass"), peaks, strict=True)
+            for mass, theta in zip(mode_mass, peaks, strict=True)
         ]
     )
     typical = points[evenly_spaced(len(points), MEASURED_DRAWS)]

@@ -30,12 +30,20 @@ class Density:
         and modes that differ only in them count as one.
     batch : int
         How many points to evaluate in one call.
+    is_costly : bool
+        Whether an evaluation's arithmetic far outweighs Python's overhead.
     """
 
     def __init__(
-        self, model: pm.Model, *, jacobian: bool = True, latent: int = 0, batch: int = 1
+        self,
+        model: pm.Model,
+        *,
+        jacobian: bool = True,
+        latent: int = 0,
+        batch: int = 1,
+        is_costly: bool = True,
     ) -> None:
-        self._model, self._latent, self.batch = model, latent, batch
+        self._model, self._latent, self.batch, self.is_costly = model, latent, batch, is_costly
         self._shapes = [tuple(shape) for shape in Program([], [v.shape for v in model.free_RVs])()]
         sizes = [int(np.prod(shape)) for shape in self._shapes]
         free, leading = len(sizes), len(sizes) - latent
@@ -57,12 +65,7 @@ class Density:
         )
 
     def with_jacobian(self) -> "Density":
-        return Density(self._model, latent=self._latent, batch=self.batch)
-
-    @property
-    def is_costly(self) -> bool:
-        """Whether an evaluation's arithmetic far outweighs Python's overhead."""
-        return self.batch <= 8
+        return Density(self._model, latent=self._latent, batch=self.batch, is_costly=self.is_costly)
 
     def evaluate(self, points: Array, workers: Workers, title: str | None = None) -> Array:
         """The log prior and the log posterior of each point, as two rows."""

@@ -1,13 +1,14 @@
 """The methods of `fit`. All begin by finding the modes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from bayesgp.base.arguments import check_choice, check_count, check_probability
 from bayesgp.base.arrays import Array
 from bayesgp.inference.density import Density
-from bayesgp.inference.metropolis.adaptation import Adapter
+from bayesgp.inference.metropolis.adaptation import ProposalAdaptation
 from bayesgp.inference.metropolis.chains import metropolis
 from bayesgp.inference.modes import (
     NOTABLE_MASS,
@@ -19,7 +20,7 @@ from bayesgp.inference.modes import (
     nearest_mode,
 )
 from bayesgp.inference.nuts import nuts
-from bayesgp.inference.result import Draws, effective_size, normalised
+from bayesgp.inference.result import CONVERGED, Diagnostics, Draws, effective_size, normalised
 from bayesgp.runtime.workers import Workers
 
 METHODS = ("mcmc", "nuts", "metropolis", "map", "laplace")
@@ -53,31 +54,33 @@ class Options:
         return (1, 1) if self.method == "map" else (self.chains, self.draws)
 
 
+class Result(NamedTuple):
+    """The draws, the modes that the search found, and each mode's share of the posterior."""
+
+    draws: Draws
+    modes: list[Mode]
+    masses: Array
+
+
 def infer(
     density: Density, options: Options, hints: Hints, rng: np.random.Generator, workers: Workers
-) -> Draws:
-    """Run a method. `notes["modes"]` lists the modes, and `"mode_mass"` their shares."""
+) -> Result:
+    """Find the modes of `density`, and then run the method that `options` names."""
     modes = find_modes(density, hints, rng, workers)
     if options.method == "map":
-        draws = _at_mode(modes[0])
-        draws.notes["mode_mass"] = masses_of_peaks(density, modes, workers)
-    elif options.method == "laplace":
-        draws = _laplace(density, modes, options, rng, workers)
-    else:
-        draws = _mcmc(density, modes, options, rng, workers)
-    draws.notes.setdefault("mode_mass", masses(modes))
-    draws.notes["modes"] = modes
-    return draws
+        return Result(_at_mode(modes[0]), modes, masses_of_peaks(density, modes, workers))
+    if options.method == "laplace":
+        return Result(_laplace(density, modes, options, rng, workers), modes, masses(modes))
+    return _mcmc(density, modes, options, rng, workers)
 
 
-def _status(mode: Mode) -> dict[str, str]:
-    return {"optimizer_status": "converged" if mode.converged else "stopped short of a maximum"}
+def _status(mode: Mode) -> str:
+    return CONVERGED if mode.converged else "stopped short of a maximum"
 
 
 def _at_mode(mode: Mode) -> Draws:
-    return Draws(
-        mode.point[None, None], "map", {"lp": np.array([[mode.log_density]])}, _status(mode)
-    )
+    stats = {"lp": np.array([[mode.log_density]])}
+    return Draws(mode.point[None, None], "map", stats, Diagnostics(optimizer_status=_status(mode)))
 
 
 def _laplace(
@@ -94,9 +97,11 @@ def _laplace(
     # As an importance sampler, a good approximation keeps most of its draws.
     _, log_posterior = density.evaluate(mode.point + trials @ mode.root.T, workers, "Checking")
     kept = effective_size(normalised(log_posterior + (trials**2).sum(axis=1) / 2))
-    notes = {**_status(mode), "laplace_efficiency": kept / _LAPLACE_TRIALS}
+    diagnostics = Diagnostics(
+        optimizer_status=_status(mode), laplace_efficiency=kept / _LAPLACE_TRIALS
+    )
     stats = {"lp_approximation": mode.log_density - (z**2).sum(axis=2) / 2}
-    return Draws(mode.point + z @ mode.root.T, "laplace", stats, notes)
+    return Draws(mode.point + z @ mode.root.T, "laplace", stats, diagnostics)
 
 
 def _mcmc(
@@ -105,7 +110,7 @@ def _mcmc(
     options: Options,
     rng: np.random.Generator,
     workers: Workers,
-) -> Draws:
+) -> Result:
     automatic = options.method == "mcmc"
     if options.method == "nuts" or (automatic and density.size > _MOST_PARAMETERS):
         reason: str | None = "many parameters"
@@ -116,13 +121,12 @@ def _mcmc(
         )
         root, expected = modes[masses(modes).argmax()].root, masses(modes)
     else:
-        adapter = Adapter(density, modes, workers)
+        adapter = ProposalAdaptation(density, modes, workers)
         draws, reason = metropolis(
             adapter, density.size, options.shape, options.tune, rng, automatic
         )
         if draws is not None and not (reason and automatic):
-            draws.notes["mode_mass"] = _shares(modes, draws.points).mean(axis=0)
-            return draws
+            return Result(draws, modes, _shares(modes, draws.points).mean(axis=0))
         starts = adapter.resample(_NUTS_STARTS, rng).points
         root = np.linalg.cholesky(adapter.mixture.scatters[adapter.mixture.shares.argmax()])
         expected = _shares(modes, starts[None])[0]
@@ -133,11 +137,11 @@ def _mcmc(
     # R-hat cannot see a mode that no chain visits.
     shares = _shares(modes, draws.points)
     unvisited = (shares.min(axis=0) == 0) & (expected > NOTABLE_MASS)
-    draws.notes["missed_modes"] = int(unvisited.sum())
-    draws.notes["mode_mass"] = expected if unvisited.any() else shares.mean(axis=0)
-    if automatic:
-        draws.notes["handover"] = reason
-    return draws
+    diagnostics = Diagnostics(
+        handover=reason if automatic else None, missed_modes=int(unvisited.sum())
+    )
+    visited = expected if unvisited.any() else shares.mean(axis=0)
+    return Result(replace(draws, diagnostics=diagnostics), modes, visited)
 
 
 def _shares(modes: list[Mode], points: Array) -> Array:

@@ -1,8 +1,7 @@
 """What every method returns, and the thresholds that it is judged by."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,20 +10,51 @@ from bayesgp.base.arrays import Array
 MOST_RHAT = 1.01
 LEAST_ESS = 400
 MOST_PARETO_K = 0.7
+CONVERGED = "converged"
 # Pareto k describes the shape of the weights' tail and not its size. While no weight is this many
 # times their mean, the chain cannot stick, whatever the shape.
 _HARMLESS_WEIGHT = 25.0
 
 
-@dataclass
+@dataclass(frozen=True)
+class Diagnostics:
+    """What a method reports about its run as a whole. A field that does not apply is None.
+
+    A trace stores each field as an attribute of the same name.
+    """
+
+    #: Metropolis: the steps for each kept draw, and the evaluations of the density in all.
+    thin: int | None = None
+    evaluations: int | None = None
+    #: Metropolis: the Pareto k of the importance weights, and the largest over their mean.
+    pareto_k: float | None = None
+    largest_weight: float | None = None
+    #: NUTS: why it took over from Metropolis, and how many notable modes some chain missed.
+    handover: str | None = None
+    missed_modes: int | None = None
+    #: MAP and Laplace: `CONVERGED`, or what the optimiser did instead.
+    optimizer_status: str | None = None
+    #: Laplace: the share of its draws that it keeps as an importance sampler.
+    laplace_efficiency: float | None = None
+
+    @property
+    def is_heavy_tailed(self) -> bool:
+        """Whether the importance weights show that the proposal misses part of the posterior."""
+        if self.pareto_k is None or self.largest_weight is None:
+            return False
+        return self.largest_weight > _HARMLESS_WEIGHT and not self.pareto_k <= MOST_PARETO_K
+
+
+@dataclass(frozen=True)
 class Draws:
-    #: (chain, draw, parameter), in the unconstrained space.
+    """The result of one method."""
+
+    #: Of shape (chain, draw, parameter), in the unconstrained space.
     points: Array
     sampler: str
-    #: Arrays over (chain, draw).
-    stats: dict[str, Array] = field(default_factory=dict)
-    #: Numbers and text about the run as a whole.
-    notes: dict[str, Any] = field(default_factory=dict)
+    #: The sampler's statistics, each of shape (chain, draw).
+    stats: dict[str, Array]
+    diagnostics: Diagnostics = Diagnostics()
 
 
 class Mixing(NamedTuple):
@@ -60,7 +90,7 @@ def effective_size(weights: Array) -> float:
     return float(weights.sum() ** 2 / (weights**2).sum())
 
 
-def weight_tail(log_weights: Array) -> dict[str, float]:
+def weight_tail(log_weights: Array) -> tuple[float, float]:
     """The Pareto k of importance weights, and the largest of them as a multiple of their mean."""
     from arviz_stats.base import array_stats
 
@@ -70,8 +100,4 @@ def weight_tail(log_weights: Array) -> dict[str, float]:
             k = float(array_stats.pareto_khat(weights[None], r_eff=1, tail="right"))
     except ValueError:  # too few weights, or no variation among the largest
         k = np.nan
-    return {"pareto_k": k, "largest_weight": float(weights.max())}
-
-
-def is_heavy_tailed(notes: Mapping[Any, Any]) -> bool:
-    return notes["largest_weight"] > _HARMLESS_WEIGHT and not notes["pareto_k"] <= MOST_PARETO_K
+    return k, float(weights.max())

@@ -16,7 +16,8 @@ from bayesgp.kernels.base import Kernel, Scope
 from bayesgp.kernels.derivatives import Jet, slope
 from bayesgp.parameters import default_priors
 from bayesgp.parameters.declare import Hyperparameter, check_hyperparameter, in_days, value_of
-from bayesgp.runtime.numpy_graph import Program, compiled
+from bayesgp.runtime.memory import compiled
+from bayesgp.runtime.numpy_graph import Program
 
 #: The distance of a point from itself. Far below rounding, yet √· has a finite slope there.
 ZERO_DISTANCE = 1e-50

@@ -17,7 +17,8 @@ from bayesgp.kernels.base import Kernel, Sum
 from bayesgp.kernels.derivatives import along_column
 from bayesgp.kernels.dot_product import Constant
 from bayesgp.process.process import Process
-from bayesgp.runtime.numpy_graph import Program, compiled
+from bayesgp.runtime.memory import compiled
+from bayesgp.runtime.numpy_graph import Program
 
 type Component = str | Sequence[str] | None
 type Derivative = bool | str | int | None

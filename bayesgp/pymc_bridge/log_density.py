@@ -26,7 +26,9 @@ class Posterior(Density):
         self._recipe = declarations, solver, jacobian
         latent = sum(variable.latent for variable in declarations.variables)
         model = pymc_model(declarations, solver)
-        super().__init__(model, jacobian=jacobian, latent=latent, batch=solver.batch)
+        super().__init__(
+            model, jacobian=jacobian, latent=latent, batch=solver.batch, is_costly=solver.is_costly
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Posterior, self._recipe

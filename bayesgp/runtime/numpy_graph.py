@@ -8,7 +8,7 @@ can compute the part of a graph that depends on the data alone just once.
 import operator
 import threading
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial, reduce, wraps
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,19 +30,8 @@ from bayesgp.base.arrays import Array, Tensor
 # Fused loops have no NumPy equivalent, and in-place steps would overwrite shared arrays.
 NUMPY_MODE = Mode(linker="py", optimizer="fast_run").excluding("fusion", "inplace", "BlasOpt")
 
-_PYTENSOR_LOCK = threading.RLock()
-
-
-def compiled[K, T](build: Callable[[K], T]) -> Callable[[K], T]:
-    """Remember what `build` made for recent arguments. PyTensor takes one thread at a time."""
-    remembered = lru_cache(maxsize=32)(build)
-
-    @wraps(build)
-    def get(key: K) -> T:
-        with _PYTENSOR_LOCK:
-            return remembered(key)
-
-    return get
+#: PyTensor builds and rewrites graphs in one thread at a time.
+PYTENSOR_LOCK = threading.RLock()
 
 
 class _Step(NamedTuple):
@@ -64,7 +53,7 @@ class Program:
     ) -> None:
         roots = graph_inputs(outputs, blockers=[*data, *inputs])
         shared = [v for v in roots if isinstance(v, SharedVariable) and v not in inputs]
-        with _PYTENSOR_LOCK:
+        with PYTENSOR_LOCK:
             graph = FunctionGraph([*data, *inputs, *shared], list(outputs), clone=True)
             NUMPY_MODE.optimizer.rewrite(graph)
         variables = list(dict.fromkeys([*graph.inputs, *graph.variables]))
@@ -203,5 +192,5 @@ def _perform(node: Apply, *values: Any) -> Any:
 
 
 def _perform_alone(node: Apply, *values: Any) -> Any:
-    with _PYTENSOR_LOCK:
+    with PYTENSOR_LOCK:
         return _perform(node, *values)

@@ -17,7 +17,8 @@ from bayesgp.data.schema import Data
 from bayesgp.process.process import Process
 from bayesgp.process.quantity import Quantity
 from bayesgp.runtime.blas_threads import single_threaded_blas
-from bayesgp.runtime.numpy_graph import Program, batched, compiled
+from bayesgp.runtime.memory import compiled
+from bayesgp.runtime.numpy_graph import Program, batched
 from bayesgp.solvers.covariance import cross_covariance
 from bayesgp.solvers.diagonal import Diagonal
 from bayesgp.solvers.gaussian_draws import correlated_noise, distinct_rows, refuse_too_many
@@ -114,6 +115,11 @@ class Solver(ABC):
     def but(self, data: Data | None = None, **settings: Any) -> Self:
         """The same solver on other data, or with other settings."""
         return type(self)(self.process, data or self.data, **self.settings | settings)
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether an evaluation's arithmetic far outweighs Python's overhead."""
+        return self.batch <= _FEW
 
     def ready(self) -> Self:
         """Do the one-off work now, where Ctrl-C can stop it and threads will not repeat it."""

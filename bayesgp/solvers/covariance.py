@@ -8,7 +8,8 @@ import pytensor.tensor as pt
 from bayesgp.base.arrays import Array, blocks
 from bayesgp.kernels.base import Kernel
 from bayesgp.process.quantity import Slope
-from bayesgp.runtime.numpy_graph import BoundProgram, Program, batched, compiled, gradient
+from bayesgp.runtime.memory import compiled
+from bayesgp.runtime.numpy_graph import BoundProgram, Program, batched, gradient
 
 _BLOCK_ENTRIES = 24_000
 #: Differences between rows are kept up to this size, and recomputed beyond it.

@@ -9,7 +9,8 @@ from bayesgp.base.arrays import Array, Tensor
 from bayesgp.data.schema import Data
 from bayesgp.likelihoods.predictive import Distribution, Normal, NormalPlusT
 from bayesgp.process.process import Process
-from bayesgp.runtime.numpy_graph import BoundProgram, Program, batched, compiled, gradient
+from bayesgp.runtime.memory import compiled
+from bayesgp.runtime.numpy_graph import BoundProgram, Program, batched, gradient
 
 #: The least noise, relative to the signal, in the quantity that a solver factorises.
 FLOOR = 1e-10

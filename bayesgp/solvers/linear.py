@@ -9,7 +9,8 @@ from bayesgp.base.arrays import Array, blocks
 from bayesgp.data.schema import Data
 from bayesgp.process.process import Process
 from bayesgp.process.quantity import Quantity
-from bayesgp.runtime.numpy_graph import Program, compiled, gradient
+from bayesgp.runtime.memory import compiled
+from bayesgp.runtime.numpy_graph import Program, gradient
 from bayesgp.solvers.base import (
     BATCH_ENTRIES,
     Conditional,

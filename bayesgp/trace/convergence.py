@@ -8,8 +8,9 @@ import numpy as np
 import xarray as xr
 
 from bayesgp.base.errors import listing
-from bayesgp.inference.result import LEAST_ESS, MOST_RHAT, Mixing, is_heavy_tailed
+from bayesgp.inference.result import LEAST_ESS, MOST_RHAT, Mixing
 from bayesgp.trace.posterior import Fit
+from bayesgp.trace.run import RunInfo
 
 _LEAST_LAPLACE_EFFICIENCY = 0.1
 _LEAST_LAPLACE_MASS = 0.8
@@ -62,7 +63,7 @@ def _doubts_about_chains(idata: xr.DataTree, tolerated_divergences: float) -> It
             f"the effective sample size is down to {mixing.ess.min():.0f}, under {LEAST_ESS}, for "
             f"{listing(names[low], 4)}: raise draws"
         )
-    if "pareto_k" in notes and is_heavy_tailed(notes):
+    if RunInfo.from_attrs(notes).diagnostics.is_heavy_tailed:
         yield (
             f"the proposal misses part of the posterior (Pareto k {notes['pareto_k']:.2f}): "
             'use method="nuts", or give tighter priors'

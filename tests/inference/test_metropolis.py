@@ -19,7 +19,7 @@ import bayesgp as bg
 from bayesgp.inference.density import Density
 from bayesgp.inference.methods import Options, infer
 from bayesgp.inference.metropolis import chains, surrogate
-from bayesgp.inference.metropolis.adaptation import Adapter
+from bayesgp.inference.metropolis.adaptation import ProposalAdaptation
 from bayesgp.inference.modes import Hints, find_modes
 from bayesgp.runtime.workers import Workers
 from tests import reference
@@ -125,10 +125,10 @@ def test_two_identical_terms_share_their_roles_equally():
     assert abs(first_is_longer.mean() - 0.5) < 4 * reference.mcse(first_is_longer)
 
 
-def sample(model, **options):
-    density = Density(model, batch=500)
+def sample(model, is_costly=False, **options):
+    density = Density(model, batch=500, is_costly=is_costly)
     with Workers() as workers:
-        draws = infer(density, Options(**options), Hints(), np.random.default_rng(0), workers)
+        draws, _, _ = infer(density, Options(**options), Hints(), np.random.default_rng(0), workers)
     return draws, density.constrain(draws.points.reshape(-1, density.size)).reshape(
         draws.points.shape
     )
@@ -148,7 +148,7 @@ def test_any_pymc_model_is_sampled_rightly():
 def test_the_proposals_density_is_that_of_its_draws(base):
     density, rng = Density(bg.GP(*base).pymc_model, batch=500), np.random.default_rng(0)
     with Workers() as workers:
-        adapter = Adapter(density, find_modes(density, Hints(), rng, workers), workers)
+        adapter = ProposalAdaptation(density, find_modes(density, Hints(), rng, workers), workers)
         adapter.propose(500, rng, None)
         adapter.refit(new_components=2, rng=rng)
         drawn, _ = adapter.propose(40_000, rng, None)
@@ -172,10 +172,9 @@ def test_a_screened_proposal_is_exact_even_if_its_forecast_is_wrong(misleading, 
         return real(knots, values + misleading * 2 * knots[:, 0], **options)
 
     monkeypatch.setattr(surrogate, "RBFInterpolator", interpolant)
-    monkeypatch.setattr(Density, "is_costly", True)
     with pm.Model() as model:
         pm.Poisson("count", pm.Gamma("rate", 2, 1, shape=6), observed=np.arange(6))
-    draws, values = sample(model, method="metropolis")
+    draws, values = sample(model, is_costly=True, method="metropolis")
     assert built and (misleading or draws.stats["acceptance_rate"].mean() > 0.75)
     for count, rates in enumerate(np.moveaxis(values, -1, 0)):
         for mass, cut in zip(TAILS, stats.gamma(2 + count, scale=0.5).ppf(TAILS), strict=True):
@@ -187,7 +186,7 @@ def test_a_draw_is_never_expected_to_take_under_one_step():
         pm.Normal("z")
     density, rng = Density(model), np.random.default_rng(0)
     with Workers() as workers:
-        adapter = Adapter(density, find_modes(density, Hints(), rng, workers), workers)
+        adapter = ProposalAdaptation(density, find_modes(density, Hints(), rng, workers), workers)
         adapter.propose(200, rng, "")
         adapter._log_coverage -= 3  # as if chance had put the estimated acceptance far above 1
         adapter.refit(0, rng)
@@ -198,7 +197,7 @@ def test_many_parameters_go_to_nuts():
     with pm.Model() as model:
         pm.Normal("z", np.arange(30.0), 1)
     draws, values = sample(model, draws=200, tune=200)
-    assert (draws.sampler, draws.notes["handover"]) == ("nuts", "many parameters")
+    assert (draws.sampler, draws.diagnostics.handover) == ("nuts", "many parameters")
     assert (
         max(abs(values[..., k].mean() - k) / reference.mcse(values[..., k]) for k in range(30))
         < 4.5
@@ -223,7 +222,7 @@ def test_a_posterior_that_no_proposal_fits_goes_to_nuts():
         z = pm.Normal("z", 0, 3, shape=12)
         pm.Normal("radius", pm.math.sqrt((z**2).sum()), 0.15, observed=10)
     draws, values = sample(model, draws=150, tune=150)
-    assert draws.sampler == "nuts" and draws.notes["handover"] != "many parameters"
+    assert draws.sampler == "nuts" and draws.diagnostics.handover != "many parameters"
     radius = np.linalg.norm(values, axis=-1)
     assert abs(radius.mean() - 10) < 4 * reference.mcse(radius)
 

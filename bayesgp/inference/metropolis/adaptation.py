@@ -18,7 +18,7 @@ _MOST_FITTED_POINTS = 6_000
 _FEW_PARAMETERS = 4
 
 
-class Adapter:
+class ProposalAdaptation:
     """Improves a proposal from all the points tried so far.
 
     Each point is weighted as a draw from the mixture of all the proposals used (Cornuet et al.'s

@@ -10,15 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesgp.inference.metropolis.adaptation import Adapter
-from bayesgp.inference.result import (
-    LEAST_ESS,
-    MOST_RHAT,
-    Draws,
-    Mixing,
-    is_heavy_tailed,
-    weight_tail,
-)
+from bayesgp.inference.metropolis.adaptation import ProposalAdaptation
+from bayesgp.inference.result import LEAST_ESS, MOST_RHAT, Diagnostics, Draws, Mixing, weight_tail
 
 #: R-hat is itself noisy: it takes about this ESS to keep it under its limit for ten parameters.
 _AIMED_ESS = 1_000
@@ -38,7 +31,7 @@ class Outcome(NamedTuple):
 
 
 def metropolis(
-    adapter: Adapter,
+    adapter: ProposalAdaptation,
     size: int,
     shape: tuple[int, int],
     tune: int | None,
@@ -59,7 +52,7 @@ def metropolis(
         run, thin = _Run(adapter, shape, rng), min(needed, _MOST_THINNING)
         while True:
             draws = run.thinned_by(thin)
-            if is_heavy_tailed(draws.notes):
+            if draws.diagnostics.is_heavy_tailed:
                 outcome = Outcome(draws, "heavy-tailed importance weights")
                 break
             if (factor := _shortfall(draws, brevity)) <= 1:
@@ -71,7 +64,9 @@ def metropolis(
     return outcome
 
 
-def _adapt(adapter: Adapter, size: int, budget: int | None, rng: np.random.Generator) -> None:
+def _adapt(
+    adapter: ProposalAdaptation, size: int, budget: int | None, rng: np.random.Generator
+) -> None:
     """Adapt until more of it would cost more than the thinning that it could save."""
     count = 300 + 20 * size if budget is None else max(budget // _ROUNDS.start, 20)
     for done in range(1, _ROUNDS.stop):
@@ -87,7 +82,9 @@ def _adapt(adapter: Adapter, size: int, budget: int | None, rng: np.random.Gener
 class _Run:
     """Chains under one proposal, which can be made longer."""
 
-    def __init__(self, adapter: Adapter, shape: tuple[int, int], rng: np.random.Generator) -> None:
+    def __init__(
+        self, adapter: ProposalAdaptation, shape: tuple[int, int], rng: np.random.Generator
+    ) -> None:
         self._adapter, self._shape, self._rng = adapter, shape, rng
         # The starts are already close to being posterior draws, so no warm-up is discarded.
         starts = adapter.resample(shape[0], rng)
@@ -102,12 +99,12 @@ class _Run:
         states = np.array(self._states)
         kept = np.arange(len(states))[:, None], states[:, thin::thin]
         accepted = (np.diff(states) > 0).reshape(*self._shape, thin).mean(axis=2)
-        notes = {"thin": thin, "evaluations": self._adapter.evaluations}
+        pareto_k, largest_weight = weight_tail(self._log_weights[:, 1:].ravel())
         return Draws(
             self._points[kept],
             "metropolis",
             {"lp": self._lp[kept], "acceptance_rate": accepted},
-            notes | weight_tail(self._log_weights[:, 1:].ravel()),
+            Diagnostics(thin, self._adapter.evaluations, pareto_k, largest_weight),
         )
 
     def _extend_to(self, steps: int) -> None:

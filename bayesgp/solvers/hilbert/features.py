@@ -22,7 +22,8 @@ from bayesgp.kernels.dot_product import Constant, Features
 from bayesgp.kernels.matern import Matern
 from bayesgp.kernels.stationary import Stationary
 from bayesgp.parameters.declare import value_of
-from bayesgp.runtime.numpy_graph import Program, compiled, gradient
+from bayesgp.runtime.memory import compiled
+from bayesgp.runtime.numpy_graph import Program, gradient
 from bayesgp.solvers.base import BATCH_ENTRIES
 
 MOST_INPUTS = 3

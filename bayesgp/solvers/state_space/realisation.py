@@ -15,7 +15,7 @@ from bayesgp.solvers.state_space.kalman import System
 _FEW_STATES = 4
 
 
-class Waves:
+class Realisation:
     """k(τ) = Σ exp(−rate τ) cos(frequency τ) Σ_k g_k τ^k/k!, summed over a table's rows.
 
     A row is [rate, frequency, g_0, g_1, …]. Each harmonic of a cycle is a wave of its own.

@@ -10,12 +10,12 @@ from bayesgp.base.storable import is_foreign
 from bayesgp.data.schema import Data
 from bayesgp.process.process import Process
 from bayesgp.process.quantity import Quantity
-from bayesgp.runtime.numpy_graph import compiled
+from bayesgp.runtime.memory import compiled
 from bayesgp.solvers.covariance import prior_variance
 from bayesgp.solvers.diagonal import FLOOR
 from bayesgp.solvers.inverse_based import WhiteningSolver
 from bayesgp.solvers.state_space.kalman import Rows, System, filtered, smoothed
-from bayesgp.solvers.state_space.realisation import Waves
+from bayesgp.solvers.state_space.realisation import Realisation
 from bayesgp.solvers.tolerance import Error
 
 _MOST_HARMONICS = 192
@@ -29,9 +29,9 @@ _NOWHERE = np.empty((0, 0)), np.empty(0)
 
 
 @compiled
-def _waves(key: tuple[Process, int]) -> Waves:
+def _waves(key: tuple[Process, int]) -> Realisation:
     process, harmonics = key
-    return Waves(process.terms, harmonics)
+    return Realisation(process.terms, harmonics)
 
 
 class StateSpaceSolver(WhiteningSolver):
