@@ -102,7 +102,7 @@ class StateSpaceSolver(WhiteningSolver):
 
     def pullback(self, theta: Array, mixing: Array) -> Array:
         order, _, targets = self._sorted
-        states = self._waves.states(theta, self._least_share, spare=1)
+        states = self._waves.states(theta, self._least_share, extra_degree=1)
         smooth = _Smoothing(
             self._system(theta, self.f), self._rows(theta), targets @ mixing, states.system()
         )
@@ -172,7 +172,7 @@ class StateSpaceSolver(WhiteningSolver):
         if self.is_exact or not len(thetas):
             return self
         solver = self.but()
-        solver._price(max(len(self._system(theta, self.f).reach) for theta in thetas))
+        solver._price(max(len(self._system(theta, self.f).block_remainders) for theta in thetas))
         return solver
 
     def finer(self) -> "StateSpaceSolver":
@@ -201,10 +201,17 @@ class _Smoothing:
     def __init__(
         self, system: System, rows: Rows, values: Array, padded: System | None = None
     ) -> None:
-        gains, self._spreads = np.empty((len(values), len(system.reach))), np.empty(len(values))
+        gains, self._spreads = (
+            np.empty((len(values), len(system.block_remainders))),
+            np.empty(len(values)),
+        )
         filtered(system, rows, values, gains, self._spreads, False)
         self.errors, self._precisions = values, 1 / (self._spreads + rows.noise)
-        seen = np.flatnonzero(padded.reach) if padded else np.arange(len(system.reach))
+        seen = (
+            np.flatnonzero(padded.block_remainders)
+            if padded
+            else np.arange(len(system.block_remainders))
+        )
         self._explained, self.moments = smoothed(
             padded or system, seen, rows, values, gains, self._precisions
         )
