@@ -1,4 +1,8 @@
-"""Max-min order, and the rows that each row is conditioned on. −1 stands for no row."""
+"""Orders the rows for Vecchia's approximation, and finds the neighbours that each is given.
+
+In a max-min order, each row is as far as possible from all the rows before it, so any first part of
+the order covers the inputs evenly. In an array of neighbours, −1 stands for a missing one.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
@@ -9,24 +13,31 @@ from scipy.spatial import KDTree
 
 from bayesgp.base.arrays import Array, blocks
 
-#: Given a count, that many candidates for each row, best first.
+#: A search takes a count, and returns that many neighbours for each row, nearest first.
 type Search = Callable[[int], Array]
 
-_POOL = 8
-_QUERY_ROWS = 20_000
-#: A prediction also looks among the first 1/2, 1/4, … of the order, which reach further.
-_COARSER = (2, 4, 16, 64)
+_POOL_POINTS_PER_CHOSEN = 8
+_ROWS_PER_QUERY = 20_000
+#: A prediction also looks among the first 1/2, 1/4, … of the order, which lie further apart.
+_COARSE_DIVISORS = (2, 4, 16, 64)
 
 
 class Metric(NamedTuple):
-    """Distance, in which a step of one spacing counts the same along each measured column."""
+    """The distance that decides which rows are neighbours: Euclidean, after scaling each column."""
 
+    #: These are the positions of the continuous columns.
     measured: Sequence[int]
+    #: Each continuous column is divided by its spacing, which plays the part of a lengthscale.
     spacings: Sequence[float]
+    #: These are the positions of the categorical columns.
     levels: Sequence[int]
 
     def views(self, X: Array) -> list[Array]:
-        """Coordinates. With levels there are two sets: one keeps them apart, one ignores them."""
+        """Return one or two sets of coordinates for the rows of X, each of shape (n, dimensions).
+
+        There are two if X has both kinds of column. The first puts rows of different levels very
+        far apart, and the second ignores the levels.
+        """
         points, apart = X[:, self.measured] / self.spacings, 1e9 * X[:, self.levels]
         if points.size and apart.size:
             return [np.hstack([points, apart]), points]
@@ -34,20 +45,29 @@ class Metric(NamedTuple):
 
 
 class Neighbours:
-    """Rows in max-min order. Searches take and return positions in X."""
+    """Finds nearest neighbours among the rows of X, which has shape (n, columns).
+
+    `order`, of shape (n,), lists the rows in max-min order. All results are positions in X.
+    """
 
     def __init__(self, metric: Metric, X: Array) -> None:
         self._metric, self._views = metric, metric.views(X)
         self.order = max_min_order(self._views[-1])
 
     def earlier(self, count: int) -> Array:
-        """For each row, the nearest of those before it in the order."""
+        """Return each row's nearest neighbours among those before it in `order`.
+
+        The result has shape (n, count), with its rows in the order of X.
+        """
         views, found = [view[self.order] for view in self._views], np.append(self.order, -1)
         chosen, start = np.empty((len(self.order), count), np.int32), 0
         while start < len(self.order):
+            # The trees grow by a quarter at a time, so most of what they find is an earlier row.
             stop = min(max(start * 5 // 4, 4 * count), len(self.order))
             trees = [KDTree(view[:stop]) for view in views]
-            for rows in np.array_split(np.arange(start, stop), 1 + (stop - start) // _QUERY_ROWS):
+            for rows in np.array_split(
+                np.arange(start, stop), 1 + (stop - start) // _ROWS_PER_QUERY
+            ):
                 searches = [partial(_nearest_earlier, tree, rows) for tree in trees]
                 chosen[self.order[rows]] = found[_from_each(searches, count)]
             start = stop
@@ -55,12 +75,17 @@ class Neighbours:
 
     @cached_property
     def _trees(self) -> tuple[list[KDTree], list[KDTree]]:
+        """These are a tree of all the rows for each view, and trees of first parts of the order."""
         views = [view[self.order] for view in self._views]
-        coarse = [KDTree(views[-1][: 1 + len(self.order) // step]) for step in _COARSER]
+        coarse = [KDTree(views[-1][: 1 + len(self.order) // step]) for step in _COARSE_DIVISORS]
         return [KDTree(view) for view in views], coarse
 
     def around(self, X: Array, count: int) -> Array:
-        """For new rows: half are the nearest, and half spread further, as across a gap."""
+        """Return the neighbours from which to predict new rows X, of shape (len(X), count).
+
+        Half are the nearest rows. The rest come from ever sparser subsets of the rows, so that a
+        prediction in a gap also sees the data on its far side.
+        """
         views, (fine, coarse) = self._metric.views(X), self._trees
         searches = [partial(_nearest, *pair) for pair in zip(fine, views, strict=True)]
         nearest = _from_each(searches, count)
@@ -72,32 +97,39 @@ class Neighbours:
 
 
 def clusters(metric: Metric, X: Array, size: int) -> list[Array]:
-    """All the rows, in groups that lie close together."""
+    """Split the positions in X into groups of at most `size` rows that lie close together."""
     order = KDTree(metric.views(X)[0]).indices
     return [order[rows] for rows in blocks(len(X), size)]
 
 
 def max_min_order(points: Array) -> Array:
-    """Each point is about as far as can be from those before it. Repeated points come last.
+    """Return a nearly max-min order of `points`, of shape (n, dimensions), as n positions.
 
-    The exact order takes a step for each point. Here a round offers, from a random pool, the
-    farthest point near each of those chosen, and takes the farther half of the offers.
+    The exact order takes one step for each point. This one works in rounds. Each round assigns a
+    random pool of the remaining points to their nearest chosen point, takes the farthest point of
+    each such cell as a candidate, and chooses the farther half of the candidates. Repeated points
+    come last.
     """
     shuffled = np.random.default_rng(0).permutation(len(points))
     is_first = np.zeros(len(points), bool)
     is_first[np.unique(points[shuffled], axis=0, return_index=True)[1]] = True
-    chosen, left = shuffled[is_first][:1], shuffled[is_first][1:]
-    while len(left):
-        pool = left[: _POOL * len(chosen) + 100]
+    chosen, remaining = shuffled[is_first][:1], shuffled[is_first][1:]
+    while len(remaining):
+        pool = remaining[: _POOL_POINTS_PER_CHOSEN * len(chosen) + 100]
         distances, cells = KDTree(points[chosen]).query(points[pool])
         ranked = np.argsort(-distances, kind="stable")
-        offers = ranked[np.sort(np.unique(cells[ranked], return_index=True)[1])]
-        if len(offers) > 1 and len(left) > len(chosen) // 8:
-            # Two cells often offer the same hole.
-            gaps, fellows = KDTree(spots := points[pool[offers]]).query(spots, k=[2])
-            is_best = (gaps[:, 0] >= distances[offers]) | (fellows[:, 0] > np.arange(len(offers)))
-            offers = offers[is_best | (offers == offers[0])][: len(offers) // 2]
-        chosen, left = np.append(chosen, left[offers]), np.delete(left, offers)
+        candidates = ranked[np.sort(np.unique(cells[ranked], return_index=True)[1])]
+        if len(candidates) > 1 and len(remaining) > len(chosen) // 8:
+            # Adjacent cells often have candidates in the same gap, and only one should fill it.
+            gaps, closest = KDTree(offered := points[pool[candidates]]).query(offered, k=[2])
+            is_best = (gaps[:, 0] >= distances[candidates]) | (
+                closest[:, 0] > np.arange(len(candidates))
+            )
+            candidates = candidates[is_best | (candidates == candidates[0])][: len(candidates) // 2]
+        chosen, remaining = (
+            np.append(chosen, remaining[candidates]),
+            np.delete(remaining, candidates),
+        )
     return np.append(chosen, shuffled[~is_first])
 
 
@@ -107,6 +139,7 @@ def _nearest(tree: KDTree, points: Array, count: int) -> Array:
 
 
 def _nearest_earlier(tree: KDTree, rows: Array, count: int, asked: int = 0) -> Array:
+    """Return the `count` nearest earlier rows, asking the tree for more until there are enough."""
     asked = asked or 3 * count // 2 + 4
     found = _nearest(tree, tree.data[rows], asked)
     found = _first(found, (found >= 0) & (found < rows[:, None]), count)
@@ -116,7 +149,7 @@ def _nearest_earlier(tree: KDTree, rows: Array, count: int, asked: int = 0) -> A
 
 
 def _from_each(searches: Sequence[Search], count: int) -> Array:
-    """One search's rows; or half from the first of two, and the rest from the second."""
+    """Return the neighbours of one search, or those of two searches in turn, without repeats."""
     *others, last = searches
     if not others:
         return last(count)
@@ -125,6 +158,7 @@ def _from_each(searches: Sequence[Search], count: int) -> Array:
 
 
 def _distinct(candidates: Array, count: int) -> Array:
+    """Keep the first `count` distinct candidates of each row, padded with −1."""
     order = np.argsort(candidates, axis=1, kind="stable")
     is_new = np.diff(np.take_along_axis(candidates, order, axis=1), axis=1, prepend=-1) > 0
     np.put_along_axis(is_new, order, is_new.copy(), axis=1)
@@ -132,5 +166,6 @@ def _distinct(candidates: Array, count: int) -> Array:
 
 
 def _first(candidates: Array, is_wanted: Array, count: int) -> Array:
+    """Keep the first `count` wanted candidates of each row, padded with −1."""
     places = np.argsort(~is_wanted, axis=1, kind="stable")[:, :count]
     return np.take_along_axis(np.where(is_wanted, candidates, -1), places, axis=1)
