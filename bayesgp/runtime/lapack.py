@@ -1,8 +1,11 @@
 """In-place LAPACK on stacks of matrices, without holding the GIL.
 
-SciPy's Python wrappers keep the GIL, so threads would take turns; we call the routines that it
-exports for compiled code. Arrays are C-ordered, which LAPACK reads as their transposes: the
-factor L of K = L Lᵀ sits, transposed, in the upper triangle, and right-hand sides are rows.
+SciPy's Python wrappers keep the GIL, so threads would take turns. These functions call the routines
+that SciPy exports for compiled code instead.
+
+Every argument is a writeable, C-ordered float64 array whose first axis is the batch. LAPACK reads
+such a matrix as its transpose. So the Cholesky factor L of K = L Lᵀ is stored as Lᵀ in the upper
+triangle, and right-hand sides are rows. Nothing below the diagonal is ever read or written.
 """
 
 import ctypes
@@ -15,8 +18,9 @@ import numpy as np
 
 from bayesgp.base.arrays import Array
 
-_SMALL_BLOCK = 64
-_FEW_ROWS = 3
+#: Up to this many rows, a matrix goes straight to LAPACK's general routine.
+_SMALL_MATRIX_SIZE = 64
+_FEW_RIGHT_HAND_SIDES = 3
 
 
 @cache
@@ -35,16 +39,36 @@ def _double(value: float) -> Any:
     return ctypes.byref(ctypes.c_double(value))
 
 
+def _size(matrices: Array, rows: Array | None = None) -> int:
+    """Return n, after checking for the shapes (batch, n, n) and (batch, count, n).
+
+    LAPACK sees only addresses, so with any other shape it would read or write out of bounds.
+    """
+    shape = matrices.shape
+    if len(shape) != 3 or shape[1] != shape[2]:
+        raise ValueError(f"LAPACK needs square matrices, of shape (batch, n, n), not {shape}")
+    if rows is not None and (rows.ndim != 3 or rows.shape[::2] != shape[::2]):
+        raise ValueError(
+            f"matrices of shape {shape} need rows of shape ({shape[0]}, count, {shape[2]}), "
+            f"not {rows.shape}"
+        )
+    return shape[2]
+
+
 def _pointers(stack: Array) -> list[ctypes.c_void_p]:
-    if not (stack.ndim == 3 and stack.dtype == np.float64 and stack.flags.carray):
+    if not (stack.dtype == np.float64 and stack.flags.carray):
         raise TypeError("LAPACK needs a writeable, C-ordered stack of float64 matrices")
     start, step = stack.ctypes.data, stack[0].nbytes
     return [ctypes.c_void_p(start + position * step) for position in range(len(stack))]
 
 
 def cholesky(matrices: Array) -> Array:
-    """K becomes L. Returns whether each matrix was positive definite."""
-    routine, size, status = _routine("lapack", "dpotrf"), _int(matrices.shape[1]), ctypes.c_int()
+    """Replace each K in `matrices`, of shape (batch, n, n), by its Cholesky factor L.
+
+    Returns, with shape (batch,), whether LAPACK found each matrix positive definite. One that is
+    not is left half factorised. A matrix that holds NaN may pass, and then its factor holds NaN.
+    """
+    routine, size, status = _routine("lapack", "dpotrf"), _int(_size(matrices)), ctypes.c_int()
     succeeded = []
     for matrix in _pointers(matrices):
         routine(b"L", size, matrix, size, ctypes.byref(status))
@@ -53,18 +77,19 @@ def cholesky(matrices: Array) -> Array:
 
 
 def invert_factor(factors: Array) -> None:
-    """L becomes L⁻¹.
+    """Replace each L in `factors`, of shape (batch, n, n), by L⁻¹, also stored transposed.
 
-    By halves, [[A, 0], [B, C]]⁻¹ = [[A⁻¹, 0], [−C⁻¹ B A⁻¹, C⁻¹]], which leaves nearly all the work
-    to matrix products and takes two thirds of the time of OpenBLAS's own routine.
+    It recurses on halves, with [[A, 0], [B, C]]⁻¹ = [[A⁻¹, 0], [−C⁻¹ B A⁻¹, C⁻¹]]. That leaves
+    nearly all the work to matrix products, and takes two thirds of the time of OpenBLAS's own
+    routine.
     """
     whole, multiply = _routine("lapack", "dtrtri"), _routine("blas", "dtrmm")
-    size = factors.shape[1]
+    size = _size(factors)
     stride = _int(size)
 
     def invert(corner: int, count: int) -> None:
         A = ctypes.c_void_p(corner)
-        if count <= _SMALL_BLOCK:
+        if count <= _SMALL_MATRIX_SIZE:
             whole(b"L", b"N", _int(count), A, stride, _int(0))
             return
         half = count // 2
@@ -82,7 +107,7 @@ def invert_factor(factors: Array) -> None:
 
 
 def invert_from_factor(factors: Array) -> None:
-    """L becomes one triangle of K⁻¹."""
+    """Replace each L in `factors`, of shape (batch, n, n), by the upper triangle of K⁻¹."""
     invert_factor(factors)
     routine, size = _routine("lapack", "dlauum"), _int(factors.shape[1])
     for factor in _pointers(factors):
@@ -90,12 +115,15 @@ def invert_from_factor(factors: Array) -> None:
 
 
 def solve(factors: Array, rows: Array, transpose: bool = False) -> None:
-    """Each row b becomes L⁻¹b, or L⁻ᵀb."""
-    _, count, length = rows.shape
+    """Replace each row b of `rows` by L⁻¹b, or with `transpose` by L⁻ᵀb.
+
+    `factors` has shape (batch, n, n), and `rows` has shape (batch, count, n).
+    """
+    length, count = _size(factors, rows), rows.shape[1]
     options, size = (b"L", b"T" if transpose else b"N", b"N"), _int(length)
     pairs = zip(_pointers(factors), _pointers(rows), strict=True)
-    # The routine for many rows first copies all of L, which a few rows do not repay.
-    if count <= _FEW_ROWS and length > _SMALL_BLOCK:
+    # The routine for many rows first copies all of L, which is not worth it for a few rows.
+    if count <= _FEW_RIGHT_HAND_SIDES and length > _SMALL_MATRIX_SIZE:
         routine, one = _routine("blas", "dtrsv"), _int(1)
         for (factor, right), row in itertools.product(pairs, range(count)):
             start = ctypes.c_void_p((right.value or 0) + 8 * row * length)
@@ -107,7 +135,11 @@ def solve(factors: Array, rows: Array, transpose: bool = False) -> None:
 
 
 def subtract_from_gram(matrices: Array, rows: Array) -> None:
-    """One triangle of A becomes that of Σ b bᵀ − A, summed over the rows b."""
-    routine, count, size = _routine("blas", "dsyrk"), _int(rows.shape[1]), _int(rows.shape[2])
+    """Replace the upper triangle of each A by that of Σ b bᵀ − A, summed over its rows b.
+
+    `matrices` has shape (batch, n, n), and `rows` has shape (batch, count, n).
+    """
+    size, count = _int(_size(matrices, rows)), _int(rows.shape[1])
+    routine = _routine("blas", "dsyrk")
     for matrix, right in zip(_pointers(matrices), _pointers(rows), strict=True):
         routine(b"L", b"N", size, count, _double(1.0), right, size, _double(-1.0), matrix, size)
