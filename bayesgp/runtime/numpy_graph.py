@@ -35,17 +35,25 @@ PYTENSOR_LOCK = threading.RLock()
 
 
 class _Step(NamedTuple):
+    """One node of a graph. The lists are positions among the slots, which hold its variables."""
+
     call: Callable[..., Any]
     reads: list[int]
     writes: list[int]
+    #: No later step reads these, so their memory can go.
     frees: list[int]
 
 
 class Program:
-    """A function from `inputs` to `outputs`. Arguments for `data` come first, and can be bound.
+    """A function that computes `outputs` with NumPy, called as `program(*data, *inputs)`.
 
-    Shared variables keep the values that they have now. Results may be views of the arguments or of
-    constants: copy one before changing it.
+    It returns a list with an array for each output. `data` are the arguments that stay the same
+    over many calls: see `bind`. Arguments are neither checked nor converted, so each must have its
+    variable's dtype and number of dimensions.
+
+    Shared variables keep the values that they have when the program is built. A program never
+    overwrites its arguments, but its results may be views of them or of constants: copy a result
+    before changing it.
     """
 
     def __init__(
@@ -83,51 +91,58 @@ class Program:
             needed.update(step.reads)
 
     def bind(self, *data: Array) -> "BoundProgram":
+        """Compute all that depends on `data` alone, and return a function of the other inputs."""
         slots = [*data, *self._constants[self._data_count :]]
         _run(self._once, slots)
-        return BoundProgram(self, slots)
+        return BoundProgram(slots, self._data_count, self._each_call, self._outputs)
 
     def __call__(self, *arguments: Any) -> list[Array]:
         return self.bind(*arguments[: self._data_count])(*arguments[self._data_count :])
 
 
 class BoundProgram(NamedTuple):
-    """A program with all that follows from its data already computed."""
+    """A program whose data are fixed. Call it with the values of the program's `inputs`."""
 
-    program: Program
+    #: These hold the constants, and the results from the data that the steps still need.
     slots: list[Any]
+    first_input_slot: int
+    steps: list[_Step]
+    output_slots: list[int]
 
     @property
     def nbytes(self) -> int:
+        """This is the memory that the arrays kept between calls take up."""
         return sum(getattr(value, "nbytes", 0) for value in self.slots)
 
     def __call__(self, *inputs: Array) -> list[Array]:
-        program, slots = self.program, self.slots.copy()
-        slots[program._data_count : program._data_count + len(inputs)] = inputs
-        _run(program._each_call, slots)
-        return [slots[position] for position in program._outputs]
+        slots = self.slots.copy()
+        slots[self.first_input_slot : self.first_input_slot + len(inputs)] = inputs
+        _run(self.steps, slots)
+        return [slots[position] for position in self.output_slots]
 
 
 def batched(point: Tensor, outputs: Sequence[Tensor], data: Sequence[Tensor] = ()) -> Program:
-    """A program that takes a matrix, a row for each value of the vector `point`.
+    """Build a program that computes `outputs` for many values of the vector `point` at once.
 
-    Outputs gain a leading axis, unless they do not depend on `point`.
+    In place of `point` it takes a matrix of shape (batch, len(point)). Each output gains a leading
+    axis of length batch, unless it does not depend on `point`.
     """
     points = pt.dmatrix("points")
     return Program([points], vectorize_graph(list(outputs), {point: points}), data)
 
 
 def gradient(cost: Tensor, point: Tensor) -> Tensor:
+    """Return the expression ∂cost/∂point for a scalar `cost`; it is 0 if `point` is not used."""
     return pt.grad(cost, point, disconnected_inputs="ignore")
 
 
 def evaluate(expression: Tensor) -> Array:
-    """The value of an expression of constants."""
+    """Return the value of an expression that has only constants and shared variables as inputs."""
     return Program([], [expression])()[0]
 
 
 def _run(steps: list[_Step], slots: list[Any]) -> None:
-    # Samplers try absurd points; those give NaN or infinity, which callers look for.
+    # Samplers try extreme points. Those give NaN or infinity, which callers look for.
     with np.errstate(all="ignore"):
         for call, reads, writes, frees in steps:
             result = call(*[slots[position] for position in reads])
@@ -141,9 +156,10 @@ def _run(steps: list[_Step], slots: list[Any]) -> None:
 
 
 def _translate(node: Apply) -> tuple[Callable[..., Any], list[Variable]]:
-    """A callable for the node, and the variables to call it with.
+    """Return a callable that computes the node, and the variables to call it with.
 
-    The Ops that fill a kernel's graph go straight to NumPy; any other runs its own `perform`.
+    The Ops that are common in a kernel's graph go straight to NumPy. Any other Op runs its own
+    `perform` method, which is slower.
     """
     op, operands = node.op, list(node.inputs)
     if isinstance(op, DimShuffle) and not op.drop:
@@ -164,24 +180,28 @@ def _translate(node: Apply) -> tuple[Callable[..., Any], list[Variable]]:
         name, arity, results = getattr(op.scalar_op, "nfunc_spec", None) or (None, 0, 0)
         function = name and import_func_from_string(name)
         if isinstance(function, np.ufunc) and any(v.ndim > 2 for v in operands):
-            function = partial(function, order="C")  # or a later reshape would copy
+            function = partial(function, order="C")  # Otherwise a later reshape would copy.
         if function and isinstance(op.scalar_op, Add | Mul) and len(operands) > 2:
-            smallest_first = sorted(operands, key=lambda v: (_extent(v), v.dtype != "float64"))
+            # Combining the small operands first saves passes over the large ones.
+            smallest_first = sorted(
+                operands, key=lambda v: (_count_full_axes(v), v.dtype != "float64")
+            )
             return lambda *values: reduce(function, values), smallest_first
         if function and (arity, results) == (len(operands), 1):
             return function, operands
     op.prepare_node(node, None, None, "py")
-    return partial(_perform_alone if _keeps_state(op) else _perform, node), operands
+    return partial(_perform_locked if _keeps_state(op) else _perform, node), operands
 
 
 def _keeps_state(op: Op) -> bool:
-    """Whether `perform` runs an inner function, whose storage all calls share."""
+    """Tell whether `perform` runs an inner function, whose storage all calls share."""
     if isinstance(op, Blockwise):
         return not (op.gufunc_spec or getattr(op.core_op, "gufunc_spec", None))
     return isinstance(getattr(op, "scalar_op", op), HasInnerGraph)
 
 
-def _extent(variable: Variable) -> int:
+def _count_full_axes(variable: Variable) -> int:
+    """Count the axes that are not broadcast, as a guide to the size of an array."""
     return variable.type.broadcastable.count(False)
 
 
@@ -191,6 +211,6 @@ def _perform(node: Apply, *values: Any) -> Any:
     return storage[0][0] if len(storage) == 1 else [cell[0] for cell in storage]
 
 
-def _perform_alone(node: Apply, *values: Any) -> Any:
+def _perform_locked(node: Apply, *values: Any) -> Any:
     with PYTENSOR_LOCK:
         return _perform(node, *values)
