@@ -1,4 +1,4 @@
-"""How many threads there may be, and keeping BLAS to one in each."""
+"""Counts the cores, and keeps BLAS from starting threads that would compete with ours."""
 
 import os
 import threading
@@ -9,7 +9,11 @@ from threadpoolctl import ThreadpoolController
 
 
 class _SingleThreadedBlas:
-    """The limit is the whole process's, so of overlapping calls only the last out may lift it."""
+    """A context manager that limits BLAS to one thread.
+
+    The limit applies to the whole process, so when `with` blocks overlap, only the last one to end
+    lifts it.
+    """
 
     def __init__(self) -> None:
         self._lock, self._users, self._limit = threading.Lock(), 0, ExitStack()
@@ -35,6 +39,7 @@ single_threaded_blas = _SingleThreadedBlas()
 
 
 def available_cores() -> int:
+    """Return how many cores this process may use, which can be fewer than the machine has."""
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1

@@ -15,27 +15,43 @@ from bayesgp.runtime.blas_threads import single_threaded_blas
 _UNPACKING = threading.Lock()
 
 
-def spread[S, T, R](
-    executor: Executor, tasks: int, function: Callable[[S, T], R], shared: S, items: Sequence[T]
-) -> Iterator[R]:
-    """`function(shared, item)` for each item, in order. A lost task can safely run again."""
-    parcel = _packed(shared)
-    groups = blocks(len(items), -(-len(items) // tasks))
-    futures = [executor.submit(_run, function, parcel, items[group]) for group in groups]
-    try:
-        for future in futures:
-            yield from future.result()
-    finally:
-        for future in futures:
-            future.cancel()
+class Dispatcher:
+    """Sends the work of one run to `executor`, in at most `tasks` tasks for each call.
+
+    What all items share, such as the log density, travels with every task as a parcel of pickled
+    bytes. It is pickled once in a run, and each worker unpickles it once.
+    """
+
+    def __init__(self, executor: Executor, tasks: int) -> None:
+        self._executor, self._tasks = executor, tasks
+        self._last_packed: tuple[object, bytes] | None = None
+
+    def spread[S, T, R](
+        self, function: Callable[[S, T], R], shared: S, items: Sequence[T]
+    ) -> Iterator[R]:
+        """Yield `function(shared, item)` for each item, in order.
+
+        A task depends only on its arguments, so the executor may safely run a lost one again.
+        """
+        parcel = self._packed(shared)
+        groups = blocks(len(items), -(-len(items) // self._tasks))
+        futures = [self._executor.submit(_run, function, parcel, items[group]) for group in groups]
+        try:
+            for future in futures:
+                yield from future.result()
+        finally:
+            for future in futures:
+                future.cancel()
+
+    def _packed(self, shared: object) -> bytes:
+        # A worker recognises a parcel by its bytes, and pickling again might change them.
+        last = self._last_packed
+        if last is None or last[0] is not shared:
+            last = self._last_packed = shared, cloudpickle.dumps(shared)
+        return last[1]
 
 
-@lru_cache(maxsize=1)
-def _packed(shared: object) -> bytes:
-    # The same bytes each time, by which a worker knows what it has already unpacked.
-    return cloudpickle.dumps(shared)
-
-
+# This cache is the worker's. It has to outlive a task, so it belongs to the module.
 @lru_cache(maxsize=1)
 def _unpacked(parcel: bytes) -> Any:
     return pickle.loads(parcel)

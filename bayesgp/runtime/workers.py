@@ -12,19 +12,30 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from bayesgp.base.arguments import check_count
 from bayesgp.runtime.blas_threads import available_cores, single_threaded_blas
-from bayesgp.runtime.executor import spread
+from bayesgp.runtime.executor import Dispatcher
 
 #: Unless the user sets `cores`, tasks that run at once may hold about this much between them.
-_SHARED_BYTES = 4 * 10**9
-#: An executor does not say how many workers it has. `cores` can raise this.
-_REMOTE_TASKS = 16
+_MEMORY_BUDGET_BYTES = 4 * 10**9
+#: An executor does not say how many workers it has, so it gets this many tasks, or `cores` if more.
+_LEAST_REMOTE_TASKS = 16
 
 
 class Workers:
-    """A pool of threads, each with single-threaded BLAS.
+    """The threads of one run, each with single-threaded BLAS. Use it in a `with` block.
 
-    Callers cut their work into the same tasks whatever the number of cores, and BLAS always sums
-    in the same order, so results do not depend on `cores`.
+    Callers cut their work into the same tasks whatever the number of cores, and BLAS always sums in
+    the same order, so results do not depend on `cores`.
+
+    Parameters
+    ----------
+    cores : int, optional
+        The number of threads. The default is one for each core, or fewer if tasks are large.
+    progressbar : bool
+        Whether work that has a title shows a progress bar.
+    task_bytes : int
+        About how much memory one task needs.
+    executor : concurrent.futures.Executor, optional
+        Where `spread` sends its work. `map` always uses the local threads.
     """
 
     def __init__(
@@ -39,9 +50,11 @@ class Workers:
                 "executor must be a concurrent.futures.Executor, such as Dask's "
                 f"client.get_executor(), not {type(executor).__name__}"
             )
-        self.is_local, self._executor = executor is None, executor
-        affordable = min(available_cores(), max(_SHARED_BYTES // task_bytes, 1))
+        self.is_local = executor is None
+        affordable = min(available_cores(), max(_MEMORY_BUDGET_BYTES // task_bytes, 1))
         self.cores = affordable if cores is None else check_count("cores", cores)
+        remote_tasks = max(self.cores, _LEAST_REMOTE_TASKS)
+        self._dispatcher = None if executor is None else Dispatcher(executor, remote_tasks)
         self._pool = ThreadPoolExecutor(self.cores, thread_name_prefix="bayesgp")
         self._stopped = threading.Event()
         self._cleanup = ExitStack()
@@ -62,12 +75,12 @@ class Workers:
         self._cleanup.close()
 
     def checkpoint(self) -> None:
-        """Long tasks call this often, to end early once nobody waits for them."""
+        """Raise `CancelledError` if the `with` block has ended. Long tasks call this often."""
         if self._stopped.is_set():
             raise CancelledError
 
     def stage(self, title: str | None, total: int) -> Callable[..., None]:
-        """Add a progress bar; call the result with `completed=` to move it."""
+        """Add a progress bar of `total` steps, and return a function of `completed=` to move it."""
         if self._progress is None or title is None:
             return lambda completed: None
         return partial(self._progress.update, self._progress.add_task(title, total=total))
@@ -75,17 +88,21 @@ class Workers:
     def map[T, R](
         self, function: Callable[[T], R], items: Iterable[T], title: str | None = None
     ) -> Iterator[R]:
-        """`function` of each item, in order."""
+        """Compute `function(item)` for each item on the threads, and yield the results in order."""
         tasks = list(items)
         return self._reported(self._pool.map(function, tasks), len(tasks), title)
 
     def spread[S, T, R](
         self, function: Callable[[S, T], R], shared: S, items: Sequence[T], title: str | None = None
     ) -> Iterator[R]:
-        """`function(shared, item)` for each item, on the executor if there is one."""
-        if self._executor is None:
+        """Yield `function(shared, item)` for each item in order, on the executor if there is one.
+
+        An executor needs all three arguments to be picklable. `shared` is pickled only once, so it
+        must not change during the run.
+        """
+        if self._dispatcher is None:
             return self.map(partial(function, shared), items, title)
-        results = spread(self._executor, max(self.cores, _REMOTE_TASKS), function, shared, items)
+        results = self._dispatcher.spread(function, shared, items)
         return self._reported(results, len(items), title)
 
     def _reported[R](self, results: Iterator[R], total: int, title: str | None) -> Iterator[R]:
