@@ -18,16 +18,22 @@ from bayesgp.runtime.workers import Workers
 
 
 class Density:
-    """A "point" joins all free variables in the unconstrained space; "values" are its image.
+    """The log prior and log posterior of a PyMC model, as functions of flat vectors.
+
+    A *point* is a vector of length `size` that joins all the free variables, each transformed to
+    PyMC's unconstrained space (a positive variable becomes its log). Its *values* are the same
+    variables on their own scales. The log posterior is log prior + log likelihood, unnormalised.
 
     Parameters
     ----------
+    model : pymc.Model
+        Its free variables must be continuous, with proper priors.
     jacobian : bool
-        With it, the density is that of the points; without, that of the values, as in
-        `pm.find_MAP`.
+        Whether to include the Jacobian of the transform. With it, the density is that of the
+        points, which samplers need. Without it, it is that of the values, as in `pm.find_MAP`.
     latent : int
-        How many of the free variables, the last ones, are a nuisance. They keep their Jacobian,
-        and modes that differ only in them count as one.
+        How many of the free variables, counted from the end, are nuisance variables. They keep
+        their Jacobian, and modes that differ only in them count as one.
     batch : int
         How many points to evaluate in one call.
     is_costly : bool
@@ -47,10 +53,10 @@ class Density:
         self._shapes = [tuple(shape) for shape in Program([], [v.shape for v in model.free_RVs])()]
         sizes = [int(np.prod(shape)) for shape in self._shapes]
         free, leading = len(sizes), len(sizes) - latent
-        #: The length of a point, and of its part before the latent variables.
+        #: These are the lengths of a point, and of its leading part, before the latent variables.
         self.size, self.leading_size = sum(sizes), sum(sizes[:leading])
         self._point = pt.dvector("point")
-        self._placed = dict(zip(model.value_vars, self._split(self._point), strict=True))
+        self._point_parts = dict(zip(model.value_vars, self._split(self._point), strict=True))
 
         variables = model.free_RVs + model.observed_RVs + model.potentials
         terms = model.logp(variables, jacobian=jacobian, sum=False)
@@ -65,39 +71,52 @@ class Density:
         )
 
     def with_jacobian(self) -> "Density":
+        """Return the density of the same model with the Jacobian included."""
         return Density(self._model, latent=self._latent, batch=self.batch, is_costly=self.is_costly)
 
     def evaluate(self, points: Array, workers: Workers, title: str | None = None) -> Array:
-        """The log prior and the log posterior of each point, as two rows."""
+        """Return the log priors and log posteriors of `points`, of shape (count, size).
+
+        The result has shape (2, count), with −inf for anything that is not finite. `title` names
+        the progress bar.
+        """
         batches = [points[rows] for rows in blocks(len(points), self.batch)]
-        both = np.hstack(list(workers.spread(Density._evaluate_batch, self, batches, title)))
+        both = np.hstack(list(workers.spread(Density.evaluate_batch, self, batches, title)))
         return np.where(np.isfinite(both), both, -np.inf)
 
-    def _evaluate_batch(self, points: Array) -> list[Array]:
+    def evaluate_batch(self, points: Array) -> list[Array]:
+        """Compute one task of `evaluate` in this thread, leaving any NaN as it is."""
         return self._evaluate(points)
 
     def log_prior(self, points: Array) -> Array:
+        """Return the log prior of each row of `points`, or −inf, without running the likelihood."""
         [values] = self._log_prior(points)
         return np.where(np.isfinite(values), values, -np.inf)
 
     def value_and_gradient(self, point: Array) -> tuple[float, Array]:
-        value, slope = self._gradient(point)
-        if not (np.isfinite(value) and np.isfinite(slope).all()):
+        """Return the log posterior at `point`, and its gradient, which has shape (size,).
+
+        If either is not finite, the result is −inf and a gradient of zeros.
+        """
+        value, point_gradient = self._gradient(point)
+        if not (np.isfinite(value) and np.isfinite(point_gradient).all()):
             return -np.inf, np.zeros(self.size)
-        return float(value), slope
+        return float(value), point_gradient
 
     def constrain(self, points: Array) -> Array:
+        """Turn points into values. Both have shape (count, size)."""
         return self._constrain(points)[0]
 
     def unconstrain(self, values: Array) -> Array:
+        """Turn values into points. Both have shape (count, size)."""
         return self._unconstrain(values)[0]
 
     def log_prior_terms(self, points: Array) -> Array:
-        """The prior's log density at each entry of the values."""
+        """Return the log prior density of each value, without a Jacobian, as (count, size)."""
         return self._log_prior_terms(points)[0]
 
     def draw_prior(self, count: int, rng: np.random.Generator) -> Array:
-        """Values, not points."""
+        """Draw values, not points, from the prior, as an array of shape (count, size)."""
         program, streams = self._prior
         return program(np.array(count), *rng.spawn(streams))[0]
 
@@ -110,10 +129,13 @@ class Density:
         return parts
 
     def _of_point(self, outputs: list[Tensor]) -> list[Tensor]:
-        """Expressions of the value variables as expressions of the point; invalid gives −inf."""
+        """Rewrite expressions of PyMC's value variables as expressions of the point.
+
+        An invalid parameter then gives −inf, where PyMC would raise an error.
+        """
         graph = FunctionGraph(outputs=outputs, clone=True, copy_inputs=False)
         in2out(local_check_parameter_to_ninf_switch).rewrite(graph)
-        return graph_replace(graph.outputs, self._placed, strict=False)
+        return graph_replace(graph.outputs, self._point_parts, strict=False)
 
     @cached_property
     def _log_prior(self) -> Program:
@@ -143,6 +165,7 @@ class Density:
 
     @cached_property
     def _prior(self) -> tuple[Program, int]:
+        """This is a program that draws from the prior, and how many generators it takes."""
         count = pt.lscalar("count")
         many: dict[Tensor, Tensor] = {}
         for rv in self._model.free_RVs:

@@ -1,4 +1,4 @@
-"""The methods of `fit`. All begin by finding the modes."""
+"""The inference methods that `fit` offers. Each begins by finding the posterior's modes."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -26,13 +26,15 @@ from bayesgp.runtime.workers import Workers
 METHODS = ("mcmc", "nuts", "metropolis", "map", "laplace")
 
 #: An independence proposal's acceptance falls off exponentially with the dimension.
-_MOST_PARAMETERS = 25
-_LAPLACE_TRIALS = 300
-_NUTS_STARTS = 200
+_MOST_METROPOLIS_PARAMETERS = 25
+_LAPLACE_CHECK_DRAWS = 300
+_NUTS_STARTING_POINTS = 200
 
 
 @dataclass(frozen=True)
 class Options:
+    """The arguments of `fit` that control inference, checked. None means the sampler's default."""
+
     method: str = "mcmc"
     draws: int = 1000
     chains: int = 4
@@ -50,7 +52,7 @@ class Options:
 
     @property
     def shape(self) -> tuple[int, int]:
-        """The chains and draws of the posterior."""
+        """This is the number of chains in the result, and the number of draws in each."""
         return (1, 1) if self.method == "map" else (self.chains, self.draws)
 
 
@@ -90,15 +92,16 @@ def _laplace(
     rng: np.random.Generator,
     workers: Workers,
 ) -> Draws:
+    """Draw from the Gaussian approximation at the mode that has the most mass."""
     mode = modes[masses(modes).argmax()]
     trials, z = (
-        rng.standard_normal((*n, density.size)) for n in ([_LAPLACE_TRIALS], options.shape)
+        rng.standard_normal((*n, density.size)) for n in ([_LAPLACE_CHECK_DRAWS], options.shape)
     )
     # As an importance sampler, a good approximation keeps most of its draws.
     _, log_posterior = density.evaluate(mode.point + trials @ mode.root.T, workers, "Checking")
     kept = effective_size(normalised(log_posterior + (trials**2).sum(axis=1) / 2))
     diagnostics = Diagnostics(
-        optimizer_status=_status(mode), laplace_efficiency=kept / _LAPLACE_TRIALS
+        optimizer_status=_status(mode), laplace_efficiency=kept / _LAPLACE_CHECK_DRAWS
     )
     stats = {"lp_approximation": mode.log_density - (z**2).sum(axis=2) / 2}
     return Draws(mode.point + z @ mode.root.T, "laplace", stats, diagnostics)
@@ -111,24 +114,27 @@ def _mcmc(
     rng: np.random.Generator,
     workers: Workers,
 ) -> Result:
+    """Run Metropolis or NUTS. The method "mcmc" falls back on NUTS where Metropolis is poor."""
     automatic = options.method == "mcmc"
-    if options.method == "nuts" or (automatic and density.size > _MOST_PARAMETERS):
+    if options.method == "nuts" or (automatic and density.size > _MOST_METROPOLIS_PARAMETERS):
         reason: str | None = "many parameters"
-        sources = rng.choice(len(modes), size=_NUTS_STARTS, p=masses(modes))
-        jitter = rng.uniform(-1, 1, size=(_NUTS_STARTS, density.size))
+        sources = rng.choice(len(modes), size=_NUTS_STARTING_POINTS, p=masses(modes))
+        jitter = rng.uniform(-1, 1, size=(_NUTS_STARTING_POINTS, density.size))
         starts = np.array(
             [modes[k].point + modes[k].root @ z for k, z in zip(sources, jitter, strict=True)]
         )
         root, expected = modes[masses(modes).argmax()].root, masses(modes)
     else:
-        adapter = ProposalAdaptation(density, modes, workers)
+        adaptation = ProposalAdaptation(density, modes, workers)
         draws, reason = metropolis(
-            adapter, density.size, options.shape, options.tune, rng, automatic
+            adaptation, density.size, options.shape, options.tune, rng, automatic
         )
         if draws is not None and not (reason and automatic):
             return Result(draws, modes, _shares(modes, draws.points).mean(axis=0))
-        starts = adapter.resample(_NUTS_STARTS, rng).points
-        root = np.linalg.cholesky(adapter.mixture.scatters[adapter.mixture.shares.argmax()])
+        starts = adaptation.resample(_NUTS_STARTING_POINTS, rng).points
+        root = np.linalg.cholesky(
+            adaptation.mixture.scale_matrices[adaptation.mixture.shares.argmax()]
+        )
         expected = _shares(modes, starts[None])[0]
 
     draws = nuts(
@@ -145,7 +151,7 @@ def _mcmc(
 
 
 def _shares(modes: list[Mode], points: Array) -> Array:
-    """The part of each chain that lies at each mode."""
+    """Return the fraction of each chain's draws at each mode, of shape (chains, modes)."""
     return np.array(
         [np.bincount(nearest_mode(modes, c), minlength=len(modes)) / len(c) for c in points]
     )

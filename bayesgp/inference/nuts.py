@@ -1,4 +1,4 @@
-"""NUTS, by nutpie, in coordinates where the posterior is roughly round."""
+"""The No-U-Turn sampler, run by nutpie in coordinates that roughly whiten the posterior."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,12 +11,12 @@ from bayesgp.inference.density import Density
 from bayesgp.inference.result import Draws
 from bayesgp.runtime.workers import Workers
 
-_TITLE = "Sampling (NUTS)"
-_WATCH_SECONDS = 0.2
-_TUNE = 500
-_TARGET_ACCEPT = 0.9
-#: nutpie's names for the statistics that we keep, and ArviZ's.
-_STATS = {
+_PROGRESS_TITLE = "Sampling (NUTS)"
+_POLL_SECONDS = 0.2
+_DEFAULT_TUNING_DRAWS = 500
+_DEFAULT_TARGET_ACCEPT = 0.9
+#: This maps nutpie's name for each statistic that we keep to ArviZ's.
+_STATISTIC_NAMES = {
     "logp": "lp",
     "diverging": "diverging",
     "energy": "energy",
@@ -47,22 +47,28 @@ def nuts(
     rng: np.random.Generator,
     workers: Workers,
 ) -> Draws:
-    """Each chain begins at one of `starts`, and has its own seed, so that it can run anywhere."""
-    (count, draws), tune = shape, max(_TUNE if tune is None else tune, 1)
+    """Run NUTS for `shape` = (chains, draws), after `tune` tuning draws in each chain.
+
+    Each chain begins at a row of `starts`, of shape (count, size), and samples z, where point =
+    start + root z. So root rootᵀ, of shape (size, size), should be a guess at the posterior's
+    covariance. Each chain has its own seed, and gives the same draws wherever it runs.
+    """
+    (count, draws), tune = shape, max(_DEFAULT_TUNING_DRAWS if tune is None else tune, 1)
+    target_accept = target_accept or _DEFAULT_TARGET_ACCEPT
     chains = [
-        _Chain(starts[k % len(starts)], root, draws, tune, target_accept or _TARGET_ACCEPT, seed)
+        _Chain(starts[k % len(starts)], root, draws, tune, target_accept, seed)
         for k, seed in enumerate(rng.integers(2**63, size=count).tolist())
     ]
     if workers.is_local:
         runs = _run_here(density, chains, workers)
     else:
-        runs = list(workers.spread(_run, density, chains, _TITLE))
+        runs = list(workers.spread(_run, density, chains, _PROGRESS_TITLE))
     stats = {name: np.concatenate([run[name] for run in runs]) for name in runs[0]}
     return Draws(stats.pop("point"), "nuts", stats)
 
 
 def _run_here(density: Density, chains: list[_Chain], workers: Workers) -> list[dict[str, Array]]:
-    report = workers.stage(_TITLE, sum(chain.tune + chain.draws for chain in chains))
+    report = workers.stage(_PROGRESS_TITLE, sum(chain.tune + chain.draws for chain in chains))
     finished = [0] * len(chains)
 
     def run(k: int) -> dict[str, Array]:
@@ -80,7 +86,7 @@ def _run_here(density: Density, chains: list[_Chain], workers: Workers) -> list[
 def _run(
     density: Density, chain: _Chain, watch: Callable[[int], None] = lambda count: None
 ) -> dict[str, Array]:
-    """`watch` is told how many draws are done, and can raise to stop the chain."""
+    """Run one chain. `watch` is told how many draws are done, and can raise to stop it."""
     import nutpie
     from nutpie.compiled_pyfunc import from_pyfunc
 
@@ -91,8 +97,8 @@ def _run(
         # An exception would make nutpie panic. A steep, cheap density lets its chain end instead.
         try:
             if not errors:
-                value, slope = density.value_and_gradient(chain.start + chain.root @ z)
-                return value, chain.root.T @ slope
+                value, gradient = density.value_and_gradient(chain.start + chain.root @ z)
+                return value, chain.root.T @ gradient
         except Exception as error:
             errors.append(error)
         return -1e6 * float(z @ z), -2e6 * z
@@ -109,7 +115,7 @@ def _run(
         expanded_names=["point"],
         make_initial_point_fn=lambda seed: np.zeros(density.size),
     )
-    # Blocking, nutpie would answer Ctrl-C with a partial trace, as if all were well.
+    # A blocking call would answer Ctrl-C with a partial trace, as if all were well.
     sampler = nutpie.sample(
         target,
         draws=chain.draws,
@@ -126,7 +132,7 @@ def _run(
     try:
         while True:
             with suppress(TimeoutError):
-                trace = sampler.wait(timeout=_WATCH_SECONDS)
+                trace = sampler.wait(timeout=_POLL_SECONDS)
                 break
             watch(finished[0])
     except BaseException as interruption:
@@ -135,5 +141,7 @@ def _run(
     if errors:
         raise errors[0]
     watch(chain.tune + chain.draws)
-    stats = {ours: trace["sample_stats"][theirs].to_numpy() for theirs, ours in _STATS.items()}
+    stats = {
+        ours: trace["sample_stats"][theirs].to_numpy() for theirs, ours in _STATISTIC_NAMES.items()
+    }
     return stats | {"point": trace["posterior"]["point"].to_numpy()}

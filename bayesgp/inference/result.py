@@ -13,7 +13,7 @@ MOST_PARETO_K = 0.7
 CONVERGED = "converged"
 # Pareto k describes the shape of the weights' tail and not its size. While no weight is this many
 # times their mean, the chain cannot stick, whatever the shape.
-_HARMLESS_WEIGHT = 25.0
+_HARMLESS_WEIGHT_OVER_MEAN = 25.0
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,9 @@ class Diagnostics:
         """Whether the importance weights show that the proposal misses part of the posterior."""
         if self.pareto_k is None or self.largest_weight is None:
             return False
-        return self.largest_weight > _HARMLESS_WEIGHT and not self.pareto_k <= MOST_PARETO_K
+        return (
+            self.largest_weight > _HARMLESS_WEIGHT_OVER_MEAN and not self.pareto_k <= MOST_PARETO_K
+        )
 
 
 @dataclass(frozen=True)
@@ -58,13 +60,20 @@ class Draws:
 
 
 class Mixing(NamedTuple):
-    """For each parameter, its R-hat and the smaller of its bulk and tail ESS."""
+    """How well the chains have mixed. Both fields have shape (parameters,).
+
+    `ess` is the smaller of the bulk and the tail effective sample size.
+    """
 
     rhat: Array
     ess: Array
 
     @classmethod
     def of(cls, points: Array) -> "Mixing":
+        """Compute the diagnostics of `points`, of shape (chain, draw, parameter).
+
+        Chains of under 8 draws are too short to judge, and get an R-hat of 1 and an ESS of 0.
+        """
         from arviz_stats.base import array_stats
 
         chains, draws, size = points.shape
@@ -74,7 +83,7 @@ class Mixing(NamedTuple):
             array_stats.ess(points, 0, 1, method="bulk"),
             array_stats.ess(points, 0, 1, method="tail", prob=(0.05, 0.95)),
         )
-        # ArviZ wants two chains; one chain's halves serve.
+        # ArviZ needs two chains, so a single chain is split in half.
         halves = points if chains > 1 else points[0, : draws // 2 * 2].reshape(2, -1, size)
         with np.errstate(all="ignore"):
             rhat = array_stats.rhat(halves, 0, 1)
@@ -82,22 +91,28 @@ class Mixing(NamedTuple):
 
 
 def normalised(log_weights: Array) -> Array:
+    """Return w / Σw for a vector of log w, without overflow."""
     weights = np.exp(log_weights - log_weights.max())
     return weights / weights.sum()
 
 
 def effective_size(weights: Array) -> float:
+    """Return Kish's effective sample size of a vector of importance weights, (Σw)² / Σw²."""
     return float(weights.sum() ** 2 / (weights**2).sum())
 
 
 def weight_tail(log_weights: Array) -> tuple[float, float]:
-    """The Pareto k of importance weights, and the largest of them as a multiple of their mean."""
+    """Return the Pareto k of a vector of importance weights, and their largest over their mean.
+
+    k is the shape of a generalised Pareto distribution fitted to the largest weights. The higher it
+    is, the heavier their tail. It is NaN if it cannot be fitted.
+    """
     from arviz_stats.base import array_stats
 
     weights = normalised(log_weights) * len(log_weights)
     try:
         with np.errstate(all="ignore"):
             k = float(array_stats.pareto_khat(weights[None], r_eff=1, tail="right"))
-    except ValueError:  # too few weights, or no variation among the largest
+    except ValueError:  # There are too few weights, or the largest are all equal.
         k = np.nan
     return k, float(weights.max())

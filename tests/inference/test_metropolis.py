@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,7 @@ from bayesgp.inference.methods import Options, infer
 from bayesgp.inference.metropolis import chains, surrogate
 from bayesgp.inference.metropolis.adaptation import ProposalAdaptation
 from bayesgp.inference.modes import Hints, find_modes
+from bayesgp.inference.result import LEAST_ESS, Mixing
 from bayesgp.runtime.workers import Workers
 from tests import reference
 from tests.helpers import fit
@@ -148,22 +150,24 @@ def test_any_pymc_model_is_sampled_rightly():
 def test_the_proposals_density_is_that_of_its_draws(base):
     density, rng = Density(bg.GP(*base).pymc_model, batch=500), np.random.default_rng(0)
     with Workers() as workers:
-        adapter = ProposalAdaptation(density, find_modes(density, Hints(), rng, workers), workers)
-        adapter.propose(500, rng, None)
-        adapter.refit(new_components=2, rng=rng)
-        drawn, _ = adapter.propose(40_000, rng, None)
+        modes = find_modes(density, Hints(), rng, workers)
+        adaptation = ProposalAdaptation(density, modes, workers)
+        adaptation.propose(500, rng, None)
+        adaptation.refit(new_components=2, rng=rng)
+        drawn, _ = adaptation.propose(40_000, rng, None)
     # Any normalised density with lighter tails, over the proposal's, averages 1.
-    proposal = adapter.mixture
-    centre, scatter = (a[proposal.shares.argmax()] for a in (proposal.centres, proposal.scatters))
-    stretched = [scatter + 5 * np.outer(row, row) / row[k] for k, row in enumerate(scatter)]
-    for covariance in [scatter / 4, scatter, *stretched]:
+    proposal = adaptation.mixture
+    largest = proposal.shares.argmax()
+    centre, scale = proposal.centres[largest], proposal.scale_matrices[largest]
+    stretched = [scale + 5 * np.outer(row, row) / row[k] for k, row in enumerate(scale)]
+    for covariance in [scale / 4, scale, *stretched]:
         normal = stats.multivariate_normal(centre, covariance)
         ratio = np.exp(normal.logpdf(drawn.points) - proposal.log_density(*drawn[:2]))
         assert abs(ratio.mean() - 1) < 4 * ratio.std() / np.sqrt(40_000) < 0.2
 
 
 @pytest.mark.parametrize("misleading", [False, True])
-def test_a_screened_proposal_is_exact_even_if_its_forecast_is_wrong(misleading, monkeypatch):
+def test_a_surrogate_proposal_is_exact_even_if_its_surrogate_is_wrong(misleading, monkeypatch):
     """Poisson counts of 0 to 5 give Gamma posteriors, skewed on the log scale."""
     built, real = [], surrogate.RBFInterpolator
 
@@ -182,15 +186,19 @@ def test_a_screened_proposal_is_exact_even_if_its_forecast_is_wrong(misleading, 
 
 
 def test_a_draw_is_never_expected_to_take_under_one_step():
+    """From a handful of points, chance often puts the estimated acceptance far above 1."""
     with pm.Model() as model:
         pm.Normal("z")
-    density, rng = Density(model), np.random.default_rng(0)
+    density, rng, estimates = Density(model, batch=8), np.random.default_rng(0), []
     with Workers() as workers:
-        adapter = ProposalAdaptation(density, find_modes(density, Hints(), rng, workers), workers)
-        adapter.propose(200, rng, "")
-        adapter._log_coverage -= 3  # as if chance had put the estimated acceptance far above 1
-        adapter.refit(0, rng)
-    assert adapter.steps_per_draw == pytest.approx(1, abs=0.1)
+        modes = find_modes(density, Hints(), rng, workers)
+        for _ in range(100):
+            adaptation = ProposalAdaptation(density, modes, workers)
+            adaptation.propose(4, rng, "")
+            for _ in range(2):
+                adaptation.refit(0, rng)
+                estimates.append(adaptation.steps_per_draw)
+    assert 1 - 1e-9 < min(estimates) < 1.1
 
 
 def test_many_parameters_go_to_nuts():
@@ -227,11 +235,30 @@ def test_a_posterior_that_no_proposal_fits_goes_to_nuts():
     assert abs(radius.mean() - 10) < 4 * reference.mcse(radius)
 
 
-def test_a_run_that_falls_short_goes_on_longer_and_then_handed_over(base, monkeypatch):
-    factors = iter([1.2, 0.5, 9, 9, 9])
-    monkeypatch.setattr(chains, "_shortfall", lambda *_: next(factors))
-    longer = fit(bg.GP(*base), tune=300, predictive=False)
-    assert (longer.attrs["thin"], longer.attrs["evaluations"]) == (2, 1200 + 8000)
+def report_ess(monkeypatch, *sizes):
+    """Make the sampler measure these effective sample sizes in turn. Asking for more fails."""
+    reports = iter(Mixing(rhat=np.ones(1), ess=np.array([size])) for size in sizes)
+    monkeypatch.setattr(chains, "Mixing", SimpleNamespace(of=lambda points: next(reports)))
+
+
+def test_a_run_that_is_a_little_short_goes_on_and_wastes_nothing(base, monkeypatch):
+    tune = 300
+    report_ess(monkeypatch, 2 * LEAST_ESS)
+    enough = fit(bg.GP(*base), tune=tune, predictive=False)
+    report_ess(monkeypatch, LEAST_ESS / 1.2, 2 * LEAST_ESS)
+    longer = fit(bg.GP(*base), tune=tune, predictive=False)
+
+    (count, draws), thin = longer.posterior.noise.shape, longer.attrs["thin"]
+    assert longer.attrs["sampler"] == "metropolis"
+    assert thin == 2 * enough.attrs["thin"]  # the least whole factor that makes up for 1.2
+    assert longer.attrs["evaluations"] == count * (tune + thin * draws)
+    np.testing.assert_array_equal(
+        longer.posterior.noise[:, : draws // 2], enough.posterior.noise[:, 1::2]
+    )
+
+
+def test_three_runs_that_are_far_too_short_hand_over_to_nuts(base, monkeypatch):
+    report_ess(monkeypatch, 1, 1, 1)
     with pytest.warns(bg.FitWarning):
         idata = fit(bg.GP(*base), draws=30, tune=30, predictive=False)
     assert (idata.attrs["sampler"], idata.attrs["handover"]) == ("nuts", "slow mixing")

@@ -5,40 +5,46 @@ from scipy.special import logsumexp
 
 from bayesgp.base.arrays import Array
 from bayesgp.inference.density import Density
-from bayesgp.inference.metropolis.plateaus import find_shoulders
+from bayesgp.inference.metropolis.plateaus import find_plateaus
 from bayesgp.inference.metropolis.proposal import Proposal, Sample
-from bayesgp.inference.metropolis.surrogate import Screened, knots_among
+from bayesgp.inference.metropolis.surrogate import SurrogateProposal, knots_among
 from bayesgp.inference.modes import Mode
 from bayesgp.inference.result import effective_size, normalised
 from bayesgp.runtime.workers import Workers
 
-_MOST_ADDED = 12
+_MOST_ADDED_COMPONENTS = 12
 _MOST_FITTED_POINTS = 6_000
 #: With no more parameters than this, the mixture alone seldom needs thinning.
-_FEW_PARAMETERS = 4
+_MOST_PARAMETERS_WITHOUT_SURROGATE = 4
 
 
 class ProposalAdaptation:
-    """Improves a proposal from all the points tried so far.
+    """Improves a proposal q from all the points tried so far.
 
-    Each point is weighted as a draw from the mixture of all the proposals used (Cornuet et al.'s
-    adaptive multiple importance sampling), so no evaluation is wasted.
+    `mixture` starts with a component at each mode and along each plateau. Callers then alternate
+    `propose` and `refit`. A point's importance weight is p / Σ n_k q_k, where p is the posterior
+    and proposal q_k was used for n_k points. This is Cornuet et al.'s adaptive multiple importance
+    sampling, which wastes no evaluation.
     """
 
     def __init__(self, density: Density, modes: list[Mode], workers: Workers) -> None:
         self._density, self._workers = density, workers
-        self.mixture = Proposal.around(modes + find_shoulders(density, modes, workers))
-        self._proposal: Proposal | Screened = self.mixture
-        self._added = 0
+        self.mixture = Proposal.around(modes + find_plateaus(density, modes, workers))
+        self._proposal: Proposal | SurrogateProposal = self.mixture
+        self._added_components = 0
         self.evaluations = 0
-        #: How many Metropolis steps an independent draw is expected to take.
+        #: This is how many Metropolis steps an independent draw is expected to take.
         self.steps_per_draw = np.inf
-        self._used: list[tuple[int, Proposal | Screened]] = []
+        self._used: list[tuple[int, Proposal | SurrogateProposal]] = []
         self._tried = Sample(np.empty((0, density.size)), np.empty(0), np.empty(0))
+        #: This is log Σ n_k q_k at each point tried.
         self._log_coverage = np.empty(0)
 
     def propose(self, count: int, rng: np.random.Generator, title: str) -> tuple[Sample, Array]:
-        """Independent draws from the current proposal, and their log importance weights."""
+        """Draw `count` points from the current proposal q, evaluate them and remember them.
+
+        Returns them with their log importance weights, log p − log q, of shape (count,).
+        """
         points = self._proposal.draw(self._density, count, rng)
         sample = Sample(points, *self._density.evaluate(points, self._workers, title))
         self.evaluations += count
@@ -52,24 +58,31 @@ class ProposalAdaptation:
         return sample, sample.log_posterior - terms[-1] + np.log(count)
 
     def log_weights(self, sample: Sample) -> Array:
-        """Under the current proposal."""
+        """Return log p − log q for each point of `sample`, where q is the current proposal."""
         return sample.log_posterior - self._proposal.log_density(sample.points, sample.log_prior)
 
     @property
     def weights(self) -> Array:
+        """These are the importance weights of all the points tried. They sum to 1."""
         return normalised(self._tried.log_posterior - self._log_coverage)
 
     def resample(self, count: int, rng: np.random.Generator) -> Sample:
-        """Points that are close to being draws from the posterior."""
+        """Pick `count` of the points tried by their weights, as approximate posterior draws."""
         return self._tried.take(rng.choice(len(self._log_coverage), size=count, p=self.weights))
 
     def refit(self, new_components: int, rng: np.random.Generator) -> None:
-        # The old proposal is judged on fresh points, the new one on those that it was fitted to.
+        """Fit the proposal again, with up to `new_components` more, and update `steps_per_draw`."""
+        # The old proposal's time is pessimistic. The new one's is optimistic, since it is judged
+        # on the points that it was fitted to. The estimate is their geometric mean.
         pessimistic = self._autocorrelation_time()
         self._proposal = self.mixture = self._refitted_mixture(new_components)
-        is_wanted = self._density.is_costly and self._density.size > _FEW_PARAMETERS
+        is_wanted = (
+            self._density.is_costly and self._density.size > _MOST_PARAMETERS_WITHOUT_SURROGATE
+        )
         if is_wanted and (knots := knots_among(self._tried)):
-            self._proposal = Screened(self.mixture, knots, self._density, rng, self._workers)
+            self._proposal = SurrogateProposal(
+                self.mixture, knots, self._density, rng, self._workers
+            )
         self.steps_per_draw = np.sqrt(pessimistic * self._autocorrelation_time())
 
     def _refitted_mixture(self, new_components: int) -> Proposal:
@@ -82,19 +95,21 @@ class ProposalAdaptation:
         sample = self._tried.take(heaviest)
         weights = weights[heaviest] / weights[heaviest].sum()
 
-        affordable = min(effective_size(weights) / (12 * self._density.size), _MOST_ADDED)
+        affordable = min(
+            effective_size(weights) / (12 * self._density.size), _MOST_ADDED_COMPONENTS
+        )
         proposal = self.mixture.fitted_to(sample.points, weights)
         for _ in range(new_components):
-            if self._added + 1 > affordable:
+            if self._added_components + 1 > affordable:
                 break
             shortfall = np.log(weights) + sample.log_posterior - proposal.log_density(*sample[:2])
-            self._added += 1
+            self._added_components += 1
             grown = proposal.with_component_at(sample.points[shortfall.argmax()])
             proposal = grown.fitted_to(sample.points, weights)
         return proposal.evened()
 
     def _autocorrelation_time(self) -> float:
-        """That of a chain with the current proposal, estimated from the points tried.
+        """Estimate the autocorrelation time under the current proposal, from the points tried.
 
         A state that is left with probability a is held for a geometric time, which gives
         E[2/a − 1]; and a = E[min(1, w'/w)] over proposals, with w the importance weight.

@@ -14,87 +14,95 @@ from bayesgp.inference.metropolis.adaptation import ProposalAdaptation
 from bayesgp.inference.result import LEAST_ESS, MOST_RHAT, Diagnostics, Draws, Mixing, weight_tail
 
 #: R-hat is itself noisy: it takes about this ESS to keep it under its limit for ten parameters.
-_AIMED_ESS = 1_000
-_DEFAULT_TOTAL = 4_000
+_TARGET_ESS = 1_000
+_DEFAULT_TOTAL_DRAWS = 4_000
 #: Beyond this many steps a draw, NUTS is cheaper.
-_MOST_THINNING = 24
+_MOST_STEPS_PER_DRAW = 24
 _MOST_RUNS = 3
 #: A run that is short by more than this factor has a poor proposal, and starts again.
-_MOST_EXTENSION = 2.5
-_ROUNDS = range(3, 12)
+_MOST_EXTENSION_FACTOR = 2.5
+_ADAPTATION_ROUNDS = range(3, 12)
 
 
 class Outcome(NamedTuple):
+    """The draws of the last run, if one is worth returning, and what was wrong with it."""
+
     draws: Draws | None
-    #: Why these draws, if any, should give way to NUTS.
+    #: This says why NUTS should take over. It is None if the draws are good.
     shortfall: str | None
 
 
 def metropolis(
-    adapter: ProposalAdaptation,
+    adaptation: ProposalAdaptation,
     size: int,
     shape: tuple[int, int],
     tune: int | None,
     rng: np.random.Generator,
     may_give_up: bool,
 ) -> Outcome:
-    """Adapt, then run `shape` = (chains, draws), longer and thinned where that is needed."""
+    """Adapt the proposal, and then run chains until `shape` = (chains, draws) have mixed well.
+
+    `size` is the number of parameters. `tune` is the number of evaluations to spend on adaptation
+    for each chain, or None to decide as it goes. With `may_give_up`, no run starts if it is
+    expected to cost more than NUTS.
+    """
     total = math.prod(shape)
     # A short run is held to the standard per draw that a default one must meet.
-    brevity = min(total / _DEFAULT_TOTAL, 1)
-    _adapt(adapter, size, None if tune is None else tune * shape[0], rng)
+    relative_length = min(total / _DEFAULT_TOTAL_DRAWS, 1)
+    _adapt(adaptation, size, None if tune is None else tune * shape[0], rng)
 
     outcome = Outcome(None, None)
     for _ in range(_MOST_RUNS):
-        needed = math.ceil(adapter.steps_per_draw * _AIMED_ESS * brevity / total)
-        if needed > _MOST_THINNING and may_give_up:
+        needed = math.ceil(adaptation.steps_per_draw * _TARGET_ESS * relative_length / total)
+        if needed > _MOST_STEPS_PER_DRAW and may_give_up:
             return Outcome(None, "low acceptance")
-        run, thin = _Run(adapter, shape, rng), min(needed, _MOST_THINNING)
+        run, thin = _Run(adaptation, shape, rng), min(needed, _MOST_STEPS_PER_DRAW)
         while True:
             draws = run.thinned_by(thin)
             if draws.diagnostics.is_heavy_tailed:
                 outcome = Outcome(draws, "heavy-tailed importance weights")
                 break
-            if (factor := _shortfall(draws, brevity)) <= 1:
+            if (factor := _shortfall(draws, relative_length)) <= 1:
                 return Outcome(draws, None)
             outcome, thin = Outcome(draws, "slow mixing"), math.ceil(1.3 * factor * thin)
-            if factor > _MOST_EXTENSION or thin > _MOST_THINNING:
+            if factor > _MOST_EXTENSION_FACTOR or thin > _MOST_STEPS_PER_DRAW:
                 break
-        adapter.refit(new_components=3, rng=rng)
+        adaptation.refit(new_components=3, rng=rng)
     return outcome
 
 
 def _adapt(
-    adapter: ProposalAdaptation, size: int, budget: int | None, rng: np.random.Generator
+    adaptation: ProposalAdaptation, size: int, budget: int | None, rng: np.random.Generator
 ) -> None:
     """Adapt until more of it would cost more than the thinning that it could save."""
-    count = 300 + 20 * size if budget is None else max(budget // _ROUNDS.start, 20)
-    for done in range(1, _ROUNDS.stop):
-        adapter.propose(count, rng, "Adapting")
-        adapter.refit(new_components=min(done - 1, 2), rng=rng)
-        if done in _ROUNDS:
-            steps = adapter.steps_per_draw * _AIMED_ESS
-            if budget is not None or steps <= max(_DEFAULT_TOTAL, 2 * adapter.evaluations):
+    count = 300 + 20 * size if budget is None else max(budget // _ADAPTATION_ROUNDS.start, 20)
+    for done in range(1, _ADAPTATION_ROUNDS.stop):
+        adaptation.propose(count, rng, "Adapting")
+        adaptation.refit(new_components=min(done - 1, 2), rng=rng)
+        if done in _ADAPTATION_ROUNDS:
+            steps = adaptation.steps_per_draw * _TARGET_ESS
+            if budget is not None or steps <= max(_DEFAULT_TOTAL_DRAWS, 2 * adaptation.evaluations):
                 return
             count = int(1.25 * count)
 
 
 class _Run:
-    """Chains under one proposal, which can be made longer."""
+    """Chains under one fixed proposal, which can be made longer."""
 
     def __init__(
-        self, adapter: ProposalAdaptation, shape: tuple[int, int], rng: np.random.Generator
+        self, adaptation: ProposalAdaptation, shape: tuple[int, int], rng: np.random.Generator
     ) -> None:
-        self._adapter, self._shape, self._rng = adapter, shape, rng
+        self._adaptation, self._shape, self._rng = adaptation, shape, rng
         # The starts are already close to being posterior draws, so no warm-up is discarded.
-        starts = adapter.resample(shape[0], rng)
-        # For each chain, its start and then all that has been proposed to it.
+        starts = adaptation.resample(shape[0], rng)
+        # Each chain's row holds its start, and then every point that has been proposed to it.
         self._points, self._lp = starts.points[:, None], starts.log_posterior[:, None]
-        self._log_weights = adapter.log_weights(starts)[:, None]
-        #: For each chain and step, the state's position among those.
+        self._log_weights = adaptation.log_weights(starts)[:, None]
+        #: For each chain and step, this is the position of the current state in that row.
         self._states = [[0] for _ in range(shape[0])]
 
     def thinned_by(self, thin: int) -> Draws:
+        """Extend each chain to draws × `thin` steps, and return every `thin`-th state."""
         self._extend_to(self._shape[1] * thin)
         states = np.array(self._states)
         kept = np.arange(len(states))[:, None], states[:, thin::thin]
@@ -104,13 +112,13 @@ class _Run:
             self._points[kept],
             "metropolis",
             {"lp": self._lp[kept], "acceptance_rate": accepted},
-            Diagnostics(thin, self._adapter.evaluations, pareto_k, largest_weight),
+            Diagnostics(thin, self._adaptation.evaluations, pareto_k, largest_weight),
         )
 
     def _extend_to(self, steps: int) -> None:
         chains, first = self._lp.shape
         count = steps + 1 - first
-        sample, log_weights = self._adapter.propose(chains * count, self._rng, "Sampling")
+        sample, log_weights = self._adaptation.propose(chains * count, self._rng, "Sampling")
         self._points = np.hstack([self._points, sample.points.reshape(chains, count, -1)])
         self._lp = np.hstack([self._lp, sample.log_posterior.reshape(chains, count)])
         self._log_weights = np.hstack([self._log_weights, log_weights.reshape(chains, count)])
@@ -121,10 +129,10 @@ class _Run:
                 states.append(proposed if is_accepted else states[-1])
 
 
-def _shortfall(draws: Draws, brevity: float) -> float:
-    """About how many times longer the chains need to be; at most 1 if they are long enough."""
-    if draws.points.shape[1] < 20:  # too short to judge
+def _shortfall(draws: Draws, relative_length: float) -> float:
+    """Estimate how many times longer the chains need to be: at most 1 if they are long enough."""
+    if draws.points.shape[1] < 20:  # Such chains are too short to judge.
         return 0.0
     mixing = Mixing.of(draws.points)
     by_rhat = (mixing.rhat.max() - 1) / (MOST_RHAT - 1)
-    return brevity * max(LEAST_ESS / max(mixing.ess.min(), 1), by_rhat)
+    return relative_length * max(LEAST_ESS / max(mixing.ess.min(), 1), by_rhat)

@@ -1,9 +1,10 @@
-"""Saves costly evaluations, by turning down most of a proposal's draws on a cheap forecast.
+"""Saves costly evaluations, by rejecting most of a proposal's draws with a cheap surrogate.
 
-The forecast interpolates the log likelihood at the points tried so far. A candidate passes with a
-probability that follows its forecast importance weight, so what passes is close to the posterior.
-That is just another independence proposal, with a known density: a poor forecast costs time, and
-never changes what the chain converges to.
+The surrogate interpolates the log likelihood between knots, which are points already evaluated. A
+candidate passes with a probability that follows its importance weight under the surrogate, so the
+candidates that pass are close to being posterior draws. They form just another independence
+proposal, with a known density. So a poor surrogate costs time, but never changes what the chain
+converges to.
 """
 
 import numpy as np
@@ -15,28 +16,37 @@ from bayesgp.inference.density import Density
 from bayesgp.inference.metropolis.proposal import Proposal, Sample
 from bayesgp.runtime.workers import Workers
 
+#: The threshold is set so that this share of the candidates passes.
 _PASSING_SHARE = 0.1
-#: Every candidate has this chance, so a wrong forecast can raise a weight only fourfold.
-_LEAST_CHANCE = _PASSING_SHARE / 4
-#: The forecast is least sure in the tails, where too few proposals make a chain stick.
-_FLATTENING = 0.85
-_LEAST_KNOTS_EACH = 30
+#: Every candidate may pass, so that a wrong surrogate can raise a weight only fourfold.
+_LEAST_PASS_PROBABILITY = _PASSING_SHARE / 4
+#: The surrogate's posterior is raised to this power, which widens it. It is least accurate in the
+#: tails, where too few proposals make a chain stick.
+_TEMPERING_EXPONENT = 0.85
+_LEAST_KNOTS_PER_PARAMETER = 30
 _MOST_KNOTS = 1_500
 _PILOT_DRAWS = 4_000
-_BLOCK = 500
+_POINTS_PER_TASK = 500
 
 
 def knots_among(tried: Sample) -> Sample | None:
-    """The points to interpolate, if there are enough. The far tails are too steep to help."""
+    """Choose the points to interpolate, or return None if there are too few.
+
+    Points far into the tails are left out, because the density there is too steep to help.
+    """
     size = tried.points.shape[1]
     near = np.flatnonzero(tried.log_posterior > tried.log_posterior.max() - 20 - size)
-    if len(near) < _LEAST_KNOTS_EACH * size:
+    if len(near) < _LEAST_KNOTS_PER_PARAMETER * size:
         return None
     return tried.take(near[evenly_spaced(len(near), min(len(near), _MOST_KNOTS))])
 
 
-class Screened:
-    """`proposal`, less the draws that the forecast turns down."""
+class SurrogateProposal:
+    """The draws of `proposal` that pass the surrogate's test.
+
+    Its density is proportional to q(x) a(x), where q is that of `proposal` and a is the probability
+    of passing: the surrogate's importance weight over a threshold, clipped to [0.025, 1].
+    """
 
     def __init__(
         self,
@@ -49,7 +59,7 @@ class Screened:
         self._proposal, self._workers = proposal, workers
         self._highest = knots.log_posterior.max()
         lower, self._centre, upper = np.quantile(knots.points, [0.16, 0.5, 0.84], axis=0)
-        self._reach = 2 * (upper - lower)
+        self._widths = 2 * (upper - lower)
         squeezed = self._squeezed(knots.points)
         self._whitening = np.linalg.inv(np.linalg.cholesky(np.cov(squeezed.T))).T
         self._log_likelihood = RBFInterpolator(
@@ -59,41 +69,53 @@ class Screened:
             smoothing=1e-3,
         )
         pilot = proposal.draw(density, _PILOT_DRAWS, rng)
-        log_weights = self._forecast(pilot, density.log_prior(pilot))
-        self._bar = brentq(
-            lambda bar: _chance(log_weights, bar).mean() - _PASSING_SHARE, -1e6, 1e6, xtol=1e-3
+        log_weights = self._surrogate_log_weights(pilot, density.log_prior(pilot))
+        self._threshold = brentq(
+            lambda threshold: _pass_probability(log_weights, threshold).mean() - _PASSING_SHARE,
+            -1e6,
+            1e6,
+            xtol=1e-3,
         )
 
     def draw(self, density: Density, count: int, rng: np.random.Generator) -> Array:
+        """Draw candidates until `count` have passed, and return those, of shape (count, size)."""
         passed = np.empty((0, density.size))
         while (missing := count - len(passed)) > 0:
             candidates = self._proposal.draw(density, int(missing / _PASSING_SHARE) + 100, rng)
-            chance = _chance(self._forecast(candidates, density.log_prior(candidates)), self._bar)
-            passed = np.vstack([passed, candidates[rng.random(len(chance)) < chance]])
+            probability = _pass_probability(
+                self._surrogate_log_weights(candidates, density.log_prior(candidates)),
+                self._threshold,
+            )
+            passed = np.vstack([passed, candidates[rng.random(len(probability)) < probability]])
         return passed[:count]
 
     def log_density(self, points: Array, log_prior: Array) -> Array:
-        """Its constant is right to a few percent, and a chain needs only ratios."""
-        chance = _chance(self._forecast(points, log_prior), self._bar)
-        return self._proposal.log_density(points, log_prior) + np.log(chance / _PASSING_SHARE)
+        """Return the log density at `points`, of shape (count, size), given their log priors.
+
+        The normalising constant is right only to a few percent, but a chain needs only ratios.
+        """
+        probability = _pass_probability(
+            self._surrogate_log_weights(points, log_prior), self._threshold
+        )
+        return self._proposal.log_density(points, log_prior) + np.log(probability / _PASSING_SHARE)
 
     def _squeezed(self, points: Array) -> Array:
-        """Far out the likelihood changes slowly, so distances there should count for less."""
-        return np.arcsinh((points - self._centre) / self._reach)
+        """Shrink distances far from the centre, because the likelihood changes slowly there."""
+        return np.arcsinh((points - self._centre) / self._widths)
 
-    def _forecast(self, points: Array, log_prior: Array) -> Array:
-        """Of the log importance weights."""
+    def _surrogate_log_weights(self, points: Array, log_prior: Array) -> Array:
+        """Return log importance weights, with the tempered surrogate in place of the posterior."""
 
         def part(rows: slice) -> Array:
             log_likelihood = self._log_likelihood(self._squeezed(points[rows]) @ self._whitening)
             # Far from its knots the interpolant can soar.
             log_posterior = np.minimum(log_likelihood + log_prior[rows] - self._highest, 1)
-            return _FLATTENING * log_posterior - self._proposal.log_density(
+            return _TEMPERING_EXPONENT * log_posterior - self._proposal.log_density(
                 points[rows], log_prior[rows]
             )
 
-        return np.concatenate(list(self._workers.map(part, blocks(len(points), _BLOCK))))
+        return np.concatenate(list(self._workers.map(part, blocks(len(points), _POINTS_PER_TASK))))
 
 
-def _chance(log_weights: Array, bar: float) -> Array:
-    return np.maximum(np.exp(np.minimum(log_weights - bar, 0)), _LEAST_CHANCE)
+def _pass_probability(log_weights: Array, threshold: float) -> Array:
+    return np.maximum(np.exp(np.minimum(log_weights - threshold, 0)), _LEAST_PASS_PROBABILITY)
