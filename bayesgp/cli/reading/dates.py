@@ -7,7 +7,8 @@ import pandas as pd
 from bayesgp.cli.reading.options import Spelling, refuse
 
 MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
-#: Once every separator is a space. Y stands for a year of either length.
+#: These are the formats for each --date-order, once every separator has become a space.
+#: Y stands for a year of two or four digits.
 ORDERS = {"dmy": ["%d %m Y"], "mdy": ["%m %d Y"], "ymd": ["Y %m %d", "Y %b %d", "Y %b"]}
 _IN_ANY_ORDER = ["%Y %m %d", "%Y %b %d", "%Y %b", "%m %Y", "%d %b Y", "%b %d Y", "%b Y"]
 
@@ -18,7 +19,7 @@ _PARTS = (
     r"(?:(?:t|,?\s+)(?P<hour>\d{1,2})(?P<rest>:\d\d(?::\d\d(?:[.,]\d+)?)?|(?= ?[ap]\.?m\b))"
     r"\s*(?:(?P<half>[ap])\.?m\.?)?\s*(?P<zone>z|utc|gmt|(?:utc|gmt)?[+-]\d\d(?::?\d\d)?)?)?$"
 )
-#: Dates that are also numbers, and the values of --date-order that choose each.
+#: These formats give dates that are also numbers. Each maps to the --date-order that chooses it.
 _NUMERIC_FORMS = {
     "%Y%m%d": ["ymd"],
     "%Y%m%d%H": ["ymd"],
@@ -42,7 +43,10 @@ _FIELDS = {
 
 
 def numeric_forms(text: pd.Series) -> dict[str, str]:
-    """The format for each order in which nearly all of these numbers are dates."""
+    """Find the ways in which a column of numbers, such as 20240131, could be dates.
+
+    The result maps a --date-order to a `strptime` format that fits at least 80% of the first cells.
+    """
     sample = text.dropna().head(1_000)
     found: dict[str, str] = {}
     for form, orders in _NUMERIC_FORMS.items():
@@ -53,7 +57,11 @@ def numeric_forms(text: pd.Series) -> dict[str, str]:
 
 
 def read_dates(text: pd.Series, spelling: Spelling) -> pd.Series:
-    """NaT where a cell is not a date. Those with a time zone are in UTC."""
+    """Read `text` as dates, with NaT where a cell is not one.
+
+    Dates that have a time zone are converted to UTC. A column whose order of day and month, or
+    whose century, is in doubt raises a `ValueError` that names the flag to settle it.
+    """
     if form := numeric_forms(text).get(spelling.date_order or "ymd"):
         return pd.to_datetime(text, format=form, errors="coerce")
     dates = _from_iso(text.where(text.str.fullmatch(_ISO, na=False)))
@@ -90,7 +98,7 @@ def _as_iso(text: pd.Series, spelling: Spelling) -> pd.Series:
 
 
 def _days(words: pd.Series, text: pd.Series, spelling: Spelling) -> pd.Series:
-    """One order serves the whole column: that given, or the only one that fits best."""
+    """Read the days in one order for the whole column: the one given, or the one that fits best."""
     if spelling.date_order:
         choices = [[*ORDERS[spelling.date_order], *_IN_ANY_ORDER]]
     else:
@@ -111,7 +119,7 @@ def _days(words: pd.Series, text: pd.Series, spelling: Spelling) -> pd.Series:
 
 
 def _first_match(words: pd.Series, forms: list[str], first_year: int | None) -> pd.DataFrame:
-    """Each day, and whether its year had only two digits."""
+    """Read each day by the first form that fits, and note whether its year had only two digits."""
     distinct = pd.Series(words.dropna().unique(), dtype="str")
 
     def read(year: str) -> pd.Series:

@@ -21,15 +21,21 @@ _SNIFFED_CHARACTERS = 20_000
 
 
 class Sheet(NamedTuple):
+    """The cells below a file's header, before they are read as numbers or dates."""
+
+    #: The columns carry the header's titles, and the index is the row's number in the file.
     cells: pd.DataFrame
-    #: The decimal mark that usually goes with this kind of file.
+    #: This is the decimal mark that usually goes with this kind of file.
     usual_decimal: str = "."
-    #: The columns that were asked for; none, for all.
+    #: These are the columns that were asked for. If it is empty, all of them were.
     wanted: Sequence[str] = ()
 
 
 def read_sheet(path: str, names: Sequence[str], spelling: Spelling) -> Sheet:
-    """The header is the first row that holds all of `names`."""
+    """Read the file at `path`, in the format that its suffix names, or else as delimited text.
+
+    Unless `spelling.header` says otherwise, the header is the first row that holds all of `names`.
+    """
     # Read here, so that pandas cannot take the name for an address to fetch.
     content, suffix = Path(path).read_bytes(), Path(path).suffix.lower()
     try:
@@ -47,7 +53,7 @@ def read_sheet(path: str, names: Sequence[str], spelling: Spelling) -> Sheet:
 
 
 def folded(name: object) -> str:
-    """A column's name, without its letter case and stray spaces."""
+    """Return a column's name without letter case or stray spaces, for comparing names."""
     return " ".join(str(name).split()).casefold()
 
 
@@ -110,7 +116,7 @@ def _decoded(content: bytes, encoding: str) -> str:
 
 
 def _separator(text: str, names: Sequence[str]) -> str:
-    """One that splits some line into the names asked for; among those, CleverCSV's choice."""
+    """Choose a separator that splits some line into `names`. CleverCSV settles any doubt."""
     sample, wanted = text[:_SNIFFED_CHARACTERS], set(map(folded, names))
     lines = sample.replace('"', "").splitlines()
     marks = [
@@ -121,13 +127,14 @@ def _separator(text: str, names: Sequence[str]) -> str:
     if len(marks) == 1:
         return marks[0]
     if not marks and any(wanted == {folded(line)} for line in lines):
-        return "\t"  # a lone column, where a comma can only be a decimal mark
+        return "\t"  # There is one column, so a comma can only be a decimal mark.
     dialect = clevercsv.Detector().detect(sample, marks or _SEPARATORS, method="consistency")
     return (dialect and dialect.delimiter) or ","
 
 
 def _split(text: str, separator: str) -> list[list[str]]:
-    # Strict, or a quote left open would swallow rows. That also refuses spaces after a quote.
+    # The reader is strict, or a quote left open would swallow rows. A strict reader also refuses
+    # spaces after a closing quote, so those go first.
     text = re.sub(rf'" +(?=[{re.escape(separator)}\r\n]|$)', '"', text)
     lines, rows = io.StringIO(text, newline=""), []
     try:
@@ -139,7 +146,7 @@ def _split(text: str, separator: str) -> list[list[str]]:
 
 
 def _tidied(grid: pd.DataFrame) -> pd.DataFrame:
-    """Without stray spaces or blank rows."""
+    """Strip the cells, number the rows from 1, and drop the blank rows."""
 
     def strip(column: pd.Series) -> pd.Series:
         if column.dtype == "str":
@@ -152,6 +159,7 @@ def _tidied(grid: pd.DataFrame) -> pd.DataFrame:
 
 
 def _naming_row(grid: pd.DataFrame, names: Sequence[str]) -> int | None:
+    """Return the number of the first row that holds all of `names`, if there is one."""
     wanted, top = set(map(folded, names)), grid.loc[:_MOST_HEADER_ROW]
     return next((row for row, cells in top.iterrows() if wanted <= set(map(folded, cells))), None)
 
@@ -165,7 +173,7 @@ def _header_row(grid: pd.DataFrame, names: Sequence[str], spelling: Spelling) ->
         return spelling.header
     if names and (row := _naming_row(grid, names)):
         return row
-    # With no names to go by: a title fills fewer cells than the rows of the table do.
+    # With no names to go by, skip any caption, which fills fewer cells than the table's rows do.
     filled = (grid.head(2 * _MOST_HEADER_ROW) != "").sum(axis=1)
     return (filled >= min(max(filled.median() - 1, 2), filled.median())).idxmax()
 

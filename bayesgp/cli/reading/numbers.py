@@ -7,14 +7,14 @@ from bayesgp.cli.reading.files import Sheet, folded
 from bayesgp.cli.reading.options import refuse
 
 _OTHER = {".": ",", ",": "."}
-#: Spaces and apostrophes, which can only group digits.
+#: Spaces and apostrophes can only group digits, and are never a decimal mark.
 _GAPS = " \u00a0\u2009\u202f'’"
 _EVIDENCE_ROWS = 1_000
 _EITHER = "may hold a decimal mark or a thousands mark: give --decimal . or --decimal ,"
 
 
 def fits(text: pd.Series, decimal: str) -> pd.Series:
-    """Which cells are numbers, if this is the decimal mark."""
+    """Tell for each cell whether it is a number, when `decimal` is the decimal mark."""
     mark = f"[{_OTHER[decimal]}{_GAPS}]"
     whole = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{mark}[0-9]{{3}})+)"
     digits = f"(?:{whole}(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)"
@@ -22,7 +22,11 @@ def fits(text: pd.Series, decimal: str) -> pd.Series:
 
 
 def read_numbers(text: pd.Series, decimal: str | None, sheet: Sheet) -> pd.Series:
-    """NaN where a cell is not a number. Without `decimal`, the file has to settle it."""
+    """Read `text` as floats, with NaN where a cell is not a number.
+
+    If `decimal` is None, the decimal mark is worked out from this column, or else from the rest of
+    `sheet`. A column that could be read either way raises a `ValueError`.
+    """
     decimal = decimal or _decimal_mark(text, sheet)
     numbers = text.where(fits(text, decimal)).str.replace(
         f"[{_OTHER[decimal]}{_GAPS}]", "", regex=True
@@ -31,14 +35,14 @@ def read_numbers(text: pd.Series, decimal: str | None, sheet: Sheet) -> pd.Serie
 
 
 def _decimal_mark(text: pd.Series, sheet: Sheet) -> str:
-    """Only a cell such as 1,234 or 1.234 is a number either way, and it needs evidence."""
+    """Work out the decimal mark. Only a cell such as 1,234 or 1.234 is a number either way."""
     point, comma = fits(text, "."), fits(text, ",")
     votes = {".": (point & ~comma).sum(), ",": (comma & ~point).sum()}
     doubtful = text[point & comma & text.str.contains("[.,]", na=False)]
     if any(votes.values()) or doubtful.empty:
         marks = {max(votes, key=votes.__getitem__)}
     else:
-        # Any column can raise a doubt, but only one that is in use can overrule the custom.
+        # Any column can raise a doubt, but only one that is in use can overrule the usual mark.
         wanted = set(map(folded, sheet.wanted or sheet.cells.columns))
         in_use = sheet.cells.loc[:, [folded(title) in wanted for title in sheet.cells.columns]]
         marks = _proven_marks(sheet.cells) | (_proven_marks(in_use) or {sheet.usual_decimal})
@@ -53,7 +57,7 @@ def _decimal_mark(text: pd.Series, sheet: Sheet) -> str:
 
 
 def _proven_marks(cells: pd.DataFrame) -> set[str]:
-    """The decimal marks that whole columns of the file leave no doubt about."""
+    """Return the decimal marks that whole columns of the file leave no doubt about."""
     proven = set()
     for _, column in cells.head(_EVIDENCE_ROWS).items():
         text = column[[isinstance(cell, str) for cell in column]].astype("str")

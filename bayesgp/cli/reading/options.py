@@ -7,7 +7,10 @@ import pandas as pd
 
 @dataclass(frozen=True)
 class Spelling:
-    """The reading flags, under their own names. None is for the file to settle."""
+    """How a file is written, as given by the command line's flags of the same names.
+
+    A field that is None is worked out from the file.
+    """
 
     encoding: str = "utf-8"
     sep: str | None = None
@@ -19,7 +22,7 @@ class Spelling:
 
 
 def refuse(cells: pd.Series, complaint: str) -> None:
-    """Raise an error that names the first of these cells, if there are any."""
+    """Raise a `ValueError` that quotes the first of `cells` with `complaint`, if there are any."""
     if cells.size:
         row = cells.index[0]
         place = (

@@ -29,7 +29,11 @@ def select(
     dates: Collection[str] | None = None,
     levels: Collection[str] = (),
 ) -> pd.DataFrame:
-    """The named columns: `levels` as text, and the rest as numbers or dates."""
+    """Return a table of the columns `names`, converted from the sheet's cells.
+
+    Those in `levels` are categorical, and stay text. Those in `dates` become dates, and the rest
+    numbers. If `dates` is None, each column's own cells decide between the two.
+    """
     columns = [_column(sheet, name) for name in names]
     return pd.DataFrame(
         {
@@ -42,13 +46,13 @@ def select(
 
 
 def wordy(sheet: Sheet, names: Iterable[str]) -> list[str]:
-    """Those of the columns where at most half of the values start like a number or a date."""
+    """Return those of `names` where at most half of the values start like a number or a date."""
     values = {name: _present(_column(sheet, name)).dropna() for name in names}
     return [name for name, text in values.items() if text.str.contains(_FIGURE).mean() <= 0.5]
 
 
 def _column(sheet: Sheet, name: str) -> pd.Series:
-    """In any letter case, if none has exactly this name."""
+    """Find the column called `name`, ignoring letter case if none has exactly that name."""
     titles = sheet.cells.columns.tolist()
     for normal in (str.strip, folded):
         found = [k for k, title in enumerate(titles) if normal(title) == normal(name)]
@@ -68,8 +72,8 @@ def _present(cells: pd.Series) -> pd.Series:
 
 
 def _as_levels(cells: pd.Series) -> pd.Series:
-    """Among levels, "none" is one like any other; "NA" might be too."""
-    if cells.dtype.kind == "f":  # whole numbers, which a missing value has turned into floats
+    """Read a categorical column. "none" is a level; "NA" counts as missing, with a warning."""
+    if cells.dtype.kind == "f":  # A missing value turns whole numbers into floats.
         cells = cells.astype("str").str.removesuffix(".0")
     text = cells.astype("str").str.strip().str.replace(r"^'([-=+@])", r"\1", regex=True)
     levels = _present(text).mask(text.str.casefold() == "none", text)
@@ -82,7 +86,10 @@ def _as_levels(cells: pd.Series) -> pd.Series:
 
 
 def convert(cells: pd.Series, sheet: Sheet, spelling: Spelling, as_dates: bool | None) -> pd.Series:
-    """Numbers or dates. Without a model to say which, whichever more of the cells are."""
+    """Read one column as dates or as numbers, and raise a `ValueError` at a cell that is neither.
+
+    If `as_dates` is None, the column becomes whichever more of its cells are.
+    """
     if cells.dtype.kind in "bfmM":
         return cells
     text = _present(cells)
@@ -114,7 +121,7 @@ def _is_stored_number(cell: object) -> bool:
 
 
 def _are_dates_in_digits(text: pd.Series, spelling: Spelling) -> bool:
-    """For a column such as 20240131 or 01.2024, which as numbers would be unevenly spaced."""
+    """Decide whether a column such as 20240131 holds dates, which as numbers would be uneven."""
     orders = numeric_forms(text)
     if not orders or spelling.date_order in orders:
         return bool(orders)
@@ -130,7 +137,11 @@ def _are_dates_in_digits(text: pd.Series, spelling: Spelling) -> bool:
 
 
 def _refuse_half_converted(cells: pd.Series, text: pd.Series) -> None:
-    """A spreadsheet that expects the other order swaps the dates it can, and leaves the rest."""
+    """Refuse a column that mixes date cells with dates as text.
+
+    A spreadsheet that expects the other order of day and month converts the dates that it can,
+    wrongly, and leaves the rest as text.
+    """
     if cells.dtype == object and any(hasattr(cell, "year") for cell in cells):
         refuse(
             text[text.str.match(r"[0-9]{1,2}[-/.][0-9]{1,2}[-/.]", na=False)],
@@ -140,6 +151,8 @@ def _refuse_half_converted(cells: pd.Series, text: pd.Series) -> None:
 
 
 def write_csv(table: pd.DataFrame, file: IO[str]) -> None:
+    """Write `table` without its index, escaping text that a spreadsheet would run as a formula."""
+
     def as_text(column: pd.Series) -> pd.Series:
         return column.map(_as_text, "ignore") if column.dtype.kind == "O" else column
 
