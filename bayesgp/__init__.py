@@ -7,6 +7,7 @@ from bayesgp.basis.base import Basis
 from bayesgp.basis.standard import Fourier, Polynomial, RadialBasis
 from bayesgp.checks import check
 from bayesgp.fitting.fit import fit
+from bayesgp.kernels.base import Kernel
 from bayesgp.kernels.dot_product import Constant, Features, Group
 from bayesgp.kernels.matern import Matern, Matern12, Matern32, Matern52
 from bayesgp.kernels.periodic import Periodic
@@ -22,6 +23,7 @@ from bayesgp.plots.kernel import plot_kernel
 from bayesgp.prediction.draws import replicate, sample_functions, sample_prior
 from bayesgp.prediction.loo import compare, loo
 from bayesgp.prediction.moments import predict, weight_posterior
+from bayesgp.process.mean import Mean
 from bayesgp.pymc_bridge.marginal.gp import Marginal
 from bayesgp.report.page import write_report
 from bayesgp.trace.files import load, save
@@ -38,6 +40,7 @@ __all__ = [
     "FitWarning",
     "Fourier",
     "Group",
+    "Kernel",
     "KnownNoise",
     "LinearModel",
     "Marginal",
@@ -45,6 +48,7 @@ __all__ = [
     "Matern12",
     "Matern32",
     "Matern52",
+    "Mean",
     "Periodic",
     "Polynomial",
     "RadialBasis",

@@ -8,6 +8,7 @@ import pandas as pd
 from bayesgp.base.arguments import check_count
 from bayesgp.base.arrays import Array
 from bayesgp.base.errors import listing, warn
+from bayesgp.base.storable import replaced
 from bayesgp.data.schema import Data, Schema
 from bayesgp.fitting.fit import fit
 from bayesgp.kernels.matern import Matern52
@@ -15,7 +16,7 @@ from bayesgp.kernels.stationary import Stationary
 from bayesgp.model.gp import GP
 from bayesgp.prediction.draws import sample_functions
 from bayesgp.prediction.moments import predict
-from bayesgp.trace.groups import process_of
+from bayesgp.trace.description import structure_of
 
 try:
     from sklearn.base import BaseEstimator, RegressorMixin
@@ -122,7 +123,7 @@ class BayesGPRegressor(RegressorMixin, BaseEstimator):
         check_is_fitted(self)
         X = _checked(X)
         validate_data(self, X, reset=False, skip_check_array=True)
-        process_of(self.idata_).schema.read(X, complete=True)
+        structure_of(self.idata_).process.schema.read(X, complete=True)
         return X
 
 
@@ -141,7 +142,7 @@ def _without_constant_columns(kernel: Any, data: Data) -> Any:
         return kernel
     names = np.array(data.schema.names)
     warn(f"the kernel leaves out the constant column(s) {listing(names[~varies])}")
-    return kernel._replace(on=names[varies].tolist())
+    return replaced(kernel, on=names[varies].tolist())
 
 
 def _seed(random_state: Any) -> int:

@@ -6,6 +6,7 @@ from scipy import stats
 
 import bayesgp as bg
 from bayesgp.trace.convergence import mixing_of
+from bayesgp.trace.posterior import Posterior
 from benchmarks import common
 from models import mauna_loa
 
@@ -24,7 +25,7 @@ def contest(title, training, test, kernel, peer):
         columns = (found[name].values for name in ("y_mean", "log_density", "y_lower", "y_upper"))
         yield scores(f"{title}, {method}", y, *columns)
         if method == "mcmc":
-            mixing = mixing_of(idata)
+            mixing = mixing_of(Posterior.of(idata))
             yield f"{'':<28} least ESS {mixing.ess.min():.0f}, R-hat {mixing.rhat.max():.3f}"
     normal = stats.norm(*peer.fit(*training).predict(X, return_std=True))
     yield scores(

@@ -10,6 +10,7 @@ import bayesgp as bg
 from bayesgp.parameters.default_priors import MEAN_WIDTH
 from bayesgp.runtime.blas_threads import available_cores
 from bayesgp.trace.convergence import mixing_of
+from bayesgp.trace.posterior import Posterior
 from benchmarks.common import data_file, in_new_process, timed, verdict
 from benchmarks.cost import PEAK
 from benchmarks.sampling import copy_priors, least_ess
@@ -29,7 +30,7 @@ def surface(rows):
 
 
 def summary(idata):
-    mixing = mixing_of(idata)
+    mixing = mixing_of(Posterior.of(idata))
     return (
         f"{idata.attrs['solver']}, least ESS {mixing.ess.min():.0f}, R-hat {mixing.rhat.max():.3f}"
         f", {idata.attrs.get('evaluations')} evaluations {idata.attrs.get('approximation', '')}"
@@ -134,6 +135,8 @@ def births():
 
 ONE_EVALUATION = """
 import sys, time, numpy as np, bayesgp as bg
+from bayesgp.model.base import contents_of
+from bayesgp.planning.plan import Plan
 from benchmarks import scale
 name, rows = sys.argv[1], int(sys.argv[2])
 data, kernel, theta = {
@@ -143,12 +146,12 @@ data, kernel, theta = {
 }[name]
 thetas = np.array([theta], float)
 def prepared(rows):
-    return bg.GP(*data(rows), kernel, solver=name)._candidates[0].sized(thetas).ready()
-prepared(100).log_likelihood(thetas)
+    return Plan.first(contents_of(bg.GP(*data(rows), kernel, solver=name)).problem, thetas).marginal
+prepared(100).log_density(thetas)
 before = peak()
-preparing, solver = scale.timed(prepared, rows)
+preparing, marginal = scale.timed(prepared, rows)
 with scale.threadpool_limits(1):
-    each = np.median([scale.timed(solver.log_likelihood, thetas)[0] for _ in range(5)])
+    each = np.median([scale.timed(marginal.log_density, thetas)[0] for _ in range(5)])
 print(f"{preparing:.1f} s to prepare, {1e3 * each:.1f} ms each, {(peak() - before) / 1e6:.0f} MB")
 """
 

@@ -1,6 +1,13 @@
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 
 import bayesgp as bg
+from bayesgp.model.base import contents_of
+from bayesgp.planning.pilot import pilot_plan
+from bayesgp.planning.plan import Plan
+from bayesgp.runtime.workers import Workers
 
 
 def fit(model, method="mcmc", **options):
@@ -14,3 +21,20 @@ def matrix(kernel, X, X2=None):
 def value(idata, name):
     """A MAP estimate, or the posterior median."""
     return np.median(idata.posterior[name].values, axis=(0, 1))
+
+
+def problem(model):
+    return contents_of(model).problem
+
+
+def planned(model):
+    """The marginal likelihood that a fit of this model would start with."""
+    return pilot_plan(problem(model), partial(Workers, None, False))[0].marginal
+
+
+def sized(model, thetas, **settings):
+    """The marginal likelihood under the model's one solver, with these settings, sized for θ."""
+    [solver] = problem(model).candidates
+    if solver.approximation:
+        solver = solver.with_settings(**settings)
+    return Plan.first(replace(problem(model), candidates=(solver,)), thetas).marginal

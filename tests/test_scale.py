@@ -2,22 +2,28 @@
 
 import json
 from collections import Counter
+from functools import partialmethod
 
 import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
+from scipy import stats
 from sklearn.gaussian_process import kernels as sk
 
 import bayesgp as bg
-from bayesgp.planning import accuracy, choice, pilot
-from bayesgp.process.quantity import Quantity
-from bayesgp.solvers.base import Solver
+from bayesgp.planning import accuracy, pilot
+from bayesgp.planning.plan import Attempt, Plan, refine
+from bayesgp.process.quantity import quantity_of
+from bayesgp.runtime.memory import Store
+from bayesgp.solvers.hilbert.solver import HilbertSolver
 from bayesgp.solvers.state_space.solver import StateSpaceSolver
-from bayesgp.trace.posterior import Fit
+from bayesgp.solvers.tolerance import Error
+from bayesgp.solvers.vecchia.solver import VecchiaSolver
+from bayesgp.trace.posterior import Posterior
 from models import births
 from tests import reference
-from tests.helpers import fit, value
+from tests.helpers import fit, planned, problem, value
 
 
 def simulated(rows, columns, noise=0.2):
@@ -47,7 +53,7 @@ FIXED = {"amplitude": 1, "lengthscale": 2}
     ],
 )
 def test_auto_takes_the_cheapest_accurate_solver(rows, columns, kernel, noise, expected):
-    assert bg.GP(*simulated(rows, columns), kernel, noise=noise)._solver.name == expected
+    assert planned(bg.GP(*simulated(rows, columns), kernel, noise=noise)).solver.name == expected
 
 
 @pytest.mark.parametrize(
@@ -140,45 +146,51 @@ def test_detail_that_scattered_rows_take_for_noise_is_found():
 
 
 def test_initial_values_are_climbed_from_with_all_the_rows(monkeypatch):
-    monkeypatch.setattr(pilot, "_QUIETER", 0)
+    monkeypatch.setattr(pilot, "_MISSED_DETAIL_SHARE", 0)
     model = bg.GP(*with_ripples(5_000, 16), bg.SE())
     idata = fit(model, "map", predictive=False, initvals={"lengthscale": 0.15, "noise": 0.1})
     assert value(idata, "noise") == pytest.approx(0.1, rel=0.045)
 
 
 def test_a_hopeless_solver_is_not_refined_for_ever():
-    ladder = choice.Ladder(bg.GP(*simulated(500, 2), solver="vecchia")._candidates, np.ones((1, 4)))
-    both_mislead = accuracy.Error(2.0, 0.6)
-    assert ladder.climb(np.ones((1, 4)), both_mislead)
-    assert ladder.solver.settings["predictors"] == 200
-    assert not ladder.climb(np.ones((1, 4)), both_mislead)
+    model, thetas, tried = bg.GP(*simulated(500, 2), solver="vecchia"), np.ones((1, 4)), []
+
+    def always_misleads(marginal):
+        tried.append(marginal.solver.settings["predictors"])
+        return Attempt(None, thetas, Error(2.0, 0.6))
+
+    refine(Plan.first(problem(model), thetas), always_misleads)
+    assert tried == sorted(set(tried)) and 1 < len(tried) < 5
 
 
-def test_a_coarse_setting_is_found_out_and_refined():
-    model = bg.GP(*simulated(300, 1), bg.SE(), solver="weight_space")
-    model._candidates[0] = model._candidates[0].but(fineness=0.4)
-    idata = fit(model, "map")
+def start_coarse(monkeypatch, solver_class, **settings):
+    """Make these the settings that the solver starts from."""
+    monkeypatch.setattr(solver_class, "__init__", partialmethod(solver_class.__init__, **settings))
+
+
+def test_a_coarse_setting_is_found_out_and_refined(monkeypatch):
+    start_coarse(monkeypatch, HilbertSolver, fineness=0.4)
+    idata = fit(bg.GP(*simulated(300, 1), bg.SE(), solver="weight_space"), "map")
     assert json.loads(idata.attrs["solver_settings"])["fineness"] > 0.5
     assert bg.check(idata).findings["approximation"].verdict == "ok"
 
 
 def test_an_error_that_appears_only_in_the_fit_brings_a_refit(monkeypatch):
-    model = bg.GP(*simulated(300, 1), bg.SE(), solver="weight_space")
-    settle = choice.Ladder.settle
-
-    def spoil(ladder):
-        settle(ladder)
-        ladder._rungs = [ladder.solver._scaled(margins=0.2, cutoffs=0.5)]
-        [ladder.solver] = ladder._rungs
-
-    monkeypatch.setattr(choice.Ladder, "settle", spoil)
-    assert bg.check(fit(model, "map")).findings["approximation"].verdict == "ok"
+    model, far_too_smooth = (
+        bg.GP(*simulated(300, 1), bg.SE(), solver="weight_space"),
+        np.array([[1, 6, 1.0]]),
+    )
+    misled = Plan.first(problem(model), far_too_smooth)
+    monkeypatch.setattr("bayesgp.fitting.fit.pilot_plan", lambda *_: (misled, far_too_smooth))
+    idata = fit(model, "map")
+    assert json.loads(idata.attrs["solver_settings"])["fineness"] > 1
+    assert bg.check(idata).findings["approximation"].verdict == "ok"
 
 
 def test_an_error_that_cannot_be_removed_warns_and_fails(monkeypatch):
-    monkeypatch.setattr(choice, "_PATIENT", 0)
+    monkeypatch.setattr("bayesgp.planning.plan._MISLEADING_ERROR_SECONDS", 0)
+    start_coarse(monkeypatch, VecchiaSolver, neighbours=4, predictors=4)
     model = bg.GP(*simulated(600, 2), bg.SE(), solver="vecchia")
-    model._candidates[0] = model._candidates[0].but(neighbours=4, predictors=4)
     with pytest.warns(bg.FitWarning, match="vecchia solver used 4 neighbours"):
         idata = fit(model, "map")
     assert not bg.check(idata).findings["approximation"].ok
@@ -220,9 +232,13 @@ def test_units_and_saving_do_not_change_the_answer(solver, tmp_path):
 
 
 def test_pymc_draws_from_a_model_on_a_fast_solver():
-    with bg.GP(*simulated(100, 1), solver="state_space").pymc_model as model:
-        prior = pm.draw(model["y"], mode="FAST_COMPILE", random_seed=1)
-    assert prior.shape == (100,) and np.isfinite(prior).all()
+    X, y = simulated(100, 1)
+    with bg.GP(
+        X, y, bg.Matern32(**FIXED), mean=3, noise=0.2, solver="state_space"
+    ).pymc_model as model:
+        drawn = pm.draw(model["y"], 100, mode="FAST_COMPILE", random_seed=1)
+    root = np.linalg.cholesky(sk.Matern(2, nu=1.5)(X) + 0.04 * np.eye(100))
+    assert stats.kstest(np.linalg.solve(root, drawn.T - 3).ravel(), "norm").pvalue > 1e-3
 
 
 @pytest.mark.study
@@ -243,10 +259,10 @@ def test_everything_works_above_ten_thousand_rows(tmp_path):
 def test_the_births_model_finds_the_weekend(public_data):
     table = pd.read_csv(public_data / "births_usa_1969_1988.csv", parse_dates=["date"])
     model = births.build(table)
-    assert model._solver.name == "state_space"
+    assert planned(model).solver.name == "state_space"
     theta = np.array([[600, 800, 1000, 4e5, 1000, 4e4, 300]])
-    of = Quantity(model._process, ("weekly",))
-    [weekly], _ = model._solver.condition(theta).moments(model._data.X, of)
+    of = quantity_of(problem(model).process, "weekly")
+    [weekly], _ = planned(model).condition(theta).moments(problem(model).likelihood.data.X, of)
     found, raw = (
         pd.Series(v).groupby(table.date.dt.dayofweek).mean() for v in (weekly, table.births)
     )
@@ -265,11 +281,12 @@ def test_wrong_components_are_found_out_though_their_sum_is_right():
 
 def test_the_check_looks_into_gaps_and_beyond_the_data():
     x = np.delete(np.linspace(0, 10, 100), range(30, 70))
-    probes = accuracy._probes(bg.GP(x, np.sin(x), solver="vecchia")._candidates[0])
+    [solver] = problem(bg.GP(x, np.sin(x), solver="vecchia")).candidates
+    probes = accuracy.probes(solver, solver.probed_margin, np.ones((1, 3)))
     assert all(np.histogram(probes, [-1, -0.1, 4.5, 5.5, 10.1, 11])[0])
 
 
-def test_a_basis_keeps_the_variance_of_a_rough_slope():
+def test_a_basis_keeps_the_variance_of_a_rough_derivative():
     X, y = simulated(200, 1)
     ours, exact = (
         bg.predict(fit(model, "map"), [3, 7], derivative=True).f_sd
@@ -304,15 +321,15 @@ def test_one_row(solver):
 @pytest.mark.filterwarnings("ignore::bayesgp.FitWarning")  # the run is short
 def test_a_fit_filters_once_for_each_setting_and_remembering_changes_nothing(monkeypatch):
     model, seen = bg.GP(*simulated(100, 1), solver="state_space"), []
-    whiten = StateSpaceSolver.whiten
+    real = StateSpaceSolver.quadratic_forms
 
-    def watched(solver, thetas):
-        seen.extend(map(tuple, thetas))
-        return whiten(solver, thetas)
+    def watched(solver, instances):
+        seen.extend(tuple(instance.theta) for instance in instances)
+        return real(solver, instances)
 
-    monkeypatch.setattr(StateSpaceSolver, "whiten", watched)
+    monkeypatch.setattr(StateSpaceSolver, "quadratic_forms", watched)
     idata = fit(model, draws=100, tune=50)
-    draws, times = set(map(tuple, Fit.of(idata).thetas)), Counter(seen)
+    draws, times = set(map(tuple, Posterior.of(idata).thetas)), Counter(seen)
     assert {times[theta] for theta in draws} == {1}
-    monkeypatch.setattr(StateSpaceSolver, "remembering", Solver.remembering)
+    monkeypatch.setattr(Store, "put", lambda *_: None)
     assert fit(model, draws=100, tune=50).identical(idata)

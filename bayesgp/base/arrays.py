@@ -1,9 +1,10 @@
 """The array types, and small routines on rows that several layers share."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pytensor.tensor import TensorVariable
 from scipy.spatial import KDTree
@@ -24,12 +25,12 @@ def evenly_spaced(total: int, count: int) -> Array:
 
 
 def column_sds(X: Array) -> Array:
-    """To divide by: 1 for a constant column, whose sd is 0 or only rounding."""
+    """Each column's sd, to divide by. A constant column, whose sd is only rounding, gets 1."""
     return np.where(np.ptp(X, axis=0) > 0, X.std(axis=0), 1.0)
 
 
 def nearest_others(points: Array, rows: Array) -> Array:
-    """For each of these rows, the nearest that is not itself."""
+    """For each of these rows of `points`, the position of the nearest other row."""
     first, second = KDTree(points).query(points[rows], k=2)[1].T
     return np.where(first == rows, second, first)
 
@@ -45,3 +46,8 @@ def farthest_points(points: Array, count: int) -> tuple[list[int], float]:
         to_newest = np.linalg.norm(points - points[chosen[-1]], axis=1)
         distance = np.minimum(distance, to_newest) if len(chosen) > 1 else to_newest
     return chosen, gap
+
+
+def select_columns(X: Tensor, on: Sequence[int]) -> Tensor:
+    """The columns `on` of the matrix X, as a tensor whose width PyTensor knows."""
+    return pt.specify_shape(X[:, np.array(on, dtype=int)], (None, len(on)))

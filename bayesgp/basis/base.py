@@ -1,19 +1,19 @@
 """What all bases share: their columns, their features' names, and `+`."""
 
 from abc import ABC, abstractmethod
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pytensor.tensor as pt
 from scipy.linalg import block_diag
 
-from bayesgp.base.arrays import Array, Tensor
-from bayesgp.base.storable import Structure
+from bayesgp.base.arrays import Array, Tensor, select_columns
+from bayesgp.base.storable import Storable, replaced
 from bayesgp.data.schema import Columns, Schema
 from bayesgp.runtime.numpy_graph import Program
 
 
-class Basis(Structure, ABC):
+class Basis(Storable, ABC):
     """A fixed set of features of the inputs. `+` joins bases.
 
     To write your own, subclass this and define `features`. Attributes that you set are saved with
@@ -33,9 +33,10 @@ class Basis(Structure, ABC):
     >>> model = bg.LinearModel(x, y, Hinge())
     """
 
+    stored_fields: ClassVar[tuple[str, ...]] = ("on",)
     on: Any = None
     #: Features that are comparable as they stand get one common default prior.
-    _comparable = False
+    has_comparable_features = False
 
     def __init__(self, *, on: Columns = None) -> None:
         self.on = on
@@ -47,60 +48,61 @@ class Basis(Structure, ABC):
     def __add__(self, other: "Basis") -> "Basis":
         if not isinstance(other, Basis):
             return NotImplemented
-        return Joined(*self._parts(), *other._parts())
+        return Joined(*self.joined_parts(), *other.joined_parts())
 
     def __repr__(self) -> str:
         shown = [f"{name}={value!r}" for name, value in vars(self).items() if value is not None]
         return f"{type(self).__name__}({', '.join(shown)})"
 
-    def _parts(self) -> tuple["Basis", ...]:
+    def joined_parts(self) -> tuple["Basis", ...]:
+        """The bases that `+` has joined into this one; for any other, itself."""
         return (self,)
 
-    def _bind(self, schema: Schema, X: Array | None, standardise: bool) -> Self:
+    def bound_to(self, schema: Schema, X: Array | None, standardise: bool) -> Self:
         """A copy that knows its columns' positions, and whatever else it takes from the data."""
-        return self._replace(on=schema.positions(self.on))
+        return replaced(self, on=schema.positions(self.on))
 
-    def _expression(self, X: Tensor) -> Tensor:
-        columns = pt.specify_shape(X[:, list(self.on)], (None, len(self.on)))
-        features = pt.as_tensor(self.features(columns)).astype("float64")
+    def features_at(self, X: Tensor) -> Tensor:
+        """φ, of shape (rows, features), at rows X that hold all of the model's columns."""
+        features = pt.as_tensor(self.features(select_columns(X, self.on))).astype("float64")
         if features.ndim != 2:
             raise ValueError(f"{type(self).__name__}.features must return (rows, features)")
         return features
 
-    def _names(self, schema: Schema) -> list[str]:
+    def feature_labels(self, schema: Schema) -> list[str]:
+        """A name for each feature, which labels its weight in the trace."""
         X = pt.dmatrix("X")
-        [row] = Program([X], [self._expression(X)])(np.ones((1, len(schema.columns))))
+        [row] = Program([X], [self.features_at(X)])(np.ones((1, len(schema.columns))))
         return [f"{type(self).__name__.lower()}{k}" for k in range(row.shape[1])]
 
-    def _to_raw(self, schema: Schema) -> Array:
+    def to_raw_weights(self, schema: Schema) -> Array:
         """The matrix that turns weights of the bound features into weights of the raw ones."""
-        return np.eye(len(self._names(schema)))
-
-    def _columns(self, schema: Schema) -> list[str]:
-        return [schema.names[position] for position in self.on]
+        return np.eye(len(self.feature_labels(schema)))
 
 
 class Joined(Basis):
     """Several bases side by side."""
 
+    stored_fields = ("on", "parts")
+
     def __init__(self, *parts: Basis) -> None:
         self.parts = parts
 
     def features(self, x: Tensor) -> Tensor:
-        return pt.concatenate([part._expression(x) for part in self.parts], axis=1)
+        return pt.concatenate([part.features_at(x) for part in self.parts], axis=1)
 
     def __repr__(self) -> str:
         return " + ".join(map(repr, self.parts))
 
-    def _parts(self) -> tuple[Basis, ...]:
+    def joined_parts(self) -> tuple[Basis, ...]:
         return self.parts
 
-    def _bind(self, schema: Schema, X: Array | None, standardise: bool) -> Self:
-        parts = tuple(part._bind(schema, X, standardise) for part in self.parts)
-        return self._replace(parts=parts, on=tuple(range(len(schema.columns))))
+    def bound_to(self, schema: Schema, X: Array | None, standardise: bool) -> Self:
+        parts = tuple(part.bound_to(schema, X, standardise) for part in self.parts)
+        return replaced(self, parts=parts, on=tuple(range(len(schema.columns))))
 
-    def _names(self, schema: Schema) -> list[str]:
-        return [name for part in self.parts for name in part._names(schema)]
+    def feature_labels(self, schema: Schema) -> list[str]:
+        return [name for part in self.parts for name in part.feature_labels(schema)]
 
-    def _to_raw(self, schema: Schema) -> Array:
-        return block_diag(*(part._to_raw(schema) for part in self.parts))
+    def to_raw_weights(self, schema: Schema) -> Array:
+        return block_diag(*(part.to_raw_weights(schema) for part in self.parts))

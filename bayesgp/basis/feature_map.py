@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 
 from bayesgp.base.arrays import Array, Tensor, blocks
 from bayesgp.base.errors import listing
-from bayesgp.base.storable import Structure
+from bayesgp.base.storable import Storable
 from bayesgp.basis.base import Basis
 from bayesgp.basis.standard import Identity, Polynomial
 from bayesgp.data.schema import Schema
@@ -19,7 +19,7 @@ _BLOCK_ENTRIES = 2**20
 
 
 @dataclass(frozen=True, eq=False)
-class FeatureMap(Structure):
+class FeatureMap(Storable):
     """z(x) = (φ(x)[kept] − centre) R, where R Rᵀ is the weights' covariance up to a scale.
 
     `root` is R, or just its diagonal.
@@ -47,14 +47,14 @@ class FeatureMap(Structure):
         With `adapt`, each feature gets the prior that its own scale calls for, and |z|² averages 1
         over the rows. `drop_ones` leaves out features that an intercept stands for.
         """
-        bound = (basis or Identity())._bind(schema, X, standardise=adapt)
-        names = np.array(bound._names(schema))
+        bound = (basis or Identity()).bound_to(schema, X, standardise=adapt)
+        names = np.array(bound.feature_labels(schema))
         everything = tuple(range(len(names)))
         root = np.ones(len(names)) if weight_cov is None else _root(weight_cov, names)
         if X is None or not (adapt or centred or drop_ones):
             return cls(bound, everything, np.zeros(len(names)), root)
 
-        features = Program([rows := pt.dmatrix("X")], [bound._expression(rows)])
+        features = Program([rows := pt.dmatrix("X")], [bound.features_at(rows)])
         mean, sd = _moments(features, X, names)
         constant = sd <= 4 * np.spacing(np.abs(mean))
         # A feature that merely happens to be 1 in these rows is no intercept.
@@ -64,11 +64,11 @@ class FeatureMap(Structure):
         centre = np.where(centred & ~ones, mean, 0.0)
         if adapt:
             size = np.hypot(np.where(constant, 0, sd), mean - centre)
-            owners = [part for part in bound._parts() for _ in part._names(schema)]
+            owners = [part for part in bound.joined_parts() for _ in part.feature_labels(schema)]
             # Standardised, a balanced 0/1 column is ±1, and its even powers are constant.
             is_power = np.array([isinstance(part, Polynomial) for part in owners])
             is_unit = is_power & np.isclose(np.abs(mean), 1) & (sd < 1e-8)
-            scale = np.where(is_unit | [part._comparable for part in owners], 1.0, size)
+            scale = np.where(is_unit | [part.has_comparable_features for part in owners], 1.0, size)
             if not scale.all():
                 raise ValueError(
                     f"the feature {listing(names[scale == 0])} is constant, so its weight has no "
@@ -78,16 +78,32 @@ class FeatureMap(Structure):
         kept = tuple(np.flatnonzero(keep).tolist())
         return cls(bound, kept, centre[keep], root if keep.all() else root[keep])
 
+    @classmethod
+    def has_ones(cls, basis: Basis, schema: Schema, X: Array) -> bool:
+        """Whether one of the basis's features is the constant 1, and so is an intercept."""
+        rest = cls.build(
+            basis, schema, X, weight_cov=None, adapt=False, centred=False, drop_ones=True
+        )
+        return rest.width < len(rest.basis.feature_labels(schema))
+
     @property
     def width(self) -> int:
+        """The number of features in z."""
         return len(self.kept)
 
+    @property
+    def columns(self) -> set[int]:
+        """The positions of the inputs that the features depend on."""
+        return {column for part in self.basis.joined_parts() for column in part.on}
+
     def expression(self, X: Tensor) -> Tensor:
-        centred = self.basis._expression(X)[:, np.array(self.kept, dtype=int)] - self.centre
+        """z, of shape (rows, width), at rows X that hold all of the model's columns."""
+        centred = self.basis.features_at(X)[:, np.array(self.kept, dtype=int)] - self.centre
         return centred * self.root if self.root.ndim == 1 else centred @ self.root
 
     def names(self, schema: Schema) -> list[str]:
-        every = self.basis._names(schema)
+        """A distinct name for each feature in z."""
+        every = self.basis.feature_labels(schema)
         seen = Counter(["intercept"])
         names = []
         for name in (every[position] for position in self.kept):
@@ -99,18 +115,20 @@ class FeatureMap(Structure):
         """What the weights of z contribute to an intercept, and to the raw features' weights."""
         root = np.diag(self.root) if self.root.ndim == 1 else self.root
         kept = list(self.kept)
-        raw = self.basis._to_raw(schema)[:, kept] @ root
+        raw = self.basis.to_raw_weights(schema)[:, kept] @ root
         dropped_ones = np.delete(raw, kept, axis=0).sum(axis=0)
         return dropped_ones - self.centre @ root, raw[kept]
 
 
 def check_basis(basis: object) -> Basis | None:
+    """The user's `basis` argument, once it is known to be a basis or None."""
     if basis is not None and not isinstance(basis, Basis):
         raise TypeError(f"basis must be a basis such as bg.Polynomial(2), not {basis!r}")
     return basis
 
 
 def check_weight_cov(weight_cov: Any) -> Array | None:
+    """The user's `weight_cov` as an array of finite floats, or None."""
     if weight_cov is None:
         return None
     try:

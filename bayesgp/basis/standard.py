@@ -12,9 +12,10 @@ from scipy.special import comb
 from bayesgp.base.arguments import check_count
 from bayesgp.base.arrays import Array, Tensor, column_sds, farthest_points
 from bayesgp.base.errors import listing, warn
+from bayesgp.base.storable import replaced
 from bayesgp.basis.base import Basis
 from bayesgp.data.schema import Columns, Schema
-from bayesgp.parameters.declare import check_hyperparameter, in_days
+from bayesgp.parameters.given import check_hyperparameter, in_days
 
 MOST_FEATURES = 2_000
 
@@ -25,8 +26,8 @@ class Identity(Basis):
     def features(self, x: Tensor) -> Tensor:
         return x
 
-    def _names(self, schema: Schema) -> list[str]:
-        return self._columns(schema)
+    def feature_labels(self, schema: Schema) -> list[str]:
+        return schema.names_at(self.on)
 
 
 class Polynomial(Basis):
@@ -40,6 +41,7 @@ class Polynomial(Basis):
     >>> model = bg.LinearModel(x, y, bg.Polynomial(3))
     """
 
+    stored_fields = ("on", "degree", "centre", "unit")
     centre: Any = 0.0
     unit: Any = 1.0
 
@@ -63,23 +65,23 @@ class Polynomial(Basis):
             for factors in itertools.combinations_with_replacement(columns, order)
         ]
 
-    def _bind(self, schema: Schema, X: Array | None, standardise: bool) -> Self:
-        bound = super()._bind(schema, X, standardise)
+    def bound_to(self, schema: Schema, X: Array | None, standardise: bool) -> Self:
+        bound = super().bound_to(schema, X, standardise)
         _check_size(self, math.comb(len(bound.on) + self.degree, self.degree))
         if X is None or not standardise:
             return bound
         columns = X[:, bound.on]
-        return bound._replace(centre=columns.mean(axis=0), unit=column_sds(columns))
+        return replaced(bound, centre=columns.mean(axis=0), unit=column_sds(columns))
 
-    def _names(self, schema: Schema) -> list[str]:
-        names = self._columns(schema)
+    def feature_labels(self, schema: Schema) -> list[str]:
+        names = schema.names_at(self.on)
         return [
             "*".join(names[c] + (f"^{k}" if k > 1 else "") for c, k in Counter(factors).items())
             or "1"
             for factors in self._monomials()
         ]
 
-    def _to_raw(self, schema: Schema) -> Array:
+    def to_raw_weights(self, schema: Schema) -> Array:
         # The binomial expansion of ((x − centre) / unit)^k, column by column.
         width = len(self.on)
         powers = np.array([[m.count(c) for c in range(width)] for m in self._monomials()])
@@ -102,7 +104,8 @@ class Fourier(Basis):
     >>> model = bg.LinearModel(x, y, bg.Polynomial(1) + bg.Fourier(6.28, 2))
     """
 
-    _comparable = True
+    stored_fields = ("on", "period", "harmonics")
+    has_comparable_features = True
 
     def __init__(self, period: Any, harmonics: int, *, on: Columns = None) -> None:
         if period is None or isinstance(period, pt.TensorVariable):
@@ -118,12 +121,12 @@ class Fourier(Basis):
         angles = x % period * (2 * np.pi / period * np.arange(1, self.harmonics + 1))
         return pt.stack([pt.sin(angles), pt.cos(angles)], axis=2).reshape((-1, 2 * self.harmonics))
 
-    def _bind(self, schema: Schema, X: Array | None, standardise: bool) -> Self:
+    def bound_to(self, schema: Schema, X: Array | None, standardise: bool) -> Self:
         on, period = bind_period("Fourier", self.period, schema, self.on, X)
-        return self._replace(on=on, period=period)
+        return replaced(self, on=on, period=period)
 
-    def _names(self, schema: Schema) -> list[str]:
-        [name] = self._columns(schema)
+    def feature_labels(self, schema: Schema) -> list[str]:
+        [name] = schema.names_at(self.on)
         return [
             f"{wave}{k}({name}, {self.period:g})"
             for k in range(1, self.harmonics + 1)
@@ -142,7 +145,8 @@ class RadialBasis(Basis):
     >>> model = bg.LinearModel(x, y, bg.RadialBasis(8))
     """
 
-    _comparable = True
+    stored_fields = ("on", "count", "centres", "width")
+    has_comparable_features = True
     centres: Array
     width: Array
 
@@ -155,25 +159,25 @@ class RadialBasis(Basis):
         offsets = (x[:, None, :] - self.centres) / self.width
         return pt.exp(-0.5 * pt.sqr(offsets).sum(axis=2))
 
-    def _bind(self, schema: Schema, X: Array | None, standardise: bool) -> Self:
+    def bound_to(self, schema: Schema, X: Array | None, standardise: bool) -> Self:
         if X is None:
             raise ValueError("RadialBasis takes its centres from a model's data: use it in one")
-        bound = super()._bind(schema, X, standardise)
+        bound = super().bound_to(schema, X, standardise)
         columns = X[:, bound.on]
         extent = np.ptp(columns, axis=0)
         if not extent.all():
-            constant = itertools.compress(bound._columns(schema), extent == 0)
+            constant = itertools.compress(schema.names_at(bound.on), extent == 0)
             raise ValueError(f"RadialBasis cannot span the constant column {listing(constant)}")
         if len(bound.on) == 1:
             centres = np.linspace(columns.min(axis=0), columns.max(axis=0), self.count)
-            return bound._replace(centres=centres, width=extent / (self.count - 1))
+            return replaced(bound, centres=centres, width=extent / (self.count - 1))
         chosen, gap = farthest_points((columns - columns.mean(axis=0)) / extent, self.count)
         if gap == 0:
             raise ValueError(f"RadialBasis({self.count}) needs as many distinct rows of X")
-        return bound._replace(centres=columns[chosen], width=extent * gap)
+        return replaced(bound, centres=columns[chosen], width=extent * gap)
 
-    def _names(self, schema: Schema) -> list[str]:
-        return [f"bump{k}({', '.join(self._columns(schema))})" for k in range(self.count)]
+    def feature_labels(self, schema: Schema) -> list[str]:
+        return [f"bump{k}({', '.join(schema.names_at(self.on))})" for k in range(self.count)]
 
 
 def bind_period(

@@ -1,19 +1,19 @@
 """Checks on the computation: the sampler or optimiser, and the leave-one-out weights."""
 
 import warnings
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import xarray as xr
 
 from bayesgp.base.arrays import Array
 from bayesgp.base.errors import listing
 from bayesgp.checks.findings import Finding, not_applicable
 from bayesgp.inference.modes import NOTABLE_MASS
 from bayesgp.prediction.loo import score
-from bayesgp.trace.convergence import doubts, mixing_of, modes_of
-from bayesgp.trace.groups import pointwise_rows
-from bayesgp.trace.posterior import Fit
+from bayesgp.trace.convergence import doubts, mixing_of
+from bayesgp.trace.groups import pointwise_rows, thetas_in
+from bayesgp.trace.posterior import Posterior
+from bayesgp.trace.run import ModeSummary
 
 #: Rarer divergences than this, with all else in order, are a note.
 _TOLERATED_DIVERGENCES = 0.005
@@ -27,78 +27,99 @@ LEAST_DRAWS = 100
 
 
 class ParetoK(NamedTuple):
+    """The tail shape of each row's leave-one-out weights, and ArviZ's limit for it."""
+
     values: Array
     limit: float
     #: Where k is above the limit, and the weights are uneven enough for that to matter.
     unreliable: Array
 
 
-def convergence(idata: xr.DataTree) -> Finding:
-    if idata.attrs["sampler"] == "exact":
+def convergence(posterior: Posterior) -> Finding:
+    """The finding on whether the sampler or the optimiser has done its work."""
+    if posterior.run.sampler == "exact":
         return not_applicable("every hyperparameter is fixed, so the posterior is exact")
-    modes = [mode for mode in modes_of(idata) if mode["mass"] > NOTABLE_MASS]
-    evidence = _figures(idata) + (_describe_modes(modes) if len(modes) > 1 else "")
-    if found := [doubt.rpartition(": ") for doubt in doubts(idata, _TOLERATED_DIVERGENCES)]:
-        causes = "; ".join(cause for cause, _, _ in found)
-        remedies = ", or ".join(
-            dict.fromkeys(step for *_, text in found for step in text.split(", or "))
-        )
+    modes = [mode for mode in posterior.run.heaviest_modes if mode.mass > NOTABLE_MASS]
+    found = list(doubts(posterior, _TOLERATED_DIVERGENCES))
+    evidence = _figures(posterior, is_doubted=bool(found))
+    if len(modes) > 1:
+        evidence += _describe_modes(posterior, modes)
+    if found:
+        causes = "; ".join(doubt.cause for doubt in found)
+        remedies = ", or ".join(dict.fromkeys(step for doubt in found for step in doubt.remedies))
         return Finding("fail", f"{evidence} But {causes}.", f"In bg.fit, {remedies}.")
-    if any(doubts(idata)):
+    if any(doubts(posterior)):
         remedy = "So few divergences seldom matter; a higher target_accept would confirm that."
         return Finding("note", evidence, remedy)
     if len(modes) < 2:
         return Finding("ok", evidence)
-    if idata.attrs["sampler"] in ("map", "laplace"):
+    if not posterior.run.has_chains:
         return Finding("note", evidence, 'This fit shows one of them; method="mcmc" weighs all.')
     remedy = "Predictions weigh them rightly, but summaries blend them: priors can tell them apart."
     return Finding("note", evidence, remedy)
 
 
-def _figures(idata: xr.DataTree) -> str:
-    notes = idata.attrs
-    if notes["sampler"] == "map":
-        return f"The optimiser {notes['optimizer_status']}; a MAP fit ignores its own uncertainty."
-    if notes["sampler"] == "laplace":
+def _figures(posterior: Posterior, is_doubted: bool) -> str:
+    status, efficiency = (
+        posterior.run.diagnostics.optimizer_status,
+        posterior.run.diagnostics.laplace_efficiency,
+    )
+    if posterior.run.sampler == "map":
+        return f"The optimiser {status}; a MAP fit ignores its own uncertainty."
+    if posterior.run.sampler == "laplace":
         return (
-            f"The optimiser {notes['optimizer_status']}, and the Laplace approximation keeps "
-            f"{notes['laplace_efficiency']:.0%} of its draws as an importance sampler."
+            f"The optimiser {status}, and the Laplace approximation keeps {efficiency:.0%} of its "
+            "draws as an importance sampler."
         )
-    mixing = mixing_of(idata)
-    if notes["sampler"] == "nuts":
-        own = f"{int(idata['sample_stats']['diverging'].sum())} divergences"
-    else:
-        own = (
-            f"proposal's Pareto k {notes['pareto_k']:z.2f}, with weights up to "
-            f"{notes['largest_weight']:.0f} times their mean"
-        )
-    return f"R-hat {mixing.rhat.max():.3f}, ESS {mixing.ess.min():,.0f}, {own}."
+    mixing = mixing_of(posterior)
+    figures = f"{mixing.ess.min():,.0f} effective draws (R-hat {mixing.rhat.max():.3f})"
+    if posterior.run.sampler == "nuts":
+        figures += f" and {int(posterior.idata['sample_stats']['diverging'].sum())} divergences"
+    return f"The chains have {figures}." if is_doubted else f"The chains agree, with {figures}."
 
 
-def _describe_modes(modes: list[dict[str, Any]]) -> str:
-    first, second = (mode["values"] for mode in modes[:2])
-    name = max(first, key=lambda name: abs(np.log(first[name] / second[name])))
-    parts = ", ".join(f"{mode['mass']:.0%} at {mode['values'][name]:.3g}" for mode in modes)
+def _describe_modes(posterior: Posterior, modes: list[ModeSummary]) -> str:
+    """Names the hyperparameter in which the two heaviest differ most, in prior sds."""
+    names = posterior.parameters.hyperparameter_names
+    first, second = posterior.parameters.unconstrain(
+        np.array([[m.values[k] for k in names] for m in modes[:2]])
+    )
+    name = names[np.argmax(np.abs(first - second) / unconstrained_draws(posterior)[0].std(axis=0))]
+    parts = ", ".join(f"{mode.mass:.0%} at {mode.values[name]:.3g}" for mode in modes)
     return f" There are {len(modes)} modes, which differ in {name}: {parts}."
 
 
-def pareto_k(idata: xr.DataTree, fit: Fit) -> ParetoK | None:
-    """ArviZ's, for each row, where the trace has leave-one-out weights."""
-    if not fit.varies or "log_likelihood" not in idata.children or len(fit.thetas) < LEAST_DRAWS:
+def unconstrained_draws(posterior: Posterior) -> tuple[Array, Array]:
+    """The hyperparameters' prior and posterior draws, on their unconstrained scales."""
+    prior = thetas_in(posterior.parameters, posterior.idata, "prior")
+    return posterior.parameters.unconstrain(prior), posterior.parameters.unconstrain(
+        posterior.thetas
+    )
+
+
+def pareto_k(posterior: Posterior) -> ParetoK | None:
+    """ArviZ's Pareto k of each row's leave-one-out weights; None if the trace has none."""
+    idata = posterior.idata
+    if (
+        not posterior.varies
+        or "log_likelihood" not in idata.children
+        or len(posterior.thetas) < LEAST_DRAWS
+    ):
         return None
     with warnings.catch_warnings(action="ignore"):  # the finding says it instead
-        result = score(idata)
+        result = score(posterior)
     k, limit = result.pareto_k.to_numpy(), float(result.good_k)
     terms = idata["log_likelihood"]["y"].transpose(..., "row").to_numpy().reshape(-1, len(k))
     largest_weight = 1 / np.exp(terms.min(axis=0) - terms).mean(axis=0)
     return ParetoK(k, limit, (k > limit) & (largest_weight > _HARMLESS_WEIGHT))
 
 
-def loo_reliability(fit: Fit, k: ParetoK | None) -> Finding:
-    if not fit.varies:
+def loo_reliability(posterior: Posterior, k: ParetoK | None) -> Finding:
+    """The finding on whether leave-one-out scores can be trusted."""
+    if not posterior.varies:
+        caveat = ", but a MAP fit's score is optimistic" if posterior.parameters.size else ""
         return not_applicable(
-            "with one setting of the hyperparameters the leave-one-out terms need no weights"
-            + ", but a MAP fit's score is optimistic" * (fit.process.size > 0)
+            f"with one setting of the hyperparameters leave-one-out terms need no weights{caveat}"
         )
     if k is None:
         return not_applicable(f"it needs predictive=True, and at least {LEAST_DRAWS} draws")
@@ -108,7 +129,7 @@ def loo_reliability(fit: Fit, k: ParetoK | None) -> Finding:
         if highest > k.limit:
             return Finding("ok", f"Pareto k reaches {highest:.2f}, but only on near-equal weights.")
         return Finding("ok", f"Pareto k is at most {highest:z.2f}, under {k.limit:.2f}.")
-    labels = fit.data.labels[pointwise_rows(len(fit.data.y))][rows]
+    labels = posterior.data.labels[pointwise_rows(len(posterior.data.y))][rows]
     evidence = (
         f"Pareto k is above {k.limit:.2f} for row{'s' * (len(rows) > 1)} {listing(labels, 8)} "
         f"(up to {k.values[rows[0]]:.2f}), so the hyperparameters hinge on "
@@ -116,7 +137,7 @@ def loo_reliability(fit: Fit, k: ParetoK | None) -> Finding:
     )
     if len(rows) <= _MOST_UNRELIABLE_ROWS:
         return Finding("note", evidence, "Look for a mistake there; bg.loo is a little optimistic.")
-    if len(fit.data.y) <= _FEW_ROWS_EACH * fit.process.hyperparameter_count:
+    if len(posterior.data.y) <= _FEW_ROWS_EACH * len(posterior.parameters.hyperparameters):
         remedy = "That is usual with so few rows, but it makes bg.loo and bg.compare optimistic."
         return Finding("note", evidence, remedy)
     remedy = "bg.loo and bg.compare are unreliable. Check those rows, or give tighter priors."

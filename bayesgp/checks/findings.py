@@ -30,6 +30,7 @@ class Finding:
 
 
 def not_applicable(reason: str) -> Finding:
+    """The finding of a check that cannot be made, for this reason."""
     return Finding("n/a", f"Does not apply: {reason}.")
 
 
@@ -65,6 +66,10 @@ class Report:
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
+        return self.as_html()
+
+    def as_html(self) -> str:
+        """The headline and the table of findings, as notebooks and the report show them."""
         colours = {"ok": "#1a7f37", "note": "#9a6700", "fail": "#cf222e", "n/a": "#6e7781"}
         left = 'style="text-align:left"'
         rows = "".join(

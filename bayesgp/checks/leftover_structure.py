@@ -20,7 +20,7 @@ _OVERSAMPLING = 3
 _FLANK = 12
 
 
-class Spectrum(NamedTuple):
+class Periodogram(NamedTuple):
     """Power in the residuals along one input, as a multiple of what the model expects."""
 
     frequencies: Array
@@ -29,7 +29,7 @@ class Spectrum(NamedTuple):
     peaks: Array
 
     @classmethod
-    def along(cls, residuals: Residuals, column: int) -> "Spectrum":
+    def along(cls, residuals: Residuals, column: int) -> "Periodogram":
         X, observed, peaks = residuals.data.X, [], []
         x = X[:, column] * (column not in residuals.process.level_columns)  # levels do not cycle
         for z in residuals.z:
@@ -53,13 +53,14 @@ class Pattern(NamedTuple):
 
     covariate: int
     column: int
-    spectrum: Spectrum
+    spectrum: Periodogram
 
 
 def leftover(residuals: Residuals, workers: Workers) -> tuple[Finding, Pattern]:
+    """The finding on cycles, trends and likeness of neighbours, and where it is strongest."""
     columns = range(residuals.data.X.shape[1])
-    spectra = list(workers.map(lambda column: Spectrum.along(residuals, column), columns))
-    covariates, is_linear = range(residuals.covariate_count), residuals.process.kernel is None
+    spectra = list(workers.map(lambda column: Periodogram.along(residuals, column), columns))
+    covariates, is_linear = range(residuals.covariate_count), residuals.process.is_linear
     cycle = Test.of(*(spectrum.peaks for spectrum in spectra))
     trend = Test.of(*workers.map(partial(residuals.trend, residuals.z), covariates))
     correlation = _neighbour_correlation(residuals)
@@ -100,7 +101,7 @@ def leftover(residuals: Residuals, workers: Workers) -> tuple[Finding, Pattern]:
     return overall.finding(evidence, remedy), pattern
 
 
-def _period(residuals: Residuals, cycle: Test, spectrum: Spectrum) -> float | None:
+def _period(residuals: Residuals, cycle: Test, spectrum: Periodogram) -> float | None:
     """The period of the highest peak, if it is real and repeats often enough to be a cycle."""
     if 3 * cycle.p_value >= LEVEL or not spectrum.has_sharp_peak:
         return None

@@ -13,7 +13,7 @@ from bayesgp.checks.findings import Finding
 from bayesgp.checks.residuals import Residuals, Test, centred_ranks
 from bayesgp.likelihoods.noise import MOST_STUDENT_ROWS, KnownNoise, StudentTNoise, VaryingNoise
 from bayesgp.runtime.workers import Workers
-from bayesgp.trace.posterior import Fit
+from bayesgp.trace.posterior import Posterior
 
 #: The chance that a right model has a row called a stray.
 _STRAY_LEVEL = 0.001
@@ -30,13 +30,13 @@ def loo_pit(idata: xr.DataTree, residuals: Residuals, has_weights: bool) -> Arra
 
 
 def calibration(residuals: Residuals, pit: Array, rows: int) -> Finding:
-    """The Anderson–Darling distance of the PIT values from uniform."""
+    """The finding on coverage, by the Anderson–Darling distance of the PIT values from uniform."""
     z = np.sort(residuals.z, axis=-1)
     weights = (2 * np.arange(z.shape[-1]) + 1) / z.shape[-1]
     test = Test.of(-(log_ndtr(z) + log_ndtr(-z[..., ::-1])) @ weights)
     half, most = (np.mean(np.abs(pit - 0.5) < mass / 2) for mass in (0.5, 0.9))
     size = np.sqrt(np.mean(residuals.z[:, 0] ** 2))
-    has_error_bars = isinstance(residuals.process.noise, KnownNoise)
+    has_error_bars = isinstance(residuals.structure.observation_model, KnownNoise)
     if size > 1.2 and has_error_bars:
         remedy = "They are too narrow: allow for more scatter, with bg.KnownNoise(sd, extra=None)."
     elif size < 0.8 and has_error_bars:
@@ -66,8 +66,8 @@ def outlying_rows(residuals: Residuals) -> Array:
     return np.argsort(-size)[: max((size > limit).sum(), 1)]
 
 
-def outliers(residuals: Residuals, fit: Fit) -> Finding:
-    """Kurtosis, which ignores the scale: outliers inflate the noise, and so hide behind it."""
+def outliers(residuals: Residuals, posterior: Posterior) -> Finding:
+    """The finding on outliers, by kurtosis. It ignores the scale, which outliers inflate."""
     squares = residuals.z**2
     with np.errstate(invalid="ignore"):  # a constant y can leave no residual at all
         kurtosis = np.nan_to_num((squares**2).mean(axis=-1) / squares.mean(axis=-1) ** 2)
@@ -79,25 +79,29 @@ def outliers(residuals: Residuals, fit: Fit) -> Finding:
         f"{_worst(labels, abs(residuals.observed[rows[0]]))}"
     )
     remedy = "If those rows are mistakes, set their y to NaN and fit again. If they are real, "
-    if isinstance(residuals.process.noise, StudentTNoise):
+    if isinstance(residuals.structure.observation_model, StudentTNoise):
         remedy += f"lower df if you fixed it{residuals.rougher_kernel}."
     elif len(residuals.data.y) > MOST_STUDENT_ROWS:
         remedy += "add an input that marks them, or give them wider error bars with bg.KnownNoise."
     else:
         remedy += "use noise=bg.StudentTNoise(), once any changing noise is dealt with."
-    if len(residuals.data.y) < len(fit.data.y) and (strays := _strays(fit)):
+    if len(residuals.data.y) < len(posterior.data.y) and (strays := _strays(posterior)):
         return Finding("fail", strays, remedy)
     return test.finding(evidence, remedy)
 
 
-def _strays(fit: Fit) -> str:
-    """What a subset would miss. Each z is standard normal, so Bonferroni's bound holds."""
-    [errors], sd = fit.solver.ready().condition(fit.spaced(1)).left_out_errors(fit.data.y[None])
+def _strays(posterior: Posterior) -> str:
+    """Names any outlier among all the rows, by Bonferroni's bound on standard normal z."""
+    [errors], sd = (
+        posterior.marginal.ready()
+        .condition(posterior.spaced(1))
+        .left_out_errors(posterior.data.y[None])
+    )
     size = np.abs(errors / sd)
     rows = np.argsort(-size)[: (size > -ndtri(_STRAY_LEVEL / 2 / len(size))).sum()]
     if not rows.size:
         return ""
-    return f"Of all {len(size):,} rows, {_worst(fit.data.labels[rows], size.max())}."
+    return f"Of all {len(size):,} rows, {_worst(posterior.data.labels[rows], size.max())}."
 
 
 def _worst(labels: Array, size: float) -> str:
@@ -107,7 +111,7 @@ def _worst(labels: Array, size: float) -> str:
 
 
 def changing_noise(residuals: Residuals, workers: Workers) -> tuple[Finding, int]:
-    """Trends in the rank of |residual|, which outliers cannot sway; and the worst covariate."""
+    """The finding on trends in the rank of |residual|, and the covariate with the strongest."""
     sizes = np.stack([centred_ranks(np.abs(z)) for z in residuals.z])
     trends = list(workers.map(partial(residuals.trend, sizes), range(residuals.covariate_count)))
     test, levelled = Test.of(*trends), residuals.process.level_columns
@@ -124,7 +128,7 @@ def changing_noise(residuals: Residuals, workers: Workers) -> tuple[Finding, int
     else:
         parts = np.array_split(residuals.observed[np.argsort(covariate, kind="stable")], 4)
         places = [f"the {place} quarter" for place in ("lowest", "second", "third", "highest")]
-        varies = isinstance(residuals.process.noise, VaryingNoise)
+        varies = isinstance(residuals.structure.observation_model, VaryingNoise)
         remedy = "See that on= covers this input" if varies else "Use noise=bg.VaryingNoise()"
     spreads = [max(np.sqrt(np.mean(part**2)), 1e-12) for part in parts]
     evidence = (

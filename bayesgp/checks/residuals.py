@@ -16,11 +16,11 @@ from bayesgp.base.arguments import Seed
 from bayesgp.base.arrays import Array
 from bayesgp.checks.findings import Finding
 from bayesgp.data.schema import Data
-from bayesgp.kernels.matern import Matern
+from bayesgp.model.structure import Structure
 from bayesgp.process.process import Process
 from bayesgp.runtime.workers import Workers
 from bayesgp.trace.groups import pointwise_rows
-from bayesgp.trace.posterior import Fit
+from bayesgp.trace.posterior import Posterior
 
 #: Four checks use residuals, so chance alone fails a right model at most 6% of the time.
 LEVEL = 0.015
@@ -33,7 +33,7 @@ _DEGREES = 4
 class Residuals:
     """Arrays are (setting of theta, data set, row); data set 0 is the observed one."""
 
-    process: Process
+    structure: Structure
     data: Data
     #: Each value less its prediction from the other rows, in predictive sds.
     z: Array
@@ -45,52 +45,60 @@ class Residuals:
     is_rounding: bool
 
     @classmethod
-    def of(cls, fit: Fit, seed: Seed, workers: Workers) -> "Residuals":
+    def of(cls, posterior: Posterior, seed: Seed, workers: Workers) -> "Residuals":
+        """The residuals of the data and of replicates, at a few draws of θ."""
         # Given theta, a subset of the rows is itself a data set from the model.
-        data = fit.data.take(pointwise_rows(len(fit.data.y)))
-        solver, rows = fit.solver.but(data).ready(), np.arange(len(data.y))
-        thetas, streams = fit.spaced(_SETTINGS), np.random.default_rng(seed).spawn(_SETTINGS)
+        data = posterior.data.take(pointwise_rows(len(posterior.data.y)))
+        rows, is_whole = np.arange(len(data.y)), len(data.y) == len(posterior.data.y)
+        marginal = (posterior.marginal if is_whole else posterior.marginal.of_rows(data)).ready()
+        thetas, streams = posterior.spaced(_SETTINGS), np.random.default_rng(seed).spawn(_SETTINGS)
         z, fitted = np.empty((2, _SETTINGS, 1 + _REPLICATES, len(rows)))
         above_floor = np.empty(_SETTINGS)
 
         def fill(k: int) -> Array:
-            theta, conditional = thetas[[k]], solver.condition(thetas[[k]])
-            f = solver.draw_prior(thetas[k], data.X, _REPLICATES, streams[k])
-            Y = np.vstack([data.y, streams[k].normal(f, np.sqrt(solver.noise.variance(theta)))])
+            theta, conditional = thetas[[k]], marginal.condition(thetas[[k]])
+            Y = np.vstack([data.y, marginal.simulate(thetas[k], _REPLICATES, streams[k])])
             errors, sd = conditional.left_out_errors(Y)
             z[k], fitted[k] = errors / sd, Y - errors
-            above_floor[k] = np.median(sd**2 / solver.noise.floor(theta))
-            return solver.noise.observation(theta, data, *conditional.leave_one_out(rows)).cdf(Y[0])
+            above_floor[k] = np.median(sd**2 / marginal.floor(theta))
+            return marginal.predictive(theta, data, *conditional.leave_one_out(rows)).cdf(Y[0])
 
         pit = np.vstack(list(workers.map(fill, range(_SETTINGS)))).mean(axis=0)
         is_rounding = np.median(above_floor) < 100 and np.abs(z[:, 0].mean(axis=0)).max() < 5
-        return cls(fit.process, data, z, fitted, pit, bool(is_rounding))
+        return cls(posterior.structure, data, z, fitted, pit, bool(is_rounding))
+
+    @property
+    def process(self) -> Process:
+        """The prior of f."""
+        return self.structure.process
 
     @property
     def observed(self) -> Array:
+        """The data's own residuals in sds, averaged over the draws of θ."""
         return self.z[:, 0].mean(axis=0)
 
     @property
     def rougher_kernel(self) -> str:
         """The last clause of a remedy; nothing, if the kernel is that rough already."""
-        leaves = self.process.kernel._leaves() if self.process.kernel else ()
-        orders = [leaf.nu for leaf in leaves if isinstance(leaf, Matern)]
+        orders = [leaf.setting_for("smoothness") for leaf in self.process.leaves]
         is_rough = any(isinstance(nu, float) and nu <= 0.5 for nu in orders)
         return "" if is_rough else ", or try a rougher kernel such as bg.Matern12()"
 
     @property
     def covariate_count(self) -> int:
-        """The inputs, and then the fitted value."""
+        """How many covariates there are: the inputs, and then the fitted value."""
         return self.data.X.shape[1] + 1
 
     def covariate(self, k: int) -> Array:
-        """Each data set has its own fitted values: they depend on y, as its residuals do."""
+        """Covariate k, which broadcasts against z. Each data set has its own fitted values."""
         return self.data.X[None, None, :, k] if k < self.data.X.shape[1] else self.fitted
 
     def observed_covariate(self, k: int) -> Array:
+        """Covariate k for the observed data, as a vector over the rows."""
         return self.covariate(k)[:, 0].mean(axis=0)
 
     def covariate_name(self, k: int) -> str:
+        """What a message calls covariate k."""
         return [*map(repr, self.data.schema.names), "the fitted value"][k]
 
     def trend(self, values: Array, k: int) -> Array:
@@ -105,6 +113,8 @@ class Residuals:
 
 
 class Test(NamedTuple):
+    """A Monte Carlo test: where the data rank among the data sets that the model made."""
+
     p_value: float
     #: Which of several statistics looked worst for the data.
     worst: int = 0
@@ -122,6 +132,7 @@ class Test(NamedTuple):
         return self.p_value < LEVEL
 
     def finding(self, evidence: str, remedy: str) -> Finding:
+        """The verdict, with the p-value added to the evidence. Only a failure keeps its remedy."""
         shown = "p < 0.002" if self.p_value < 0.002 else f"p = {self.p_value:.2g}"
         if self.fails:
             return Finding("fail", f"{evidence} ({shown}).", remedy, self.p_value)
@@ -129,7 +140,7 @@ class Test(NamedTuple):
 
 
 def relative(power: Array) -> Array:
-    """As a multiple of its mean over the data sets. The data count too, to stay exchangeable."""
+    """`power` over its mean across the data sets, the observed one too, to stay exchangeable."""
     return power / np.maximum(power.mean(axis=1, keepdims=True), np.finfo(float).tiny)
 
 

@@ -7,14 +7,13 @@ import xarray as xr
 
 from bayesgp.base.arrays import Array
 from bayesgp.base.errors import listing
-from bayesgp.checks.computation import LEAST_DRAWS
+from bayesgp.checks.computation import LEAST_DRAWS, unconstrained_draws
 from bayesgp.checks.findings import Finding, not_applicable
-from bayesgp.kernels.matern import Matern
-from bayesgp.parameters.declare import Free
+from bayesgp.parameters.settings import free_places
 from bayesgp.trace.groups import thetas_in
-from bayesgp.trace.posterior import Fit
+from bayesgp.trace.posterior import Posterior
 
-#: A posterior that keeps this much of the prior's width, on the log scale, has learned little.
+#: A posterior that keeps this much of the prior's unconstrained width has learned little.
 _UNLEARNED = 0.75
 #: ArviZ's threshold for sensitivity to power-scaling the prior.
 _SENSITIVE = 0.05
@@ -22,30 +21,29 @@ _SENSITIVE = 0.05
 _SMOOTH, _SMOOTH_SHARE = 3.5, 0.25
 
 
-def log_draws(idata: xr.DataTree, fit: Fit) -> tuple[Array, Array]:
-    """Of the hyperparameters' prior and posterior."""
-    count = fit.process.hyperparameter_count
-    prior = thetas_in(fit.process, idata, "prior")[:, :count]
-    return np.log(np.maximum(prior, np.finfo(float).tiny)), np.log(fit.thetas[:, :count])
-
-
-def prior_sensitivity(idata: xr.DataTree, fit: Fit) -> Finding:
-    if fit.process.hyperparameter_count == 0:
+def prior_sensitivity(posterior: Posterior) -> Finding:
+    """The finding on hyperparameters that the data do not pin down, or press against the prior."""
+    if not posterior.parameters.hyperparameters:
         return not_applicable("every hyperparameter is fixed")
-    if len(fit.thetas) < LEAST_DRAWS:
+    if len(posterior.thetas) < LEAST_DRAWS:
         return not_applicable('it needs the spread of a posterior, as from method="mcmc"')
-    names, (prior, posterior) = np.array(fit.process.hyperparameter_names), log_draws(idata, fit)
-    kept = posterior.std(axis=0) / prior.std(axis=0)
-    sensitive = _power_scaling(idata, fit, posterior) > _SENSITIVE
-    high, low = (_presses_upwards(s * prior, s * posterior, sensitive) for s in (1, -1))
+    names = np.array(posterior.parameters.hyperparameter_names)
+    prior, draws = unconstrained_draws(posterior)
+    kept = draws.std(axis=0) / prior.std(axis=0)
+    sensitive = _power_scaling(posterior, draws) > _SENSITIVE
+    supports = [entry.support for entry in posterior.parameters.hyperparameters]
+    has_top = np.array([s.upper is not None for s in supports])
+    has_bottom = np.array([s.lower is not None and not s.is_positive for s in supports])
+    high = _presses_upwards(prior, draws, sensitive, has_top)
+    low = _presses_upwards(-prior, -draws, sensitive, has_bottom)
     unlearned = (kept > _UNLEARNED) & ~high & ~low
 
     span = " to ".join(dict.fromkeys(f"{share:.0%}" for share in (kept.min(), kept.max())))
     evidence = [f"Posteriors keep {span} of their priors' width."]
     remedies = []
-    for place in _smooth_orders(fit):
+    for place in _smooth_orders(posterior):
         high[place] = unlearned[place] = False
-        nu = fit.thetas[:, place]
+        nu = posterior.thetas[:, place]
         evidence.append(
             f"{listing(names[[place]])} is above 7/2 in {np.mean(nu > _SMOOTH):.0%} of draws, "
             "where the data cannot tell values apart."
@@ -71,32 +69,35 @@ def prior_sensitivity(idata: xr.DataTree, fit: Fit) -> Finding:
     return Finding("note" if remedies else "ok", " ".join(evidence), " ".join(remedies))
 
 
-def _smooth_orders(fit: Fit) -> list[int]:
+def _smooth_orders(posterior: Posterior) -> list[int]:
     """The places in theta of each free ν that may well be large."""
-    leaves = fit.process.kernel._leaves() if fit.process.kernel else ()
-    places = [k.nu.index for k in leaves if isinstance(k, Matern) and isinstance(k.nu, Free)]
-    return [place for place in places if np.mean(fit.thetas[:, place] > _SMOOTH) > _SMOOTH_SHARE]
+    places = free_places(tuple(leaf.setting_for("smoothness") for leaf in posterior.process.leaves))
+    return [
+        place for place in places if np.mean(posterior.thetas[:, place] > _SMOOTH) > _SMOOTH_SHARE
+    ]
 
 
-def _power_scaling(idata: xr.DataTree, fit: Fit, posterior: Array) -> Array:
+def _power_scaling(posterior: Posterior, draws: Array) -> Array:
     """How far each posterior moves when the priors are raised to a power near 1."""
     import arviz_stats
 
-    log_prior = thetas_in(fit.process, idata, "log_prior")[:, : posterior.shape[1]].sum(axis=1)
+    log_prior = thetas_in(posterior.parameters, posterior.idata, "log_prior")[
+        :, : draws.shape[1]
+    ].sum(axis=1)
     groups = {
-        "posterior": xr.Dataset({"theta": (("chain", "draw", "entry"), posterior[None])}),
+        "posterior": xr.Dataset({"theta": (("chain", "draw", "entry"), draws[None])}),
         "log_prior": xr.Dataset({"theta": (("chain", "draw"), log_prior[None])}),
     }
     if np.ptp(log_prior) == 0:  # uniform priors
-        return np.zeros(posterior.shape[1])
+        return np.zeros(draws.shape[1])
     with warnings.catch_warnings(action="ignore", category=FutureWarning):  # xarray's, to ArviZ
         return arviz_stats.psense(xr.DataTree.from_dict(groups), group="prior")["theta"].to_numpy()
 
 
-def _presses_upwards(prior: Array, posterior: Array, sensitive: Array) -> Array:
-    """Deep in the prior's tail and held back by it, or piled against its bound."""
+def _presses_upwards(prior: Array, draws: Array, sensitive: Array, has_bound: Array) -> Array:
+    """Whether each posterior is held back deep in the prior's tail, or piled at a bound."""
     near, far, farther, farthest = np.quantile(prior, [0.95, 0.975, 0.995, 0.9995], axis=0)
-    # Power-scaling cannot see a bound. At one, the outer quantiles crowd together.
-    bounded = farthest - farther < 0.25 * (farther - near)
-    middle, outer = np.quantile(posterior, [0.5, 0.85], axis=0)
+    # Power-scaling cannot see a bound. At one that the scale has kept, the outer quantiles crowd.
+    bounded = has_bound | (farthest - farther < 0.25 * (farther - near))
+    middle, outer = np.quantile(draws, [0.5, 0.85], axis=0)
     return (sensitive & (middle > far)) | (bounded & (outer > far))

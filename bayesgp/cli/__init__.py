@@ -10,7 +10,7 @@ from bayesgp import FitWarning, __version__
 from bayesgp.cli import commands
 from bayesgp.cli.reading.dates import ORDERS
 from bayesgp.inference.methods import METHODS
-from bayesgp.planning.choice import SOLVERS
+from bayesgp.solvers.registry import SOLVERS
 
 _ERROR, _INTERRUPTED = 2, 130
 

@@ -24,11 +24,11 @@ from bayesgp.cli.reading.files import Sheet, read_sheet
 from bayesgp.cli.reading.options import Spelling
 from bayesgp.data.columns import Column
 from bayesgp.data.schema import Schema
-from bayesgp.kernels.base import Kernel
-from bayesgp.model.base import Model
+from bayesgp.kernels.base import Kernel, leaves_of
+from bayesgp.model.base import Model, contents_of
 from bayesgp.report.page import write_page
 from bayesgp.trace.files import replacing
-from bayesgp.trace.posterior import Fit
+from bayesgp.trace.posterior import Posterior
 from bayesgp.trace.summary import summary
 
 NOISE_MODELS = {"gaussian": None, "student-t": bg.StudentTNoise(), "varying": bg.VaryingNoise()}
@@ -38,6 +38,7 @@ _NAMING = "Name the columns with --x and --y, spelt as the model spells them"
 
 
 def fit(options: Namespace) -> int:
+    """Fit a model to a file, and write the trace, the fitted values, a plot and the report."""
     import matplotlib as mpl
 
     mpl.use("agg")
@@ -49,7 +50,7 @@ def fit(options: Namespace) -> int:
 
     idata = bg.fit(model, options.method, random_seed=options.seed, progressbar=sys.stderr.isatty())
     bg.save(idata, trace)
-    data = model._data
+    data = contents_of(model).problem.likelihood.data
     observed = data.schema.frame(data.X).assign(**{data.schema.target: data.y})
     with replacing(fitted) as temporary, temporary.open("w", encoding="utf-8") as file:
         tables.write_csv(_beside(observed, bg.predict(idata).reset_index("row", drop=True)), file)
@@ -66,8 +67,9 @@ def fit(options: Namespace) -> int:
 
 
 def predict(options: Namespace) -> int:
+    """Print predictions as CSV, at a file's rows or on a grid."""
     [idata] = _load([options.trace], options.model)
-    schema = Fit.of(idata).process.schema
+    schema = Posterior.of(idata).process.schema
     if options.grid and options.noise_sd:
         raise ValueError("--noise-sd names a column, so it needs a file and not --grid")
     table = _grid(schema, options) if options.grid else _new_rows(schema, options)
@@ -85,6 +87,7 @@ def predict(options: Namespace) -> int:
 
 
 def check(options: Namespace) -> int:
+    """Print the verdicts. The status is 1 if any check fails."""
     [idata] = _load([options.trace], options.model)
     report = bg.check(idata)
     _say(report)
@@ -92,6 +95,7 @@ def check(options: Namespace) -> int:
 
 
 def compare(options: Namespace) -> int:
+    """Print the traces' ranking by leave-one-out density."""
     if len(set(options.traces)) < 2:
         raise ValueError("compare needs two or more different traces")
     traces = dict(zip(options.traces, _load(options.traces, options.model), strict=True))
@@ -160,11 +164,11 @@ def _levels(kernel: Kernel, inputs: list[str], sheet: Sheet) -> set[str]:
     schema = Schema(tuple(map(Column, inputs)))
     grouped: set[str] = set()
     measured: set[str] = set()
-    for leaf in kernel._leaves():
+    for leaf in leaves_of(kernel):
         if leaf.on is not None:
             named = (inputs[k] for k in schema.positions(leaf.on))
-            (grouped if isinstance(leaf, bg.Group) else measured).update(named)
-        elif isinstance(leaf, bg.Group):
+            (grouped if leaf.compares_levels else measured).update(named)
+        elif leaf.compares_levels:
             grouped.update(tables.wordy(sheet, inputs))
     return grouped - measured
 

@@ -34,6 +34,7 @@ _OPERATORS = {ast.Add: operator.add, ast.Mult: operator.mul}
 
 
 def parse_kernel(text: str) -> Kernel:
+    """The kernel that `text` describes, or an error that says what is wrong with the text."""
     if len(text) > MOST_CHARACTERS:
         raise ValueError(f"--kernel has {len(text):,} characters; the limit is {MOST_CHARACTERS:,}")
     try:

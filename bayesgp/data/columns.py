@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayesgp.base.arrays import Array
-from bayesgp.base.storable import Structure
+from bayesgp.base.storable import Storable
 
 CONVERT_TEXT = "Convert dates with pd.to_datetime and numbers with pd.to_numeric"
 
@@ -18,7 +18,7 @@ _TEXT = {"string", "categorical", "mixed", "mixed-integer"}
 
 
 @dataclass(frozen=True)
-class Column(Structure):
+class Column(Storable):
     """Durations count in days, dates in days since `origin`, and text by its place in `levels`."""
 
     name: str
@@ -28,6 +28,7 @@ class Column(Structure):
 
     @classmethod
     def of(cls, name: str, series: pd.Series) -> "Column":
+        """The column that holds the values in `series`."""
         kind, values = classify(series, f"column {name!r}")
         origin = str(np.sort(values)[0]) if kind.startswith("dates") else None
         return cls(name, kind, origin).with_levels_of(series)
@@ -48,6 +49,7 @@ class Column(Structure):
         return replace(self, levels=tuple(dict.fromkeys([*self.levels, *found])))
 
     def to_numbers(self, series: pd.Series) -> Array:
+        """The values as floats, with NaN where one is missing."""
         if self.is_text:
             codes, found = _factorize(series)
             places = pd.Index(self.levels).get_indexer(found)
@@ -67,6 +69,7 @@ class Column(Structure):
         return values / _DAY if self.is_time else values
 
     def from_numbers(self, numbers: Array) -> pd.Index:
+        """The inverse of `to_numbers`."""
         if self.is_text:
             return pd.Index(self.levels)[numbers.astype(int)]
         if not self.is_time:
@@ -78,11 +81,12 @@ class Column(Structure):
         return dates if self.kind == "dates" else dates.tz_localize("UTC")
 
     def to_coordinate(self, numbers: Array) -> Array:
-        """For xarray and matplotlib, which get dates with a time zone as plain UTC."""
+        """`from_numbers` for xarray and matplotlib, which get dates with a time zone as UTC."""
         plain = replace(self, kind="dates") if self.origin else self
         return plain.from_numbers(numbers).to_numpy()
 
     def show(self, number: float) -> str:
+        """One value as text, for a message or a label."""
         return _level(self.from_numbers(np.array([number]))[0]).removesuffix(" 00:00:00")
 
 

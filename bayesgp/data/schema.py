@@ -1,7 +1,6 @@
 """Arrays and frames become checked float matrices, with the names and units to read them back."""
 
-import itertools
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
@@ -11,18 +10,26 @@ import pandas as pd
 import pytensor.tensor as pt
 from pytensor.graph.traversal import explicit_graph_inputs
 
-from bayesgp.base.arguments import is_number
 from bayesgp.base.arrays import Array, Tensor
 from bayesgp.base.errors import listing, warn
-from bayesgp.base.storable import Structure
-from bayesgp.data.columns import CONVERT_TEXT, Column, classify
+from bayesgp.base.storable import Storable
+from bayesgp.data.columns import CONVERT_TEXT, Column
+from bayesgp.data.frames import (
+    as_frame,
+    has_names,
+    read_row_data,
+    read_values,
+    refuse_infinite,
+    refuse_misaligned,
+    storable_labels,
+)
 from bayesgp.runtime.numpy_graph import evaluate
 
 type Columns = str | int | Sequence[str | int] | None
 
 
 @dataclass(frozen=True)
-class Schema(Structure):
+class Schema(Storable):
     """The inputs that a model knows, and the name of its target."""
 
     columns: tuple[Column, ...]
@@ -31,28 +38,39 @@ class Schema(Structure):
 
     @classmethod
     def of_width(cls, width: int) -> "Schema":
+        """The schema of a plain matrix with this many columns."""
         names = ["x"] if width == 1 else [f"x{position}" for position in range(width)]
         return cls(tuple(map(Column, names)))
 
     @classmethod
     def of(cls, X: Any, y: Any = None) -> "Schema":
-        frame = _as_frame(X, "X")
-        named = _has_names(frame)
+        """The names and kinds of X's columns, and the name of y."""
+        frame = as_frame(X, "X")
+        named = has_names(frame)
         names = [str(name) for name in frame] if named else cls.of_width(frame.shape[1]).names
         _refuse_repeats(names, names)
         columns = (Column.of(name, frame.iloc[:, place]) for place, name in enumerate(names))
-        target = None if y is None else _as_frame(y, "y")
-        title = str(target.columns[0]) if target is not None and _has_names(target) else "y"
+        target = None if y is None else as_frame(y, "y")
+        title = str(target.columns[0]) if target is not None and has_names(target) else "y"
         return cls(tuple(columns), named, title)
 
     @classmethod
     def of_any(cls, X: Any) -> "Schema":
-        """X may also be a PyTensor variable."""
+        """The schema of X, which may also be a PyTensor variable."""
         return cls.of_width(_width(X)) if isinstance(X, pt.TensorVariable) else cls.of(X)
 
     @property
     def names(self) -> list[str]:
+        """The columns' names, in order."""
         return [column.name for column in self.columns]
+
+    def names_at(self, positions: Iterable[int]) -> list[str]:
+        """The names of the columns at these positions."""
+        return [self.columns[position].name for position in positions]
+
+    def has_time(self, positions: Iterable[int]) -> bool:
+        """Whether any of the columns at these positions holds dates or durations."""
+        return any(self.columns[position].is_time for position in positions)
 
     def positions(self, on: Columns, *, text: bool = False) -> tuple[int, ...]:
         """Where the columns given by name or position are; for `None`, all but those of text."""
@@ -77,6 +95,7 @@ class Schema(Structure):
         return replace(self, columns=tuple(columns))
 
     def refuse_unused_text(self, grouped: Collection[int]) -> None:
+        """Raise an error for a column of text that is not among the `grouped` positions."""
         for position, column in enumerate(self.columns):
             if column.is_text and column.levels and position not in grouped:
                 raise TypeError(
@@ -102,7 +121,7 @@ class Schema(Structure):
         self,
         X: Any,
         y: Any = None,
-        noise_sd: Any = None,
+        row_data: Mapping[str, Any] | None = None,
         *,
         y_required: bool = False,
         complete: bool = False,
@@ -116,17 +135,18 @@ class Schema(Structure):
         for position, column in enumerate(self.columns):
             columns.append(column.with_levels_of(frame.iloc[:, position]))
             matrix[:, position] = columns[-1].to_numbers(frame.iloc[:, position])
-            _refuse_infinite(matrix[:, position], f"column {column.name!r}", labels)
-        target = np.full(len(frame), np.nan) if y is None else _read_values("y", y, labels)
+            refuse_infinite(matrix[:, position], f"column {column.name!r}", labels)
+        target = np.full(len(frame), np.nan) if y is None else read_values("y", y, labels)
         missing = np.isnan(matrix).any(axis=1) | (y_required & np.isnan(target))
-        error_bars = None
-        if noise_sd is not None:
-            error_bars = _read_error_bars(noise_sd, labels)
-            missing |= y_required & np.isnan(error_bars)
-        _refuse_misaligned({"X": X, "y": y, "the noise sd": noise_sd})
+        arguments, extras = {"X": X, "y": y}, {}
+        for name, values in (row_data or {}).items():
+            title = f"the {name.replace('_', ' ')}"
+            arguments[title], extras[name] = values, read_row_data(title, values, labels)
+            missing |= y_required & np.isnan(extras[name])
+        refuse_misaligned(arguments)
 
         schema = replace(self, columns=tuple(columns))
-        data = Data(schema, matrix, labels, _storable(labels), target, error_bars)
+        data = Data(schema, matrix, labels, storable_labels(labels), target, extras)
         if missing.all():
             raise ValueError("every row has a missing value")
         if not missing.any():
@@ -140,7 +160,7 @@ class Schema(Structure):
         return data.take(~missing)
 
     def tensor(self, X: Any) -> Tensor:
-        """For a PyTensor graph, whose other parts count on every row."""
+        """X as a (rows, columns) tensor. Incomplete rows are refused, as a graph needs them all."""
         if not isinstance(X, pt.TensorVariable):
             return pt.as_tensor(self.read(X, complete=True).X)
         if any(column.kind != "numbers" for column in self.columns):
@@ -149,16 +169,16 @@ class Schema(Structure):
         return pt.specify_shape(matrix, (None, len(self.columns))).astype("float64")
 
     def _matching_columns(self, X: Any) -> pd.DataFrame:
-        frame = _as_frame(X, "X")
+        frame = as_frame(X, "X")
         given = [str(name) for name in frame]
         if not self.named and set(frame) == set(range(len(self.columns))):
             return frame.sort_index(axis=1)  # pandas' own numbering, perhaps reordered
         absent = [name for name in self.names if name not in given]
-        if not absent and (_has_names(frame) or isinstance(X, pd.DataFrame | Mapping)):
+        if not absent and (has_names(frame) or isinstance(X, pd.DataFrame | Mapping)):
             _refuse_repeats(self.names, given)
             return frame.iloc[:, [given.index(name) for name in self.names]]
         lone_series = np.ndim(X) == 1 and len(self.columns) == 1
-        if self.named and _has_names(frame) and not lone_series:
+        if self.named and has_names(frame) and not lone_series:
             raise ValueError(f"X lacks the columns {listing(absent)}; it has {listing(given)}")
         if frame.shape[1] != len(self.columns):
             raise ValueError(
@@ -168,7 +188,7 @@ class Schema(Structure):
         return frame
 
     def frame(self, X: Array) -> pd.DataFrame:
-        """The inverse of `read`."""
+        """A matrix of floats as a frame of numbers, dates and text: the inverse of `read`."""
         pairs = zip(self.columns, X.T, strict=True)
         return pd.DataFrame(
             {column.name: column.from_numbers(numbers) for column, numbers in pairs}
@@ -195,25 +215,26 @@ class Data:
     #: What a trace calls the rows: their labels, or else their positions among the rows given.
     stored_labels: pd.Index
     y: Array
-    #: Error bars, where the user has given them.
-    noise_sd: Array | None = None
+    #: What the likelihood knows about each row besides y, such as its error bar, `noise_sd`.
+    row_data: Mapping[str, Array]
 
     @classmethod
     def of(
-        cls, X: Any, y: Any, noise_sd: Any, coded: Callable[[Schema], Collection[int]]
+        cls, X: Any, y: Any, row_data: Mapping[str, Any], coded: Callable[[Schema], Collection[int]]
     ) -> "Data":
-        """`coded` finds the columns whose numbers only name levels."""
+        """A model's training rows. `coded` finds the columns whose numbers only name levels."""
         if y is None:
             raise TypeError("y must hold one number for each row of X, not None")
         schema = Schema.of(X, y)
-        data = schema.with_levels(coded(schema)).read(X, y, noise_sd, y_required=True)
+        data = schema.with_levels(coded(schema)).read(X, y, row_data, y_required=True)
         data.X.flags.writeable = data.y.flags.writeable = False
         return replace(data, labels=data.stored_labels)
 
     def take(self, rows: Array | slice) -> "Data":
-        noise_sd = None if self.noise_sd is None else self.noise_sd[rows]
+        """The same data at these rows only."""
+        row_data = {name: values[rows] for name, values in self.row_data.items()}
         labels = self.labels[rows], self.stored_labels[rows]
-        return Data(self.schema, self.X[rows], *labels, self.y[rows], noise_sd)
+        return Data(self.schema, self.X[rows], *labels, self.y[rows], row_data)
 
 
 def _width(X: Tensor) -> int:
@@ -224,80 +245,6 @@ def _width(X: Tensor) -> int:
     if X.type.shape[1] is None and any(True for _ in explicit_graph_inputs(X)):
         raise ValueError("a symbolic X needs a known number of columns: use pt.specify_shape")
     return X.type.shape[1] or int(evaluate(X.shape[1]))
-
-
-def _storable(labels: pd.Index) -> pd.Index:
-    """Row labels that netCDF can hold and ArviZ can align on; failing that, positions."""
-    plain = labels.inferred_type in ("integer", "floating", "string", "datetime64")
-    if plain and labels.is_unique and not labels.hasnans and getattr(labels, "tz", None) is None:
-        return pd.Index(labels.to_numpy())
-    return pd.Index(np.arange(len(labels)))
-
-
-def _as_frame(values: Any, argument: str) -> pd.DataFrame:
-    if hasattr(values, "to_pandas"):
-        values = values.to_pandas()
-    if isinstance(values, Mapping):
-        values = {name: v if np.ndim(v) else [v] for name, v in values.items()}
-    elif np.ndim(values) == 0:
-        values = [np.asarray(values)[()]]
-    try:
-        frame = pd.DataFrame(values)
-    except (ValueError, TypeError) as error:
-        raise ValueError(f"{argument} must be a 1-D or 2-D array or a table: {error}") from None
-    if frame.empty:
-        raise ValueError(f"{argument} is empty: its shape is {frame.shape}")
-    return frame
-
-
-def _has_names(frame: pd.DataFrame) -> bool:
-    return list(frame.columns) != list(range(frame.shape[1]))
-
-
-def _read_values(name: str, values: Any, labels: pd.Index) -> Array:
-    """One number for each row of X."""
-    frame = _as_frame(values, name)
-    if frame.shape != (len(labels), 1):
-        raise ValueError(
-            f"{name} must have one value for each of the {len(labels):,} rows of X, "
-            f"but its shape is {np.shape(values)}"
-        )
-    kind, numbers = classify(frame.iloc[:, 0], name)
-    if kind != "numbers":
-        raise TypeError(f"{name} must hold numbers, not {kind}")
-    _refuse_infinite(numbers, name, labels)
-    return numbers.copy()
-
-
-def _read_error_bars(noise_sd: Any, labels: pd.Index) -> Array:
-    given = np.full(len(labels), noise_sd) if is_number(noise_sd) else noise_sd
-    numbers = _read_values("the noise sd", given, labels)
-    if (numbers < 0).any():
-        raise ValueError(f"the noise sd is negative in rows {listing(labels[numbers < 0])}")
-    return numbers
-
-
-def _refuse_misaligned(arguments: dict[str, Any]) -> None:
-    """Rows are paired by position, so those arguments that have an index must have the same."""
-    indexes = [
-        (name, _as_frame(given, name).index)
-        for name, given in arguments.items()
-        for parts in [given.values() if isinstance(given, Mapping) else [given]]
-        if any(isinstance(part, pd.Series | pd.DataFrame) for part in parts)
-    ]
-    for (first, ours), (second, theirs) in itertools.pairwise(indexes):
-        if not ours.equals(theirs):
-            is_shuffled = theirs.isin(ours).all()
-            cause = "the same index in different orders" if is_shuffled else "different indexes"
-            raise ValueError(
-                f"{first} and {second} have {cause}: align them with .reindex, "
-                "or pair them by position with .to_numpy()"
-            )
-
-
-def _refuse_infinite(values: Array, what: str, labels: pd.Index) -> None:
-    if np.isinf(values).any():
-        raise ValueError(f"{what} is infinite in rows {listing(labels[np.isinf(values)])}")
 
 
 def _refuse_repeats(wanted: list[str], given: list[str]) -> None:

@@ -8,22 +8,27 @@ import xarray as xr
 from bayesgp.base.arrays import Array, evenly_spaced
 from bayesgp.data.schema import Data
 from bayesgp.inference.methods import Options
+from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.process.process import Process
 from bayesgp.runtime.workers import Workers
-from bayesgp.solvers.base import Conditional, Solver
-from bayesgp.trace.groups import SUBSET_DRAWS, for_each_distinct, group, pointwise_rows
+from bayesgp.solvers.base import Conditional
+from bayesgp.trace.distinct import for_each_distinct
+from bayesgp.trace.groups import SUBSET_DRAWS, group, pointwise_rows
 
 
-def given_hyperparameters(
-    solver: Solver,
+def derived_groups(
+    marginal: MarginalLikelihood,
     thetas: Array,
     options: Options,
     predictive: bool,
     rng: np.random.Generator,
     workers: Workers,
 ) -> tuple[xr.Dataset, dict[str, xr.Dataset]]:
-    """Draws of the weights, and the leave-one-out groups: one factorisation per distinct draw."""
-    process, data, (chains, draws, size) = solver.process, solver.data, thetas.shape
+    """Draws of the linear part's weights, and the leave-one-out groups if `predictive` is true.
+
+    `thetas` has shape (chain, draw, entry). Each distinct draw is factorised once.
+    """
+    process, data, (chains, draws, size) = marginal.solver.process, marginal.data, thetas.shape
     rows, is_map = pointwise_rows(len(data.y)), options.method == "map"
     replicates = options.draws
     if len(rows) < len(data.y):
@@ -56,13 +61,18 @@ def given_hyperparameters(
         ("Weights", ~has_terms & bool(weights.size)),
     ]:
         if (among := np.flatnonzero(chosen)).size:
-            list(for_each_distinct(solver, flat[among], partial(fill, among), workers, title))
+            batch_size, compute = marginal.solver.batch_size, partial(fill, among)
+            list(
+                for_each_distinct(
+                    marginal.condition, batch_size, flat[among], compute, workers, title
+                )
+            )
     weight_group = _weight_group(process, weights.reshape(chains, draws, process.linear.width))
     if not predictive:
         return weight_group, {}
     # The row that is left out gets an error of its own, and so does not keep its latent weight.
     settings = thetas[:, kept].reshape(len(mean), size)
-    left_out = solver.noise.observation(settings, data.take(rows), mean, variance)
+    left_out = marginal.predictive(settings, data.take(rows), mean, variance)
     terms = left_out.log_density(data.y[rows]).reshape(chains, len(kept), -1)
     drawn = left_out.draw(rng, (chains * replicates, len(rows))).reshape(chains, replicates, -1)
     return weight_group, {

@@ -1,88 +1,98 @@
-"""What all kernels share: an amplitude, sums and products, and binding to data.
+"""The kernels that users build: their amplitude, their sums and products, and binding to data."""
 
-A kernel as the user writes it holds column names and priors. Binding returns a copy that holds
-column positions, fixed numbers and places in `theta`; only a bound kernel can be evaluated.
-"""
-
-import itertools
+import math
 import operator
-from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import reduce
-from typing import Any, Self
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import partial, reduce
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
 from bayesgp.base.arguments import check_count
-from bayesgp.base.arrays import Array, Tensor
-from bayesgp.base.errors import Unsuitable, listing
-from bayesgp.base.storable import Structure
+from bayesgp.base.arrays import Array, Tensor, evenly_spaced
+from bayesgp.base.errors import listing
+from bayesgp.base.storable import replaced
 from bayesgp.data.schema import Columns, Schema
-from bayesgp.kernels.derivatives import Jet
-from bayesgp.kernels.state_space_form import Damped
-from bayesgp.parameters import default_priors
-from bayesgp.parameters.declare import (
-    Declarations,
-    Default,
-    GivenValues,
+from bayesgp.kernels.bound import BoundKernel, Composite, Leaf, Pairs
+from bayesgp.kernels.evaluate import prior_variance
+from bayesgp.kernels.for_pymc import KernelCovariance
+from bayesgp.kernels.formula import Formula
+from bayesgp.kernels.scope import Scope
+from bayesgp.parameters.declare import Declarations
+from bayesgp.parameters.given import (
     Hyperparameter,
     check_hyperparameter,
-    describe,
-    is_prior,
-    value_of,
+    check_part_name,
+    part_names,
 )
+from bayesgp.parameters.outside import GivenValues
+from bayesgp.parameters.priors import describe, describe_call, is_prior
+from bayesgp.parameters.settings import Setting
+from bayesgp.parameters.signature import check_arguments, declare_arguments, further_arguments
+
+#: Names that mean something else to a kernel's constructor, or in a trace.
+_RESERVED = (
+    *("f", "y", "chain", "draw", "row", "column", "input", "weights", "mean_weights"),
+    *("mean_feature", "noise", "noise_df", "noise_variation", "noise_weights", "noise_row"),
+    "noise_feature",
+)
+#: A default amplitude follows the kernel's size at this many prior draws, and this many rows.
+_SIZE_DRAWS, _SIZE_ROWS = 41, 1_000
 
 
-@dataclass(frozen=True)
-class Scope:
-    """What a part of a kernel needs to know in order to bind itself."""
+class Kernel(Formula):
+    """A covariance function, k(x, x') = amplitude² · covariance(x, x'). `+` and `*` join kernels.
 
-    schema: Schema
-    declarations: Declarations
-    #: The training inputs; None outside a model, where nothing may depend on them.
-    X: Any = None
-    #: The size that a default amplitude should expect, and how many terms share it.
-    scale: Callable[[], float] = lambda: 1.0
-    terms: int = 1
-    has_intercept: bool = False
-    prefix: str = ""
+    To write your own, subclass this and define `covariance(self, x, x2, ...)` in PyTensor. The two
+    inputs broadcast against each other, with the columns on their last axis. They are in your own
+    units, with dates in days since the first. The result must be symmetric and positive
+    semidefinite; a model tests that at draws from the priors.
 
-    def declare(self, name: str, given: Hyperparameter, default: Default) -> Any:
-        return self.declarations.scalar(self.prefix + name, given, default)
+    Further arguments of `covariance` are hyperparameters. Give each to the constructor, as a number
+    or as a prior of any support. One that has a default keeps it unless you give it.
 
-    def declare_amplitude(self, given: Hyperparameter) -> Any:
-        return self.declare(
-            "amplitude", given, lambda: default_priors.amplitude(self.scale(), self.terms)
-        )
+    Parameters
+    ----------
+    amplitude : hyperparameter
+        By default its prior makes the function about as large as y.
+    on : column name or position, or a list of them
+        The columns to use; by default all numbers and dates.
+    **hyperparameters
+        A number or a prior for each further argument of `covariance`.
 
-    def of_parts(self, parts: Sequence["Kernel"]) -> list["Scope"]:
-        return [replace(self, prefix=f"{self.prefix}{name}_") for name in part_names(parts)]
-
-
-class Kernel(Structure, ABC):
-    """A covariance function k(x, x'). Combine kernels with `+` and `*`."""
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> import pytensor.tensor as pt
+    >>> class Brownian(bg.Kernel):
+    ...     def covariance(self, x, x2, start):
+    ...         return pt.minimum(x[..., 0], x2[..., 0]) - start
+    >>> model = bg.GP(x, y, Brownian(start=pm.Uniform.dist(-5, 0)))
+    """
 
     amplitude: Hyperparameter = None
-    on: Any = None
     name: str | None = None
-    #: Whether k depends on |x − x'| alone.
-    _stationary = True
+    #: The hyperparameters that `declare_built_in` declares, with default priors of their own.
+    built_in_hyperparameters: ClassVar[tuple[str, ...]] = ()
 
-    def __init__(self, *, amplitude: Hyperparameter = None, on: Columns = None) -> None:
+    def __init__(
+        self, *, amplitude: Hyperparameter = None, on: Columns = None, **hyperparameters: Any
+    ) -> None:
+        if type(self).covariance is Formula.covariance:
+            raise TypeError(f"{type(self).__name__} must define covariance(self, x, x2)")
         self.amplitude = check_hyperparameter("amplitude", amplitude)
         self.on = on
+        wanted = self.further_hyperparameters(hyperparameters)
+        vars(self).update(check_arguments(type(self), wanted, hyperparameters, _RESERVED))
 
     def named(self, name: str) -> Self:
         """A copy whose hyperparameters are called `<name>_<parameter>` in a sum or product."""
-        if not isinstance(name, str) or not name.isidentifier():
-            raise ValueError(f"a kernel's name takes letters, digits and underscores, not {name!r}")
-        if name == "mean":
+        if check_part_name(name) == "mean":
             raise ValueError("the name 'mean' is kept for the model's mean: choose another")
-        return self._replace(name=name)
+        return replaced(self, name=name)
 
     def __add__(self, other: "Kernel") -> "Kernel":
         return Sum(self, _check_kernel(other))
@@ -106,12 +116,13 @@ class Kernel(Structure, ABC):
                [2.426, 4.   ]])
         """
         schema = Schema.of_any(X)
-        if not self._stationary and any(column.origin for column in schema.columns):
-            raise ValueError("outside a model, features of dates have no origin: pass numbers")
-        schema.refuse_unused_text(self._grouped(schema))
-        bound = self._bind_given(schema, None)
-        left = schema.tensor(X)
-        return bound._matrix(left, left if X2 is None else schema.tensor(X2), pt.zeros(0))
+        schema.refuse_unused_text(grouped_columns(self, schema))
+        bound, left = bind_given(self, schema, None), schema.tensor(X)
+        if not bound.is_shift_invariant and any(column.origin for column in schema.columns):
+            raise ValueError(
+                "outside a model dates have no origin, which this kernel needs: pass numbers"
+            )
+        return bound.covariance(Pairs(left, left if X2 is None else schema.tensor(X2)), pt.zeros(0))
 
     def to_pymc(self, input_dim: int) -> pm.gp.cov.Covariance:
         """This kernel for `pm.gp.Marginal`, `Latent` or `HSGP`, on inputs of `input_dim` columns.
@@ -125,150 +136,95 @@ class Kernel(Structure, ABC):
         ...     kernel = bg.Matern32(amplitude=1, lengthscale=pm.LogNormal("lengthscale"))
         ...     f = pm.gp.Latent(cov_func=kernel.to_pymc(1)).prior("f", x[:, None])
         """
-        from bayesgp.kernels.for_pymc import KernelCovariance
-
-        return KernelCovariance(self, Schema.of_width(check_count("input_dim", input_dim)))
+        schema = Schema.of_width(check_count("input_dim", input_dim))
+        return KernelCovariance(partial(bind_given, self, schema, None), input_dim)
 
     def __repr__(self) -> str:
-        return self._formula() + (f".named({self.name!r})" if self.name else "")
+        return self._as_python() + (f".named({self.name!r})" if self.name else "")
 
-    def _formula(self) -> str:
-        shown = [
-            f"{key}={_argument(value)}"
-            for key, value in vars(self).items()
-            if key != "name" and value is not None and value is not False
-        ]
-        return f"{type(self).__name__}({', '.join(shown)})"
+    def _as_python(self) -> str:
+        return describe_call(self)
 
-    def _leaves(self) -> Iterator["Kernel"]:
-        yield self
+    # The rest serves the package: how a kernel binds itself to a model.
 
-    def _columns(self) -> set[int]:
-        return {column for leaf in self._leaves() for column in leaf.on}
+    def further_hyperparameters(self, given: Collection[str]) -> dict[str, bool]:
+        """The arguments of the user's own expression, and whether each one is required."""
+        arguments = further_arguments(self.covariance, skip=2).items()
+        return {k: v for k, v in arguments if k not in self.built_in_hyperparameters}
 
-    def _grouped(self, schema: Schema) -> set[int]:
-        """The columns that are compared for equality."""
-        return set()
+    def column_positions(self, schema: Schema) -> tuple[int, ...]:
+        """Where the kernel's columns are among the model's."""
+        return schema.positions(self.on)
 
-    def _why_rough(self, column: int, thetas: Array) -> str | None:
-        """For one leaf that uses `column`: why f may have no derivative along it."""
-        return None
+    def declare_built_in(self, scope: Scope, on: tuple[int, ...]) -> dict[str, Setting]:
+        """Declare the `built_in_hyperparameters`, and return their settings by name."""
+        return {}
 
-    def _bind_given(
-        self, schema: Schema, X: Array | None, given: GivenValues | None = None
-    ) -> "Kernel":
-        given = given or GivenValues()
-        bound = self._bind(Scope(schema, given, X))
-        if given.missing:
-            raise ValueError(
-                f"outside a model a kernel needs a value for {listing(given.missing)}: "
-                "give a number or a PyTensor variable"
-            )
-        return bound
+    def bound_to(self, scope: Scope) -> BoundKernel:
+        """Declare all the hyperparameters, the amplitude first, and return the bound kernel."""
+        amplitude = self._rescaled(scope).declare_amplitude(self.amplitude)
+        return replace(
+            self.bound_at_unit_amplitude(scope, self.amplitude is None), amplitude=amplitude
+        )
 
-    def _bind(self, scope: Scope) -> "Kernel":
-        amplitude = scope.declare_amplitude(self.amplitude)
-        return self._bind_shape(scope, self.amplitude is None)._replace(amplitude=amplitude)
+    def bound_at_unit_amplitude(self, scope: Scope, has_default_amplitude: bool) -> BoundKernel:
+        """Declare all the hyperparameters but the amplitude, and return the bound kernel."""
+        on = self.column_positions(scope.schema)
+        settings = self.declare_built_in(scope, on)
+        further, has_time = self.further_hyperparameters(vars(self)), scope.schema.has_time(on)
+        settings |= declare_arguments(self, further, scope.declarations, scope.prefix, has_time)
+        formula = replaced(self, on=on, amplitude=None, **settings)
+        return Leaf(self._name_in(scope), 1.0, formula, settings)
 
-    def _matrix(self, X: Tensor, X2: Tensor, theta: Tensor) -> Tensor:
-        return pt.sqr(value_of(self.amplitude, theta)) * self._unit_matrix(X, X2, theta)
+    def typical_sd(self, scope: Scope) -> float:
+        """√k(x, x) at an amplitude of 1: its root mean square over the rows, at a typical θ."""
+        if self.is_normalised:
+            return 1.0
+        trial = replace(scope, declarations=Declarations())
+        unit = self.bound_at_unit_amplitude(trial, has_default_amplitude=True)
+        rows = scope.X[evenly_spaced(len(scope.X), min(len(scope.X), _SIZE_ROWS))]
+        variances = prior_variance(unit, trial.declarations.draw(_SIZE_DRAWS), rows).mean(axis=1)
+        usable = variances[(variances > 0) & np.isfinite(variances)]
+        return float(np.sqrt(np.median(usable))) if usable.size else 1.0
 
-    def _diagonal(self, X: Tensor, theta: Tensor) -> Tensor:
-        return pt.sqr(value_of(self.amplitude, theta)) * self._unit_diagonal(X, theta)
+    def _rescaled(self, scope: Scope) -> Scope:
+        """So that a default amplitude makes f as large as y, whatever the covariance's units."""
+        return replace(scope, scale=lambda: scope.scale() / self.typical_sd(scope))
 
-    def _jet(self, X: Tensor, X2: Tensor, theta: Tensor, column: int) -> Jet:
-        if column not in self._columns():
-            return Jet(self._matrix(X, X2, theta))
-        return Jet(pt.sqr(value_of(self.amplitude, theta))) * self._unit_jet(X, X2, theta, column)
-
-    def _pairs(self, X: Tensor, X2: Tensor, theta: Tensor) -> Tensor:
-        """k between each row of X and the same row of X2."""
-        return pt.sqr(value_of(self.amplitude, theta)) * self._unit_pairs(X, X2, theta)
-
-    def _damped(self, theta: Tensor, harmonics: int) -> list[Damped]:
-        """Terms that add up to k, with this many harmonics for each cycle."""
-        variance = Damped(polynomial=(pt.sqr(value_of(self.amplitude, theta)),))
-        return [variance * term for term in self._unit_damped(theta, harmonics)]
-
-    @abstractmethod
-    def _bind_shape(self, scope: Scope, default_amplitude: bool) -> "Kernel":
-        """Bind everything but the amplitude."""
-
-    @abstractmethod
-    def _unit_matrix(self, X: Tensor, X2: Tensor, theta: Tensor) -> Tensor:
-        """k(X, X2) at amplitude 1."""
-
-    def _unit_diagonal(self, X: Tensor, theta: Tensor) -> Tensor:
-        return pt.ones(X.shape[0])
-
-    def _unit_jet(self, X: Tensor, X2: Tensor, theta: Tensor, column: int) -> Jet:
-        return Jet(self._unit_matrix(X, X2, theta))
-
-    def _unit_pairs(self, X: Tensor, X2: Tensor, theta: Tensor) -> Tensor:
-        return self._unit_matrix(pt.zeros((1, X.shape[1])), X2 - X, theta)[0]
-
-    def _unit_damped(self, theta: Tensor, harmonics: int) -> list[Damped]:
-        raise Unsuitable(f"{type(self).__name__} has no state-space form")
+    def _name_in(self, scope: Scope) -> str:
+        return scope.name or _names_of([self])[0]
 
 
 class Combination(Kernel):
     """Kernels joined by one operator. An unnamed combination of the same kind is merged in."""
 
-    _operator: Any
-
     def __init__(self, *parts: Kernel) -> None:
         groups = [p.parts if isinstance(p, type(self)) and not p.name else (p,) for p in parts]
         self.parts: tuple[Kernel, ...] = tuple(part for group in groups for part in group)
-
-    @property
-    def _stationary(self) -> bool:  # type: ignore[override]
-        return all(part._stationary for part in self.parts)
-
-    def _leaves(self) -> Iterator[Kernel]:
-        for part in self.parts:
-            yield from part._leaves()
-
-    def _grouped(self, schema: Schema) -> set[int]:
-        return {column for part in self.parts for column in part._grouped(schema)}
-
-    def _unit_matrix(self, X: Tensor, X2: Tensor, theta: Tensor) -> Tensor:
-        return reduce(self._operator, [part._matrix(X, X2, theta) for part in self.parts])
-
-    def _unit_diagonal(self, X: Tensor, theta: Tensor) -> Tensor:
-        return reduce(self._operator, [part._diagonal(X, theta) for part in self.parts])
-
-    def _unit_jet(self, X: Tensor, X2: Tensor, theta: Tensor, column: int) -> Jet:
-        return reduce(self._operator, [part._jet(X, X2, theta, column) for part in self.parts])
-
-    def _unit_pairs(self, X: Tensor, X2: Tensor, theta: Tensor) -> Tensor:
-        return reduce(self._operator, [part._pairs(X, X2, theta) for part in self.parts])
 
 
 class Sum(Combination):
     """Independent functions added up. Each term has an amplitude, and the sum has none."""
 
-    _operator = operator.add
-
-    def _formula(self) -> str:
+    def _as_python(self) -> str:
         text = " + ".join(map(repr, self.parts))
         return f"({text})" if self.name else text
 
-    def _bind(self, scope: Scope) -> Kernel:
-        return self._bind_shape(scope, default_amplitude=True)._replace(amplitude=1.0)
+    def bound_to(self, scope: Scope) -> BoundKernel:
+        return self.bound_at_unit_amplitude(scope, has_default_amplitude=True)
 
-    def _bind_shape(self, scope: Scope, default_amplitude: bool) -> Kernel:
-        scopes = replace(scope, terms=scope.terms * len(self.parts)).of_parts(self.parts)
-        pairs = zip(self.parts, scopes, strict=True)
-        return self._replace(parts=tuple(part._bind(inner) for part, inner in pairs))
+    def bound_at_unit_amplitude(self, scope: Scope, has_default_amplitude: bool) -> BoundKernel:
+        shared = replace(scope, terms=scope.terms * len(self.parts))
+        scopes = map(shared.of_part, _names_of(self.parts))
+        parts = tuple(part.bound_to(own) for part, own in zip(self.parts, scopes, strict=True))
+        return Composite(self._name_in(scope), 1.0, "sum", parts)
 
-    def _unit_damped(self, theta: Tensor, harmonics: int) -> list[Damped]:
-        return [term for part in self.parts for term in part._damped(theta, harmonics)]
+    def typical_sd(self, scope: Scope) -> float:
+        return 1.0  # each term's own amplitude allows for its size
 
 
 class Product(Combination):
     """Kernels multiplied together. They share one amplitude, since only its product is seen."""
-
-    _operator = operator.mul
 
     def __init__(self, *parts: Kernel) -> None:
         super().__init__(*parts)
@@ -280,50 +236,71 @@ class Product(Combination):
             )
         self.amplitude = reduce(operator.mul, given) if given else None
 
-    def _formula(self) -> str:
+    def _as_python(self) -> str:
         text = " * ".join(
             f"({part!r})" if isinstance(part, Sum) and not part.name else repr(part)
             for part in self.parts
         )
         return f"({text})" if self.name else text
 
-    def _bind(self, scope: Scope) -> Kernel:
+    def bound_to(self, scope: Scope) -> BoundKernel:
         if not scope.prefix:
-            [scope] = scope.of_parts([self])
-        if self.amplitude is None and self._holds_sum():
-            return self._bind_shape(scope, default_amplitude=True)._replace(amplitude=1.0)
-        return super()._bind(scope)
+            scope = scope.of_part(self._name_in(scope))
+        if self.amplitude is None and _has_own_amplitudes(self):
+            return self.bound_at_unit_amplitude(self._rescaled(scope), has_default_amplitude=True)
+        return super().bound_to(scope)
 
-    def _holds_sum(self) -> bool:
-        return any(map(_has_own_amplitudes, self.parts))
-
-    def _bind_shape(self, scope: Scope, default_amplitude: bool) -> Kernel:
+    def bound_at_unit_amplitude(self, scope: Scope, has_default_amplitude: bool) -> BoundKernel:
         # Unless the product's amplitude is given, the terms of its first sum carry y's units.
-        carries_units = default_amplitude
+        carries_units = has_default_amplitude
         parts = []
-        for part, inner in zip(self.parts, scope.of_parts(self.parts), strict=True):
+        for part, own in zip(self.parts, map(scope.of_part, _names_of(self.parts)), strict=True):
             if not carries_units:
-                inner = replace(inner, scale=lambda: 1.0, terms=1)
-            parts.append(part._bind_shape(inner, default_amplitude)._replace(amplitude=1.0))
+                own = replace(own, scale=lambda: 1.0, terms=1)
+            parts.append(part.bound_at_unit_amplitude(own, has_default_amplitude))
             carries_units &= not _has_own_amplitudes(part)
-        return self._replace(parts=tuple(parts))
+        return Composite(self._name_in(scope), 1.0, "product", tuple(parts))
 
-    def _unit_damped(self, theta: Tensor, harmonics: int) -> list[Damped]:
-        choices = itertools.product(*(part._damped(theta, harmonics) for part in self.parts))
-        return [reduce(operator.mul, factors) for factors in choices]
+    def typical_sd(self, scope: Scope) -> float:
+        return math.prod(part.typical_sd(scope) for part in self.parts)
 
 
-def part_names(parts: Sequence[Kernel]) -> list[str]:
-    """Each part's own name or its class's, numbered when repeated."""
-    names = [part.name or type(part).__name__.lower() for part in parts]
-    seen: Counter[str] = Counter()
-    for position, (part, name) in enumerate(zip(parts, tuple(names), strict=True)):
-        if part.name is None and (seen[name] or names.count(name) > 1):
-            seen[name] += 1
-            names[position] = f"{name}{seen[name]}"
-    if repeated := {name for name in names if names.count(name) > 1}:
-        raise ValueError(f"several parts of the kernel are named {listing(sorted(repeated))}")
-    return names
+def leaves_of(kernel: Kernel) -> list[Kernel]:
+    """The kernels inside `kernel` that are neither sums nor products, from left to right."""
+    if not isinstance(kernel, Combination):
+        return [kernel]
+    return [leaf for part in kernel.parts for leaf in leaves_of(part)]
+
+
+def grouped_columns(kernel: Kernel, schema: Schema) -> set[int]:
+    """The positions of the columns that some part of `kernel` compares for equality."""
+    comparing = (leaf for leaf in leaves_of(kernel) if leaf.compares_levels)
+    return {column for leaf in comparing for column in leaf.column_positions(schema)}
+
+
+def bind_given(
+    kernel: Kernel, schema: Schema, X: Array | None, given: GivenValues | None = None
+) -> BoundKernel:
+    """Bind a kernel outside our models, where each hyperparameter is a number or a variable."""
+    given = given or GivenValues()
+    bound = kernel.bound_to(Scope(schema, given, X))
+    if given.missing:
+        raise ValueError(
+            f"outside a model a kernel needs a value for {listing(given.missing)}: "
+            "give a number or a PyTensor variable"
+        )
+    return bound
+
+
+def _names_of(parts: Sequence[Kernel]) -> list[str]:
+    return part_names([(part.name, type(part).__name__) for part in parts])
+
+
+def _has_own_amplitudes(kernel: Kernel) -> bool:
+    """Whether it is a sum, or a product that holds one."""
+    if isinstance(kernel, Product):
+        return any(map(_has_own_amplitudes, kernel.parts))
+    return isinstance(kernel, Sum)
 
 
 def _check_kernel(other: object) -> Kernel:
@@ -333,17 +310,3 @@ def _check_kernel(other: object) -> Kernel:
             "and convert it with to_pymc to combine it with one of PyMC's covariances"
         )
     return other
-
-
-def _has_own_amplitudes(kernel: Kernel) -> bool:
-    return isinstance(kernel, Sum) or (isinstance(kernel, Product) and kernel._holds_sum())
-
-
-def _argument(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{key!r}: {_argument(v)}" for key, v in value.items()) + "}"
-    if isinstance(value, tuple | list):
-        return "[" + ", ".join(map(_argument, value)) + "]"
-    if isinstance(value, np.ndarray):
-        return f"<array of shape {value.shape}>"
-    return repr(value) if isinstance(value, str) else describe(value)

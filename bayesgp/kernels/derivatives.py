@@ -1,15 +1,21 @@
 """A covariance together with its derivatives along one column."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Self
 
+import numpy as np
 import pytensor.tensor as pt
 from pytensor.gradient import pushforward
 
 from bayesgp.base.arrays import Tensor
 
+#: Equal inputs are moved apart by a few units of rounding, or by the second figure at zero.
+_RELATIVE_NUDGE, _LEAST_NUDGE = 1e-15, 1e-30
+
 
 @dataclass(frozen=True)
-class Jet:
+class Derivatives:
     """k, ∂k/∂x, ∂k/∂x' and ∂²k/∂x∂x' (R&W eq. 9.1). `+` and `*` follow the rules of calculus."""
 
     value: Tensor
@@ -17,13 +23,32 @@ class Jet:
     right: Tensor = 0.0
     both: Tensor = 0.0
 
-    def __add__(self, other: "Jet") -> "Jet":
-        a, b = self, other
-        return Jet(a.value + b.value, a.left + b.left, a.right + b.right, a.both + b.both)
+    @classmethod
+    def of(cls, covariance: Callable[..., Tensor], x: Tensor, x2: Tensor, axis: int) -> Self:
+        """By differentiating `covariance(x, x2)` along entry `axis` of the last dimension."""
+        x, x2 = pt.broadcast_arrays(x, x2)
+        first, second = x[..., axis], x2[..., axis]
+        # At x = x', terms such as |x − x'| have a corner even where k is smooth. Just beside it,
+        # the rules of calculus give the limit.
+        nudge = pt.maximum(_RELATIVE_NUDGE * abs(second), np.float64(_LEAST_NUDGE))
+        second = second + pt.eq(first, second) * nudge
+        first = first.copy()
+        value = covariance(x[..., axis].set(first), x2[..., axis].set(second))
+        left = elementwise_derivative(value, first)
+        right, both = (elementwise_derivative(each, second) for each in (value, left))
+        return cls(value, left, right, both)
 
-    def __mul__(self, other: "Jet") -> "Jet":
+    def map(self, function: Callable[[Tensor], Tensor]) -> "Derivatives":
+        """`function` of each of the four."""
+        return Derivatives(*map(function, (self.value, self.left, self.right, self.both)))
+
+    def __add__(self, other: "Derivatives") -> "Derivatives":
         a, b = self, other
-        return Jet(
+        return Derivatives(a.value + b.value, a.left + b.left, a.right + b.right, a.both + b.both)
+
+    def __mul__(self, other: "Derivatives") -> "Derivatives":
+        a, b = self, other
+        return Derivatives(
             a.value * b.value,
             a.left * b.value + a.value * b.left,
             a.right * b.value + a.value * b.right,
@@ -31,12 +56,12 @@ class Jet:
         )
 
 
-def slope(values: Tensor, x: Tensor) -> Tensor:
-    """The derivative of an elementwise function."""
+def elementwise_derivative(values: Tensor, x: Tensor) -> Tensor:
+    """The derivative, in x's shape, of values that each depend on their own entry or row of x."""
     return pt.grad(values.sum(), x, disconnected_inputs="ignore")
 
 
 def along_column(features: Tensor, X: Tensor, column: int) -> Tensor:
-    """The derivative of each row's features along one column of that row."""
+    """∂φ/∂x along one column of X, where each row of `features` is φ of the same row of X."""
     direction = pt.zeros_like(X)[:, column].set(1.0)
     return pushforward(features, X, direction, disconnected_outputs="ignore")

@@ -4,16 +4,18 @@ from typing import Any
 
 import pytensor.tensor as pt
 
-from bayesgp.base.arrays import Array, Tensor
+from bayesgp.base.arrays import Tensor
 from bayesgp.base.errors import listing
+from bayesgp.base.storable import replaced
 from bayesgp.basis.base import Basis, Joined
 from bayesgp.basis.feature_map import FeatureMap, check_basis, check_weight_cov
 from bayesgp.basis.standard import Identity
 from bayesgp.data.schema import Columns, Schema
-from bayesgp.kernels.base import Kernel, Scope
-from bayesgp.kernels.derivatives import Jet, along_column
-from bayesgp.kernels.state_space_form import Damped
-from bayesgp.parameters.declare import Hyperparameter
+from bayesgp.kernels.base import Kernel
+from bayesgp.kernels.bound import BoundKernel
+from bayesgp.kernels.scope import Scope
+from bayesgp.kernels.state_space_form import StateSpaceForm, StateSpaceTerm
+from bayesgp.parameters.given import Hyperparameter
 
 
 class Constant(Kernel):
@@ -24,14 +26,19 @@ class Constant(Kernel):
     >>> model = bg.GP(x, y, bg.SE() + bg.Constant(amplitude=1), mean=0)
     """
 
-    def _bind_shape(self, scope: Scope, default_amplitude: bool) -> Kernel:
-        return self._replace(on=() if self.on is None else scope.schema.positions(self.on))
+    is_shift_invariant = is_normalised = True
 
-    def _unit_matrix(self, X: Tensor, X2: Tensor, theta: Tensor) -> Tensor:
-        return pt.ones((X.shape[0], X2.shape[0]))
+    def covariance(self, x: Tensor, x2: Tensor) -> Tensor:
+        return pt.ones(())
 
-    def _unit_damped(self, theta: Tensor, harmonics: int) -> list[Damped]:
-        return [Damped()]
+    def state_space_form(self, harmonics: int, /) -> StateSpaceForm:
+        return StateSpaceForm(StateSpaceTerm())
+
+    def finite_features(self, x: Tensor) -> Tensor:
+        return pt.ones((x.shape[0], 1))
+
+    def column_positions(self, schema: Schema) -> tuple[int, ...]:
+        return () if self.on is None else schema.positions(self.on)
 
 
 class Group(Kernel):
@@ -54,23 +61,25 @@ class Group(Kernel):
     >>> model = bg.GP(table, y, bg.Matern52(on="t") + bg.Group(on="site") * bg.Matern52(on="t"))
     """
 
-    def _grouped(self, schema: Schema) -> set[int]:
-        if self.on is not None:
-            return set(schema.positions(self.on, text=True))
-        words = [column.name for column in schema.columns if column.is_text]
-        if len(words) != 1:
-            raise ValueError(f"Group needs on=, to choose from {listing(words or schema.names)}")
-        return set(schema.positions(words, text=True))
+    is_shift_invariant = is_normalised = compares_levels = True
 
-    def _bind_shape(self, scope: Scope, default_amplitude: bool) -> Kernel:
-        return self._replace(on=tuple(sorted(self._grouped(scope.schema))))
+    def covariance(self, x: Tensor, x2: Tensor) -> Tensor:
+        same = [pt.eq(x[..., k], x2[..., k]).astype("float64") for k in range(len(self.on))]
+        return pt.mul(*same)
 
-    def _unit_matrix(self, X: Tensor, X2: Tensor, theta: Tensor) -> Tensor:
-        same = [pt.eq(X[:, column, None], X2[None, :, column]) for column in self.on]
-        return pt.mul(*(matrix.astype("float64") for matrix in same))
+    def own_variance(self, x: Tensor, /) -> Tensor:
+        return pt.ones(())
 
-    def _why_rough(self, column: int, thetas: Array) -> str | None:
+    def why_not_differentiable(self, /) -> str:
         return "it jumps from one level to the next"
+
+    def column_positions(self, schema: Schema) -> tuple[int, ...]:
+        on = self.on
+        if on is None:
+            on = [column.name for column in schema.columns if column.is_text]
+            if len(on) != 1:
+                raise ValueError(f"Group needs on=, to choose from {listing(on or schema.names)}")
+        return tuple(sorted(schema.positions(on, text=True)))
 
 
 class Features(Kernel):
@@ -92,7 +101,8 @@ class Features(Kernel):
     >>> model = bg.GP(x, y, bg.Features(bg.Polynomial(2)) + bg.Matern32())
     """
 
-    _stationary = False
+    stored_fields = ("on", "feature_map")
+    is_normalised = True  # under a default amplitude, by the scaling of the features
     feature_map: FeatureMap
 
     def __init__(
@@ -109,33 +119,38 @@ class Features(Kernel):
             amplitude = 1.0
         super().__init__(amplitude=amplitude, on=on)
 
-    def _bind_shape(self, scope: Scope, default_amplitude: bool) -> Kernel:
-        parts = (self.basis or Identity())._parts()
+    def covariance(self, x: Tensor, x2: Tensor) -> Tensor:
+        return (self._features(x) * self._features(x2)).sum(axis=-1)
+
+    def finite_features(self, x: Tensor) -> Tensor:
+        return self._features(x)
+
+    def _features(self, x: Tensor) -> Tensor:
+        # The bound basis reads columns by their places in the model, and never reads the others.
+        places = [self.on.index(k) if k in self.on else 0 for k in range(self._model_width)]
+        if x.ndim == 2:
+            return self.feature_map.expression(x[:, places])
+        rows = self._features(x.reshape((-1, len(self.on))))
+        return rows.reshape((*tuple(x.shape)[:-1], self.feature_map.width))
+
+    @property
+    def _model_width(self) -> int:
+        return len(self.feature_map.basis.on)
+
+    def bound_at_unit_amplitude(self, scope: Scope, has_default_amplitude: bool) -> BoundKernel:
+        parts = (self.basis or Identity()).joined_parts()
         if self.on is not None and any(part.on is not None for part in parts):
             raise ValueError("give on= to Features or to its basis, not to both")
-        basis = Joined(*(part._replace(on=self.on) if part.on is None else part for part in parts))
+        basis = Joined(*(replaced(part, on=self.on) if part.on is None else part for part in parts))
         feature_map = FeatureMap.build(
             basis,
             scope.schema,
             scope.X,
             weight_cov=self.weight_cov,
-            adapt=default_amplitude,
-            centred=default_amplitude and scope.has_intercept,
+            adapt=has_default_amplitude,
+            centred=has_default_amplitude and scope.has_intercept,
             drop_ones=False,
         )
-        on = sorted({column for part in feature_map.basis._parts() for column in part.on})
-        return self._replace(on=tuple(on), basis=None, weight_cov=None, feature_map=feature_map)
-
-    def _unit_matrix(self, X: Tensor, X2: Tensor, theta: Tensor) -> Tensor:
-        return self.feature_map.expression(X) @ self.feature_map.expression(X2).T
-
-    def _unit_diagonal(self, X: Tensor, theta: Tensor) -> Tensor:
-        return self._unit_pairs(X, X, theta)
-
-    def _unit_pairs(self, X: Tensor, X2: Tensor, theta: Tensor) -> Tensor:
-        return (self.feature_map.expression(X) * self.feature_map.expression(X2)).sum(axis=1)
-
-    def _unit_jet(self, X: Tensor, X2: Tensor, theta: Tensor, column: int) -> Jet:
-        a, b = self.feature_map.expression(X), self.feature_map.expression(X2)
-        da, db = along_column(a, X, column), along_column(b, X2, column)
-        return Jet(a @ b.T, da @ b.T, a @ db.T, da @ db.T)
+        on = scope.schema.names_at(sorted(feature_map.columns))
+        placed = replaced(self, on=on, basis=None, weight_cov=None, feature_map=feature_map)
+        return Kernel.bound_at_unit_amplitude(placed, scope, has_default_amplitude)

@@ -1,53 +1,55 @@
 """Our kernels as PyMC covariance functions."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from bayesgp.base.arrays import Array, Tensor
-from bayesgp.base.storable import is_foreign
+from bayesgp.base.arrays import Tensor
 from bayesgp.data.schema import Schema
-from bayesgp.kernels.base import Kernel, Sum
-from bayesgp.kernels.stationary import Stationary
+from bayesgp.kernels.bound import BoundKernel, Pairs
+from bayesgp.parameters.settings import value_of
 
-#: HSGP takes the density's square root, whose slope is infinite once the density underflows.
+#: HSGP takes the density's square root, whose gradient is infinite once the density underflows.
 _LEAST_LOG_POWER = -600.0
 #: Stands for a frequency of zero, at which RQ's formula is 0 × ∞.
 _LEAST_SQUARE = 1e-60
 
 
 class KernelCovariance(pm.gp.cov.Covariance):
-    """`X` holds the training inputs, for a basis that places itself by them."""
+    """A kernel for `pm.gp`. `bind` gives the bound kernel, and may be passed `GivenVariables`."""
 
-    def __init__(self, kernel: Kernel, schema: Schema, X: Array | None = None) -> None:
-        self.kernel, self.schema, self.X = kernel, schema, X
-        self._bound = kernel._bind_given(schema, X)
-        super().__init__(len(schema.columns), sorted(self._bound._columns()) or None)
-        self._numbers = Schema.of_width(self.input_dim)
+    def __init__(self, bind: Callable[..., BoundKernel], input_dim: int) -> None:
+        self.bind, self._bound = bind, bind()
+        super().__init__(input_dim, sorted(self._bound.columns) or None)
+        self._numbers = Schema.of_width(input_dim)
 
     def full(self, X: Any, Xs: Any = None) -> Tensor:
+        """The matrix k(X, Xs); without Xs, k(X, X)."""
         left = self._numbers.tensor(X)
         right = left if Xs is None else self._numbers.tensor(Xs)
-        return self._bound._matrix(left, right, pt.zeros(0))
+        return self._bound.covariance(Pairs(left, right), pt.zeros(0))
 
     def diag(self, X: Any) -> Tensor:
-        return self._bound._diagonal(self._numbers.tensor(X), pt.zeros(0))
+        """k(x, x) for each row of X."""
+        return self._bound.variance(self._numbers.tensor(X), pt.zeros(0))
 
     def power_spectral_density(self, omega: Any) -> Tensor:
-        """At angular frequencies, with a column for each of `active_dims`."""
+        """S(ω) at rows of angular frequencies, with a column for each of `active_dims`."""
         return self._power(self._bound, pt.maximum(pt.sqr(omega), np.float64(_LEAST_SQUARE)))
 
-    def _power(self, kernel: Kernel, squares: Tensor) -> Tensor:
-        if isinstance(kernel, Sum):
-            return pt.add(*(self._power(part, squares) for part in kernel.parts))
-        if not isinstance(kernel, Stationary) or is_foreign(kernel):
+    def _power(self, kernel: BoundKernel, squares: Tensor) -> Tensor:
+        if kernel.terms != (kernel,):
+            return pt.add(*(self._power(term, squares) for term in kernel.terms))
+        if (spectrum := kernel.spectrum(theta := pt.zeros(0))) is None:
             raise ValueError(
-                f"{type(kernel).__name__} has no known spectral density: "
+                f"{kernel.title} has no known spectral density: "
                 "HSGP takes SE, Matern, RQ and their sums"
             )
-        if len(kernel.on) != self.n_dims:
+        if len(on := kernel.leaves[0].formula.on) != self.n_dims:
             raise ValueError("for a spectral density, all terms must use the same columns")
-        in_order = squares[:, np.searchsorted(self.active_dims, kernel.on)]
-        return pt.exp(pt.maximum(kernel._log_power(in_order, pt.zeros(0)), _LEAST_LOG_POWER))
+        log_power = spectrum.log_power(squares[:, np.searchsorted(self.active_dims, on)])
+        log_power += 2 * pt.log(value_of(kernel.amplitude, theta))
+        return pt.exp(pt.maximum(log_power, _LEAST_LOG_POWER))

@@ -1,7 +1,9 @@
 """The Matérn family, in the form that is accurate at each order."""
 
 import math
-from typing import Any
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, ClassVar
 
 import numpy as np
 import pytensor.tensor as pt
@@ -9,11 +11,15 @@ from numpy.polynomial import Polynomial
 
 from bayesgp.base.arrays import Array, Tensor
 from bayesgp.base.errors import Unsuitable
+from bayesgp.kernels.formula import Spectrum
 from bayesgp.kernels.matern_table import tabulated_form
-from bayesgp.kernels.state_space_form import Damped
+from bayesgp.kernels.scope import Scope
+from bayesgp.kernels.state_space_form import StateSpaceForm, StateSpaceTerm
 from bayesgp.kernels.stationary import ZERO_DISTANCE, Stationary
 from bayesgp.parameters import default_priors
-from bayesgp.parameters.declare import Hyperparameter, check_hyperparameter, value_of
+from bayesgp.parameters.declare import Request
+from bayesgp.parameters.given import Hyperparameter, check_hyperparameter
+from bayesgp.parameters.settings import Setting
 
 # Above this order K_ν overflows where the kernel still differs from 1, and Debye's expansion,
 # with this many terms, is already exact to rounding.
@@ -38,48 +44,62 @@ class Matern(Stationary):
     """
 
     nu: Hyperparameter
+    built_in_hyperparameters = ("lengthscale", "nu")
+    hyperparameter_roles: ClassVar[Mapping[str, str]] = {
+        "lengthscale": "lengthscale",
+        "smoothness": "nu",
+    }
 
     def __init__(self, *, nu: Hyperparameter = None, **stationary: Any) -> None:
         super().__init__(**stationary)
         self.nu = check_hyperparameter("nu", nu)
 
     def correlation(self, r: Tensor, nu: Tensor | None = None) -> Tensor:
-        return _correlation(self.nu if nu is None else nu, r)
+        return _correlation(_order(self.nu if nu is None else nu), r)
 
-    def _shape_priors(self) -> dict[str, default_priors.LogNormal]:
-        return {} if isinstance(self.nu, float) else {"nu": default_priors.MATERN_NU}
+    def declare_built_in(self, scope: Scope, on: tuple[int, ...]) -> dict[str, Setting]:
+        settings, nu = super().declare_built_in(scope, on), self.nu
+        if not isinstance(nu, float):
+            nu = scope.declare("nu", Request(nu, lambda: default_priors.MATERN_NU))
+        return settings | {"nu": nu}
 
-    def _unit_diagonal(self, X: Tensor, theta: Tensor) -> Tensor:
-        return pt.ones(X.shape[0])
+    def own_variance(self, x: Tensor, /, *args: Any, **hyperparameters: Any) -> Tensor:
+        return pt.ones(())
 
-    def _log_spectrum(self, squared: Tensor, theta: Tensor) -> Tensor:
-        """R&W eq. 4.15, in angular frequency."""
-        nu = value_of(np.float64(self.nu) if isinstance(self.nu, float) else self.nu, theta)
-        half = np.float64(len(self.on) / 2)
-        constant = half * pt.log(2 * np.pi / nu) + pt.gammaln(nu + half) - pt.gammaln(nu)
-        return constant - (nu + half) * pt.log1p(squared / (2 * nu))
+    def spectral_form(self, /, lengthscale: Tensor, nu: Tensor) -> Spectrum:
+        def log_density(squared: Tensor) -> Tensor:
+            """R&W eq. 4.15, in angular frequency."""
+            half = np.float64(len(self.on) / 2)
+            constant = half * pt.log(2 * np.pi / nu) + pt.gammaln(nu + half) - pt.gammaln(nu)
+            return constant - (nu + half) * pt.log1p(squared / (2 * nu))
 
-    def _unit_damped(self, theta: Tensor, harmonics: int) -> list[Damped]:
-        nu = self.nu
+        scales, order = lengthscale * np.ones(len(self.on)), _order(nu)
+        is_rough = isinstance(order, float) and order <= 1
+        return Spectrum(scales, partial(self.correlation, nu=nu), log_density, is_rough)
+
+    def state_space_form(
+        self, harmonics: int, /, lengthscale: Tensor, nu: Tensor
+    ) -> StateSpaceForm:
+        nu = _order(nu)
         if not (isinstance(nu, float) and nu % 1 == 0.5 and nu <= _MOST_FILTERED_ORDER):
             raise Unsuitable(f"Matern needs ν fixed at 0.5, 1.5, … or {_MOST_FILTERED_ORDER}")
-        per_unit = pt.reciprocal(value_of(self.lengthscale, theta))
+        per_unit = pt.reciprocal(lengthscale)
         polynomial = tuple(np.float64(c) * per_unit**k for k, c in enumerate(_polynomial(nu)))
-        return [Damped(np.sqrt(2 * nu) * per_unit, polynomial)]
+        return StateSpaceForm(StateSpaceTerm(np.sqrt(2 * nu) * per_unit, polynomial))
 
-    def _slope_over_r(self, r: Tensor, theta: Tensor) -> Tensor:
+    def correlation_slope_over_r(self, r: Tensor, /, nu: Tensor) -> Tensor:
         """(z^ν K_ν)' = −z^ν K_(ν−1) (DLMF 10.29.4), so this is a Matérn kernel of order ν − 1."""
-        nu = self.nu if isinstance(self.nu, float) else value_of(self.nu, theta)
+        nu = _order(nu)
         ratio = nu / pt.as_tensor(nu - 1, dtype="float64")
         lower = _correlation(nu - 1, r * pt.sqrt(ratio))
         return -ratio * pt.switch(r < 2 * ZERO_DISTANCE, 1.0, lower)
 
-    def _why_rough(self, column: int, thetas: Array) -> str | None:
-        if isinstance(self.nu, float):
-            return f"it has ν = {self.nu:g}, and a derivative needs ν > 1" if self.nu <= 1 else None
-        if count := int((thetas[:, self.nu.index] <= 1).sum()):
+    def why_not_differentiable(self, /, nu: float | Array) -> str | None:
+        if isinstance(nu, float):
+            return f"it has ν = {nu:g}, and a derivative needs ν > 1" if nu <= 1 else None
+        if count := int((nu <= 1).sum()):
             return (
-                f"ν is at most 1 in {count:,} of {len(thetas):,} draws. If you believe that f has "
+                f"ν is at most 1 in {count:,} of {len(nu):,} draws. If you believe that f has "
                 "a derivative, fix nu above 1, or give it a prior that starts there"
             )
         return None
@@ -108,6 +128,11 @@ class Matern52(_FixedOrder):
     nu = 2.5
 
 
+def _order(nu: float | Tensor) -> float | Tensor:
+    """A fixed ν as a number, so that the quickest accurate form can be chosen for it."""
+    return float(nu.data) if isinstance(nu, pt.TensorConstant) else nu
+
+
 def _correlation(nu: float | Tensor, r: Tensor) -> Tensor:
     if not isinstance(nu, float):
         return tabulated_form(nu, r)
@@ -132,7 +157,7 @@ def _polynomial(nu: float) -> list[float]:
 
 
 def _bessel_form(nu: float, r: Tensor) -> Tensor:
-    """The definition (R&W eq. 4.14), and its limit of 1 where K_ν or its slope would overflow."""
+    """The definition (R&W eq. 4.14), and its limit of 1 where K_ν or K_ν' would overflow."""
     rate = math.sqrt(2 * nu)
     near = max(10 ** (-200 / (nu + 1)), 2 * rate * ZERO_DISTANCE)
     z = pt.clip(rate * r, np.float64(near), _FAR)

@@ -39,6 +39,7 @@ def _squared_exponentials() -> Array:
 
 
 def tabulated_form(nu: Tensor, r: Tensor) -> Tensor:
+    """ρ(r), elementwise, for a scalar ν. It is right to 10⁻⁸ for ν from 0.2 to 50."""
     masses = _WIDTHS * pt.exp(pt.maximum(nu * (1 + _NODES - np.exp(_NODES)), -200.0))
     # Scales below the first node act as white noise: they count only towards the total.
     remainder = pt.exp(nu * (1 + _NODES[0] - _WIDTHS[0] / 2)) / nu

@@ -1,16 +1,21 @@
 """The periodic kernel."""
 
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
 import numpy as np
 import pytensor.tensor as pt
 
 from bayesgp.base.arrays import Tensor
 from bayesgp.basis.standard import bind_period
 from bayesgp.data.schema import Columns
-from bayesgp.kernels.base import Kernel, Scope
-from bayesgp.kernels.derivatives import Jet, slope
-from bayesgp.kernels.state_space_form import Damped
+from bayesgp.kernels.base import Kernel
+from bayesgp.kernels.scope import Scope
+from bayesgp.kernels.state_space_form import StateSpaceForm, StateSpaceTerm
 from bayesgp.parameters import default_priors
-from bayesgp.parameters.declare import Hyperparameter, check_hyperparameter, value_of
+from bayesgp.parameters.declare import Request
+from bayesgp.parameters.given import Hyperparameter, check_hyperparameter
+from bayesgp.parameters.settings import Setting
 
 
 class Periodic(Kernel):
@@ -33,6 +38,10 @@ class Periodic(Kernel):
     Periodic(period=365.25) * SE()
     """
 
+    built_in_hyperparameters = ("lengthscale", "period")
+    is_shift_invariant = is_normalised = True
+    hyperparameter_roles: ClassVar[Mapping[str, str]] = {"period": "period"}
+
     def __init__(
         self,
         *,
@@ -40,40 +49,33 @@ class Periodic(Kernel):
         amplitude: Hyperparameter = None,
         lengthscale: Hyperparameter = None,
         on: Columns = None,
+        **hyperparameters: Any,
     ) -> None:
         if period is None:
             raise TypeError("period has no default: give a number or a prior")
-        super().__init__(amplitude=amplitude, on=on)
+        super().__init__(amplitude=amplitude, on=on, **hyperparameters)
         self.period = check_hyperparameter("period", period)
         self.lengthscale = check_hyperparameter("lengthscale", lengthscale)
 
-    def _bind_shape(self, scope: Scope, default_amplitude: bool) -> Kernel:
-        on, period = bind_period("Periodic", self.period, scope.schema, self.on, scope.X)
-        return self._replace(
-            on=on,
-            lengthscale=scope.declare(
-                "lengthscale", self.lengthscale, lambda: default_priors.PERIODIC_LENGTHSCALE
-            ),
-            period=scope.declare("period", period, None),
-        )
+    def covariance(self, x: Tensor, x2: Tensor, period: Tensor, lengthscale: Tensor) -> Tensor:
+        sine = pt.sin((x[..., 0] - x2[..., 0]) * (np.pi / period))
+        return pt.exp(pt.sqr(sine) * (-2 / pt.sqr(lengthscale)))
 
-    def _unit_matrix(self, X: Tensor, X2: Tensor, theta: Tensor) -> Tensor:
-        [column] = self.on
-        return self._at_lag(X[:, column, None] - X2[None, :, column], theta)
+    def own_variance(self, x: Tensor, /, *args: Any, **hyperparameters: Any) -> Tensor:
+        return pt.ones(())
 
-    def _unit_jet(self, X: Tensor, X2: Tensor, theta: Tensor, column: int) -> Jet:
-        lag = X[:, column, None] - X2[None, :, column]
-        value = self._at_lag(lag, theta)
-        first = slope(value, lag)
-        return Jet(value, first, -first, -slope(first, lag))
-
-    def _unit_damped(self, theta: Tensor, harmonics: int) -> list[Damped]:
+    def state_space_form(
+        self, harmonics: int, /, period: Tensor, lengthscale: Tensor
+    ) -> StateSpaceForm:
         """The cosine series of exp(z cos t − z), with z = 1/ℓ² (DLMF 10.35.2)."""
         orders = np.arange(harmonics + 1.0)
-        z = pt.reciprocal(pt.sqr(value_of(self.lengthscale, theta)))
-        shares = np.where(orders > 0, 2.0, 1.0) * pt.ive(orders, z)
-        return [Damped(frequency=2 * np.pi / value_of(self.period, theta), shares=shares)]
+        shares = np.where(orders > 0, 2.0, 1.0) * pt.ive(orders, pt.reciprocal(pt.sqr(lengthscale)))
+        return StateSpaceForm(StateSpaceTerm(frequency=2 * np.pi / period, shares=shares))
 
-    def _at_lag(self, lag: Tensor, theta: Tensor) -> Tensor:
-        sine = pt.sin(lag * (np.pi / value_of(self.period, theta)))
-        return pt.exp(pt.sqr(sine) * (-2 / pt.sqr(value_of(self.lengthscale, theta))))
+    def declare_built_in(self, scope: Scope, on: tuple[int, ...]) -> dict[str, Setting]:
+        _, period = bind_period("Periodic", self.period, scope.schema, self.on, scope.X)
+        shape = Request(self.lengthscale, lambda: default_priors.PERIODIC_LENGTHSCALE)
+        return {
+            "lengthscale": scope.declare("lengthscale", shape),
+            "period": scope.declare("period", Request(period, unit=scope.unit_of(on))),
+        }

@@ -1,27 +1,31 @@
 """Kernels that are functions of a scaled distance."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
 
-from bayesgp.base.arrays import Array, Tensor
-from bayesgp.base.errors import Unsuitable, listing
+from bayesgp.base.arrays import Tensor
+from bayesgp.base.errors import listing
 from bayesgp.data.schema import Columns
-from bayesgp.kernels.base import Kernel, Scope
-from bayesgp.kernels.derivatives import Jet, slope
+from bayesgp.kernels.base import Kernel
+from bayesgp.kernels.derivatives import Derivatives, elementwise_derivative
+from bayesgp.kernels.formula import Spectrum
+from bayesgp.kernels.scope import Scope
 from bayesgp.parameters import default_priors
-from bayesgp.parameters.declare import Hyperparameter, check_hyperparameter, in_days, value_of
-from bayesgp.runtime.memory import compiled
-from bayesgp.runtime.numpy_graph import Program
+from bayesgp.parameters.declare import Request
+from bayesgp.parameters.default_priors import LogNormal
+from bayesgp.parameters.given import Hyperparameter, check_hyperparameter, in_days
+from bayesgp.parameters.settings import Setting
+from bayesgp.parameters.signature import further_arguments, with_arguments
 
-#: The distance of a point from itself. Far below rounding, yet √· has a finite slope there.
+#: The distance of a point from itself. Far below rounding, yet √· has a finite derivative there.
 ZERO_DISTANCE = 1e-50
-#: ρ'(r)/r stands for its limit from here down: any nearer, rounding would swamp it.
+#: Below this distance ρ'(r)/r is taken as constant, because rounding would swamp it.
 _NEAR = 1e-5
 
 
@@ -29,7 +33,7 @@ class Stationary(Kernel):
     """k(x, x') = a² ρ(r), with r² = Σ_d (x_d − x'_d)² / ℓ_d².
 
     To write your own, subclass this and define `correlation`. It must be positive definite in as
-    many dimensions as you use it.
+    many dimensions as you use it. Further arguments are hyperparameters, as for `Kernel`.
 
     Parameters
     ----------
@@ -50,6 +54,13 @@ class Stationary(Kernel):
     >>> model = bg.GP(x, y, Cauchy())
     """
 
+    lengthscale: Any = None
+    isotropic = False
+    built_in_hyperparameters: ClassVar[tuple[str, ...]] = ("lengthscale",)
+    optional_forms = (*Kernel.optional_forms, "correlation_slope_over_r")
+    is_shift_invariant = is_normalised = True
+    hyperparameter_roles: ClassVar[Mapping[str, str]] = {"lengthscale": "lengthscale"}
+
     def __init__(
         self,
         *,
@@ -57,8 +68,9 @@ class Stationary(Kernel):
         lengthscale: Any = None,
         on: Columns = None,
         isotropic: bool = False,
+        **hyperparameters: Any,
     ) -> None:
-        super().__init__(amplitude=amplitude, on=on)
+        super().__init__(amplitude=amplitude, on=on, **hyperparameters)
         check = partial(check_hyperparameter, "lengthscale")
         if isinstance(lengthscale, pd.Series) and lengthscale.index.inferred_type == "string":
             lengthscale = lengthscale.to_dict()
@@ -74,46 +86,59 @@ class Stationary(Kernel):
         self.isotropic = bool(isotropic)
 
     @abstractmethod
-    def correlation(self, r: Tensor) -> Tensor:
+    def correlation(self, r: Tensor, *args: Any, **hyperparameters: Any) -> Tensor:
         """ρ(r), elementwise, as a PyTensor expression; ρ(0) = 1."""
 
-    def _shape_priors(self) -> dict[str, default_priors.LogNormal]:
-        """Further hyperparameters, which `correlation` takes by name, and their default priors."""
-        return {}
+    def covariance(self, x: Tensor, x2: Tensor, lengthscale: Tensor, **shape: Any) -> Tensor:
+        """ρ(r), where `lengthscale` is a scalar, or a vector with an entry for each column."""
+        return with_arguments(self.correlation, shape)(_distances(x, x2, lengthscale))
 
-    def _bind_shape(self, scope: Scope, default_amplitude: bool) -> Kernel:
-        on = scope.schema.positions(self.on)
-        lengthscale = self._declare_lengthscale(scope, on)
-        shape = {
-            name: scope.declare(
-                name, getattr(self, name), partial(default_priors.LogNormal, *prior)
-            )
-            for name, prior in self._shape_priors().items()
-        }
-        return self._replace(on=on, lengthscale=lengthscale, **shape)
+    def own_variance(self, x: Tensor, /, lengthscale: Tensor, **shape: Any) -> Tensor:
+        return with_arguments(self.correlation, shape)(pt.as_tensor(np.array([[ZERO_DISTANCE]])))
 
-    def _declare_lengthscale(self, scope: Scope, on: tuple[int, ...]) -> Any:
+    def covariance_derivatives(
+        self, x: Tensor, x2: Tensor, axis: int, /, lengthscale: Tensor, **shape: Any
+    ) -> Derivatives:
+        """By the chain rule through q = ρ'(r)/r, which stays finite at r = 0."""
+        scale = lengthscale[axis] if lengthscale.ndim else lengthscale
+        r, u = _distances(x, x2, lengthscale), (x[..., axis] - x2[..., axis]) / scale
+        q = with_arguments(self.correlation_slope_over_r, shape)(r)
+        both = -(q + elementwise_derivative(q, r) * pt.sqr(u) / r) / pt.sqr(scale)
+        value = with_arguments(self.correlation, shape)(r)
+        return Derivatives(value, q * u / scale, -q * u / scale, both)
+
+    def correlation_slope_over_r(self, r: Tensor, /, *args: Any, **shape: Any) -> Tensor:
+        """ρ'(r)/r, elementwise, with its limit at r = 0."""
+        r = pt.maximum(r, _NEAR)
+        return elementwise_derivative(with_arguments(self.correlation, shape)(r), r) / r
+
+    def further_hyperparameters(self, given: Collection[str]) -> dict[str, bool]:
+        # An argument that keeps its default never reaches the trace, so its name is free.
+        arguments = further_arguments(self.correlation, skip=1).items()
+        wanted = {name: needed for name, needed in arguments if needed or name in given}
+        shape = set(self.built_in_hyperparameters) - {"lengthscale"}
+        own = {name: needed for name, needed in wanted.items() if name not in shape}
+        return super().further_hyperparameters(given) | own
+
+    def declare_built_in(self, scope: Scope, on: tuple[int, ...]) -> dict[str, Setting]:
         columns = [scope.schema.columns[position] for position in on]
         given = [
             in_days(f"the lengthscale of {column.name!r}", entry, column.is_time)
             for column, entry in zip(columns, self._lengthscales(scope, on), strict=True)
         ]
 
-        def default(*positions: int) -> default_priors.LogNormal:
-            names = listing(scope.schema.names[position] for position in positions)
-            return default_priors.lengthscale(
-                scope.X[:, positions], len(on) // len(positions), names
-            )
+        def request(entry: Hyperparameter, *shared: int) -> Request:
+            def default() -> LogNormal:
+                names = listing(scope.schema.names_at(shared))
+                return default_priors.lengthscale(scope.X[:, shared], len(on) // len(shared), names)
+
+            return Request(entry, default, scope.unit_of(shared))
 
         if self.isotropic or len(on) == 1:
-            return scope.declare("lengthscale", given[0], partial(default, *on))
-        entries: dict[str, Any] = {
-            column.name: (entry, partial(default, position))
-            for column, entry, position in zip(columns, given, on, strict=True)
-        }
-        return scope.declarations.per_column(
-            f"{scope.prefix}lengthscale", f"{scope.prefix}input", entries
-        )
+            return {"lengthscale": scope.declare("lengthscale", request(given[0], *on))}
+        requests = dict(zip(scope.schema.names_at(on), map(request, given, on), strict=True))
+        name, dim = f"{scope.prefix}lengthscale", f"{scope.prefix}input"
+        return {"lengthscale": scope.declarations.along(name, dim, requests)}
 
     def _lengthscales(self, scope: Scope, on: tuple[int, ...]) -> list[Hyperparameter]:
         """What was given for each of the columns."""
@@ -131,67 +156,6 @@ class Stationary(Kernel):
             raise ValueError(f"lengthscale has {count} entries, for {len(on)} column(s)")
         return list(given) if isinstance(given, tuple) else [given] * len(on)
 
-    def _distances(self, X: Tensor, X2: Tensor, theta: Tensor) -> Tensor:
-        # Differences come first: expanding the square would cancel when x is far from zero.
-        on = list(self.on)
-        squares = pt.sqr(X.T[on, :, None] - X2.T[on, None, :])
-        precision = pt.reciprocal(pt.sqr(value_of(self.lengthscale, theta)))
-        if precision.ndim == 0:
-            r_squared = squares.sum(axis=0) * precision
-        else:
-            flat = precision[None, :] @ squares.reshape((len(on), -1))
-            r_squared = flat.reshape((X.shape[0], X2.shape[0]))
-        return pt.sqrt(r_squared + ZERO_DISTANCE**2)
-
-    def _unit_matrix(self, X: Tensor, X2: Tensor, theta: Tensor) -> Tensor:
-        return self._correlation_at(self._distances(X, X2, theta), theta)
-
-    def _unit_diagonal(self, X: Tensor, theta: Tensor) -> Tensor:
-        at_zero = self._correlation_at(pt.as_tensor(np.array([ZERO_DISTANCE])), theta)
-        return pt.ones(X.shape[0]) * at_zero
-
-    def _correlation_at(self, r: Tensor, theta: Tensor) -> Tensor:
-        shape = {name: value_of(getattr(self, name), theta) for name in self._shape_priors()}
-        return self.correlation(r, **shape)
-
-    def _log_spectrum(self, squared: Tensor, theta: Tensor) -> Tensor:
-        """log S(ω) = log ∫ ρ(|x|) exp(−iω·x) dx over the kernel's columns, at |ω|² = `squared`."""
-        raise Unsuitable(f"{type(self).__name__} has no known spectral density")
-
-    def _log_power(self, squares: Tensor, theta: Tensor) -> Tensor:
-        """The log spectral density of k, at rows of squared frequencies in the columns' units."""
-        scales = self._scales(theta)
-        level = 2 * pt.log(value_of(self.amplitude, theta)) + pt.log(scales).sum()
-        return level + self._log_spectrum(squares @ pt.sqr(scales), theta)
-
-    def _scales(self, theta: Tensor) -> Tensor:
-        """A lengthscale for each column."""
-        return value_of(self.lengthscale, theta) * np.ones(len(self.on))
-
-    def _unit_jet(self, X: Tensor, X2: Tensor, theta: Tensor, column: int) -> Jet:
-        """By the chain rule through q = ρ'(r)/r, which stays finite at r = 0."""
-        scale = self.lengthscale
-        scale = value_of(scale[self.on.index(column)] if isinstance(scale, tuple) else scale, theta)
-        r, u = self._distances(X, X2, theta), (X[:, column, None] - X2[None, :, column]) / scale
-        q = self._slope_over_r(r, theta)
-        both = -(q + slope(q, r) * pt.sqr(u) / r) / pt.sqr(scale)
-        return Jet(self._correlation_at(r, theta), q * u / scale, -q * u / scale, both)
-
-    def _slope_over_r(self, r: Tensor, theta: Tensor) -> Tensor:
-        r = pt.maximum(r, _NEAR)
-        return slope(self._correlation_at(r, theta), r) / r
-
-    def _why_rough(self, column: int, thetas: Array) -> str | None:
-        near, farther = self._limit()(thetas[0])[0]
-        if abs(near - farther) <= 2e-3 * abs(near) + 1e-6:
-            return None
-        return "its ρ'(r)/r does not settle to a limit at r = 0"
-
-    @compiled
-    def _limit(self) -> Program:
-        theta, r = pt.dvector("theta"), pt.as_tensor(np.array([_NEAR, 10 * _NEAR]))
-        return Program([theta], [self._slope_over_r(r, theta)])
-
 
 class SE(Stationary):
     """The squared exponential, a² exp(−r²/2): functions with every derivative.
@@ -207,8 +171,11 @@ class SE(Stationary):
     def correlation(self, r: Tensor) -> Tensor:
         return pt.exp(-0.5 * pt.sqr(r))
 
-    def _log_spectrum(self, squared: Tensor, theta: Tensor) -> Tensor:
-        return (len(self.on) * np.log(2 * np.pi) - squared) / 2
+    def spectral_form(self, /, lengthscale: Tensor) -> Spectrum:
+        def log_density(squared: Tensor) -> Tensor:
+            return (len(self.on) * np.log(2 * np.pi) - squared) / 2
+
+        return Spectrum(lengthscale * np.ones(len(self.on)), self.correlation, log_density)
 
 
 class RQ(Stationary):
@@ -223,26 +190,49 @@ class RQ(Stationary):
     RQ(alpha=0.5)
     """
 
+    built_in_hyperparameters = ("lengthscale", "alpha")
+
     def __init__(self, *, alpha: Hyperparameter = None, **stationary: Any) -> None:
         super().__init__(**stationary)
         self.alpha = check_hyperparameter("alpha", alpha)
 
-    def _shape_priors(self) -> dict[str, default_priors.LogNormal]:
-        return {"alpha": default_priors.RQ_ALPHA}
-
-    def correlation(self, r: Tensor, alpha: Tensor) -> Tensor:  # type: ignore[override]
+    def correlation(self, r: Tensor, alpha: Tensor) -> Tensor:
         return pt.exp(-alpha * pt.log1p(pt.sqr(r) / (2 * alpha)))
 
-    def _log_spectrum(self, squared: Tensor, theta: Tensor) -> Tensor:
-        """The SE's, averaged over a Gamma(α, α) precision, which gives a Bessel function.
+    def declare_built_in(self, scope: Scope, on: tuple[int, ...]) -> dict[str, Setting]:
+        alpha = Request(self.alpha, lambda: default_priors.RQ_ALPHA)
+        return super().declare_built_in(scope, on) | {"alpha": scope.declare("alpha", alpha)}
 
-        That has no gradient in its order p, so 2 K_p(z) = ∫ exp(p t − z cosh t) dt (DLMF 10.32.9)
-        is summed by the trapezoid rule about its peak.
-        """
-        alpha, half = value_of(self.alpha, theta), len(self.on) / 2
-        p, z = alpha - half, pt.sqrt(2 * alpha * squared)[:, None]
-        step = 0.4 * (1 + p**2 + z**2) ** -0.25
-        t = pt.arcsinh(p / z) + step * np.arange(-75.0, 76.0)
-        bessel = pt.logsumexp(p * t - z * pt.cosh(t) + pt.log(step), axis=1)
-        constant = half * np.log(2 * np.pi) + alpha * pt.log(alpha) - pt.gammaln(alpha)
-        return constant + p / 2 * pt.log(squared / (2 * alpha)) + bessel
+    def spectral_form(self, /, lengthscale: Tensor, alpha: Tensor) -> Spectrum:
+        return Spectrum(
+            lengthscale * np.ones(len(self.on)),
+            partial(self.correlation, alpha=alpha),
+            partial(_rq_log_spectrum, alpha, len(self.on) / 2),
+        )
+
+
+def _distances(x: Tensor, x2: Tensor, lengthscale: Tensor) -> Tensor:
+    # Differences come first: expanding the square would cancel when x is far from zero. With the
+    # columns leading, their weighted sum is one product of a vector and a matrix.
+    squares = pt.sqr(pt.moveaxis(x, -1, 0) - pt.moveaxis(x2, -1, 0))
+    precision = pt.reciprocal(pt.sqr(lengthscale))
+    if precision.ndim == 0:
+        r_squared = squares.sum(axis=0) * precision
+    else:
+        flat = precision[None, :] @ squares.reshape((squares.shape[0], -1))
+        r_squared = flat.reshape(tuple(squares.shape)[1:])
+    return pt.sqrt(r_squared + ZERO_DISTANCE**2)
+
+
+def _rq_log_spectrum(alpha: Tensor, half: float, squared: Tensor) -> Tensor:
+    """The SE's spectrum in 2 · `half` dimensions, averaged over a Gamma(α, α) precision.
+
+    That gives a Bessel function, which has no gradient in its order p. So the integral
+    2 K_p(z) = ∫ exp(p t − z cosh t) dt (DLMF 10.32.9) is summed by trapezoids about its peak.
+    """
+    p, z = alpha - half, pt.sqrt(2 * alpha * squared)[:, None]
+    step = 0.4 * (1 + p**2 + z**2) ** -0.25
+    t = pt.arcsinh(p / z) + step * np.arange(-75.0, 76.0)
+    bessel = pt.logsumexp(p * t - z * pt.cosh(t) + pt.log(step), axis=1)
+    constant = half * np.log(2 * np.pi) + alpha * pt.log(alpha) - pt.gammaln(alpha)
+    return constant + p / 2 * pt.log(squared / (2 * alpha)) + bessel

@@ -1,8 +1,7 @@
 """Noise models. Given its parameters each is a variance for each row, so f stays integrated out."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
-from typing import Any, ClassVar, Self
+from collections.abc import Callable
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -12,76 +11,29 @@ from pymc.logprob.transforms import Transform
 
 from bayesgp.base.arrays import Array, Tensor
 from bayesgp.base.errors import listing
-from bayesgp.base.storable import Structure
-from bayesgp.data.schema import Columns, Data, Schema
+from bayesgp.base.storable import replaced
+from bayesgp.data.schema import Columns, Data
+from bayesgp.likelihoods.additive import Noise
 from bayesgp.parameters import default_priors
-from bayesgp.parameters.declare import (
-    Declarations,
-    Free,
-    Hyperparameter,
-    check_hyperparameter,
-    describe,
-    value_of,
-)
+from bayesgp.parameters.declare import Declarations, Request
+from bayesgp.parameters.given import Hyperparameter, check_hyperparameter
+from bayesgp.parameters.priors import describe
+from bayesgp.parameters.settings import Free, value_of
+from bayesgp.parameters.support import NON_NEGATIVE, POSITIVE, REAL
 
-#: The dimension of latent values that belong to the training rows.
-ROW_DIM = "noise_row"
 MOST_STUDENT_ROWS = 2_000
-
-
-class Noise(Structure, ABC):
-    """Independent errors. Like a kernel, it is evaluated only after it is bound to data."""
-
-    #: The hyperparameter that the trace calls `noise`.
-    level: Hyperparameter
-    #: Completes "observed with …".
-    _in_words: ClassVar[str]
-    _differs_by_row: ClassVar[bool] = True
-
-    @property
-    def _is_fixed(self) -> bool:
-        return not any(isinstance(setting, Free) for setting in vars(self).values())
-
-    def _exact_rows(self, data: Data) -> Array:
-        """Where the user has asked for no noise at all."""
-        if not (isinstance(self.level, float) and self.level == 0):
-            return np.arange(0)
-        return (
-            np.arange(len(data.y)) if data.noise_sd is None else np.flatnonzero(data.noise_sd == 0)
-        )
-
-    def _typical(self, data: Data) -> Array:
-        """y as the default priors should see it."""
-        return data.y
-
-    def _bind(self, data: Data, declarations: Declarations, spread: Callable[[], float]) -> Self:
-        _refuse_conflicts(data.take(self._exact_rows(data)))
-        level = declarations.scalar("noise", self.level, lambda: default_priors.noise(spread()))
-        return self._replace(level=level)
-
-    @abstractmethod
-    def _squared_scale(self, X: Tensor, error_bars: Tensor, theta: Tensor) -> Tensor:
-        """That of a new error at each row, or a vector of one if the rows are alike."""
-
-    def _variance(self, X: Tensor, error_bars: Tensor, theta: Tensor) -> Tensor:
-        """That of each training row's own error."""
-        return self._squared_scale(X, error_bars, theta)
-
-    def _df(self, theta: Tensor) -> Tensor | None:
-        """The degrees of freedom of a new error; None if it is Gaussian."""
-        return None
 
 
 class GaussianNoise(Noise):
     """One standard deviation for all rows."""
 
-    _in_words = "independent Gaussian noise"
-    _differs_by_row = False
+    in_words = "independent Gaussian noise"
+    rows_are_alike = True
 
     def __init__(self, sd: Hyperparameter) -> None:
-        self.level = check_hyperparameter("noise", sd, zero=True)
+        self.level = check_hyperparameter("noise", sd, NON_NEGATIVE)
 
-    def _squared_scale(self, X: Tensor, error_bars: Tensor, theta: Tensor) -> Tensor:
+    def squared_scale(self, X: Tensor, error_bars: Tensor, theta: Tensor) -> Tensor:
         return pt.sqr(value_of(self.level, theta))[None]
 
 
@@ -92,8 +44,8 @@ class KnownNoise(Noise):
 
     Parameters
     ----------
-    sd : array (n,) or number
-        In y's units. A row where it is missing is left out, with a warning.
+    sd : array or number
+        One for each row, in y's units. A row where it is missing is left out, with a warning.
     extra : hyperparameter
         Scatter that the error bars leave out; None estimates it. The trace calls it `noise`.
 
@@ -102,29 +54,33 @@ class KnownNoise(Noise):
     >>> model = bg.GP(x, y, noise=bg.KnownNoise(0.05 + x / 100, extra=None))
     """
 
-    _in_words = "Gaussian noise of known size in each row"
+    in_words = "Gaussian noise of known size in each row"
+    row_data_names = ("noise_sd",)
 
     def __init__(self, sd: Any, extra: Hyperparameter = 0) -> None:
         if sd is None or isinstance(sd, str | pt.TensorVariable):
             raise TypeError(f"sd must hold an error bar for each row, not {sd!r}")
         self.sd = sd
-        self.level = check_hyperparameter("extra", extra, zero=True)
+        self.level = check_hyperparameter("extra", extra, NON_NEGATIVE)
 
     def __repr__(self) -> str:
         return f"KnownNoise(<error bars>, extra={describe(self.level)})"
 
-    def _typical(self, data: Data) -> Array:
-        """A row whose error bar dwarfs the others' spread says little, also about the scale."""
-        assert data.noise_sd is not None
+    def training_row_data(self) -> dict[str, Any]:
+        return {"noise_sd": self.sd}
+
+    def guess_of_f(self, data: Data) -> Array:
+        """y, with a row drawn towards the median if its error bar dwarfs the others' spread."""
+        bars = data.row_data["noise_sd"]
         lower, middle, upper = np.quantile(data.y, [0.25, 0.5, 0.75])
-        limit = 3 * max(upper - lower, np.median(data.noise_sd)) or np.inf
-        return data.y + (middle - data.y) * (1 - 1 / np.maximum(data.noise_sd / limit, 1))
+        limit = 3 * max(upper - lower, np.median(bars)) or np.inf
+        return data.y + (middle - data.y) * (1 - 1 / np.maximum(bars / limit, 1))
 
-    def _bind(self, data: Data, declarations: Declarations, spread: Callable[[], float]) -> Self:
+    def bound_to(self, data: Data, declarations: Declarations, spread: Callable[[], float]) -> Self:
         # The error bars are data, and the trace holds them as such.
-        return super()._bind(data, declarations, spread)._replace(sd=None)
+        return replaced(super().bound_to(data, declarations, spread), sd=None)
 
-    def _squared_scale(self, X: Tensor, error_bars: Tensor, theta: Tensor) -> Tensor:
+    def squared_scale(self, X: Tensor, error_bars: Tensor, theta: Tensor) -> Tensor:
         return pt.sqr(error_bars) + pt.sqr(value_of(self.level, theta))
 
 
@@ -146,7 +102,9 @@ class StudentTNoise(Noise):
     >>> model = bg.GP(x, y, noise=bg.StudentTNoise(df=4))
     """
 
-    _in_words = "independent Student-t noise"
+    in_words = "independent Student-t noise"
+    stored_fields = ("level", "df", "weights")
+    most_draws = 400
     weights: Free
 
     def __init__(self, scale: Hyperparameter = None, df: Hyperparameter = None) -> None:
@@ -156,21 +114,22 @@ class StudentTNoise(Noise):
     def __repr__(self) -> str:
         return _call("StudentTNoise", scale=self.level, df=self.df)
 
-    def _typical(self, data: Data) -> Array:
-        """A few wild values must not set the scale of the priors."""
+    def guess_of_f(self, data: Data) -> Array:
+        """y, clipped so that a few wild values cannot set the scale of the priors."""
         lower, upper = np.quantile(data.y, [0.1, 0.9])
         margin = 3 * (upper - lower) or np.inf
         return np.clip(data.y, lower - margin, upper + margin)
 
-    def _bind(self, data: Data, declarations: Declarations, spread: Callable[[], float]) -> Self:
+    def bound_to(self, data: Data, declarations: Declarations, spread: Callable[[], float]) -> Self:
         if (count := len(data.y)) > MOST_STUDENT_ROWS:
             raise ValueError(
                 f"StudentTNoise samples a weight for each row, and takes at most "
                 f"{MOST_STUDENT_ROWS:,} rows, not {count:,}"
             )
-        bound = super()._bind(data, declarations, spread)
+        bound = super().bound_to(data, declarations, spread)
         df = declarations.scalar(
-            "noise_df", self.df, lambda: pm.Gamma.dist(*np.array(default_priors.STUDENT_DF))
+            "noise_df",
+            Request(self.df, lambda: pm.Gamma.dist(*np.array(default_priors.STUDENT_DF))),
         )
 
         def prior(theta: Tensor) -> tuple[Tensor, Transform]:
@@ -179,16 +138,18 @@ class StudentTNoise(Noise):
 
         labels = data.labels if data.labels.dtype.kind in "if" else data.labels.astype(str)
         text = "Gamma(noise_df/2, noise_df/2), for each row"
-        weights = declarations.latent("noise_weights", ROW_DIM, labels.tolist(), prior, text)
-        return bound._replace(df=df, weights=weights)
+        weights = declarations.latent(
+            "noise_weights", "noise_row", labels.tolist(), prior, text, POSITIVE, is_per_row=True
+        )
+        return replaced(bound, df=df, weights=weights)
 
-    def _squared_scale(self, X: Tensor, error_bars: Tensor, theta: Tensor) -> Tensor:
+    def squared_scale(self, X: Tensor, error_bars: Tensor, theta: Tensor) -> Tensor:
         return pt.sqr(value_of(self.level, theta))[None]
 
-    def _variance(self, X: Tensor, error_bars: Tensor, theta: Tensor) -> Tensor:
-        return self._squared_scale(X, error_bars, theta) / value_of(self.weights, theta)
+    def training_variance(self, X: Tensor, error_bars: Tensor, theta: Tensor) -> Tensor:
+        return self.squared_scale(X, error_bars, theta) / value_of(self.weights, theta)
 
-    def _df(self, theta: Tensor) -> Tensor:
+    def degrees_of_freedom(self, theta: Tensor) -> Tensor:
         return value_of(self.df, theta)
 
 
@@ -204,15 +165,18 @@ class VaryingNoise(Noise):
     ----------
     on : column name or position, or a list of them
         The columns that the noise follows; by default all numbers and dates.
-    scale, variation : hyperparameter
-        `noise`, the geometric mean of the sd, in y's units; and `noise_variation`.
+    scale : hyperparameter
+        The geometric mean of the sd, in y's units. The trace calls it `noise`.
+    variation : hyperparameter
+        The typical size of the log sd's changes. The trace calls it `noise_variation`.
 
     Examples
     --------
     >>> model = bg.GP(x, y, noise=bg.VaryingNoise())
     """
 
-    _in_words = "Gaussian noise whose size changes smoothly with the inputs"
+    in_words = "Gaussian noise whose size changes smoothly with the inputs"
+    stored_fields = ("level", "variation", "positions", "lowest", "extent", "cosines", "weights")
     positions: tuple[int, ...]
     lowest: Array
     extent: Array
@@ -229,7 +193,7 @@ class VaryingNoise(Noise):
         on = None if self.on is None else repr(self.on)
         return _call("VaryingNoise", on=on, scale=self.level, variation=self.variation)
 
-    def _bind(self, data: Data, declarations: Declarations, spread: Callable[[], float]) -> Self:
+    def bound_to(self, data: Data, declarations: Declarations, spread: Callable[[], float]) -> Self:
         on = list(data.schema.positions(self.on))
         columns, names = data.X[:, on], pd.Index(data.schema.names)[on]
         if not (extent := np.ptp(columns, axis=0)).all():
@@ -237,9 +201,9 @@ class VaryingNoise(Noise):
                 f"the noise cannot vary along the constant column {listing(names[extent == 0])}: "
                 "choose others with VaryingNoise(on=...)"
             )
-        bound = super()._bind(data, declarations, spread)
+        bound = super().bound_to(data, declarations, spread)
         variation = declarations.scalar(
-            "noise_variation", self.variation, lambda: default_priors.NOISE_VARIATION
+            "noise_variation", Request(self.variation, lambda: default_priors.NOISE_VARIATION)
         )
         cosines = int(np.clip(24 // len(on), 3, 12))
         decay = np.tile(1 / np.arange(1, cosines + 1), len(on))
@@ -247,13 +211,13 @@ class VaryingNoise(Noise):
         def prior(theta: Tensor) -> tuple[Tensor, Transform]:
             sd = value_of(variation, theta) * (decay / np.linalg.norm(decay))
             # Each row's Fisher information about the log of its sd is 2.
-            return pm.Normal.dist(0.0, sd), _Standardised(2.0 * len(data.y))
+            return pm.Normal.dist(0.0, sd), _ScaledByInformation(2.0 * len(data.y))
 
         labels = [f"cos{k}({name})" for name in names for k in range(1, cosines + 1)]
         text = f"Normal, for {len(labels)} cosines in log noise, of total sd noise_variation"
-        weights = declarations.latent("noise_weights", "noise_feature", labels, prior, text)
-        return bound._replace(
-            on=tuple(names),
+        weights = declarations.latent("noise_weights", "noise_feature", labels, prior, text, REAL)
+        return replaced(
+            bound,
             positions=tuple(on),
             variation=variation,
             lowest=columns.min(axis=0),
@@ -262,7 +226,7 @@ class VaryingNoise(Noise):
             weights=weights,
         )
 
-    def _squared_scale(self, X: Tensor, error_bars: Tensor, theta: Tensor) -> Tensor:
+    def squared_scale(self, X: Tensor, error_bars: Tensor, theta: Tensor) -> Tensor:
         u = pt.clip((X[:, list(self.positions)] - self.lowest) / self.extent, 0.0, 1.0)
         waves = np.sqrt(2) * pt.cos(u[:, :, None] * (np.pi * np.arange(1, self.cosines + 1)))
         log_ratio = value_of(self.weights, theta) @ waves.reshape((X.shape[0], -1)).T
@@ -288,7 +252,7 @@ class _ScaledLog(Transform):
         return value / pt.sqrt(inputs[-2] + 0.5) - pt.log(inputs[-2] + 0.5) / 2
 
 
-class _Standardised(Transform):
+class _ScaledByInformation(Transform):
     """w √(1/σ² + information), for w ~ N(0, σ²)."""
 
     name, ndim_supp = "standardised", 0
@@ -309,10 +273,8 @@ class _Standardised(Transform):
         return pt.log(self._sd(inputs))
 
 
-def data_and_noise(
-    X: Any, y: Any, noise: Any, coded: Callable[[Schema], Collection[int]] = lambda schema: ()
-) -> tuple[Data, Noise]:
-    """A model's arguments, checked. An array for `noise` stands for error bars."""
+def noise_model(noise: Any) -> Noise:
+    """A model's argument `noise`, as a noise model. An array stands for error bars."""
     if isinstance(noise, str | type):
         raise TypeError(
             "noise must be None, a number, a prior, error bars or a noise model such as "
@@ -321,20 +283,9 @@ def data_and_noise(
     if not isinstance(noise, Noise):
         has_rows = not isinstance(noise, pt.TensorVariable) and np.ndim(noise) > 0
         noise = KnownNoise(noise) if has_rows else GaussianNoise(noise)
-    return Data.of(X, y, noise.sd if isinstance(noise, KnownNoise) else None, coded), noise
+    return noise
 
 
 def _call(name: str, **given: Any) -> str:
     shown = (f"{key}={describe(value)}" for key, value in given.items() if value is not None)
     return f"{name}({', '.join(shown)})"
-
-
-def _refuse_conflicts(exact: Data) -> None:
-    _, first, group = np.unique(exact.X, axis=0, return_index=True, return_inverse=True)
-    conflicted = group[exact.y != exact.y[first][group]]
-    if conflicted.size:
-        rows = exact.labels[group == conflicted[0]]
-        raise ValueError(
-            f"rows {listing(rows)} have the same inputs and different values of y, which a noise "
-            "of 0 cannot explain: let the noise be estimated, or average those rows"
-        )

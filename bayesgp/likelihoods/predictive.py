@@ -19,6 +19,8 @@ _MOST_NODES = 400
 
 
 class Normal(NamedTuple):
+    """N(mean, sd²). Each method works entry by entry, and `NormalPlusT` has the same ones."""
+
     mean: Array
     sd: Array
 
@@ -33,10 +35,12 @@ class Normal(NamedTuple):
         return ndtr((y - self.mean) / self.sd)
 
     def quantile_bounds(self, probability: float) -> tuple[Array, Array]:
+        """A lower and an upper bound on the quantile; here both are the quantile itself."""
         quantile = self.mean + ndtri(probability) * self.sd
         return quantile, quantile
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        """Independent draws in `shape`, to which the fields broadcast."""
         return self.mean + self.sd * rng.standard_normal(shape)
 
 
@@ -64,7 +68,10 @@ class NormalPlusT(NamedTuple):
         return reduce(np.add, (np.exp(log_mass) * part.cdf(y) for log_mass, part in parts))
 
     def quantile_bounds(self, probability: float) -> tuple[Array, Array]:
-        """The sum passes the two quantiles of half the tail only if one of its terms does."""
+        """Bounds on the quantile, from those of the two terms at half the tail's probability.
+
+        The sum can pass the sum of those quantiles only if a term passes its own.
+        """
         tail = min(probability, 1 - probability) / 2
         reach = -ndtri(tail) * self.sd - stdtrit(self.df[:, :1], tail) * self.scale
         return self.mean - reach * (probability < 0.5), self.mean + reach * (probability > 0.5)
@@ -93,7 +100,10 @@ type Distribution = Normal | NormalPlusT
 
 
 class Mixture(NamedTuple):
-    """`weights` has an entry for each setting of the hyperparameters, and sums to 1."""
+    """The average of distributions, one for each θ. `weights` has an entry for each, and sums to 1.
+
+    Each method gives a vector over the rows.
+    """
 
     weights: Array
     parts: Distribution
@@ -108,6 +118,7 @@ class Mixture(NamedTuple):
         return logsumexp(self.parts.log_density(y) + np.log(self.weights)[:, None], axis=0)
 
     def quantile(self, probability: float) -> Array:
+        """The value below which each row's mixture has this probability, by finding a root."""
         centre = self.mean()
         parts = self.parts._replace(mean=self.parts.mean - centre)
         # The mixture's quantile lies between those of its parts.

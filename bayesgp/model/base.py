@@ -1,28 +1,40 @@
-"""What `GP` and `LinearModel` share: the data, the PyMC model and the marginal likelihood."""
+"""What `GP` and `LinearModel` share: their contents, and the PyMC model."""
 
+import json
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
 
 from bayesgp.base.errors import listing
-from bayesgp.base.storable import to_json
+from bayesgp.base.storable import Storable, contents, encode, is_user_defined
 from bayesgp.data.schema import Data
-from bayesgp.kernels.base import Kernel
-from bayesgp.likelihoods.noise import GaussianNoise, Noise
-from bayesgp.parameters.declare import Declarations, flatten
-from bayesgp.planning.choice import candidates
-from bayesgp.planning.plan import log_likelihood_at, rehearse
-from bayesgp.process.mean import LinearPart
+from bayesgp.kernels.validity import TRIAL_DRAWS, refuse_invalid
+from bayesgp.likelihoods.additive import Noise
+from bayesgp.likelihoods.noise import GaussianNoise
+from bayesgp.model.structure import Fingerprint, Structure
+from bayesgp.parameters.declare import Declarations
+from bayesgp.planning.choice import Problem, candidates
+from bayesgp.planning.pilot import pilot_plan
+from bayesgp.planning.plan import log_likelihood_at
 from bayesgp.process.process import Process
 from bayesgp.pymc_bridge.log_density import pymc_model
+from bayesgp.runtime.memory import Remembers
 from bayesgp.runtime.workers import Workers
-from bayesgp.solvers.base import Solver
 
 
-class Model:
+class Contents(NamedTuple):
+    """What a model holds, for the rest of the package."""
+
+    structure: Structure
+    #: The structure as JSON, for the trace.
+    description: str
+    problem: Problem
+
+
+class Model(Remembers):
     """An immutable model of y. Printing it lists each hyperparameter and its prior."""
 
     def __init__(
@@ -30,44 +42,39 @@ class Model:
         title: str,
         data: Data,
         declarations: Declarations,
-        kernel: Kernel | None,
-        linear: LinearPart,
+        process: Process,
         noise: Noise,
         spread: Callable[[], float],
         solver: str,
     ) -> None:
         if not isinstance(noise, GaussianNoise):
             title = f"{title[:-1]}, noise={noise!r})"
-        noise = noise._bind(data, declarations, spread)
-        self._data, self._declarations = data, declarations
-        self._process = Process(
-            schema=data.schema,
-            kernel=kernel,
-            linear=linear,
-            noise=noise,
-            variables=tuple(declarations.variables),
-            title=f"{title}: {data.schema.target} against {', '.join(data.schema.names)}, "
-            f"{len(data.y):,} row{'s' * (len(data.y) > 1)}",
-            priors=declarations.text,
-        ).witnessed(data.X)
+        title += f": {data.schema.target} against {', '.join(data.schema.names)}, "
+        title += "1 row" if len(data.y) == 1 else f"{len(data.y):,} rows"
+        noise = noise.bound_to(data, declarations, spread)
+        fingerprint = _examine_users_classes(process, declarations, data)
+        structure = Structure(
+            process, noise, declarations.vector, title, declarations.text, fingerprint
+        )
         # Now, so that a part that cannot be saved is found before the fit and not after it.
-        self._description = to_json(self._process)
-        self._candidates = candidates(solver, self._process, data)
-
-    @cached_property
-    def _solver(self) -> Solver:
-        """The one that a fit starts with."""
-        ladder, _ = rehearse(self._candidates, self._declarations, partial(Workers, None, False))
-        return ladder.solver.ready()
+        description = json.dumps(encode(structure))
+        likelihood = noise.likelihood_of(data)
+        problem = Problem(declarations, likelihood, candidates(solver, process, likelihood))
+        self._contents = Contents(structure, description, problem)
 
     @property
     def pymc_model(self) -> pm.Model:
-        """The hyperparameters' priors and the observed `y`, with f and weights integrated out."""
+        """The hyperparameters' priors and the observed `y`, with f and weights integrated out.
+
+        If the solver is an approximation, the first use runs a pilot fit to size it.
+        """
         return self._pymc_model
 
     @cached_property
     def _pymc_model(self) -> pm.Model:
-        return pymc_model(self._declarations, self._solver)
+        problem = self._contents.problem
+        plan, _ = pilot_plan(problem, partial(Workers, None, False))
+        return pymc_model(problem.declarations, plan.marginal)
 
     def log_marginal_likelihood(self, **hyperparameters: Any) -> float:
         """log p(y | θ) (R&W eq. 2.30), given a value for each free hyperparameter.
@@ -78,11 +85,28 @@ class Model:
         >>> round(model.log_marginal_likelihood(), 4)
         -0.9189
         """
-        variables = self._process.variables
-        theta = flatten(variables, hyperparameters, np.ones(self._process.size))
-        if missing := [v.name for v in variables if v.name not in hyperparameters]:
+        vector = self._contents.structure.parameters
+        theta = vector.filled(np.full(vector.size, np.nan), hyperparameters)
+        if missing := [v.name for v in vector.variables if v.name not in hyperparameters]:
             raise ValueError(f"log_marginal_likelihood needs a value for {listing(missing)}")
-        return log_likelihood_at(self._candidates, theta)
+        return log_likelihood_at(self._contents.problem, theta)
 
     def __repr__(self) -> str:
-        return str(self._process)
+        return str(self._contents.structure)
+
+
+def contents_of(model: Model) -> Contents:
+    """What a model holds. This is no method, so that users see only what is meant for them."""
+    return model._contents
+
+
+def _examine_users_classes(
+    process: Process, declarations: Declarations, data: Data
+) -> Fingerprint | None:
+    """Refuse a kernel or a mean that is none. If any class is the user's, return a fingerprint."""
+    if not any(isinstance(part, Storable) and is_user_defined(part) for part in contents(process)):
+        return None
+    thetas = declarations.draw(TRIAL_DRAWS)
+    if process.kernel is not None:
+        refuse_invalid(process.kernel, thetas, data.X)
+    return Fingerprint.of(process, data.X, thetas)

@@ -5,11 +5,15 @@ from typing import Any
 
 from bayesgp.basis.base import Basis
 from bayesgp.basis.feature_map import FeatureMap, check_basis, check_weight_cov
-from bayesgp.likelihoods.noise import Noise, data_and_noise
+from bayesgp.data.schema import Data
+from bayesgp.likelihoods.additive import Noise
+from bayesgp.likelihoods.noise import noise_model
 from bayesgp.model.base import Model
 from bayesgp.parameters import default_priors
-from bayesgp.parameters.declare import Declarations, Hyperparameter, check_hyperparameter
-from bayesgp.process.mean import LinearPart
+from bayesgp.parameters.declare import Declarations, Request
+from bayesgp.parameters.given import Hyperparameter, check_hyperparameter
+from bayesgp.process.linear_part import LinearPart
+from bayesgp.process.process import Process
 
 
 class LinearModel(Model):
@@ -53,14 +57,15 @@ class LinearModel(Model):
         intercept: bool = True,
         noise: Noise | Hyperparameter = None,
     ) -> None:
-        (data, noise), declarations = data_and_noise(X, y, noise), Declarations()
+        noise, declarations = noise_model(noise), Declarations()
+        data = Data.of(X, y, noise.training_row_data(), coded=lambda schema: ())
         data.schema.refuse_unused_text(grouped=())
         weight_scale = check_hyperparameter("weight_scale", weight_scale)
         if weight_scale is None and weight_cov is not None:
             weight_scale = 1.0
-        typical_y = noise._typical(data)
-        level = float(typical_y.mean()) if intercept else 0.0
-        spread = partial(default_priors.spread, typical_y, level)
+        guess = noise.guess_of_f(data)
+        level = float(guess.mean()) if intercept else 0.0
+        spread = partial(default_priors.spread, guess, level)
         intercept_scale = default_priors.MEAN_WIDTH * spread() if intercept else None
         features = FeatureMap.build(
             check_basis(basis),
@@ -72,8 +77,9 @@ class LinearModel(Model):
             drop_ones=bool(intercept),
         )
         scale = declarations.scalar(
-            "weight_scale", weight_scale, lambda: default_priors.amplitude(spread(), 1)
+            "weight_scale",
+            Request(weight_scale, lambda: default_priors.amplitude(spread(), 1), "y"),
         )
-        linear = LinearPart(level, intercept_scale, features, scale)
+        process = Process(data.schema, None, LinearPart(level, intercept_scale, features, scale))
         title = f"LinearModel({f'{basis!r}, ' if basis else ''}intercept={bool(intercept)})"
-        super().__init__(title, data, declarations, None, linear, noise, spread, "auto")
+        super().__init__(title, data, declarations, process, noise, spread, "auto")

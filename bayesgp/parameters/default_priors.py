@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesgp.base.arrays import Array
+from bayesgp.parameters.priors import Prior
 
 _Z_95 = 1.96
 
@@ -16,6 +17,8 @@ MEAN_WIDTH = 3.0
 
 
 class LogNormal(NamedTuple):
+    """A default prior: the log of the value is normal, about the log of `median`."""
+
     median: float
     log_sd: float
 
@@ -23,6 +26,12 @@ class LogNormal(NamedTuple):
     def between(cls, lower: float, upper: float) -> "LogNormal":
         """The log-normal with 95% of its mass between the two."""
         return cls(np.sqrt(lower) * np.sqrt(upper), np.log(upper / lower) / (2 * _Z_95))
+
+    @property
+    def stored(self) -> Prior:
+        """This prior as a trace stores it."""
+        arguments = {"mu": float(np.log(self.median)), "sigma": float(self.log_sd)}
+        return Prior("LogNormal", arguments, is_default=True)
 
     def __str__(self) -> str:
         factor = np.exp(_Z_95 * self.log_sd)
@@ -33,7 +42,14 @@ class LogNormal(NamedTuple):
 
 
 class HalfNormal(NamedTuple):
+    """A default prior: the size of a draw of N(0, sigma²)."""
+
     sigma: float
+
+    @property
+    def stored(self) -> Prior:
+        """This prior as a trace stores it."""
+        return Prior("HalfNormal", {"sigma": float(self.sigma)}, is_default=True)
 
     def __str__(self) -> str:
         return f"HalfNormal({self.sigma:.3g}), 95% below {_Z_95 * self.sigma:.3g}"
@@ -62,18 +78,25 @@ def spread(y: Array, centre: float) -> float:
 
 
 def amplitude(scale: float, terms: int) -> LogNormal:
-    """A lone term is about as large as y; one of several may be a hundred times smaller."""
+    """The prior of the amplitude of one of `terms` terms, where y's spread is `scale`.
+
+    A lone term is about as large as y; one of several may be a hundred times smaller.
+    """
     return LogNormal(scale / terms, 1.0 if terms == 1 else 2.0)
 
 
 def noise(scale: float) -> HalfNormal:
-    """Flat down to zero: a simulator's rounding error is within reach, but is never presumed."""
+    """The prior of the noise's sd, where y's spread is `scale`.
+
+    It is flat down to zero, so a simulator's rounding error is within reach, but is never presumed.
+    """
     return HalfNormal(scale)
 
 
 def lengthscale(X: Array, inputs: int, name: str) -> LogNormal:
-    """From the spacing of the points, below which f looks like noise, to well past their range.
+    """The prior of a lengthscale: from the spacing of the points to well past their range.
 
+    Below the spacing, f looks like noise.
     `X` holds the columns that share the lengthscale, and `inputs` counts all the kernel's columns.
     The more there are, the likelier that one hardly matters, so the further the prior reaches.
     """

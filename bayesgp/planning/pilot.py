@@ -1,4 +1,4 @@
-"""A first guess at the modes of a large model, from exact fits to a few of its rows."""
+"""Pilot fits: cheap runs that find a large model's modes, and size its solver, before sampling."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -7,58 +7,93 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from bayesgp.base.arrays import Array, column_sds, evenly_spaced, nearest_others
-from bayesgp.inference.modes import NEGLIGIBLE_DROP, Mode, find_modes, masses
-from bayesgp.likelihoods.noise import ROW_DIM
-from bayesgp.parameters.declare import Declarations, flatten
-from bayesgp.planning.choice import make_solver
+from bayesgp.inference.modes import NEGLIGIBLE_DROP, Hints, Mode, find_modes, masses, typical_points
+from bayesgp.likelihoods.marginal import MarginalLikelihood
+from bayesgp.planning.accuracy import MEASURED_DRAWS, measure
+from bayesgp.planning.choice import Problem
+from bayesgp.planning.plan import Attempt, Plan, refine
 from bayesgp.planning.starting_points import hints_for
-from bayesgp.pymc_bridge.log_density import PRIOR_DRAWS, Posterior
+from bayesgp.pymc_bridge.log_density import PRIOR_DRAWS, LogPosterior
 from bayesgp.runtime.workers import Workers
-from bayesgp.solvers.base import Solver
+from bayesgp.solvers.dense import DenseSolver
 
-_ROWS, _CLUSTER = 600, 15
+_PILOT_ROWS, _CLUSTER_ROWS = 600, 15
+#: A mode with less of the mass than this is not carried forward.
 _LEAST_MASS = 0.01
 _NEIGHBOUR_PAIRS = 10_000
-#: Nearest rows that differ by under this share of the noise's variance call for a close-up.
-_QUIETER = 0.85
+#: If nearest rows differ by under this share of the noise that a pilot found, it has missed detail.
+_MISSED_DETAIL_SHARE = 0.85
 
 
-def pilot_modes(
-    whole: Solver,
-    declarations: Declarations,
+def pilot_plan(
+    problem: Problem,
+    workers_for: Callable[[int], Workers],
+    initvals: Mapping[str, Any] | None = None,
+) -> tuple[Plan, Array]:
+    """The plan that a fit starts with, and θ at the modes, if any had to be found.
+
+    The result depends on the model alone, and not on a fit's seed.
+    """
+    rng, size = np.random.default_rng(0), problem.declarations.vector.size
+    if not any(solver.needs_sizing for solver in problem.candidates):
+        return Plan.first(problem, none := np.empty((0, size))), none
+    known = _modes_of_few_rows(problem, workers_for, initvals, rng) if size else np.empty((1, 0))
+
+    def attempt(marginal: MarginalLikelihood) -> Attempt[None]:
+        nonlocal known
+        if not marginal.solver.approximation:
+            return Attempt(None, known, None)
+        thetas = known
+        if size:
+            with workers_for(marginal.solver.task_bytes) as workers:
+                density = LogPosterior(problem.declarations, marginal)
+                modes = find_modes(density, Hints(known=list(known)), rng, workers)
+                points = typical_points(density, modes, MEASURED_DRAWS, rng, workers)
+            thetas, known = density.constrain(points), _notable(density, modes)
+        return Attempt(None, thetas, measure(marginal, thetas, workers_for))
+
+    plan, _ = refine(Plan.first(problem, known), attempt)
+    return plan.back_to_best(), known
+
+
+def _modes_of_few_rows(
+    problem: Problem,
     workers_for: Callable[[int], Workers],
     initvals: Mapping[str, Any] | None,
     rng: np.random.Generator,
 ) -> Array:
-    """Values of theta to climb from."""
-    process, X, y = whole.process, whole.X, whole.y
+    """Values of θ to start from, from exact fits to a few of the rows."""
+    process, likelihood, vector = problem.process, problem.likelihood, problem.declarations.vector
+    X, guess = likelihood.data.X, likelihood.guess_of_f
 
-    def search(rows: Array) -> tuple[Posterior, list[Mode]]:
-        pilot = make_solver("dense", process, whole.data.take(rows)).ready()
-        with workers_for(pilot.task_bytes) as workers:
-            density = Posterior(declarations, pilot)
-            hints = hints_for(process, X, y, density.draw_prior(PRIOR_DRAWS, rng), initvals)
+    def search(rows: Array) -> tuple[LogPosterior, list[Mode]]:
+        few = likelihood.of_rows(likelihood.data.take(rows))
+        pilot = MarginalLikelihood(DenseSolver(process, few.data.X, few.fixed_sites), few).ready()
+        with workers_for(pilot.solver.task_bytes) as workers:
+            density = LogPosterior(problem.declarations, pilot)
+            hints = hints_for(problem, density.draw_prior(PRIOR_DRAWS, rng), initvals)
             return density, find_modes(density, hints, rng, workers)
 
-    if len(y) <= _ROWS or any(variable.dim == ROW_DIM for variable in process.variables):
-        return notable(*search(np.arange(len(y))))
+    if len(X) <= _PILOT_ROWS or any(variable.is_per_row for variable in vector.variables):
+        return _notable(*search(np.arange(len(X))))
     points = X[:, sorted(process.measured_columns) or [0]]
     points = points / column_sds(points)
-    thetas = notable(*search(_overview(points, rng)))
+    thetas = _notable(*search(_overview(points, rng)))
 
     # A few rows can take fine detail for noise, where all of them would favour a shorter scale.
-    if _semivariance(points, y) < _QUIETER * whole.noise.variance(thetas[:1]).mean():
+    noise = problem.unplanned.site_variances(thetas[0]).mean()
+    if _semivariance(points, guess) < _MISSED_DETAIL_SHARE * noise:
         density, modes = search(_close_up(points))
         to_beat = max(density.value_and_gradient(p)[0] for p in density.unconstrain(thetas))
         if modes[0].log_density > to_beat + NEGLIGIBLE_DROP:
-            thetas = np.vstack([thetas, notable(density, modes)])
+            thetas = np.vstack([thetas, _notable(density, modes)])
     if initvals:  # the pilot may have climbed away from them
-        thetas = np.vstack([thetas, flatten(process.variables, dict(initvals), thetas[0])])
+        thetas = np.vstack([thetas, vector.filled(thetas[0], initvals)])
     return thetas
 
 
-def notable(density: Posterior, modes: list[Mode]) -> Array:
-    """Theta at each mode that holds some of the mass."""
+def _notable(density: LogPosterior, modes: list[Mode]) -> Array:
+    """θ at each mode that holds some of the mass."""
     return density.constrain(np.array([mode.point for mode in modes])[masses(modes) > _LEAST_MASS])
 
 
@@ -70,13 +105,13 @@ def _semivariance(points: Array, y: Array) -> float:
 
 def _overview(points: Array, rng: np.random.Generator) -> Array:
     """Scattered rows show the long scales, and clusters the short."""
-    scattered = rng.choice(len(points), _ROWS // 2, replace=False)
-    centres = points[scattered[: len(scattered) // _CLUSTER]]
-    return np.union1d(scattered, KDTree(points).query(centres, _CLUSTER)[1])
+    scattered = rng.choice(len(points), _PILOT_ROWS // 2, replace=False)
+    centres = points[scattered[: len(scattered) // _CLUSTER_ROWS]]
+    return np.union1d(scattered, KDTree(points).query(centres, _CLUSTER_ROWS)[1])
 
 
 def _close_up(points: Array) -> Array:
     """All the rows near the middle, and ever fewer further out."""
     nearest = np.argsort(np.linalg.norm(points - np.median(points, axis=0), axis=1), kind="stable")
-    skipped = np.geomspace(1, len(points) / 10, _ROWS).astype(int) - 1
-    return np.unique(nearest.take(np.arange(_ROWS) + skipped, mode="clip"))
+    skipped = np.geomspace(1, len(points) / 10, _PILOT_ROWS).astype(int) - 1
+    return np.unique(nearest.take(np.arange(_PILOT_ROWS) + skipped, mode="clip"))

@@ -1,77 +1,149 @@
-"""Chooses and sizes an approximate solver before sampling starts, by rehearsing with it."""
+"""The plan of a fit, and the one loop that improves it: choose a solver, measure it, refine it."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from bayesgp.base.arrays import Array
-from bayesgp.base.errors import warn
-from bayesgp.inference.modes import Hints, find_modes, typical_points
-from bayesgp.parameters.declare import Declarations
-from bayesgp.planning.accuracy import measure
-from bayesgp.planning.choice import Ladder
-from bayesgp.planning.pilot import notable, pilot_modes
-from bayesgp.pymc_bridge.log_density import Posterior
-from bayesgp.runtime.workers import Workers
+from bayesgp.base.errors import Unsuitable, warn
+from bayesgp.likelihoods.marginal import MarginalLikelihood
+from bayesgp.planning.choice import Problem, price, suitable
 from bayesgp.solvers.base import Solver
 from bayesgp.solvers.tolerance import Error
 
-#: How many draws an error is measured at.
-MEASURED_DRAWS = 24
+#: The most seconds that one evaluation may take, to remove a small error, or one that misleads.
+_SMALL_ERROR_SECONDS, _MISLEADING_ERROR_SECONDS = 0.1, 2.0
+#: A kind of solver is given up once its error is this many times another's.
+_HOPELESS_RATIO = 3
 
 
-class Rehearsal(NamedTuple):
-    ladder: Ladder
-    #: Values of theta at the modes found, if any were looked for.
-    modes: Array
+@dataclass(frozen=True)
+class Plan:
+    """The solver to use now, and what has been learned about the others."""
+
+    problem: Problem
+    solver: Solver
+    #: The latest setting of each kind of solver that is still in the running.
+    contenders: tuple[Solver, ...]
+    #: The most accurate solver so far, and its error.
+    best: tuple[Error, Solver] | None = None
+    #: For each kind that has fallen short, its last error as a multiple of the negligible.
+    shortfalls: Mapping[str, float] = field(default_factory=dict)
+
+    @classmethod
+    def first(cls, problem: Problem, thetas: Array) -> "Plan":
+        """The cheapest of the candidates, once each is sized for these values of θ."""
+        size = _sizer(problem, thetas)
+        if not (contenders := suitable(size, problem.candidates)):
+            try:
+                size(only := problem.candidates[0])
+            except Unsuitable as reason:
+                raise Unsuitable(
+                    f"solver={only.name!r} cannot serve: {reason}. Use 'auto'"
+                ) from None
+        return cls(problem, min(contenders, key=price), contenders)
+
+    @property
+    def marginal(self) -> MarginalLikelihood:
+        """The model's marginal likelihood under the chosen solver, prepared for use."""
+        return MarginalLikelihood(self.solver, self.problem.likelihood).ready()
+
+    def knowing(self, error: Error) -> "Plan":
+        """The same plan, with the chosen solver's error on record."""
+        is_best = self.best is None or error.size < self.best[0].size
+        shortfall = {} if error.is_negligible else {self.solver.name: error.size}
+        best = (error, self.solver) if is_best else self.best
+        return replace(self, best=best, shortfalls={**self.shortfalls, **shortfall})
+
+    def refined(self, thetas: Array, error: Error) -> "Plan | None":
+        """The plan to try after this error at these draws; None if none is worth its cost."""
+        assert self.best is not None
+        (least, best), size = self.best, _sizer(self.problem, thetas)
+
+        def next_of(solver: Solver) -> Solver:
+            chosen = solver.approximation if solver is self.solver else None
+            return size(chosen.refined(error) if chosen else solver)
+
+        hopeful = {n for n, s in self.shortfalls.items() if s < _HOPELESS_RATIO * least.size}
+        kinds = [solver for solver in self.contenders if solver.name in hopeful | {best.name}]
+        # One that did not suit the first guess at the modes may suit these draws.
+        kinds += [s for s in self.problem.candidates if s.name not in self.shortfalls]
+        seconds = _MISLEADING_ERROR_SECONDS if least.misleads else _SMALL_ERROR_SECONDS
+        budget = max(seconds, 1.05 * best.cost)
+        if not (contenders := tuple(s for s in suitable(next_of, kinds) if s.cost <= budget)):
+            return None
+        solver = min(contenders, key=lambda s: price(s) * self.shortfalls.get(s.name, 1))
+        return replace(self, solver=solver, contenders=contenders)
+
+    def back_to_best(self) -> "Plan":
+        """The plan with the most accurate solver so far, whose error is to be measured afresh."""
+        if self.best is None or not self.solver.approximation:
+            return replace(self, best=None)
+        best = self.best[1]
+        others = (solver for solver in self.contenders if solver.name != best.name)
+        return replace(self, solver=best, contenders=(best, *others), best=None)
 
 
-def rehearse(
-    unsized: list[Solver],
-    declarations: Declarations,
-    workers_for: Callable[[int], Workers],
-    initvals: Mapping[str, Any] | None = None,
-) -> Rehearsal:
-    """The result depends on the model alone, and not on a fit's seed."""
-    rng, size = np.random.default_rng(0), unsized[0].process.size
-    if not any(solver.needs_sizing for solver in unsized):
-        return Rehearsal(Ladder(unsized, none := np.empty((0, size))), none)
-    thetas = known = np.empty((1, 0))
-    if size:
-        thetas = known = pilot_modes(unsized[0], declarations, workers_for, initvals, rng)
+@dataclass(frozen=True)
+class Attempt[T]:
+    """The result of some work with one solver; if that is approximate, its error at these θ."""
 
-    ladder = Ladder(unsized, thetas)
-    while not (solver := ladder.solver).is_exact:
-        solver.ready()
-        if size:
-            with workers_for(solver.task_bytes) as workers:
-                density = Posterior(declarations, solver)
-                modes = find_modes(density, Hints(known=list(known)), rng, workers)
-                points = typical_points(density, modes, MEASURED_DRAWS, rng, workers)
-            thetas, known = density.constrain(points), notable(density, modes)
-        if not ladder.climb(thetas, measure(solver, thetas, workers_for)):
-            break
-    ladder.settle()
-    return Rehearsal(ladder, known)
+    result: T
+    thetas: Array
+    error: Error | None
 
 
-def log_likelihood_at(unsized: list[Solver], theta: Array) -> float:
-    """With a solver sized for this theta, and judged by its error in the value itself."""
-    ladder, found = Ladder(unsized, theta[None]), []
+def refine[T](
+    plan: Plan, attempt: Callable[[MarginalLikelihood], Attempt[T]], tolerance: float = 1.0
+) -> tuple[Plan, Attempt[T]]:
+    """Repeat `attempt` with ever better solvers, and return the last plan and the last attempt.
+
+    It stops when the error is within `tolerance` times the negligible, or a better solver would
+    cost too much.
+    """
     while True:
-        solver = ladder.solver.ready()
-        [value] = solver.log_likelihood(theta[None]).tolist()
-        if solver.is_exact or value == -np.inf:
-            return value
-        [finer] = solver.finer().ready().log_likelihood(theta[None]).tolist()
-        found.append((Error(abs(finer - value), 0.0), finer))
-        if not ladder.climb(theta[None], found[-1][0]):
-            break
-    error, value = min(found)
-    if not error.is_negligible:
+        last = attempt(plan.marginal)
+        if last.error is None:
+            return plan, last
+        plan = plan.knowing(last.error)
+        if last.error.size <= tolerance or not (better := plan.refined(last.thetas, last.error)):
+            return plan, last
+        plan = better
+        del last  # it may hold gigabytes of the solver that has just been given up
+
+
+def log_likelihood_at(problem: Problem, theta: Array) -> float:
+    """log p(y | θ), with a solver sized for this θ, and judged by its error in that value."""
+    thetas, values = theta[None], {}
+
+    def attempt(marginal: MarginalLikelihood) -> Attempt[float]:
+        [value], approximation = (
+            marginal.log_density(thetas).tolist(),
+            marginal.solver.approximation,
+        )
+        if approximation is None or value == -np.inf:
+            return Attempt(value, thetas, None)
+        [finer] = marginal.with_solver(approximation.finer()).ready().log_density(thetas).tolist()
+        values[error := Error(abs(finer - value), 0.0)] = finer
+        return Attempt(finer, thetas, error)
+
+    _, last = refine(Plan.first(problem, thetas), attempt)
+    if last.error is None:
+        return last.result
+    if not (least := min(values)).is_negligible:
         warn(
             "this log marginal likelihood is approximate: a coarser setting differs from it by "
-            f"{error.hyperparameters:.2g}"
+            f"{least.hyperparameters:.2g}"
         )
-    return value
+    return values[least]
+
+
+def _sizer(problem: Problem, thetas: Array) -> Callable[[Solver], Solver]:
+    """A function that makes a solver suit these values of θ."""
+    noise = np.empty(0)
+    if any(solver.needs_sizing for solver in problem.candidates):
+        noise = np.array([np.median(problem.unplanned.site_variances(theta)) for theta in thetas])
+    return lambda solver: (
+        solver.approximation.sized(thetas, noise) if solver.approximation else solver
+    )

@@ -9,26 +9,24 @@ import numpy as np
 from bayesgp.base.arrays import Array
 from bayesgp.base.periodogram import periodogram
 from bayesgp.inference.modes import Hints
-from bayesgp.kernels.base import Sum
-from bayesgp.kernels.periodic import Periodic
-from bayesgp.kernels.stationary import Stationary
-from bayesgp.parameters.declare import Free, flatten
+from bayesgp.kernels.bound import Leaf
+from bayesgp.parameters.settings import Free, free_places
+from bayesgp.planning.choice import Problem
 from bayesgp.process.process import Process
 
 _PEAKS = 3
 
 
-def hints_for(
-    process: Process, X: Array, y: Array, prior_draws: Array, initvals: Mapping[str, Any] | None
-) -> Hints:
-    """`prior_draws` are values of theta; they say which periods are worth trying."""
+def hints_for(problem: Problem, prior_draws: Array, initvals: Mapping[str, Any] | None) -> Hints:
+    """Starts for the search for modes. `prior_draws` of θ say which periods are worth trying."""
+    process, X, y = problem.process, problem.likelihood.data.X, problem.likelihood.guess_of_f
     centre = np.median(prior_draws, axis=0)
-    given = [flatten(process.variables, dict(initvals), centre)] if initvals else []
+    given = [problem.declarations.vector.filled(centre, initvals)] if initvals else []
     periods = [
-        (leaf.period.index, period)
-        for leaf in (process.kernel._leaves() if process.kernel else ())
-        if isinstance(leaf, Periodic) and isinstance(leaf.period, Free)
-        for period in _likely_periods(X[:, leaf.on[0]], y, prior_draws[:, leaf.period.index])
+        (place, period)
+        for leaf in process.leaves
+        for place in free_places(leaf.setting_for("period"))
+        for period in _likely_periods(X[:, leaf.formula.on[0]], y, prior_draws[:, place])
     ]
 
     def starts(candidates: Array) -> list[Array]:
@@ -59,19 +57,18 @@ def _likely_periods(x: Array, y: Array, prior_draws: Array) -> list[float]:
 
 def _with_roles_swapped(process: Process, theta: Array) -> list[Array]:
     """Two terms of a sum can often trade the long scale for the short one."""
-    if not isinstance(process.kernel, Sum):
-        return []
-    terms = [term for term in process.kernel.parts if isinstance(term, Stationary)]
+    terms = [term for term in process.terms.values() if isinstance(term, Leaf)]
     swapped = []
     for first, second in itertools.combinations(terms, 2):
         ours, theirs = _scale_places(first), _scale_places(second)
-        if first.on == second.on and ours and len(ours) == len(theirs):
+        if first.formula.on == second.formula.on and ours and len(ours) == len(theirs):
             swapped.append(theta.copy())
             swapped[-1][ours + theirs] = theta[theirs + ours]
     return swapped
 
 
-def _scale_places(term: Stationary) -> list[int]:
-    lengthscales = term.lengthscale if isinstance(term.lengthscale, tuple) else (term.lengthscale,)
-    settings = [term.amplitude, *lengthscales]
-    return [s.index for s in settings] if all(isinstance(s, Free) for s in settings) else []
+def _scale_places(term: Leaf) -> list[int]:
+    """The places in θ of its amplitude and lengthscales, if it has them and all are free."""
+    lengthscale = term.setting_for("lengthscale")
+    settings = (term.amplitude, *(lengthscale if isinstance(lengthscale, tuple) else [lengthscale]))
+    return free_places(settings) if all(isinstance(s, Free) for s in settings) else []

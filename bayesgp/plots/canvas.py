@@ -38,7 +38,7 @@ def panels(
 
 
 def plain(text: str) -> str:
-    """matplotlib reads text between dollar signs as mathematics."""
+    """Text that matplotlib will show as it is, and not read as mathematics between dollar signs."""
     return text.replace("$", r"\$")
 
 
@@ -66,7 +66,7 @@ def label_input(axis: Any, column: Column) -> None:
 
 
 def label_quantity(ax: "Axes", target: str, columns: tuple[Column, ...], attrs: Any) -> None:
-    """`attrs` are those of a prediction, which say whether it is a derivative."""
+    """Label the y axis with the target, per unit of input if the prediction's `attrs` say so."""
     unit = {c.name: "day" if c.is_time else f"unit of {c.name}" for c in columns}
     per = f" per {unit[attrs['derivative']]}" if "derivative" in attrs else ""
     ax.set_ylabel(plain(target + per))
@@ -83,15 +83,18 @@ def band(ax: "Axes", x: Any, found: xr.Dataset, name: str, is_level: bool, **sty
 
 
 def mean_line(ax: "Axes", x: Any, found: xr.Dataset, is_level: bool, **style: Any) -> None:
+    """The mean of f: a line along a measured input, and a dash at each level."""
     marks = {"ls": "", "marker": "_", "ms": 14, "mew": 2} if is_level else {"lw": 1.2}
     ax.plot(x, found["f_mean"], **({"color": BLUE} | marks | style))
 
 
 def legend_above(ax: "Axes") -> None:
+    """Put the legend in a row above the axes, where it hides no data."""
     ax.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=4, fontsize="small")
 
 
 def scatter(ax: "Axes", x: Any, y: Array, **style: Any) -> None:
+    """Draw points, smaller the more there are."""
     size = float(np.clip(2_000 / max(len(y), 1), 2, 16))
     defaults: dict[str, Any] = {
         "s": size,

@@ -8,10 +8,10 @@ from scipy.special import ndtr
 
 from bayesgp.base.arguments import Seed
 from bayesgp.base.arrays import Array
+from bayesgp.checks.computation import unconstrained_draws
 from bayesgp.checks.examination import Examination
 from bayesgp.checks.noise_shape import outlying_rows
 from bayesgp.checks.residuals import LEVEL, Residuals
-from bayesgp.checks.sensitivity import log_draws
 from bayesgp.plots.canvas import BLUE, GREY, INK, RED, along, label_input, panels, plain, scatter
 
 if TYPE_CHECKING:
@@ -36,6 +36,7 @@ def plot_checks(idata: xr.DataTree, *, random_seed: Seed = 0) -> "Figure":
 
 
 def draw_checks(examination: Examination, per_row: int = 3) -> "Figure":
+    """The figure of `plot_checks`, from checks that have already been made."""
     findings = examination.report.findings
     drawn = [(name, draw) for name, draw in _PANELS if findings[name].verdict != "n/a"]
     figure, axes = panels(max(len(drawn), 1), size=(4.3, 3.1), per_row=per_row)
@@ -121,7 +122,7 @@ def _trend(ax: "Axes", examination: Examination) -> None:
 
 def _spectrum(ax: "Axes", examination: Examination) -> None:
     _, k, spectrum = examination.patterned
-    column = examination.fit.data.schema.columns[k]
+    column = examination.posterior.data.schema.columns[k]
     if not spectrum.frequencies.size:
         ax.set_axis_off()
         ax.text(0.5, 0.5, "Too few distinct inputs to show a cycle.", ha="center")
@@ -141,8 +142,8 @@ def _pareto_k(ax: "Axes", examination: Examination) -> None:
 
 
 def _priors(ax: "Axes", examination: Examination) -> None:
-    prior, posterior = log_draws(examination.idata, examination.fit)
-    names = examination.fit.process.hyperparameter_names[:_MOST_HYPERPARAMETERS]
+    prior, posterior = unconstrained_draws(examination.posterior)
+    names = examination.posterior.parameters.hyperparameter_names[:_MOST_HYPERPARAMETERS]
     places = np.arange(len(names))
     for draws, colour, width, label in [
         (prior, GREY, 7, "prior"),

@@ -17,8 +17,8 @@ from bayesgp.plots.canvas import (
 from bayesgp.plots.grids import Grids
 from bayesgp.prediction.moments import interval_mass, predict
 from bayesgp.process.process import Process
-from bayesgp.process.quantity import MEAN, Component, Derivative, Quantity
-from bayesgp.trace.posterior import Fit
+from bayesgp.process.quantity import MEAN, Component, Derivative, quantity_of
+from bayesgp.trace.posterior import Posterior
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -47,17 +47,17 @@ def plot_components(
     X, ci_prob, ax
         As for `plot_fit`.
     component, derivative
-        As for `predict`: draw just that component, or slopes in place of values.
+        As for `predict`: draw just that component, or derivatives in place of values.
 
     Examples
     --------
     >>> figure = bg.plot_components(idata, derivative=True)
     """
-    fit, ci_prob = Fit.of(idata), interval_mass(ci_prob)
-    process, grids = fit.process, Grids(fit.process, fit.data, X)
+    posterior, ci_prob = Posterior.of(idata), interval_mass(ci_prob)
+    process, grids = posterior.process, Grids(posterior.process, posterior.data, X)
     views = []
     for names in _every_component(process) if component is None else [component]:
-        used = Quantity.of(process, names, derivative, fit.thetas).columns
+        used = quantity_of(process, names, derivative).columns
         levels = [k for k in grids.levels if k in used]
         axes = [k for k in grids.measured if k in used] or levels[:1] or grids.measured[:1] or [0]
         views += [(names, k, [level for level in levels if level != k]) for k in axes]
@@ -97,7 +97,7 @@ def plot_components(
 
 
 def _every_component(process: Process) -> list[Component]:
-    if not process.terms or process.linear.features is not None:
+    if not process.terms or process.linear.features is not None or process.means:
         return [MEAN, *process.terms]
     first, *others = process.terms
     return [[first, MEAN] if process.linear.width or process.linear.offset else first, *others]

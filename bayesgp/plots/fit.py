@@ -24,7 +24,7 @@ from bayesgp.plots.canvas import (
 from bayesgp.plots.grids import Grids
 from bayesgp.prediction.moments import interval_mass, predict
 from bayesgp.trace.groups import pointwise_rows
-from bayesgp.trace.posterior import Fit
+from bayesgp.trace.posterior import Posterior
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -73,9 +73,12 @@ def plot_fit(
 
 class _Scene:
     def __init__(self, idata: xr.DataTree, X: Any, ci_prob: float) -> None:
-        fit, self._idata, self._ci_prob = Fit.of(idata), idata, ci_prob
-        self.grids = Grids(fit.process, fit.data, X)
-        self.schema, self.data = self.grids.schema, fit.data.take(pointwise_rows(len(fit.data.y)))
+        posterior, self._idata, self._ci_prob = Posterior.of(idata), idata, ci_prob
+        self.grids = Grids(posterior.process, posterior.data, X)
+        self.schema, self.data = (
+            self.grids.schema,
+            posterior.data.take(pointwise_rows(len(posterior.data.y))),
+        )
         self.target = plain(self.schema.target)
 
     def at(self, X: Array, draws: int | str = _DRAWS) -> xr.Dataset:
@@ -98,9 +101,10 @@ class _Scene:
 
     def points(self, ax: "Axes", k: int, rows: Data) -> None:
         x = along(self.schema.columns[k], rows.X[:, k])
-        scatter(ax, x, rows.y, label="data" if rows.noise_sd is None else "data ± 1 sd")
-        if rows.noise_sd is not None:
-            ax.vlines(x, rows.y - rows.noise_sd, rows.y + rows.noise_sd, INK, lw=0.6, alpha=0.5)
+        bars = rows.row_data.get("noise_sd")
+        scatter(ax, x, rows.y, label="data" if bars is None else "data ± 1 sd")
+        if bars is not None:
+            ax.vlines(x, rows.y - bars, rows.y + bars, INK, lw=0.6, alpha=0.5)
 
 
 def _curve(scene: _Scene, ax: Any) -> "Figure":

@@ -10,7 +10,7 @@ from bayesgp.base.arguments import Seed, check_count
 from bayesgp.base.arrays import evenly_spaced
 from bayesgp.base.errors import listing
 from bayesgp.kernels.base import Kernel
-from bayesgp.model.base import Model
+from bayesgp.model.base import Model, contents_of
 from bayesgp.plots.canvas import (
     BLUE,
     INK,
@@ -23,8 +23,9 @@ from bayesgp.plots.canvas import (
 )
 from bayesgp.plots.grids import Grids
 from bayesgp.prediction.draws import sample_functions, sample_prior
-from bayesgp.trace.groups import pointwise_rows, process_of
-from bayesgp.trace.posterior import Fit
+from bayesgp.trace.description import structure_of
+from bayesgp.trace.groups import pointwise_rows
+from bayesgp.trace.posterior import Posterior
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -60,8 +61,9 @@ def plot_functions(
     check_count("draws", draws)
     data = None
     if isinstance(source, Model):
-        data = source._data
-        X = _across(Grids(source._process, data)) if X is None else X
+        problem = contents_of(source).problem
+        data = problem.likelihood.data
+        X = _across(Grids(problem.process, data)) if X is None else X
         sampled = sample_prior(source, X, draws=draws, random_seed=random_seed)
     elif isinstance(source, Kernel):
         sampled = sample_prior(source, X, draws=draws, random_seed=random_seed)
@@ -70,11 +72,11 @@ def plot_functions(
             raise ValueError("these functions are already drawn, at their own X")
         sampled = source
     else:
-        data = Fit.of(source).data
-        X = _across(Grids(process_of(source), data)) if X is None else X
+        data = (posterior := Posterior.of(source)).data
+        X = _across(Grids(posterior.process, data)) if X is None else X
         sampled = sample_functions(source, X, draws=draws, random_seed=random_seed)
 
-    process, where = process_of(sampled), sampled["predictions_constant_data"]
+    process, where = structure_of(sampled).process, sampled["predictions_constant_data"]
     schema, levels, inputs = process.schema, process.level_columns, where["X"].to_numpy()
     varying = [k for k in np.flatnonzero(np.ptp(inputs, axis=0)) if k not in levels]
     if len(varying) != 1:

@@ -52,6 +52,7 @@ class Grids:
         return np.array(sorted(kept))
 
     def name(self, columns: Sequence[int], level: Array) -> str:
+        """A label for one combination of levels, such as `site = north`."""
         pairs = zip((self.schema.columns[k] for k in columns), level, strict=True)
         return plain(", ".join(f"{column.name} = {column.show(value)}" for column, value in pairs))
 

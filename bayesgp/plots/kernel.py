@@ -8,8 +8,8 @@ import xarray as xr
 from bayesgp.plots.canvas import BLUE, GREY, MOST_PANELS, legend_above, panels, plain
 from bayesgp.plots.grids import Grids
 from bayesgp.prediction.moments import interval_mass
-from bayesgp.solvers.base import prior_covariance
-from bayesgp.trace.posterior import Fit
+from bayesgp.process.quantity import prior_covariance
+from bayesgp.trace.posterior import Posterior
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -30,13 +30,17 @@ def plot_kernel(idata: xr.DataTree, *, ci_prob: float | None = None, ax: Any = N
     --------
     >>> figure = bg.plot_kernel(idata)
     """
-    fit, ci_prob = Fit.of(idata), interval_mass(ci_prob)
-    process, X, grids = fit.process, fit.data.X, Grids(fit.process, fit.data)
+    posterior, ci_prob = Posterior.of(idata), interval_mass(ci_prob)
+    process, X, grids = (
+        posterior.process,
+        posterior.data.X,
+        Grids(posterior.process, posterior.data),
+    )
     if not grids.measured:
         raise ValueError("every input of this model is a level, so there is no distance to draw")
-    used = process.kernel._columns() if process.kernel else ()
+    used = process.kernel.columns if process.kernel else ()
     shown = ([k for k in grids.measured if k in used] or grids.measured)[:MOST_PANELS]
-    thetas = fit.spaced(_DRAWS if fit.varies else 1)
+    thetas = posterior.spaced(_DRAWS if posterior.varies else 1)
     figure, axes = panels(len(shown), ax, (8, 4.2) if len(shown) == 1 else (3.6, 2.7))
 
     for k, axis in zip(shown, axes, strict=True):
@@ -46,8 +50,8 @@ def plot_kernel(idata: xr.DataTree, *, ci_prob: float | None = None, ax: Any = N
         curves = [prior_covariance(process, theta, points[:1], points)[0] for theta in thetas]
         lower, middle, upper = np.quantile(curves, [0.5 - ci_prob / 2, 0.5, 0.5 + ci_prob / 2], 0)
         axis.axhline(0, color=GREY, lw=0.6)
-        axis.plot(distances, middle, color=BLUE, label="median" if fit.varies else "estimate")
-        if fit.varies:
+        axis.plot(distances, middle, color=BLUE, label="median" if posterior.varies else "estimate")
+        if posterior.varies:
             axis.fill_between(
                 distances, lower, upper, color=BLUE, alpha=0.25, lw=0, label=f"{100 * ci_prob:g}%"
             )

@@ -1,5 +1,6 @@
 """Joint draws: of functions from the prior and the posterior, and of whole data sets."""
 
+import json
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -9,17 +10,17 @@ import xarray as xr
 
 from bayesgp.base.arguments import Seed, check_choice, check_count
 from bayesgp.base.arrays import Array
+from bayesgp.base.storable import encode
 from bayesgp.data.schema import Data, Schema
-from bayesgp.kernels.base import Kernel
-from bayesgp.likelihoods.noise import ROW_DIM
-from bayesgp.model.base import Model
+from bayesgp.kernels.base import Kernel, bind_given
+from bayesgp.likelihoods.marginal import MarginalLikelihood
+from bayesgp.model.base import Model, contents_of
 from bayesgp.model.gp import GP
-from bayesgp.prediction.moments import has_noise, read_rows
-from bayesgp.process.process import Process
-from bayesgp.process.quantity import Component, Derivative, Quantity
-from bayesgp.pymc_bridge.log_density import Posterior
+from bayesgp.parameters.vector import ParameterVector
+from bayesgp.prediction.new_rows import can_observe, read_rows, refuse_undefined
+from bayesgp.process.quantity import Component, Derivative, Quantity, quantity_of
+from bayesgp.pymc_bridge.log_density import LogPosterior
 from bayesgp.runtime.workers import Workers
-from bayesgp.solvers.base import Solver
 from bayesgp.solvers.gaussian_draws import MOST_JOINT_ROWS
 from bayesgp.trace.groups import (
     assemble,
@@ -29,7 +30,7 @@ from bayesgp.trace.groups import (
     inputs_group,
     pointwise_rows,
 )
-from bayesgp.trace.posterior import Fit
+from bayesgp.trace.posterior import Posterior
 
 #: Given theta, X, a count and a generator: that many joint draws of f.
 type Drawer = Callable[[Array, Array, int, np.random.Generator], Array]
@@ -57,27 +58,22 @@ def sample_functions(
     >>> curves.predictions.f.max("row").shape
     (1, 200)
     """
-    fit = Fit.of(idata)
-    quantity = Quantity.of(fit.process, component, derivative, fit.thetas)
-    rows = read_rows(fit, quantity, X, None, noise_sd)
-    thetas, rng = fit.spaced(check_count("draws", draws)), np.random.default_rng(random_seed)
+    posterior = Posterior.of(idata)
+    quantity = quantity_of(posterior.process, component, derivative)
+    rows = read_rows(posterior, quantity, X, None, noise_sd)
+    thetas, rng = posterior.spaced(check_count("draws", draws)), np.random.default_rng(random_seed)
+    marginal = posterior.marginal.ready()
     drawn = {
-        "f": _draw(
-            partial(_draw_posterior, fit.solver.ready(), quantity),
-            thetas,
-            rows.X,
-            rng,
-            fit.solver.task_bytes,
-        )
+        "f": _draw(partial(_draw_posterior, posterior, quantity), thetas, rows.X, rng, marginal)
     }
-    if quantity.is_f and has_noise(fit.process, rows):
-        drawn["y"] = _observe(fit.solver, thetas, rows, drawn["f"], rng)
+    if quantity.is_f and can_observe(posterior.structure.observation_model, rows):
+        drawn["y"] = _observe(marginal, thetas, rows, drawn["f"], rng)
     groups = {
-        "posterior": _settings(fit.process, thetas),
-        "predictions": _over_rows(fit.process, rows, **drawn).assign_attrs(quantity.attrs),
+        "posterior": _settings(posterior.parameters, thetas),
+        "predictions": _over_rows(posterior.parameters, rows, **drawn).assign_attrs(quantity.attrs),
         "predictions_constant_data": inputs_group(rows),
     }
-    return assemble(groups | data_groups(fit.data), idata.attrs["model"])
+    return _derived_trace(groups, posterior)
 
 
 def sample_prior(
@@ -97,23 +93,26 @@ def sample_prior(
         model, X = _model_of_kernel(model, X), None
         groups = {}
     elif isinstance(model, Model):
-        groups = data_groups(model._data) if X is None else {}
+        groups = data_groups(contents_of(model).problem.likelihood.data) if X is None else {}
     else:
         raise TypeError(f"sample_prior takes a model or a kernel, not {type(model).__name__}")
-    process, data, solver = model._process, model._data, model._candidates[0]
+    structure, description, problem = contents_of(model)
+    vector, data, marginal = structure.parameters, problem.likelihood.data, problem.unplanned
     subset = pointwise_rows(len(data.y)) if groups else slice(None)
-    rows = data.take(subset) if X is None else process.schema.read(X)
+    rows = data.take(subset) if X is None else data.schema.read(X)
 
     rng, thetas = np.random.default_rng(random_seed), np.empty((check_count("draws", draws), 0))
-    if process.size:
-        thetas = Posterior(model._declarations, solver).draw_prior(draws, rng)
-    f = _draw(solver.draw_prior, thetas, rows.X, rng, solver.task_bytes)
-    groups["prior"] = _settings(process, thetas).merge(_over_rows(process, rows, f=f))
+    if vector.size:
+        thetas = LogPosterior(problem.declarations, marginal).draw_prior(draws, rng)
+    if X is not None and structure.fingerprint is not None:
+        refuse_undefined(marginal.solver.f, thetas[:1], rows, data)
+    f = _draw(marginal.solver.draw_prior, thetas, rows.X, rng, marginal)
+    groups["prior"] = _settings(vector, thetas).merge(_over_rows(vector, rows, f=f))
     groups["predictions_constant_data"] = inputs_group(rows)
-    if has_noise(process, rows):
-        y = _observe(solver, thetas, rows, f, rng)
-        groups["prior_predictive"] = _over_rows(process, rows, y=y)
-    return assemble(groups, model._description)
+    if can_observe(structure.observation_model, rows):
+        y = _observe(marginal, thetas, rows, f, rng)
+        groups["prior_predictive"] = _over_rows(vector, rows, y=y)
+    return assemble(groups, description)
 
 
 def replicate(
@@ -131,24 +130,31 @@ def replicate(
     (1, 50, 20)
     """
     check_choice("given", given, ["data", "hyperparameters"])
-    fit = Fit.of(idata)
-    rows = fit.data.take(pointwise_rows(len(fit.data.y)))
-    thetas = fit.spaced(check_count("draws", draws))
+    posterior = Posterior.of(idata)
+    rows = posterior.data.take(pointwise_rows(len(posterior.data.y)))
+    thetas = posterior.spaced(check_count("draws", draws))
     rng = np.random.default_rng(random_seed)
-    drawer: Drawer = fit.solver.draw_prior
+    marginal = posterior.marginal
+    drawer: Drawer = marginal.solver.draw_prior
     if given == "data":
-        drawer = partial(_draw_posterior, fit.solver.ready(), fit.solver.f)
-    y = _observe(
-        fit.solver, thetas, rows, _draw(drawer, thetas, rows.X, rng, fit.solver.task_bytes), rng
-    )
+        drawer = partial(_draw_posterior, posterior, marginal.ready().solver.f)
+    y = _observe(marginal, thetas, rows, _draw(drawer, thetas, rows.X, rng, marginal), rng)
     replicates = group(
         {"y": (("row",), y[None])},
         (1, draws),
         {"row": rows.labels.to_numpy()},
         kind=f"replicates given the {given}",
     )
-    groups = {"posterior": _settings(fit.process, thetas), "posterior_predictive": replicates}
-    return assemble(groups | data_groups(fit.data), idata.attrs["model"])
+    groups = {
+        "posterior": _settings(posterior.parameters, thetas),
+        "posterior_predictive": replicates,
+    }
+    return _derived_trace(groups, posterior)
+
+
+def _derived_trace(groups: dict[str, xr.Dataset], posterior: Posterior) -> xr.DataTree:
+    # The description is written anew, since the fitted trace may be of an earlier format.
+    return assemble(groups | data_groups(posterior.data), json.dumps(encode(posterior.structure)))
 
 
 def _model_of_kernel(kernel: Kernel, X: Any) -> GP:
@@ -156,20 +162,20 @@ def _model_of_kernel(kernel: Kernel, X: Any) -> GP:
         raise ValueError("a kernel has no training inputs: give the X to draw at")
     schema = Schema.of(X)
     rows = schema.read(X)
-    kernel._bind_given(schema, rows.X)  # names any hyperparameter that has no value
+    bind_given(kernel, schema, rows.X)  # names any hyperparameter that has no value
     return GP(
         schema.frame(rows.X).set_axis(rows.labels), np.zeros(len(rows.X)), kernel, mean=0, noise=0
     )
 
 
 def _draw_posterior(
-    solver: Solver, of: Quantity, theta: Array, X: Array, count: int, rng: np.random.Generator
+    posterior: Posterior, of: Quantity, theta: Array, X: Array, count: int, rng: np.random.Generator
 ) -> Array:
-    return solver.condition(theta[None]).draw(X, count, rng, of)
+    return posterior.condition(theta[None]).draw(X, count, rng, of)
 
 
 def _draw(
-    drawer: Drawer, thetas: Array, X: Array, rng: np.random.Generator, task_bytes: int
+    drawer: Drawer, thetas: Array, X: Array, rng: np.random.Generator, marginal: MarginalLikelihood
 ) -> Array:
     """One draw for each row of `thetas`, with one factorisation for each distinct row."""
     distinct, which = np.unique(thetas, axis=0, return_inverse=True)
@@ -179,24 +185,26 @@ def _draw(
         rows = np.flatnonzero(which == position)
         f[rows] = drawer(distinct[position], X, len(rows), streams[position])
 
-    with Workers(task_bytes=task_bytes + 24 * min(len(X), MOST_JOINT_ROWS) ** 2) as workers:
+    joint_bytes = 24 * min(len(X), MOST_JOINT_ROWS) ** 2
+    with Workers(task_bytes=marginal.solver.task_bytes + joint_bytes) as workers:
         list(workers.map(fill, range(len(distinct))))
     return f
 
 
 def _observe(
-    solver: Solver, thetas: Array, rows: Data, f: Array, rng: np.random.Generator
+    marginal: MarginalLikelihood, thetas: Array, rows: Data, f: Array, rng: np.random.Generator
 ) -> Array:
-    return solver.noise.observation(thetas, rows, f, 0.0).draw(rng, f.shape)
+    return marginal.predictive(thetas, rows, f, 0.0).draw(rng, f.shape)
 
 
-def _settings(process: Process, thetas: Array) -> xr.Dataset:
-    """Without the training rows' own noise weights, since errors are drawn afresh."""
-    return hyperparameter_group(process, thetas[None]).drop_dims(ROW_DIM, errors="ignore")
+def _settings(vector: ParameterVector, thetas: Array) -> xr.Dataset:
+    """The draws of θ as a group, without the training rows' latent values, which are not used."""
+    per_row = [variable.dim for variable in vector.variables if variable.is_per_row]
+    return hyperparameter_group(vector, thetas[None]).drop_dims(per_row)
 
 
-def _over_rows(process: Process, rows: Data, **draws: Array) -> xr.Dataset:
-    names = [name for v in process.variables for name in (v.name, v.dim) if name]
+def _over_rows(vector: ParameterVector, rows: Data, **draws: Array) -> xr.Dataset:
+    names = [name for v in vector.variables for name in (v.name, v.dim) if name]
     coords = rows.schema.coordinates(rows.X, ["f", "y", "chain", "draw", *names])
     variables = {name: (("row",), values[None]) for name, values in draws.items()}
     shape = (1, len(next(iter(draws.values()))))

@@ -10,7 +10,7 @@ import xarray as xr
 from bayesgp.base.errors import listing, warn
 from bayesgp.inference.result import MOST_PARETO_K
 from bayesgp.trace.groups import pointwise_rows
-from bayesgp.trace.posterior import Fit
+from bayesgp.trace.posterior import Posterior
 
 
 def loo(idata: xr.DataTree) -> Any:
@@ -25,8 +25,8 @@ def loo(idata: xr.DataTree) -> Any:
     >>> bg.loo(idata).elpd_i.shape
     (20,)
     """
-    result = score(idata)
-    _warn_of_limits(idata, "the score")
+    result = score(posterior := Posterior.of(idata))
+    _warn_of_limits(posterior, "the score")
     return result
 
 
@@ -46,7 +46,8 @@ def compare(traces: Mapping[str, xr.DataTree]) -> pd.DataFrame:
 
     if not isinstance(traces, Mapping) or len(traces) < 2:
         raise ValueError("compare takes a dictionary of two or more traces, by name")
-    (first, data), *others = ((name, Fit.of(idata).data) for name, idata in traces.items())
+    posteriors = {name: Posterior.of(idata) for name, idata in traces.items()}
+    (first, data), *others = ((name, posterior.data) for name, posterior in posteriors.items())
     for name, other in others:
         if len(other.y) != len(data.y):
             difference = f"they have {len(data.y):,} and {len(other.y):,} rows"
@@ -58,38 +59,42 @@ def compare(traces: Mapping[str, xr.DataTree]) -> pd.DataFrame:
             f"{first!r} and {name!r} were fitted to different data: {difference}. Scores compare "
             "only on the same rows, in the same order and units"
         )
-    scores = {name: score(idata) for name, idata in traces.items()}
-    for name, idata in traces.items():
-        _warn_of_limits(idata, f"the score of {name!r}")
+    scores = {name: score(posterior) for name, posterior in posteriors.items()}
+    for name, posterior in posteriors.items():
+        _warn_of_limits(posterior, f"the score of {name!r}")
     return arviz_stats.compare(scores, round_to="none")
 
 
-def _warn_of_limits(idata: xr.DataTree, subject: str) -> None:
-    if idata.attrs["sampler"] == "map":
+def _warn_of_limits(posterior: Posterior, subject: str) -> None:
+    if posterior.run.sampler == "map":
         warn(f"{subject} is optimistic: its MAP hyperparameters have seen every row")
-    scored, rows = idata["log_likelihood"].sizes["row"], idata["constant_data"].sizes["row"]
+    scored, rows = posterior.idata["log_likelihood"].sizes["row"], len(posterior.data.y)
     if scored < rows:
         warn(f"{subject} covers a fixed random subset of {scored:,} of the {rows:,} rows")
 
 
-def score(idata: xr.DataTree) -> Any:
+def score(posterior: Posterior) -> Any:
+    """The result of `loo`, without its warnings."""
     import arviz_stats
     from arviz_stats.utils import ELPDDataLOO
 
-    fit = Fit.of(idata)
+    idata = posterior.idata
     if "log_likelihood" not in idata.children:
         raise ValueError("this trace has no leave-one-out terms: fit with predictive=True")
     terms = idata["log_likelihood"].dataset["y"]
-    if fit.varies:
+    if posterior.varies:
         # ArviZ's own estimate assumes that every draw has its terms. A subset is well spaced.
-        thinned = terms.size // terms.sizes["row"] < len(fit.thetas)
+        thinned = terms.size // terms.sizes["row"] < len(posterior.thetas)
         return arviz_stats.loo(idata, pointwise=True, reff=1.0 if thinned else None)
 
     exact = terms.isel(chain=0, draw=0, drop=True)
     rows = exact.size
-    thetas, scored = fit.thetas[:1], fit.data.take(pointwise_rows(len(fit.data.y)))
-    moments = fit.solver.condition(thetas).moments(scored.X)
-    in_sample = fit.solver.noise.observation(thetas, scored, *moments).log_density(scored.y).sum()
+    thetas, scored = (
+        posterior.thetas[:1],
+        posterior.data.take(pointwise_rows(len(posterior.data.y))),
+    )
+    moments = posterior.condition(thetas).moments(scored.X)
+    in_sample = posterior.marginal.predictive(thetas, scored, *moments).log_density(scored.y).sum()
     return ELPDDataLOO(
         elpd=float(exact.sum()),
         se=float(np.sqrt(rows * exact.var())),

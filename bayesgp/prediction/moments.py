@@ -8,22 +8,18 @@ import xarray as xr
 
 from bayesgp.base.arguments import check_choice, check_count, check_probability
 from bayesgp.base.arrays import Array, blocks
-from bayesgp.base.errors import listing, warn
 from bayesgp.data.schema import Data
-from bayesgp.likelihoods.noise import KnownNoise, StudentTNoise
 from bayesgp.likelihoods.predictive import Mixture, Normal
-from bayesgp.process.process import Process
-from bayesgp.process.quantity import Component, Derivative, Quantity
+from bayesgp.prediction.new_rows import can_observe, read_rows
+from bayesgp.process.quantity import Component, Derivative, Quantity, quantity_of
 from bayesgp.runtime.workers import Workers
 from bayesgp.solvers.base import Conditional
-from bayesgp.trace.groups import MOST_POINTWISE_ROWS, for_each_distinct
-from bayesgp.trace.posterior import Fit
+from bayesgp.trace.groups import MOST_POINTWISE_ROWS
+from bayesgp.trace.posterior import Posterior
 
 _LEAST_DRAWS = 100
 #: draws="auto" spends about this many draws × training rows².
 _DRAW_BUDGET = 10**7
-#: Under Student-t noise each draw costs an integral for each row.
-_MOST_STUDENT_DRAWS = 400
 #: How many draws × rows are held at once, and how many one task summarises.
 _HELD_ENTRIES = 2**22
 _TASK_ENTRIES = 2**17
@@ -48,7 +44,8 @@ def predict(
 
     Parameters
     ----------
-    idata : the trace from `fit` or `load`
+    idata : xarray.DataTree
+        The trace from `fit` or `load`.
     X : array, Series or DataFrame, optional
         By default the training inputs. A frame's columns are matched by name.
     y : array, optional
@@ -79,13 +76,13 @@ def predict(
     >>> bool(forecast.f_sd[1] > forecast.f_sd[0])
     True
     """
-    fit, ci_prob = Fit.of(idata), interval_mass(ci_prob)
-    quantity = Quantity.of(fit.process, component, derivative, fit.thetas)
-    rows = read_rows(fit, quantity, X, y, noise_sd)
-    thetas = fit.spaced(_draw_count(fit, draws))
+    posterior, ci_prob = Posterior.of(idata), interval_mass(ci_prob)
+    quantity = quantity_of(posterior.process, component, derivative)
+    rows = read_rows(posterior, quantity, X, y, noise_sd)
+    thetas = posterior.spaced(_draw_count(posterior, draws))
     distinct, which, counts = np.unique(thetas, axis=0, return_inverse=True, return_counts=True)
     weights, to_error = counts / len(thetas), _error_contrasts(which)
-    solver, has_y = fit.solver, quantity.is_f and has_noise(fit.process, rows)
+    has_y = quantity.is_f and can_observe(posterior.structure.observation_model, rows)
 
     def summarise(task: tuple[Data, Array, Array]) -> dict[str, Array]:
         part, means, variances = task
@@ -93,10 +90,12 @@ def predict(
         columns = _describe("f", f, ci_prob)
         if has_y:
             # A row that lacks its error bar is worked with any, and then blanked.
-            bars = np.zeros(len(part.X)) if part.noise_sd is None else part.noise_sd
-            if (lacking := np.isnan(bars)).any():
-                part = replace(part, noise_sd=np.where(lacking, 1.0, bars))
-            noisy = Mixture(weights, solver.noise.observation(distinct, part, means, variances))
+            lacking = np.isnan([np.zeros(len(part.X)), *part.row_data.values()]).any(axis=0)
+            filled = {name: np.where(lacking, 1.0, given) for name, given in part.row_data.items()}
+            part = replace(part, row_data=filled)
+            noisy = Mixture(
+                weights, posterior.marginal.predictive(distinct, part, means, variances)
+            )
             of_y = _describe("y", noisy, ci_prob)
             if y is not None:
                 of_y["log_density"] = noisy.log_density(part.y)
@@ -104,11 +103,11 @@ def predict(
         return columns | {"error": np.linalg.norm(to_error @ (means - f.mean()), axis=0)}
 
     pieces: list[dict[str, Array]] = []
-    with Workers(task_bytes=fit.solver.task_bytes) as workers:
-        # Each block conditions afresh, which is dearer the more training rows there are.
-        entries = _HELD_ENTRIES * (4 if len(fit.data.y) > MOST_POINTWISE_ROWS else 1)
+    with posterior.workers() as workers:
+        # Each block conditions afresh, which costs more the more training rows there are.
+        entries = _HELD_ENTRIES * (4 if len(posterior.data.y) > MOST_POINTWISE_ROWS else 1)
         for held in map(rows.take, blocks(len(rows.X), entries // len(distinct))):
-            means, variances = _moments(fit, quantity, distinct, held.X, workers)
+            means, variances = _moments(posterior, quantity, distinct, held.X, workers)
             parts = blocks(len(held.X), _TASK_ENTRIES // len(distinct))
             tasks = [(held.take(part), means[:, part], variances[:, part]) for part in parts]
             pieces += workers.map(summarise, tasks)
@@ -140,19 +139,19 @@ def weight_posterior(idata: xr.DataTree) -> WeightPosterior:
     >>> mean.feature.values.tolist()
     ['intercept', 'x']
     """
-    fit = Fit.of(idata)
-    process = fit.process
+    posterior = Posterior.of(idata)
+    process = posterior.process
     if process.linear.width == 0:
         raise ValueError("this model has a fixed mean, and so no weights")
-    means = np.empty((len(fit.thetas), process.linear.width))
+    means = np.empty((len(posterior.thetas), process.linear.width))
 
     def total_covariance(conditional: Conditional, covered: Array, member: Array) -> Array:
         mean, root = conditional.weights()
         means[covered] = mean[member]
         return np.tensordot(np.bincount(member), root @ root.mT, axes=1)
 
-    with Workers(task_bytes=fit.solver.task_bytes) as workers:
-        within = sum(for_each_distinct(fit.solver, fit.thetas, total_covariance, workers))
+    with posterior.workers() as workers:
+        within = sum(posterior.for_each_distinct(posterior.thetas, total_covariance, workers))
     deviations = means - means.mean(axis=0)
     covariance = (within + deviations.T @ deviations) / len(means)
     matrix, shift = process.to_raw_weights
@@ -164,56 +163,24 @@ def weight_posterior(idata: xr.DataTree) -> WeightPosterior:
 
 
 def interval_mass(ci_prob: float | None) -> float:
+    """The user's `ci_prob`, checked; by default ArviZ's."""
     from arviz_base import rcParams
 
     return check_probability("ci_prob", rcParams["stats.ci_prob"] if ci_prob is None else ci_prob)
 
 
-def read_rows(fit: Fit, quantity: Quantity, X: Any, y: Any, noise_sd: Any) -> Data:
-    """The rows to predict at, once the arguments are known to go together."""
-    if not quantity.is_f and (y is not None or noise_sd is not None):
-        raise ValueError("a component or a derivative is never observed: leave out y and noise_sd")
-    if noise_sd is not None and not isinstance(fit.process.noise, KnownNoise):
-        raise ValueError("noise_sd is for a fit with error bars; this one has a noise of its own")
-    if X is None:
-        if y is not None:
-            raise ValueError(
-                "y needs the X that it was observed at; bg.loo scores the training rows"
-            )
-        if noise_sd is None:
-            return fit.data
-        X = fit.data.schema.frame(fit.data.X).set_axis(fit.data.labels)
-    rows = fit.process.schema.read(X, y, noise_sd)
-    if y is not None and not has_noise(fit.process, rows):
-        raise ValueError("log_density needs the error bars of this y: give noise_sd")
-    for known, column in zip(fit.process.schema.columns, rows.schema.columns, strict=True):
-        # It may be meant, but a slip of spelling would look just the same.
-        if unseen := column.levels[len(known.levels) :]:
-            warn(
-                f"the fit has not seen {listing(unseen)} in column {column.name!r}, "
-                "so it uses the prior"
-            )
-    return rows
-
-
-def has_noise(process: Process, rows: Data) -> bool:
-    """Whether the model says how y scatters about f at these rows."""
-    return rows.noise_sd is not None or not isinstance(process.noise, KnownNoise)
-
-
-def _draw_count(fit: Fit, draws: int | str) -> int:
-    available = len(fit.thetas)
+def _draw_count(posterior: Posterior, draws: int | str) -> int:
+    available = len(posterior.thetas)
     if not isinstance(draws, str):
         return min(check_count("draws", draws), available)
     check_choice("draws, unless it is a number,", draws, ["auto", "all"])
-    affordable = max(_DRAW_BUDGET // len(fit.data.y) ** 2, _LEAST_DRAWS)
-    if isinstance(fit.process.noise, StudentTNoise):
-        affordable = min(affordable, _MOST_STUDENT_DRAWS)
+    affordable = max(_DRAW_BUDGET // len(posterior.data.y) ** 2, _LEAST_DRAWS)
+    affordable = min(affordable, posterior.structure.observation_model.most_draws or affordable)
     return available if draws == "all" else min(affordable, available)
 
 
 def _moments(
-    fit: Fit, quantity: Quantity, thetas: Array, X: Array, workers: Workers
+    posterior: Posterior, quantity: Quantity, thetas: Array, X: Array, workers: Workers
 ) -> tuple[Array, Array]:
     """The mean and variance for each theta and row."""
     means, variances = np.empty((2, len(thetas), len(X)))
@@ -222,7 +189,7 @@ def _moments(
         mean, variance = conditional.moments(X, quantity)
         means[covered], variances[covered] = mean[member], variance[member]
 
-    list(for_each_distinct(fit.solver, thetas, store, workers))
+    list(posterior.for_each_distinct(thetas, store, workers))
     return means, variances
 
 

@@ -1,120 +1,92 @@
-"""The structure that both models share, bound to the data's columns and free of priors:
+"""The prior of f that both models share, bound to the data's columns:
 
-    y = offset + h(x)ᵀw + g(x) + noise,    w ~ N(0, diag(scales²)),    g ~ GP(0, k).
+    f(x) = m(x) + h(x)ᵀw + g(x),    w ~ N(0, diag(scales²)),    g ~ GP(0, k).
 
-A linear model has no g; for a GP the linear part is its mean. A trace stores this as JSON.
+m is the offset: a constant, plus any of the user's own means. A linear model has no g; for a GP,
+all but g is its mean.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pytensor.tensor as pt
 
-from bayesgp.base.arrays import Array, evenly_spaced
-from bayesgp.base.storable import Structure, uses_foreign_class
+from bayesgp.base.arrays import Array, Tensor
+from bayesgp.base.storable import Storable
 from bayesgp.data.schema import Schema
-from bayesgp.kernels.base import Kernel, Sum, part_names
-from bayesgp.kernels.dot_product import Group
-from bayesgp.likelihoods.noise import Noise
-from bayesgp.parameters.declare import Variable
-from bayesgp.process.mean import LinearPart
-from bayesgp.runtime.numpy_graph import Program
+from bayesgp.kernels.bound import BoundKernel, Leaf
+from bayesgp.parameters.settings import free_places
+from bayesgp.process.linear_part import LinearPart
+from bayesgp.process.mean import BoundMean
+from bayesgp.runtime.memory import Remembers, compiled
+from bayesgp.runtime.numpy_graph import Program, batched
 
 
 @dataclass(frozen=True, eq=False)
-class Process(Structure):
+class Process(Storable, Remembers):
+    """The prior of f given θ. It knows nothing of y, of the noise, or of θ's own priors."""
+
     schema: Schema
-    kernel: Kernel | None
+    kernel: BoundKernel | None
     linear: LinearPart
-    noise: Noise
-    variables: tuple[Variable, ...]
-    #: The model and each hyperparameter in words.
-    title: str
-    priors: dict[str, str]
-    #: A few rows, and what the user's own classes gave there when the model was built.
-    witness: tuple[Array, Array] | None = None
+    means: tuple[BoundMean, ...] = ()
 
-    def witnessed(self, X: Array) -> "Process":
-        """A copy that can tell later whether a user's class has changed under it."""
-        if not uses_foreign_class(self):
-            return self
-        rows = X[evenly_spaced(len(X), 4)]
-        return replace(self, witness=(rows, self._probe(rows)))
+    def offset(self, X: Tensor, theta: Tensor) -> Tensor:
+        """m at each row of X; without a mean of the user's own, a vector of one value."""
+        constant = pt.as_tensor(np.array([self.linear.offset], float))
+        return pt.add(constant, *(mean.expression(X, theta) for mean in self.means))
 
-    def verify(self) -> None:
-        if self.witness is None:
-            return
-        rows, expected = self.witness
-        found = self._probe(rows)
-        if found.shape != expected.shape or not np.allclose(found, expected, 1e-8, 1e-12, True):
-            raise ValueError(
-                "your kernel or basis class gives other values now than when this trace was "
-                "fitted: restore its definition, or fit again"
-            )
-
-    def _probe(self, rows: Array) -> Array:
-        X = pt.as_tensor(rows)
-        parts = [self.linear.design(X)]
-        if self.kernel is not None:
-            # At least one of these is a lengthscale that shows the kernel's shape.
-            sizes = [*np.ptp(rows, axis=0) + 1e-30, 1.0]
-            parts += [self.kernel._matrix(X, X, pt.full(self.size, size)) for size in sizes]
-        return np.concatenate([values.ravel() for values in Program([], parts)()])
+    @cached_property
+    def has_free_offset(self) -> bool:
+        """Whether m depends on θ."""
+        return bool(free_places(tuple(mean.settings for mean in self.means)))
 
     @property
-    def size(self) -> int:
-        """The length of `theta`."""
-        return self.variables[-1].span.stop if self.variables else 0
+    def is_linear(self) -> bool:
+        """Whether this is a linear model, which has no kernel."""
+        return self.kernel is None
 
     @property
-    def hyperparameter_count(self) -> int:
-        """How many entries of `theta` come before the latent ones."""
-        return next((v.start for v in self.variables if v.latent), self.size)
-
-    @property
-    def entry_names(self) -> list[str]:
-        """A name for each entry of `theta`."""
-        return [
-            f"{v.name}[{label}]" if v.dim else v.name
-            for v in self.variables
-            for label in v.labels or [""]
-        ]
-
-    @property
-    def hyperparameter_names(self) -> list[str]:
-        return self.entry_names[: self.hyperparameter_count]
-
-    @property
-    def terms(self) -> dict[str, Kernel]:
+    def terms(self) -> dict[str, BoundKernel]:
         """The kernel's terms, by name."""
-        if self.kernel is None:
-            return {}
-        parts = self.kernel.parts if isinstance(self.kernel, Sum) else (self.kernel,)
-        return dict(zip(part_names(parts), parts, strict=True))
+        return {term.name: term for term in self.kernel.terms} if self.kernel else {}
+
+    @property
+    def leaves(self) -> list[Leaf]:
+        """The kernel's parts that are neither sums nor products."""
+        return self.kernel.leaves if self.kernel else []
+
+    @property
+    def mean_columns(self) -> set[int]:
+        """The positions of the inputs that m or h depends on."""
+        return self.linear.columns.union(*(mean.formula.on for mean in self.means))
 
     @property
     def measured_columns(self) -> set[int]:
-        """Those along which the kernel measures distances."""
-        leaves = self.kernel._leaves() if self.kernel else ()
-        return {column for leaf in leaves if not isinstance(leaf, Group) for column in leaf.on}
+        """The positions of the inputs along which the kernel measures distances."""
+        measuring = (leaf.formula for leaf in self.leaves if not leaf.formula.compares_levels)
+        return {column for formula in measuring for column in formula.on}
 
     @property
     def level_columns(self) -> list[int]:
-        """The columns that only a `Group` uses, so that nothing lies between their values."""
-        used = self.kernel._columns() if self.kernel else set()
-        return sorted(used - self.measured_columns - self.linear.columns)
+        """The columns that are only compared for equality, so that nothing lies between values."""
+        used = self.kernel.columns if self.kernel else set()
+        return sorted(used - self.measured_columns - self.mean_columns)
 
     @property
     def weights_name(self) -> str:
-        return "weights" if self.kernel is None else "mean_weights"
+        """What the trace calls w."""
+        return "weights" if self.is_linear else "mean_weights"
 
     @property
     def weights_dim(self) -> str:
-        return "feature" if self.kernel is None else "mean_feature"
+        """What the trace calls the dimension of w."""
+        return "feature" if self.is_linear else "mean_feature"
 
     @cached_property
     def weight_names(self) -> list[str]:
+        """A label for each entry of w."""
         names = self.linear.features.names(self.schema) if self.linear.features else []
         return names if self.linear.intercept_scale is None else ["intercept", *names]
 
@@ -129,7 +101,11 @@ class Process(Structure):
             matrix[:first, first:], matrix[first:, first:] = linear.features.to_raw(self.schema)
         return matrix, shift
 
-    def __str__(self) -> str:
-        width = max(map(len, self.priors))
-        lines = [f"  {name:<{width}}  {text}" for name, text in self.priors.items()]
-        return "\n".join([self.title, *lines])
+    def weight_scales(self, thetas: Array) -> Array:
+        """The prior sd of each entry of w, with shape (batch, width)."""
+        return self._weight_scales()(thetas)[0] * np.ones((len(thetas), 1))
+
+    @compiled
+    def _weight_scales(self) -> Program:
+        theta = pt.dvector("theta")
+        return batched(theta, [self.linear.scales(theta)])

@@ -6,107 +6,134 @@ Each is linear in f, so it is Gaussian too, and one set of formulas serves all (
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
 
-from bayesgp.base.arrays import Array, Tensor
+from bayesgp.base.arrays import Array
 from bayesgp.base.errors import listing
-from bayesgp.kernels.base import Kernel, Sum
-from bayesgp.kernels.derivatives import along_column
+from bayesgp.kernels.bound import BoundKernel, Composite, Covariance, DerivativeKernel, Leaf
+from bayesgp.kernels.derivatives import along_column, elementwise_derivative
 from bayesgp.kernels.dot_product import Constant
+from bayesgp.kernels.evaluate import cross_covariance, prior_variance
+from bayesgp.kernels.validity import why_not_differentiable
 from bayesgp.process.process import Process
-from bayesgp.runtime.memory import compiled
-from bayesgp.runtime.numpy_graph import Program
+from bayesgp.runtime.memory import Remembers, compiled
+from bayesgp.runtime.numpy_graph import Program, batched
 
 type Component = str | Sequence[str] | None
 type Derivative = bool | str | int | None
 
 MEAN = "mean"
-_NO_KERNEL = Constant()._replace(amplitude=0.0, on=())
+_NO_KERNEL = Leaf("none", 0.0, Constant(on=()), {})
 
 
-class Slope(NamedTuple):
-    """The covariance of ∂g/∂x with g, or with `both`, with itself."""
+@dataclass(frozen=True, eq=False)
+class Quantity(Remembers):
+    """Get one from `quantity_of`, so that its programs are built only once."""
 
-    kernel: Kernel
-    column: int
-    both: bool
-
-    def _matrix(self, X: Tensor, X2: Tensor, theta: Tensor) -> Tensor:
-        jet = self.kernel._jet(X, X2, theta, self.column)
-        return pt.zeros((X.shape[0], X2.shape[0])) + (jet.both if self.both else jet.left)
-
-
-@dataclass(frozen=True)
-class Quantity:
     process: Process
     #: The names of the terms, and of the mean; None for all of them.
-    components: tuple[str, ...] | None = None
+    components: tuple[str, ...] | None
     #: The column to differentiate along.
-    column: int | None = None
-
-    @classmethod
-    def of(
-        cls, process: Process, component: Component, derivative: Derivative, thetas: Array
-    ) -> "Quantity":
-        """From the user's arguments. `thetas` are the draws, all of which must have it."""
-        quantity = cls(process, _components(process, component), _column(process, derivative))
-        quantity._refuse_rough(thetas)
-        return quantity
+    column: int | None
 
     @property
     def is_f(self) -> bool:
+        """Whether this is the whole of f, and not a component or a derivative."""
         return self.components is None and self.column is None
 
     @property
     def attrs(self) -> dict[str, str]:
-        notes = {} if self.components is None else {"component": " + ".join(self.components)}
+        """The attributes by which a result says what it is about."""
+        attrs = {} if self.components is None else {"component": " + ".join(self.components)}
         if self.column is not None:
-            notes["derivative"] = self.process.schema.names[self.column]
-        return notes
+            attrs["derivative"] = self.process.schema.names[self.column]
+        return attrs
+
+    @property
+    def terms(self) -> dict[str, BoundKernel]:
+        """The terms of the kernel that it includes, by name."""
+        terms = self.process.terms.items()
+        return {name: k for name, k in terms if self.components is None or name in self.components}
 
     @property
     def columns(self) -> set[int]:
-        """The inputs that it depends on."""
-        own = [term._columns() for term in self.terms.values()]
-        return set().union(*own, self.process.linear.columns if self._has_mean else ())
+        """The positions of the inputs that it depends on."""
+        own = [term.columns for term in self.terms.values()]
+        return set().union(*own, self.process.mean_columns if self._has_mean else ())
 
-    @property
-    def offset(self) -> float:
-        return self.process.linear.offset if self._has_mean and self.column is None else 0.0
+    def offset(self, thetas: Array, X: Array) -> Array:
+        """Its share of the offset m, in a shape that broadcasts to (batch, rows)."""
+        if not self._has_mean:
+            return np.zeros((1, 1))
+        if not self.process.means:
+            return np.full((1, 1), self.process.linear.offset if self.column is None else 0.0)
+        return np.atleast_2d(self._offset()(X, thetas)[0])
 
     def design(self, X: Array) -> Array:
-        """What multiplies the linear part's weights, for each row."""
+        """What multiplies the linear part's weights, with shape (rows, weights)."""
         [design] = self._design()(X)
         if not np.isfinite(design).all():
             raise ValueError("the basis gives a missing or infinite feature at some rows of X")
         return design
 
     @cached_property
-    def with_f(self) -> Kernel | Slope:
+    def with_f(self) -> Covariance:
         """The covariance of its kernel part with f."""
-        return self._kernel() if self.column is None else Slope(self._kernel(), self.column, False)
+        if self.column is None:
+            return self._kernel
+        return DerivativeKernel(self._kernel, self.column, both=False)
 
     @cached_property
-    def with_itself(self) -> Kernel | Slope:
-        return self._kernel() if self.column is None else Slope(self._kernel(), self.column, True)
+    def with_itself(self) -> Covariance:
+        """The covariance of its kernel part with itself."""
+        if self.column is None:
+            return self._kernel
+        return DerivativeKernel(self._kernel, self.column, both=True)
+
+    def is_defined(self, thetas: Array, X: Array) -> Array:
+        """For each row of X: whether its offset is finite, and its prior variance 0 or more."""
+        variance = prior_variance(self.with_itself, thetas, X)
+        return (np.isfinite(self.offset(thetas, X) + variance) & (variance >= 0)).all(axis=0)
+
+    def refuse_rough(self, thetas: Array, X: Array, extents: Array) -> None:
+        """Raise an error if it is a derivative that some draw lacks at the rows X.
+
+        `extents` holds each column's range in the training data.
+        """
+        if (column := self.column) is None:
+            return
+        for name, term in self.terms.items():
+            for leaf in (leaf for leaf in term.leaves if column in leaf.formula.on):
+                if why := why_not_differentiable(leaf, column, thetas, X, extents[column]):
+                    where, remedy = "", ""
+                    if len(self.process.terms) > 1:
+                        where = f" in the term {name!r}"
+                        remedy = ". component= can choose the other terms"
+                    raise ValueError(
+                        f"{leaf.title}{where} is too rough for a derivative along "
+                        f"{self.attrs['derivative']!r}: {why}{remedy}"
+                    )
 
     @property
     def _has_mean(self) -> bool:
         return self.components is None or MEAN in self.components
 
-    @property
-    def terms(self) -> dict[str, Kernel]:
-        terms = self.process.terms.items()
-        return {name: k for name, k in terms if self.components is None or name in self.components}
-
-    @compiled
-    def _kernel(self) -> Kernel:
+    @cached_property
+    def _kernel(self) -> BoundKernel:
         if self.components is None:
             return self.process.kernel or _NO_KERNEL
-        return Sum(*self.terms.values())._replace(amplitude=1.0) if self.terms else _NO_KERNEL
+        terms = tuple(self.terms.values())
+        return Composite("sum", 1.0, "sum", terms) if terms else _NO_KERNEL
+
+    @compiled
+    def _offset(self) -> Program:
+        X, theta = pt.dmatrix("X"), pt.dvector("theta")
+        offset = self.process.offset(X, theta)
+        if self.column is not None:
+            offset = elementwise_derivative(offset, X)[:, self.column]
+        return batched(theta, [offset], [X])
 
     @compiled
     def _design(self) -> Program:
@@ -116,23 +143,33 @@ class Quantity:
             design = along_column(design, X, self.column)
         return Program([X], [design if self._has_mean else pt.zeros_like(design)])
 
-    def _refuse_rough(self, thetas: Array) -> None:
-        for name, term in self.terms.items():
-            for leaf in term._leaves():
-                if self.column in leaf.on and (why := leaf._why_rough(self.column or 0, thetas)):
-                    several = len(self.process.terms) > 1
-                    raise ValueError(
-                        f"{type(leaf).__name__}{f' in the term {name!r}' * several} is too rough "
-                        f"for a derivative along {self.attrs['derivative']!r}: {why}"
-                        + ". component= can choose the other terms"
-                        * several
-                    )
+
+def quantity_of(
+    process: Process, component: Component = None, derivative: Derivative = None
+) -> Quantity:
+    """The quantity that the user's arguments ask for; by default, f itself."""
+    return _quantity(process, _components(process, component), _column(process, derivative))
+
+
+@compiled
+def _quantity(process: Process, components: tuple[str, ...] | None, column: int | None) -> Quantity:
+    return Quantity(process, components, column)
+
+
+def prior_covariance(process: Process, theta: Array, X: Array, X2: Array) -> Array:
+    """The matrix k(X, X2); for a linear model, that of the kernel which its features imply."""
+    if process.kernel is not None:
+        return cross_covariance(process.kernel, theta[None], X, X2)[0]
+    variances = process.weight_scales(theta[None])[0] ** 2
+    variances[: int(process.linear.intercept_scale is not None)] = 0
+    design = quantity_of(process).design
+    return design(X) * variances @ design(X2).T
 
 
 def _components(process: Process, component: Component) -> tuple[str, ...] | None:
     if component is None:
         return None
-    if process.kernel is None:
+    if process.is_linear:
         raise ValueError(
             "a LinearModel has no components: see weight_posterior, or fit a GP whose kernel is "
             "a sum of Features"

@@ -1,6 +1,5 @@
 """The dense solver's method, for a covariance, noise and mean that come from the user's graph."""
 
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -8,16 +7,16 @@ import pytensor.tensor as pt
 from pytensor.graph import Apply
 
 from bayesgp.base.arrays import Array, Tensor
-from bayesgp.kernels.base import Kernel
+from bayesgp.kernels.bound import BoundKernel
 from bayesgp.pymc_bridge.ops import DensityOp
 from bayesgp.runtime import lapack
 from bayesgp.solvers.base import squared_norms
-from bayesgp.solvers.covariance import Gram, gram
-from bayesgp.solvers.dense import covariance_slopes, factorise
+from bayesgp.solvers.dense import covariance_gradient, factorise_in_place
+from bayesgp.solvers.gram import Gram, gram
 
 
 class NormalDensity(DensityOp):
-    """log N(residual | 0, K + diag(variance)), and its slopes in the first three inputs.
+    """log N(residual | 0, K + diag(variance)), and its gradients in the first three inputs.
 
     Those are (residual, variance, K). Given a bound kernel they are (residual, variance, θ, X),
     and K is worked out here, on one triangle and outside the graph.
@@ -25,7 +24,7 @@ class NormalDensity(DensityOp):
 
     __props__ = ("kernel", "with_gradient")
 
-    def __init__(self, kernel: Kernel | None, with_gradient: bool = True) -> None:
+    def __init__(self, kernel: BoundKernel | None, with_gradient: bool = True) -> None:
         self.kernel, self.with_gradient = kernel, with_gradient
 
     def make_node(self, *inputs: Tensor) -> Apply:
@@ -35,10 +34,10 @@ class NormalDensity(DensityOp):
     def infer_shape(self, node: Apply, shapes: list[Any]) -> list[Any]:
         return [(), *shapes[:3]]
 
-    def _results(self, *inputs: Array) -> list[Array]:
+    def results(self, *inputs: Array) -> list[Array]:
         with np.errstate(all="ignore"):
-            value, *slopes = self._evaluate(*inputs)
-        return [np.array(value), *(slopes or [np.zeros(given.shape) for given in inputs[:3]])]
+            value, *gradients = self._evaluate(*inputs)
+        return [np.array(value), *(gradients or [np.zeros(given.shape) for given in inputs[:3]])]
 
     def _evaluate(self, residual: Array, variance: Array, *covariance: Array) -> list[Any]:
         factor = self._factorise(residual, variance, *covariance)
@@ -53,12 +52,12 @@ class NormalDensity(DensityOp):
 
         # The rows become α, and ∂/∂K = (ααᵀ − K⁻¹)/2 (R&W eq. 5.9).
         lapack.solve(factor, rows, transpose=True)
-        weights, diagonal = covariance_slopes(factor, rows)
-        slopes = [-rows[0, 0], diagonal.copy()]
+        weights, diagonal = covariance_gradient(factor, rows)
+        gradients = [-rows[0, 0], diagonal.copy()]
         if self.kernel is None:
-            return [value, *slopes, np.triu(weights)]
+            return [value, *gradients, np.triu(weights)]
         theta, X = covariance
-        return [value, *slopes, self._gram(X).pullback(theta, weights)]
+        return [value, *gradients, self._gram(X).pullback(theta, weights)]
 
     def left_out(self, residual: Array, variance: Array, *covariance: Array) -> tuple[Array, Array]:
         """Each value less its prediction from the others, and the sd of that (R&W eq. 5.12)."""
@@ -75,14 +74,16 @@ class NormalDensity(DensityOp):
             factor = self._gram(covariance[1]).upper(covariance[0][None])
         if factor.shape != (1, len(residual), len(variance)):
             raise ValueError(f"X has {factor.shape[1]:,} rows, but y has {len(residual):,}")
-        factorise(factor, variance)
+        factorise_in_place(factor, variance)
         return factor
 
     def _gram(self, X: Array) -> Gram:
-        return _recent_gram(self.kernel, X.tobytes(), X.shape[1])
-
-
-@lru_cache(maxsize=4)
-def _recent_gram(kernel: Kernel, X: bytes, width: int) -> Gram:
-    # Found by the inputs' values, which `pm.set_data` can change under a compiled graph.
-    return gram(kernel, np.frombuffer(X).reshape(-1, width))
+        # `pm.set_data` can change the inputs under a compiled graph, so compare them each time.
+        assert self.kernel is not None
+        known, found = self.kernel.programs.get(NormalDensity, (None, None))
+        if known is None or not np.array_equal(known, X):
+            known, found = self.kernel.programs[NormalDensity] = (
+                X.copy(),
+                gram(self.kernel, X.copy()),
+            )
+        return found

@@ -1,4 +1,4 @@
-"""A solver as PyTensor Ops, and as the PyMC distribution of y."""
+"""A marginal likelihood as PyTensor Ops, and as the PyMC distribution of y."""
 
 import warnings
 from collections.abc import Callable
@@ -15,8 +15,8 @@ from pytensor.link.numba.dispatch.basic import generate_fallback_impl, numba_fun
 from pytensor.tensor.rewriting.basic import register_specialize
 
 from bayesgp.base.arrays import Array, Tensor, blocks
+from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.runtime.blas_threads import single_threaded_blas
-from bayesgp.solvers.base import Solver
 
 
 class SolverOp(Op):
@@ -25,10 +25,11 @@ class SolverOp(Op):
     def perform(self, node: Apply, inputs: list[Array], outputs: list[list[Any]]) -> None:
         # Chains already fill the cores, and BLAS threads that wait for one run 100 times slower.
         with single_threaded_blas:
-            for output, result in zip(outputs, self._results(*inputs), strict=True):
+            for output, result in zip(outputs, self.results(*inputs), strict=True):
                 output[0] = result
 
-    def _results(self, *inputs: Array) -> list[Array]:
+    def results(self, *inputs: Array) -> list[Array]:
+        """The outputs' values, given the inputs'."""
         raise NotImplementedError
 
     def do_constant_folding(self, fgraph: object, node: Apply) -> bool:
@@ -39,37 +40,38 @@ class SolverOp(Op):
 
 
 class DensityOp(SolverOp):
-    """Its outputs are a log density and then its slopes.
+    """Its outputs are a log density and then its gradients.
 
-    A rewrite turns the slopes off when nothing reads them, so a graph needs one factorisation
+    A rewrite turns the gradients off when nothing reads them, so a graph needs one factorisation
     whether or not it is differentiated.
     """
 
     with_gradient: bool
 
-    def but(self, with_gradient: bool) -> Self:
+    def switched(self, with_gradient: bool) -> Self:
+        """The same Op, with its gradients turned on or off."""
         return type(self)(**self._props_dict() | {"with_gradient": with_gradient})
 
     def pullback(self, inputs: list[Tensor], outputs: list[Tensor], cotangents: list[Any]) -> Any:
         unavailable = [grad_not_implemented(self, i, given) for i, given in enumerate(inputs)]
         if not all(isinstance(c.type, DisconnectedType) for c in cotangents[1:]):
             return unavailable  # second derivatives
-        _, *slopes = self.but(with_gradient=True)(*inputs)
+        _, *gradients = self.switched(with_gradient=True)(*inputs)
         scale = cotangents[0]
-        scaled = [pt.shape_padright(scale, slope.ndim - scale.ndim) * slope for slope in slopes]
+        scaled = [pt.shape_padright(scale, each.ndim - scale.ndim) * each for each in gradients]
         return scaled + unavailable[len(scaled) :]
 
 
 class LogLikelihood(DensityOp):
     """θ ↦ (log p(y | θ), its gradient), for a vector θ or a batch of them.
 
-    y is the solver's own unless it is a second input.
+    y is the likelihood's own unless it is a second input.
     """
 
-    __props__ = ("solver", "with_gradient")
+    __props__ = ("marginal", "with_gradient")
 
-    def __init__(self, solver: Solver, with_gradient: bool = True) -> None:
-        self.solver, self.with_gradient = solver, with_gradient
+    def __init__(self, marginal: MarginalLikelihood, with_gradient: bool = True) -> None:
+        self.marginal, self.with_gradient = marginal, with_gradient
 
     def make_node(self, theta: Tensor, *y: Tensor) -> Apply:
         theta = theta.astype("float64")
@@ -79,60 +81,61 @@ class LogLikelihood(DensityOp):
     def infer_shape(self, node: Apply, shapes: list[Any]) -> list[Any]:
         return [shapes[0][:-1], shapes[0]]
 
-    def _results(self, *inputs: Array) -> list[Array]:
+    def results(self, *inputs: Array) -> list[Array]:
         theta, *y = inputs
-        solver = self.solver
+        marginal = self.marginal
         if y:
-            solver = solver.but(replace(solver.data, y=y[0]))
+            other = marginal.likelihood.of_rows(replace(marginal.data, y=y[0]))
+            marginal = MarginalLikelihood(marginal.solver, other)
         thetas = np.atleast_2d(theta)
         values, gradients = np.empty(len(thetas)), np.zeros(thetas.shape)
         if self.with_gradient:
             for row, setting in enumerate(thetas):
-                values[row], gradients[row] = solver.value_and_gradient(setting)
+                values[row], gradients[row] = marginal.value_and_gradient(setting)
         else:
-            for rows in blocks(len(thetas), solver.batch):
-                values[rows] = solver.log_likelihood(thetas[rows])
+            for rows in blocks(len(thetas), marginal.solver.batch_size):
+                values[rows] = marginal.log_density(thetas[rows])
         return [values.reshape(theta.shape[:-1]), gradients.reshape(theta.shape)]
 
 
 class Simulate(SolverOp):
     """(θ, a seed) ↦ one data set at the training inputs."""
 
-    __props__ = ("solver",)
+    __props__ = ("marginal",)
 
-    def __init__(self, solver: Solver) -> None:
-        self.solver = solver
+    def __init__(self, marginal: MarginalLikelihood) -> None:
+        self.marginal = marginal
 
     def make_node(self, theta: Tensor, seed: Tensor) -> Apply:
-        return Apply(self, [theta, seed], [pt.tensor(dtype="float64", shape=self.solver.y.shape)])
+        return Apply(
+            self, [theta, seed], [pt.tensor(dtype="float64", shape=self.marginal.data.y.shape)]
+        )
 
-    def _results(self, *inputs: Array) -> list[Array]:
+    def results(self, *inputs: Array) -> list[Array]:
         theta, seed = inputs
-        rng = np.random.default_rng(int(seed))
-        [f] = self.solver.draw_prior(theta, self.solver.X, 1, rng)
-        return [rng.normal(f, np.sqrt(self.solver.noise.variance(theta[None])[0]))]
+        return list(self.marginal.simulate(theta, 1, np.random.default_rng(int(seed))))
 
 
-def observe(name: str, solver: Solver, theta: Tensor, dims: str) -> Tensor:
+def observe(name: str, marginal: MarginalLikelihood, theta: Tensor, dims: str) -> Tensor:
     """Add y, with f integrated out, to the PyMC model in context."""
 
     def logp(value: Tensor, theta: Tensor) -> Tensor:
-        is_training = isinstance(value, Constant) and np.array_equal(value.data, solver.y)
-        return LogLikelihood(solver)(theta, *([] if is_training else [value]))[0]
+        is_training = isinstance(value, Constant) and np.array_equal(value.data, marginal.data.y)
+        return LogLikelihood(marginal)(theta, *([] if is_training else [value]))[0]
 
     def dist(theta: Tensor, size: Tensor) -> Tensor:
-        return Simulate(solver)(theta, pm.Uniform.dist(0, 2.0**53))
+        return Simulate(marginal)(theta, pm.Uniform.dist(0, 2.0**53))
 
     return pm.CustomDist(
-        name, theta, dist=dist, logp=logp, signature="(p)->(n)", observed=solver.y, dims=dims
+        name, theta, dist=dist, logp=logp, signature="(p)->(n)", observed=marginal.data.y, dims=dims
     )
 
 
 @register_specialize
 @node_rewriter([DensityOp])
 def _skip_unused_gradient(fgraph: Any, node: Apply) -> list[Tensor] | None:
-    if node.op.with_gradient and not any(fgraph.clients[slope] for slope in node.outputs[1:]):
-        return node.op.but(with_gradient=False)(*node.inputs)
+    if node.op.with_gradient and not any(fgraph.clients[each] for each in node.outputs[1:]):
+        return node.op.switched(with_gradient=False)(*node.inputs)
     return None
 
 

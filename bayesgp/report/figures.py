@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from bayesgp.checks.examination import Examination
+from bayesgp.parameters.support import POSITIVE
 from bayesgp.plots.canvas import plain
 from bayesgp.plots.checks import draw_checks
 from bayesgp.plots.components import plot_components
@@ -24,6 +25,8 @@ _REPLICATES = 200
 
 
 class Exhibit(NamedTuple):
+    """One section of the report."""
+
     title: str
     caption: str
     #: None where the plot does not apply; the caption then says why.
@@ -31,8 +34,9 @@ class Exhibit(NamedTuple):
 
 
 def exhibits(examination: Examination) -> Iterator[Exhibit]:
-    idata, process = examination.idata, examination.fit.process
-    measured = np.delete(examination.fit.data.X, process.level_columns, axis=1)
+    """Each section of the report that follows the fit itself, drawn as it is asked for."""
+    idata, process = examination.idata, examination.posterior.process
+    measured = np.delete(examination.posterior.data.X, process.level_columns, axis=1)
     if len(process.terms) > 1:
         yield Exhibit(
             "Components",
@@ -68,9 +72,9 @@ def _figure(plot: Any, *arguments: Any, size: tuple[float, float], **options: An
 def _hyperparameters(examination: Examination) -> Iterator[Exhibit]:
     import arviz as az
 
-    idata, fit = examination.idata, examination.fit
-    total = fit.process.hyperparameter_count
-    if len(fit.thetas) < 20 or not fit.varies or not total:
+    idata, posterior = examination.idata, examination.posterior
+    total = len(posterior.parameters.hyperparameters)
+    if len(posterior.thetas) < 20 or not posterior.varies or not total:
         yield Exhibit(
             "Hyperparameters",
             "This fit has too few draws of them for trace, pair and prior plots.",
@@ -78,21 +82,30 @@ def _hyperparameters(examination: Examination) -> Iterator[Exhibit]:
         return
     # One variable for each entry. xarray allows no slash in a name, so it gets a look-alike.
     names = [
-        plain(name).replace("/", "∕") for name in fit.process.hyperparameter_names[:_MOST_TRACES]
+        plain(n).replace("/", "∕") for n in posterior.parameters.hyperparameter_names[:_MOST_TRACES]
+    ]
+    is_logged = [
+        entry.support.is_positive for entry in posterior.parameters.hyperparameters[:_MOST_TRACES]
     ]
 
     def in_logs(group: str) -> xr.Dataset:
         chains = idata[group].sizes.get("chain", 1)
-        thetas = np.maximum(thetas_in(fit.process, idata, group), np.finfo(float).tiny)
-        logs = np.log10(thetas).reshape(chains, -1, fit.process.size)
-        return az.dict_to_dataset({name: logs[..., k] for k, name in enumerate(names)})
+        thetas = thetas_in(posterior.parameters, idata, group)[:, : len(names)]
+        shown = np.where(is_logged, POSITIVE.unconstrain(thetas) / np.log(10), thetas)
+        return az.dict_to_dataset(
+            dict(zip(names, shown.T.reshape(len(names), chains, -1), strict=True))
+        )
 
     groups = {name: in_logs(name) for name in ("posterior", "prior")}
     logs = xr.DataTree.from_dict(groups | {"sample_stats": idata["sample_stats"].to_dataset()})
 
     def scope(count: int) -> str:
         shown = f" These are the first {count} of {total}." * (count < total)
-        return f" Axes show log₁₀ of each hyperparameter.{shown}"
+        as_given = [
+            name for name, logged in zip(names[:count], is_logged, strict=False) if not logged
+        ]
+        but = f", but {', '.join(as_given)} as it is" if as_given else ""
+        return f" Axes show log₁₀ of each hyperparameter{but}.{shown}"
 
     yield Exhibit(
         "Traces",
@@ -117,7 +130,7 @@ def _predictive_checks(examination: Examination) -> Iterator[Exhibit]:
     import arviz as az
 
     idata = examination.idata
-    if examination.residuals is None or not np.ptp(examination.fit.data.y):
+    if examination.residuals is None or not np.ptp(examination.posterior.data.y):
         yield Exhibit("Predictive checks", "They need more rows, or more variation in y.")
         return
     if examination.pareto_k is None:

@@ -40,7 +40,8 @@ def write_report(idata: xr.DataTree, path: PathLike) -> None:
 
 
 def write_page(examination: Examination, fit_figure: "Figure", path: Path) -> None:
-    idata, schema = examination.idata, examination.fit.process.schema
+    """Write the report, from checks and a figure of the fit that have already been made."""
+    idata, schema = examination.idata, examination.posterior.process.schema
     title = escape(f"{schema.target} against {', '.join(schema.names)}")
     fit = Exhibit("The fit", "The function, and where a new observation would fall.", fit_figure)
     with warnings.catch_warnings(action="ignore"):  # ArviZ's repeat what the verdicts say
@@ -57,7 +58,7 @@ def write_page(examination: Examination, fit_figure: "Figure", path: Path) -> No
 <body>
 <h1>{title}</h1>
 <section class="verdict {"trusted" if examination.report.ok else "doubted"}">
-{examination.report._repr_html_()}
+{examination.report.as_html()}
 </section>
 {figures[0]}
 {_model(examination)}
@@ -72,24 +73,24 @@ def write_page(examination: Examination, fit_figure: "Figure", path: Path) -> No
 
 
 def _model(examination: Examination) -> str:
-    idata, process = examination.idata, examination.fit.process
-    if process.kernel is None:
+    idata, structure = examination.idata, examination.posterior.structure
+    if (process := structure.process).is_linear:
         function = f"a weighted sum of {process.linear.width} features, with Gaussian weights"
     else:
         function = "a mean function plus a Gaussian process"
     sizes = idata["posterior"].sizes
-    method = _METHODS[idata.attrs["sampler"]].format(
+    method = _METHODS[examination.posterior.run.sampler].format(
         chains=sizes.get("chain", 1), draws=sizes.get("draw", 1)
     )
     days = " Times count in days." * any(column.is_time for column in process.schema.columns)
     rows = "".join(
         f"<tr><th>{escape(name)}</th><td>{escape(text)}</td></tr>"
-        for name, text in process.priors.items()
+        for name, text in structure.descriptions.items()
     )
     return f"""<h2>The model</h2>
-<p>{escape(process.schema.target)} is {function}, observed with {process.noise._in_words}.
-{method}</p>
-<p><code>{escape(process.title)}</code></p>
+<p>{escape(process.schema.target)} is {function}, observed with
+{structure.observation_model.in_words}. {method}</p>
+<p><code>{escape(structure.title)}</code></p>
 <p>These are its hyperparameters and their priors, in the data's units.{days}</p>
 <table class="priors">{rows}</table>"""
 

@@ -1,18 +1,68 @@
-"""What is kept for reuse."""
+"""What is kept for reuse: an object's own programs, and a bounded store of results."""
 
-from collections.abc import Callable
-from functools import lru_cache, wraps
+import threading
+from collections.abc import Callable, Hashable
+from functools import cached_property, wraps
+from typing import Any, Concatenate
 
+from cachetools import LRUCache
+
+from bayesgp.base.arrays import Array
 from bayesgp.runtime.numpy_graph import PYTENSOR_LOCK
 
+#: A store holds about this many bytes.
+_STORE_BYTES = 10**8
 
-def compiled[K, T](build: Callable[[K], T]) -> Callable[[K], T]:
-    """Remember what `build` made for recent arguments. PyTensor takes one thread at a time."""
-    remembered = lru_cache(maxsize=32)(build)
 
-    @wraps(build)
-    def get(key: K) -> T:
-        with PYTENSOR_LOCK:
-            return remembered(key)
+class Remembers:
+    """An object that keeps what it has worked out, and leaves that out of copies and pickles."""
 
-    return get
+    @cached_property
+    def programs(self) -> dict[Hashable, Any]:
+        """What the functions marked `compiled` have built for this object."""
+        return {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        cls, state = type(self), vars(self).items()
+        return {k: v for k, v in state if not isinstance(getattr(cls, k, None), cached_property)}
+
+
+def compiled[Owner: Remembers, **P, T](
+    build: Callable[Concatenate[Owner, P], T],
+) -> Callable[Concatenate[Owner, P], T]:
+    """Run `build` once for each owner and arguments. The result lives as long as the owner."""
+
+    def get(owner: Owner, /, *arguments: P.args, **options: P.kwargs) -> T:
+        key = build, arguments, *options.items()
+        if key not in owner.programs:
+            with PYTENSOR_LOCK:
+                if key not in owner.programs:
+                    owner.programs[key] = build(owner, *arguments, **options)
+        return owner.programs[key]
+
+    return wraps(build)(get)
+
+
+class Store[T]:
+    """Results by their values of θ. When it is full, the least recently used go first.
+
+    Threads may share it. It pickles as an empty one.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._kept: Any = LRUCache(_STORE_BYTES, getsizeof=lambda entry: entry[1])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Store, ()
+
+    def get(self, thetas: Array) -> T | None:
+        """The result that was stored for exactly these values, if it is still here."""
+        with self._lock:
+            return self._kept.get((thetas.shape, thetas.tobytes()), [None])[0]
+
+    def put(self, thetas: Array, result: T, nbytes: int) -> None:
+        """Keep a result that takes `nbytes`, unless it alone would overfill the store."""
+        if (size := nbytes + thetas.nbytes) <= self._kept.maxsize:
+            with self._lock:
+                self._kept[thetas.shape, thetas.tobytes()] = result, size

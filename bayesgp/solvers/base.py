@@ -1,60 +1,53 @@
 """The interface of all solvers.
 
-`thetas` is always a matrix with one setting of the hyperparameters in each row, and results have
-a leading axis to match: on small problems a whole batch costs little more than one setting.
+`thetas` is always a matrix with one value of θ in each row, and results have a leading axis to
+match: on small problems a whole batch costs little more than one value.
 """
 
 from abc import ABC, abstractmethod
-from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-import pytensor.tensor as pt
 
 from bayesgp.base.arrays import Array
-from bayesgp.data.schema import Data
+from bayesgp.base.errors import Unsuitable
+from bayesgp.parameters.settings import free_places
 from bayesgp.process.process import Process
-from bayesgp.process.quantity import Quantity
-from bayesgp.runtime.blas_threads import single_threaded_blas
-from bayesgp.runtime.memory import compiled
-from bayesgp.runtime.numpy_graph import Program, batched
-from bayesgp.solvers.covariance import cross_covariance
-from bayesgp.solvers.diagonal import Diagonal
+from bayesgp.process.quantity import Quantity, prior_covariance, quantity_of
+from bayesgp.runtime.memory import Store
 from bayesgp.solvers.gaussian_draws import correlated_noise, distinct_rows, refuse_too_many
+from bayesgp.solvers.regression import Regression
+from bayesgp.solvers.sites import Baseline, Batch, FixedSites, Sites
 from bayesgp.solvers.tolerance import Error
 
 #: The size of the arrays that solvers work on at one time, so that they stay in the cache.
 BATCH_ENTRIES = 2**18
 _LARGEST_BATCH = 128
-_FEW, _FEW_ENTRIES = 8, 3 * 2**20
+#: Beyond the cache, a batch still takes this many values of θ, if they fit in so many entries.
+_SMALL_BATCH, _SMALL_BATCH_ENTRIES = 8, 3 * 2**20
 
 
-class Regression:
-    """The posterior of u ~ N(0, I), given r ~ N(Z u, I): R&W eq. 2.8, whitened.
+class Gradients(NamedTuple):
+    """log p(values | θ) for one θ and its sites, and its gradient in each of them.
 
-    A QR factorisation of [[Z, r], [I, 0]] gives it without forming ZᵀZ, whose condition number
-    is the square of Z's. `whitened` is [Z, r], with shape (batch, rows, weights + 1).
+    The gradient in something that the sites hold fixed may be None, if it would cost extra.
     """
 
-    def __init__(self, whitened: Array) -> None:
-        batch, rows, width = whitened.shape
-        stacked = np.zeros((batch, rows + width - 1, width))
-        stacked[:, :rows], stacked[:, rows:] = whitened, np.eye(width - 1, width)
-        stacked[~np.isfinite(whitened).all(axis=(1, 2))] = np.nan
-        R = np.linalg.qr(stacked, mode="r")
-        pivots = np.abs(np.einsum("bii->bi", R))
-        #: log N(r | 0, I + Z Zᵀ), less its constant.
-        self.log_density = -0.5 * pivots[:, -1] ** 2 - np.log(pivots[:, :-1]).sum(axis=1)
-        #: The covariance is root rootᵀ.
-        self.root = np.linalg.inv(R[:, :-1, :-1])
-        self.mean = np.matvec(self.root, R[:, :-1, -1])
+    log_likelihood: float
+    #: In θ, with the sites held as they are.
+    theta: Array
+    #: In the sites' values. This is −α, where α = C⁻¹(values − m), and C is their covariance.
+    values: Array | None = None
+    #: In the sites' variances: (α² − diag C⁻¹)/2, which is summed if the rows share one variance.
+    variances: Array | None = None
 
 
 class Conditional(ABC):
-    """The posterior of f at each of a batch of hyperparameter settings."""
+    """The posterior of f, given the sites, at each of a batch of values of θ."""
 
-    #: log p(y | θ); −inf where the covariance is not positive definite.
+    batch: Batch
+    #: log p(values | θ), with shape (batch,); −inf where the covariance is not positive definite.
     log_likelihood: Array
     #: The linear part's weights are `scales * u`, and `regression` is the posterior of u.
     scales: Array
@@ -62,157 +55,182 @@ class Conditional(ABC):
 
     @abstractmethod
     def moments(self, X: Array, of: Quantity | None = None) -> tuple[Array, Array]:
-        """The mean and variance at each row of X; by default, of f."""
+        """The mean and variance of a quantity, by default f, each with shape (batch, len(X))."""
 
     @abstractmethod
     def leave_one_out(self, rows: Array) -> tuple[Array, Array]:
-        """The mean and variance of f at these training rows, each given all the others."""
+        """The mean and variance of f at these training rows, each given all the other sites."""
 
     @abstractmethod
     def left_out_errors(self, Y: Array) -> tuple[Array, Array]:
-        """For a batch of one setting, and any data sets Y at the training inputs, one in each row:
-        each value less its prediction from the others, and the sd of those errors."""
+        """For a batch of one θ: each value less its prediction from the others, and the sd of that.
+
+        Each row of Y is another set of site values, with the same variances. The errors have Y's
+        shape, and the sds have shape (rows,).
+        """
 
     @abstractmethod
     def draw(
         self, X: Array, count: int, rng: np.random.Generator, of: Quantity | None = None
     ) -> Array:
-        """`count` joint draws at X, for a batch of one setting."""
+        """For a batch of one θ: joint draws of a quantity, by default f, as (count, len(X))."""
 
     def weights(self) -> tuple[Array, Array]:
-        """The mean of the linear part's weights, and a square root of their covariance."""
+        """The mean of the linear part's weights, and a square root S of their covariance S Sᵀ."""
         return self.scales * self.regression.mean, self.scales[..., None] * self.regression.root
+
+    @property
+    @abstractmethod
+    def nbytes(self) -> int:
+        """About how much memory it holds."""
 
 
 class Solver(ABC):
-    """Integrates out f, for one process and one data set.
+    """Integrates out f, for one prior at the rows X, given any sites.
 
     Making one is cheap, and raises `Unsuitable` if it cannot serve them. `settings` are plain
     values that the trace stores, and that make the same solver again.
+
+    A subclass writes `factorise` and `differentiate`. Those get a `Batch`, in which the offset has
+    been taken from the sites' values, and the floor applied to their variances.
     """
 
     name: ClassVar[str]
-    #: How many settings to pass at a time.
-    batch: int
+    #: How many values of θ to pass at a time.
+    batch_size: int
     #: About how much memory one batch takes.
     task_bytes: int
     #: About how many seconds one evaluation takes. Only choices among solvers rest on it.
     cost = 0.0
-    is_exact = True
-    #: Whether its settings must follow the hyperparameters.
+    #: Whether its settings must be made to suit θ before it can be used.
     needs_sizing = False
-    #: How far beyond the data's range, as a share of it, its predictions are checked.
-    probed_margin = 0.1
 
-    def __init__(self, process: Process, data: Data, **settings: Any) -> None:
-        self.process, self.data, self.X, self.y = process, data, data.X, data.y
-        self.f, self.noise = Quantity(process), Diagonal(process, data)
-        self.settings = settings
+    def __init__(self, process: Process, X: Array, fixed: FixedSites, **settings: Any) -> None:
+        self.process, self.X, self.fixed, self.settings = process, X, fixed, settings
+        self.f, self.baseline = quantity_of(process), Baseline(process, X, fixed)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(type(self), **self.settings), (self.process, self.data)
+        return partial(type(self), **self.settings), (self.process, self.X, self.fixed)
 
-    def but(self, data: Data | None = None, **settings: Any) -> Self:
-        """The same solver on other data, or with other settings."""
-        return type(self)(self.process, data or self.data, **self.settings | settings)
+    def with_settings(self, **settings: Any) -> Self:
+        """The same solver, with these settings changed."""
+        return type(self)(self.process, self.X, self.fixed, **self.settings | settings)
+
+    def with_rows(self, X: Array, fixed: FixedSites) -> Self:
+        """The same solver, with the same settings, at other rows."""
+        return type(self)(self.process, X, fixed, **self.settings)
+
+    @property
+    def approximation(self) -> "Approximation | None":
+        """The means to measure and refine it; None if it is exact."""
+        return None
 
     @property
     def is_costly(self) -> bool:
         """Whether an evaluation's arithmetic far outweighs Python's overhead."""
-        return self.batch <= _FEW
+        return self.batch_size <= _SMALL_BATCH
 
-    def ready(self) -> Self:
-        """Do the one-off work now, where Ctrl-C can stop it and threads will not repeat it."""
-        with single_threaded_blas:
-            self._prepare()
-        return self
-
-    def _prepare(self) -> object:
+    def prepare(self) -> object:
+        """Do now the work that is needed only once. The result means nothing."""
         return None
 
-    def remembering(self) -> AbstractContextManager[None]:
-        """Within it, conditioning on a setting that a sampler has tried may cost less."""
-        return nullcontext()
+    def condition(self, thetas: Array, sites: Sites, store: Store | None = None) -> Conditional:
+        """The posterior of f at each row of `thetas`.
+
+        A `store` lets a solver reuse its work for a θ that it has met. So give one only if the same
+        θ always comes with the same sites.
+        """
+        with np.errstate(all="ignore"):  # samplers try absurd values, which give −inf
+            return self.factorise(Batch(thetas, sites, self.baseline), store)
+
+    def gradients(self, theta: Array, sites: Sites, store: Store | None = None) -> Gradients:
+        """log p(values | θ) and its gradients for one θ, from one factorisation."""
+        conditional = self.condition(theta[None], sites, store)
+        batch, [log_likelihood] = conditional.batch, conditional.log_likelihood
+        if log_likelihood == -np.inf:
+            return Gradients(log_likelihood, np.zeros_like(theta))
+        with np.errstate(all="ignore"):
+            in_theta, in_values, in_variances = self.differentiate(conditional)
+            if in_values is not None and self.process.has_free_offset:
+                in_theta = in_theta - self.baseline.offset_pullback(theta, in_values)
+            if in_variances is not None:
+                [used], [[floor]] = batch.variances, batch.floor
+                in_variances = in_variances.sum(keepdims=True) if len(used) == 1 else in_variances
+                in_floor = in_variances @ (floor / used)
+                in_theta = in_theta + self.baseline.floor_pullback(theta, in_floor)
+                in_variances = in_variances * (sites.variances.ravel() / used)
+        return Gradients(log_likelihood, in_theta, in_values, in_variances)
 
     @abstractmethod
-    def condition(self, thetas: Array) -> Conditional: ...
+    def factorise(self, batch: Batch, store: Store | None) -> Conditional:
+        """The posterior of f for each member of the batch."""
 
     @abstractmethod
-    def value_and_gradient(self, theta: Array) -> tuple[float, Array]:
-        """log p(y | θ) and its gradient, from one factorisation."""
-
-    def log_likelihood(self, thetas: Array) -> Array:
-        return self.condition(thetas).log_likelihood
+    def differentiate(self, conditional: Any) -> tuple[Array, Array | None, Array | None]:
+        """For a batch of one: the gradient in θ through the covariance, in the residuals, and in
+        the floored variances. It may overwrite the conditional, which `factorise` has just made."""
 
     def draw_prior(self, theta: Array, X: Array, count: int, rng: np.random.Generator) -> Array:
-        """`count` joint draws of f at X, before any data."""
-        [scales] = weight_scales(self.process, theta[None])
+        """Joint draws of f before any data, with shape (count, len(X))."""
+        [scales] = self.process.weight_scales(theta[None])
         weights = scales * rng.standard_normal((count, len(scales)))
-        f = self.process.linear.offset + weights @ self.f.design(X).T
-        if self.process.kernel is not None:
+        f = self.f.offset(theta[None], X) + weights @ self.f.design(X).T
+        if not self.process.is_linear:
             points, where = distinct_rows(X)
             f += self.draw_kernel(theta, points, count, rng)[:, where]
         return f
 
     def draw_kernel(self, theta: Array, X: Array, count: int, rng: np.random.Generator) -> Array:
-        """Draws of GP(0, k) at distinct rows."""
+        """Draws of GP(0, k) at distinct rows, with shape (count, len(X))."""
         refuse_too_many(X)
         return correlated_noise(prior_covariance(self.process, theta, X, X), count, rng)
 
-    # What an approximate solver adds.
 
-    def sized(self, thetas: Array) -> "Solver":
-        """One as fine as this, but made for these hyperparameters."""
-        return self
+class Approximation(ABC):
+    """What a solver that is not exact adds, so that a plan can size, measure and refine it."""
 
-    def finer(self) -> "Solver":
-        """A much more accurate one, to measure this one against."""
-        raise NotImplementedError
+    #: How far beyond the data's range, as a share of it, its predictions are checked.
+    probed_margin = 0.1
 
-    def refined(self, error: Error) -> "Solver":
-        """The next to try, when this error is not negligible."""
-        raise NotImplementedError
+    @abstractmethod
+    def sized(self, thetas: Array, noise: Array) -> Solver:
+        """A solver as fine as this, but made for these θ, each with its typical site variance."""
 
-    def missed_detail(self, theta: Array) -> float:
+    @abstractmethod
+    def finer(self) -> Solver:
+        """A much more accurate solver, to measure this one against."""
+
+    @abstractmethod
+    def refined(self, error: Error) -> Solver:
+        """The next solver to try after this error; or `Unsuitable`, if there is none."""
+
+    @abstractmethod
+    def describe(self) -> str:
+        """Its settings in words."""
+
+    def missed_detail(self, theta: Array, sites: Sites) -> float:
         """How alike nearby residuals are, where that may be detail that it cannot show; or 0."""
         return 0.0
 
-    def describe(self) -> str:
-        """Its settings in words."""
-        return ""
 
-
-@compiled
-def _weight_scales(process: Process) -> Program:
-    theta = pt.dvector("theta")
-    return batched(theta, [process.linear.scales(theta)])
-
-
-def weight_scales(process: Process, thetas: Array) -> Array:
-    """The prior sds of the linear part's weights, for each setting."""
-    [scales] = _weight_scales(process)(thetas)
-    return scales * np.ones((len(thetas), 1))
-
-
-def prior_covariance(process: Process, theta: Array, X: Array, X2: Array) -> Array:
-    """The kernel's matrix; for a linear model, that of the kernel which its features imply."""
-    if process.kernel is not None:
-        return cross_covariance(process.kernel, theta[None], X, X2)[0]
-    variances = weight_scales(process, theta[None])[0] ** 2
-    variances[: int(process.linear.intercept_scale is not None)] = 0
-    design = Quantity(process).design
-    return design(X) * variances @ design(X2).T
-
-
-def batch_size(entries_per_setting: int) -> int:
-    """As many as fit in the cache. Beyond it a few still pay, by sharing Python's overhead."""
-    few = min(_FEW, _FEW_ENTRIES // entries_per_setting)
+def affordable_batch(entries_per_setting: int) -> int:
+    """How many values of θ fit in the cache. Beyond it a few still pay, by sharing overhead."""
+    few = min(_SMALL_BATCH, _SMALL_BATCH_ENTRIES // entries_per_setting)
     return int(np.clip(max(BATCH_ENTRIES // entries_per_setting, few), 1, _LARGEST_BATCH))
 
 
 def finite_or_impossible(log_density: Array) -> Array:
+    """The log density, with −inf wherever it is NaN or infinite."""
     return np.where(np.isfinite(log_density), log_density, -np.inf)
 
 
 def squared_norms(rows: Array) -> Array:
+    """The sum of squares along the last axis."""
     return np.vecdot(rows, rows)
+
+
+def fixed_weight_scales(process: Process) -> Array:
+    """The prior sd of each of the linear part's weights, for a solver that needs them fixed."""
+    if free_places(process.linear):
+        raise Unsuitable("the scale of the mean's coefficients must be fixed")
+    return process.weight_scales(np.empty((1, 0)))[0]

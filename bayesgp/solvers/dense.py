@@ -7,22 +7,24 @@ import psutil
 
 from bayesgp.base.arrays import Array, blocks
 from bayesgp.base.errors import Unsuitable
-from bayesgp.data.schema import Data
+from bayesgp.kernels.evaluate import cross_covariance, prior_variance
 from bayesgp.process.process import Process
 from bayesgp.process.quantity import Quantity
 from bayesgp.runtime import lapack
+from bayesgp.runtime.memory import Store
 from bayesgp.solvers.base import (
     BATCH_ENTRIES,
     Conditional,
-    Regression,
     Solver,
-    batch_size,
+    affordable_batch,
     finite_or_impossible,
+    fixed_weight_scales,
     squared_norms,
-    weight_scales,
 )
-from bayesgp.solvers.covariance import Gram, cross_covariance, gram, prior_variance
 from bayesgp.solvers.gaussian_draws import correlated_noise, distinct_rows, refuse_too_many
+from bayesgp.solvers.gram import Gram, gram
+from bayesgp.solvers.regression import Regression
+from bayesgp.solvers.sites import Batch, FixedSites
 
 MOST_ROWS = 20_000
 
@@ -32,13 +34,12 @@ class DenseSolver(Solver):
 
     name = "dense"
 
-    def __init__(self, process: Process, data: Data) -> None:
-        super().__init__(process, data)
-        X, y, rows = data.X, data.y, len(data.y)
+    def __init__(self, process: Process, X: Array, fixed: FixedSites) -> None:
+        super().__init__(process, X, fixed)
         assert process.kernel is not None
-        self.kernel = process.kernel
-        self.batch = batch_size(rows**2)
-        self.task_bytes = 16 * self.batch * rows**2
+        self.kernel, rows = process.kernel, len(X)
+        self.batch_size = affordable_batch(rows**2)
+        self.task_bytes = 16 * self.batch_size * rows**2
         self.cost = 1e-9 * (rows**3 / 100 + 4 * rows**2)
         memory = psutil.virtual_memory().total
         if rows > MOST_ROWS or self.task_bytes > memory:
@@ -46,41 +47,45 @@ class DenseSolver(Solver):
             if rows > MOST_ROWS:
                 limit = f"it takes at most {MOST_ROWS:,} rows"
             raise Unsuitable(f"{rows:,} rows need {self.task_bytes / 1e9:,.1f} GB, and {limit}")
-        [self.scales] = weight_scales(process, np.ones((1, process.size)))  # they are fixed
-        #: The rows of [H diag(scales), y − offset]ᵀ.
-        self.targets = np.vstack([(self.f.design(X) * self.scales).T, y - process.linear.offset])
+        self.scales = fixed_weight_scales(process)
+        #: (H diag(scales))ᵀ, with a row for each weight.
+        self.design = (self.f.design(X) * self.scales).T
 
     @cached_property
     def gram(self) -> Gram:
+        """The evaluator of k(X, X)."""
         return gram(self.kernel, self.X)
 
-    def _prepare(self) -> object:
+    def prepare(self) -> object:
         return self.gram
 
-    def condition(self, thetas: Array) -> "_DenseConditional":
-        return _DenseConditional(self, thetas)
+    def factorise(self, batch: Batch, store: Store | None) -> "_DenseConditional":
+        return _DenseConditional(self, batch)
 
-    def value_and_gradient(self, theta: Array) -> tuple[float, Array]:
+    def differentiate(self, conditional: "_DenseConditional") -> tuple[Array, Array, Array]:
         """∂ log p/∂K = (ααᵀ − C⁻¹)/2 (R&W eq. 5.9), where C is K plus the mean's covariance."""
-        fit = self.condition(theta[None])
-        [value] = fit.log_likelihood
-        if value == -np.inf:
-            return value, np.zeros_like(theta)
-        matrix, diagonal = covariance_slopes(fit.factor, fit.directions)
-        through_noise = self.noise.pullback(theta, diagonal)
-        return value, through_noise + self.gram.pullback(theta, matrix)
+        [theta], directions = conditional.batch.thetas, conditional.directions
+        matrix, diagonal = covariance_gradient(conditional.factor, directions)
+        in_variances = diagonal.copy()
+        return self.gram.pullback(theta, matrix), -directions[0, 0], in_variances
 
 
-def factorise(matrices: Array, variances: Array | float) -> Array:
-    """In place, K becomes the factor of K + diag(variances). Returns its diagonal, NaN if none."""
+def factorise_in_place(matrices: Array, variances: Array | float) -> Array:
+    """Each K of a (batch, n, n) array becomes the Cholesky factor of K + diag(variances).
+
+    Returns the factors' diagonals, with NaN for a matrix that is not positive definite.
+    """
     diagonal = np.einsum("bii->bi", matrices)
     diagonal += variances
     diagonal[~lapack.cholesky(matrices)] = np.nan
     return diagonal
 
 
-def covariance_slopes(factor: Array, directions: Array) -> tuple[Array, Array]:
-    """In place, a stack of one factor becomes (Σ d dᵀ − K⁻¹)/2. Returns it, and its diagonal."""
+def covariance_gradient(factor: Array, directions: Array) -> tuple[Array, Array]:
+    """The factor of one K, as (1, n, n), becomes (Σ d dᵀ − K⁻¹)/2 over the rows d of `directions`.
+
+    Returns that matrix, as weights for one triangle of K, and its diagonal.
+    """
     lapack.invert_from_factor(factor)
     lapack.subtract_from_gram(factor, directions)
     # Over one triangle, each off-diagonal entry stands for two: only the diagonal is halved.
@@ -92,26 +97,27 @@ def covariance_slopes(factor: Array, directions: Array) -> tuple[Array, Array]:
 class _DenseConditional(Conditional):
     """With K = k(X, X) + noise = L Lᵀ, multiplying by L⁻¹ leaves a regression for the mean."""
 
-    def __init__(self, solver: DenseSolver, thetas: Array) -> None:
-        self._solver, self._thetas = solver, thetas
-        batch, size = len(thetas), len(solver.y)
-        self.scales = np.broadcast_to(solver.scales, (batch, len(solver.scales)))
-        self._noise_variance = solver.noise.variance(thetas)
-        with np.errstate(all="ignore"):
-            self.factor = solver.gram.upper(thetas)
-            diagonal = factorise(self.factor, self._noise_variance)
+    def __init__(self, solver: DenseSolver, batch: Batch) -> None:
+        self._solver, self.batch, self._thetas = solver, batch, batch.thetas
+        width, size = solver.design.shape
+        self.scales = np.broadcast_to(solver.scales, (len(batch), width))
+        self.factor = solver.gram.upper(batch.thetas)
+        diagonal = factorise_in_place(self.factor, batch.variances)
 
-            whitened = np.array(
-                np.broadcast_to(solver.targets, (batch, *solver.targets.shape)), order="C"
-            )
-            lapack.solve(self.factor, whitened)
-            self._design, self._target = whitened[:, :-1], whitened[:, -1]
-            self.regression = Regression(whitened.mT)
-            self.log_likelihood = finite_or_impossible(
-                self.regression.log_density
-                - np.log(diagonal).sum(axis=1)
-                - size / 2 * np.log(2 * np.pi)
-            )
+        whitened = np.empty((len(batch), width + 1, size))
+        whitened[:, :-1], whitened[:, -1] = solver.design, batch.residuals
+        lapack.solve(self.factor, whitened)
+        self._design, self._target = whitened[:, :-1], whitened[:, -1]
+        self.regression = Regression(whitened.mT)
+        self.log_likelihood = finite_or_impossible(
+            self.regression.log_density
+            - np.log(diagonal).sum(axis=1)
+            - size / 2 * np.log(2 * np.pi)
+        )
+
+    @property
+    def nbytes(self) -> int:
+        return self.factor.nbytes + self._design.nbytes + self._target.nbytes
 
     @cached_property
     def _residual(self) -> Array:
@@ -119,7 +125,7 @@ class _DenseConditional(Conditional):
 
     @cached_property
     def directions(self) -> Array:
-        """The rows α = C⁻¹(y − offset) and then U, where C⁻¹ = K⁻¹ − UᵀU (R&W eq. A.9)."""
+        """The rows α = C⁻¹(values − m) and then U, where C⁻¹ = K⁻¹ − UᵀU (R&W eq. A.9)."""
         rows = np.concatenate(
             [self._residual[:, None], self.regression.root.mT @ self._design], axis=1
         )
@@ -135,13 +141,13 @@ class _DenseConditional(Conditional):
         design = of.design(X) * solver.scales
         mean = self.regression.mean @ design.T + np.matvec(V, self._residual)
         R = (design - V @ self._design.mT) @ self.regression.root
-        return of.offset + mean, V, R
+        return of.offset(self._thetas, X) + mean, V, R
 
     def moments(self, X: Array, of: Quantity | None = None) -> tuple[Array, Array]:
-        (batch, size), of = self._target.shape, of or self._solver.f
-        mean = np.empty((batch, len(X)))
-        variance = prior_variance(of.with_itself, self._thetas, X).copy()
-        for rows in blocks(len(X), max(2 * BATCH_ENTRIES // (batch * size), 256)):
+        (count, size), of = self._target.shape, of or self._solver.f
+        mean = np.empty((count, len(X)))
+        variance = prior_variance(of.with_itself, self._thetas, X)
+        for rows in blocks(len(X), max(2 * BATCH_ENTRIES // (count * size), 256)):
             mean[:, rows], V, R = self._project(X[rows], of)
             variance[:, rows] += squared_norms(R) - squared_norms(V)
         return mean, np.maximum(variance, 0)
@@ -155,12 +161,12 @@ class _DenseConditional(Conditional):
 
     def leave_one_out(self, rows: Array) -> tuple[Array, Array]:
         """R&W eq. 5.12."""
-        mean = self._solver.y - self.directions[:, 0] / self._precision
-        variance = np.maximum(1 / self._precision - self._noise_variance, 0)
+        mean = self.batch.sites.values - self.directions[:, 0] / self._precision
+        variance = np.maximum(1 / self._precision - self.batch.variances, 0)
         return mean[:, rows], variance[:, rows]
 
     def left_out_errors(self, Y: Array) -> tuple[Array, Array]:
-        centred, [precision] = Y - self._solver.process.linear.offset, self._precision
+        centred, [precision] = Y - self._solver.baseline.offset(self._thetas), self._precision
         alpha, U = np.array(centred[None], order="C"), self.directions[0, 1:]
         lapack.solve(self.factor, alpha)
         lapack.solve(self.factor, alpha, transpose=True)

@@ -9,7 +9,7 @@ MOST_JOINT_ROWS = 10_000
 
 
 def refuse_too_many(points: Array) -> None:
-    """For draws that need the whole covariance matrix."""
+    """Raise an error if the whole covariance matrix of these rows would be too large."""
     if len(points) > MOST_JOINT_ROWS:
         raise ValueError(
             f"these joint draws take at most {MOST_JOINT_ROWS:,} distinct rows, not "
@@ -23,7 +23,10 @@ def distinct_rows(X: Array) -> tuple[Array, Array]:
 
 
 def correlated_noise(covariance: Array, count: int, rng: np.random.Generator) -> Array:
-    """Draws of N(0, covariance). Pivoted Cholesky stops at the rank, so it needs no jitter."""
+    """Draws of N(0, covariance), as (count, n).
+
+    A pivoted Cholesky factorisation stops at the matrix's rank, so it needs no jitter.
+    """
     factor, pivots, rank, _ = dpstrf(covariance, lower=True)
     draws = np.empty((count, len(covariance)))
     draws[:, pivots - 1] = rng.standard_normal(draws.shape)[:, :rank] @ np.tril(factor[:, :rank]).T

@@ -1,162 +1,215 @@
 """What the solvers for many rows share: the mean, handled through a few products with K⁻¹.
 
-K is k(X, X) plus the noise. A subclass never forms it, and never hears of the mean: it applies K⁻¹
-to the columns `targets`, from which R&W 2.7 gives the rest.
+K is k(X, X) plus the sites' variances. A subclass never forms it, and never hears of the mean. It
+applies K⁻¹ to a few orthonormal columns Q, which span the mean's features and the residuals, and
+R&W 2.7 gives the rest.
 """
 
 from abc import abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from bayesgp.base.arrays import Array
-from bayesgp.data.schema import Data
 from bayesgp.process.process import Process
 from bayesgp.process.quantity import Quantity
 from bayesgp.runtime import lapack
+from bayesgp.runtime.memory import Store
 from bayesgp.solvers.base import (
     Conditional,
-    Regression,
     Solver,
     finite_or_impossible,
+    fixed_weight_scales,
     squared_norms,
-    weight_scales,
 )
 from bayesgp.solvers.gaussian_draws import distinct_rows
+from bayesgp.solvers.regression import Regression
+from bayesgp.solvers.sites import Batch, FixedSites
 
-_REMEMBERED_BYTES = 10**8
+
+@dataclass(frozen=True, eq=False)
+class Instance:
+    """One θ with its sites: the problem that a subclass solves."""
+
+    batch: Batch
+    solver: "InverseBasedSolver"
+
+    @property
+    def theta(self) -> Array:
+        """The vector θ."""
+        return self.batch.thetas[0]
+
+    @property
+    def variances(self) -> Array:
+        """The floored site variances, with shape (rows,), or (1,) if all rows are alike."""
+        return self.batch.variances[0]
+
+    @property
+    def columns(self) -> Array:
+        """Q, of shape (rows, weights + 1). For fixed residuals it is always the same array."""
+        return self.factors[0]
+
+    @cached_property
+    def factors(self) -> tuple[Array, Array]:
+        """Q and R, where Q R = [H diag(scales), residuals]."""
+        if self.batch.has_fixed_residuals:
+            return self.solver.fixed_factors
+        return _orthonormalised(self.solver.design, self.batch.residuals[0])
 
 
-class WhiteningSolver(Solver):
-    def __init__(self, process: Process, data: Data, **settings: Any) -> None:
-        super().__init__(process, data, **settings)
+class InverseBasedSolver(Solver):
+    """A solver that is defined by how it applies K⁻¹."""
+
+    def __init__(self, process: Process, X: Array, fixed: FixedSites, **settings: Any) -> None:
+        super().__init__(process, X, fixed, **settings)
         assert process.kernel is not None
         self.kernel = process.kernel
-        self._memory: dict[bytes, tuple[Array, float]] | None = None
 
     @cached_property
     def scales(self) -> Array:
-        return weight_scales(self.process, np.ones((1, self.process.size)))[0]  # they are fixed
+        """The prior sd of each of the mean's weights."""
+        return fixed_weight_scales(self.process)
 
     @cached_property
-    def factored(self) -> tuple[Array, Array]:
-        """[H diag(scales), y − offset] = Q R. Products of Q's columns do not cancel."""
-        table = [self.f.design(self.X) * self.scales, self.y - self.process.linear.offset]
-        Q, R = np.linalg.qr(np.column_stack(table))
-        return np.ascontiguousarray(Q), R
+    def design(self) -> Array:
+        """H diag(scales), of shape (rows, weights)."""
+        return self.f.design(self.X) * self.scales
+
+    @cached_property
+    def fixed_factors(self) -> tuple[Array, Array]:
+        """Q and R for the fixed residuals. If there are none, Q has no columns."""
+        if (residuals := self.baseline.fixed_residuals) is None:
+            return np.empty((len(self.X), 0)), np.empty((0, 0))
+        return _orthonormalised(self.f.design(self.X) * self.scales, residuals)
+
+    @abstractmethod
+    def quadratic_forms(self, instances: Sequence[Instance]) -> Iterable[tuple[Array, float]]:
+        """The upper triangle of QᵀK⁻¹Q, and log |K|, for each instance; NaN where they fail."""
+
+    @abstractmethod
+    def solve(self, instance: Instance, rows: Array, columns: Array) -> tuple[Array, Array]:
+        """These rows of K⁻¹ columns, and of K⁻¹'s diagonal. `columns` has a row for each of X's."""
+
+    @abstractmethod
+    def pullback(self, instance: Instance, to_residuals: Array) -> tuple[Array, Array | None]:
+        """The gradient of −(log |K| + Σ sᵀK⁻¹s)/2, over the columns s of Q @ to_residuals.
+
+        It comes in two parts: in θ through the kernel, and in the variances. The second may be
+        summed if the rows are alike, and may be None if the variances are fixed.
+        """
+
+    @abstractmethod
+    def predict(self, instances: Sequence[Instance], X: Array, of: Quantity) -> tuple[Array, Array]:
+        """k*ᵀK⁻¹Q, as (batch, len(X), Q's columns), and k** − k*ᵀK⁻¹k*, as (batch, len(X))."""
+
+    @abstractmethod
+    def draw_residual(
+        self, instance: Instance, X: Array, of: Quantity, count: int, rng: np.random.Generator
+    ) -> Array:
+        """Draws of N(0, k** − k*ᵀK⁻¹k*) at distinct rows, with shape (count, len(X))."""
+
+    def factorise(self, batch: Batch, store: Store | None) -> "InverseBasedConditional":
+        instances = [Instance(single, self) for single in batch]
+        forms = [store.get(each.theta) if store else None for each in instances]
+        if new := [k for k, form in enumerate(forms) if form is None]:
+            for k, form in zip(new, self.quadratic_forms([instances[k] for k in new]), strict=True):
+                forms[k] = form
+                if store:
+                    store.put(instances[k].theta, form, form[0].nbytes)
+        return InverseBasedConditional(
+            self, batch, instances, *map(np.array, zip(*forms, strict=True))
+        )
+
+    def differentiate(
+        self, conditional: "InverseBasedConditional"
+    ) -> tuple[Array, Array | None, Array | None]:
+        [instance], in_values = conditional.instances, None
+        in_theta, in_variances = self.pullback(instance, conditional.to_residuals[0])
+        if not instance.batch.has_fixed_residuals:
+            in_values = -conditional.inverse(0, np.arange(len(self.X)))[0]
+        return in_theta, in_values, in_variances
+
+
+def _orthonormalised(design: Array, residuals: Array) -> tuple[Array, Array]:
+    # Products of Q's columns do not cancel, as those of nearly parallel columns would.
+    Q, R = np.linalg.qr(np.column_stack([design, residuals]))
+    return np.ascontiguousarray(Q), R
+
+
+class InverseBasedConditional(Conditional):
+    """The posterior of f, from each instance's QᵀK⁻¹Q and log |K|."""
+
+    def __init__(
+        self,
+        solver: InverseBasedSolver,
+        batch: Batch,
+        instances: list[Instance],
+        forms: Array,
+        log_determinants: Array,
+    ) -> None:
+        self._solver, self.batch, self.instances = solver, batch, instances
+        self.scales = np.broadcast_to(solver.scales, (len(batch), len(solver.scales)))
+        self._R = np.array([instance.factors[1] for instance in instances])
+        forms[~lapack.cholesky(forms)] = np.nan
+        self.regression = Regression(np.triu(forms) @ self._R)
+        self.log_likelihood = finite_or_impossible(
+            self.regression.log_density - (log_determinants + len(solver.X) * np.log(2 * np.pi)) / 2
+        )
 
     @property
-    def targets(self) -> Array:
-        return self.factored[0]
-
-    @abstractmethod
-    def whiten(self, thetas: Array) -> tuple[Array, Array]:
-        """targetsᵀ K⁻¹ targets and log |K|, for each setting; NaN where they fail."""
-
-    @abstractmethod
-    def solve(self, theta: Array, rows: Array, columns: Array | None = None) -> tuple[Array, Array]:
-        """These rows of K⁻¹ columns, by default the targets, and of K⁻¹'s diagonal."""
-
-    @abstractmethod
-    def pullback(self, theta: Array, mixing: Array) -> Array:
-        """The gradient of −(log |K| + Σ sᵀK⁻¹s)/2, over the columns s of targets · mixing."""
-
-    @abstractmethod
-    def krige(self, thetas: Array, X: Array, of: Quantity) -> tuple[Array, Array]:
-        """k*ᵀ K⁻¹ targets and k** − k*ᵀ K⁻¹ k*, for each setting and row of X."""
-
-    @abstractmethod
-    def scatter(
-        self, theta: Array, X: Array, of: Quantity, count: int, rng: np.random.Generator
-    ) -> Array:
-        """Draws of N(0, k** − k*ᵀ K⁻¹ k*), at distinct rows."""
-
-    @contextmanager
-    def remembering(self) -> Iterator[None]:
-        self._memory = {}
-        try:
-            yield
-        finally:
-            self._memory = None
-
-    def whiten_or_recall(self, thetas: Array) -> tuple[Array, Array]:
-        if (memory := self._memory) is None:
-            return self.whiten(thetas)
-        found = [memory.get(theta.tobytes()) for theta in thetas]
-        if new := [k for k, known in enumerate(found) if known is None]:
-            for k, gram, log_determinant in zip(new, *self.whiten(thetas[new]), strict=True):
-                found[k] = gram, log_determinant
-                if len(memory) * (gram.nbytes + thetas[k].nbytes) < _REMEMBERED_BYTES:
-                    memory[thetas[k].tobytes()] = gram, log_determinant
-        grams, log_determinants = map(np.array, zip(*found, strict=True))
-        return grams, log_determinants
-
-    def condition(self, thetas: Array) -> "_Conditional":
-        return _Conditional(self, thetas)
-
-    def value_and_gradient(self, theta: Array) -> tuple[float, Array]:
-        fit = self.condition(theta[None])
-        [value] = fit.log_likelihood
-        if value == -np.inf:
-            return value, np.zeros_like(theta)
-        with np.errstate(all="ignore"):
-            return value, self.pullback(theta, fit.mixing[0])
-
-
-class _Conditional(Conditional):
-    def __init__(self, solver: WhiteningSolver, thetas: Array) -> None:
-        self._solver, self._thetas = solver, thetas
-        self.scales = np.broadcast_to(solver.scales, (len(thetas), len(solver.scales)))
-        with np.errstate(all="ignore"):
-            factor, log_determinant = solver.whiten_or_recall(thetas)
-            factor[~lapack.cholesky(factor)] = np.nan
-            self.regression = Regression(np.triu(factor) @ solver.factored[1])
-            self.log_likelihood = finite_or_impossible(
-                self.regression.log_density
-                - (log_determinant + len(solver.y) * np.log(2 * np.pi)) / 2
-            )
+    def nbytes(self) -> int:
+        by_row = 2 * self.batch.sites.variances.size
+        if not self.batch.has_fixed_residuals:
+            by_row += sum(2 * instance.columns.size for instance in self.instances)
+        return 8 * by_row + 3 * self._R.nbytes
 
     @cached_property
-    def mixing(self) -> Array:
-        """Turns the targets into y less its mean, and then a root of that mean's covariance."""
-        R, fit = self._solver.factored[1], self.regression
-        residual = R[:, -1] - fit.mean @ R[:, :-1].T
-        return np.concatenate([residual[..., None], R[:, :-1] @ fit.root], axis=2)
+    def to_residuals(self) -> Array:
+        """M, of shape (batch, Q's columns, weights + 1), such that Q M = [r − H w̄, H S].
+
+        Here r are the residuals, and the weights have posterior mean w̄ and covariance S Sᵀ.
+        """
+        of_design, of_residuals = self._R[..., :-1], self._R[..., -1]
+        unexplained = of_residuals - np.matvec(of_design, self.regression.mean)
+        return np.concatenate([unexplained[..., None], of_design @ self.regression.root], axis=2)
 
     def _project(self, X: Array, of: Quantity) -> tuple[Array, Array, Array]:
         """The mean at X, its variance given the weights, and a root of what they add."""
-        kriged, variance = self._solver.krige(self._thetas, X, of)
-        kriged, design = kriged @ self.mixing, of.design(X) * self._solver.scales
-        mean = of.offset + self.regression.mean @ design.T + kriged[..., 0]
-        return mean, np.maximum(variance, 0), design @ self.regression.root - kriged[..., 1:]
+        predicted, variance = self._solver.predict(self.instances, X, of)
+        predicted, design = predicted @ self.to_residuals, of.design(X) * self._solver.scales
+        mean = of.offset(self.batch.thetas, X) + self.regression.mean @ design.T + predicted[..., 0]
+        return mean, np.maximum(variance, 0), design @ self.regression.root - predicted[..., 1:]
 
     def moments(self, X: Array, of: Quantity | None = None) -> tuple[Array, Array]:
         mean, variance, root = self._project(X, of or self._solver.f)
         return mean, variance + squared_norms(root)
 
-    def _inverse(self, k: int, rows: Array) -> tuple[Array, Array, Array]:
-        """With the mean's covariance added to K, the inverse is K⁻¹ − U Uᵀ: α, U, its diagonal."""
-        solved, diagonal = self._solver.solve(self._thetas[k], rows)
-        solved = solved @ self.mixing[k]
+    def inverse(self, k: int, rows: Array) -> tuple[Array, Array, Array]:
+        """For instance k, these rows of α, of U, and of the diagonal of C⁻¹ = K⁻¹ − U Uᵀ.
+
+        C is K plus the covariance of the mean, and α = C⁻¹r (R&W eq. A.9).
+        """
+        instance = self.instances[k]
+        solved, diagonal = self._solver.solve(instance, rows, instance.columns)
+        solved = solved @ self.to_residuals[k]
         return solved[:, 0], solved[:, 1:], diagonal - squared_norms(solved[:, 1:])
 
     def leave_one_out(self, rows: Array) -> tuple[Array, Array]:
         """R&W eq. 5.12."""
-        solver = self._solver
-        mean, variance = np.empty((2, len(self._thetas), len(rows)))
-        for k, theta in enumerate(self._thetas):
-            alpha, _, precision = self._inverse(k, rows)
-            noise = np.broadcast_to(solver.noise.variance(theta[None])[0], len(solver.y))[rows]
-            mean[k], variance[k] = solver.y[rows] - alpha / precision, 1 / precision - noise
-        return mean, np.maximum(variance, 0)
+        errors, variance = np.empty((2, len(self.instances), len(rows)))
+        for k, instance in enumerate(self.instances):
+            alpha, _, precision = self.inverse(k, rows)
+            noise = np.broadcast_to(instance.variances, len(self._solver.X))[rows]
+            errors[k], variance[k] = alpha / precision, 1 / precision - noise
+        return self.batch.sites.values[..., rows] - errors, np.maximum(variance, 0)
 
     def left_out_errors(self, Y: Array) -> tuple[Array, Array]:
-        centred, rows = Y - self._solver.process.linear.offset, np.arange(Y.shape[1])
-        _, U, precision = self._inverse(0, rows)
-        alpha, _ = self._solver.solve(self._thetas[0], rows, centred.T)
+        centred, rows = Y - self._solver.baseline.offset(self.batch.thetas), np.arange(Y.shape[1])
+        _, U, precision = self.inverse(0, rows)
+        alpha, _ = self._solver.solve(self.instances[0], rows, centred.T)
         return (alpha.T - centred @ U @ U.T) / precision, precision**-0.5
 
     def draw(
@@ -165,5 +218,5 @@ class _Conditional(Conditional):
         (points, where), of = distinct_rows(X), of or self._solver.f
         [mean], _, [root] = self._project(points, of)
         from_mean = rng.standard_normal((count, root.shape[1])) @ root.T
-        scatter = self._solver.scatter(self._thetas[0], points, of, count, rng)
-        return (mean + from_mean + scatter)[:, where]
+        residual = self._solver.draw_residual(self.instances[0], points, of, count, rng)
+        return (mean + from_mean + residual)[:, where]

@@ -1,139 +1,167 @@
 """The linear model (R&W 2.1), at a cost that is linear in the rows."""
 
-from functools import reduce
+from functools import cached_property, reduce
+from typing import NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
 
 from bayesgp.base.arrays import Array, blocks
-from bayesgp.data.schema import Data
 from bayesgp.process.process import Process
 from bayesgp.process.quantity import Quantity
-from bayesgp.runtime.memory import compiled
+from bayesgp.runtime.memory import Store, compiled
 from bayesgp.runtime.numpy_graph import Program, gradient
 from bayesgp.solvers.base import (
     BATCH_ENTRIES,
     Conditional,
-    Regression,
     Solver,
-    batch_size,
+    affordable_batch,
     finite_or_impossible,
     squared_norms,
-    weight_scales,
 )
+from bayesgp.solvers.regression import Regression
+from bayesgp.solvers.sites import Batch, FixedSites, floored
 
 # Nearer to 1 than this, a row's leverage has lost too many digits for the closed form.
 _LEVERAGE_GAP = 1e-7
 
 
-@compiled
-def _pullback(process: Process) -> Program:
-    theta, slopes = pt.dvector("theta"), pt.dvector("slopes")
-    total = (slopes * pt.log(process.linear.scales(theta))).sum()
-    return Program([theta, slopes], [gradient(total, theta)])
+class _Table(NamedTuple):
+    """[H, residuals], or a triangle with the same inner products, for a batch."""
+
+    rows: Array
+    #: The variances that `rows` has yet to be divided by, as (batch, rows) or (batch, 1).
+    variances: Array
+    #: −Σ log(√(2π) sd), over the sds that it has been divided by already.
+    log_constant: float
 
 
-class WeightSpaceSolver(Solver):
-    """Works on the table [H, y], with each row divided by its noise sd.
+class LinearSolver(Solver):
+    """Works on the table [H, residuals], with each row divided by its site's sd.
 
-    Unless theta changes the rows' noise unequally, one pass reduces the table to the triangle of
-    its QR factorisation, and from then on an evaluation costs nothing per row.
+    Unless θ changes the residuals, or the rows' variances unequally, one pass reduces the table to
+    the triangle of its QR factorisation, and from then on an evaluation costs nothing per row.
     """
 
     name = "weight_space"
 
-    def __init__(self, process: Process, data: Data) -> None:
-        super().__init__(process, data)
-        self._is_fixed = process.noise._is_fixed
-        self._reduces = self._is_fixed or not process.noise._differs_by_row
-        # Fixed noise is divided out here, once.
-        fixed = self.noise.variance(np.ones((1, process.size)))[0] if self._is_fixed else 1.0
-        self._fixed_sd = np.broadcast_to(np.sqrt(fixed), len(self.y))
-        self.log_constant = -np.log(np.sqrt(2 * np.pi) * self._fixed_sd).sum()
-        self.table = self.table_without(None)
-        self.batch = batch_size(2 * self.table.size)
-        self.task_bytes = 3 * self.batch * self.table.nbytes
+    def __init__(self, process: Process, X: Array, fixed: FixedSites) -> None:
+        super().__init__(process, X, fixed)
+        self._can_reduce = fixed.has_pattern and self.baseline.fixed_residuals is not None
+        # Either is needed at once, and a basis that is not finite is best refused before any fit.
+        rows = len(self._reduced[0] if self._can_reduce else self._design)
+        entries = rows * (process.linear.width + 1)
+        self.batch_size = affordable_batch(2 * entries)
+        self.task_bytes = 24 * self.batch_size * entries
 
-    def table_without(self, row: int | None) -> Array:
-        width, offset = self.process.linear.width + 1, self.process.linear.offset
+    @cached_property
+    def _design(self) -> Array:
+        return self.f.design(self.X)
 
-        def piece(rows: slice) -> Array:
-            weights = (np.arange(rows.start, rows.stop) != row) / self._fixed_sd[rows]
-            table = np.column_stack([self.f.design(self.X[rows]), self.y[rows] - offset])
-            return table * weights[:, None]
+    @cached_property
+    def _reduced(self) -> tuple[Array, float]:
+        return self._reduce(without=None)
 
-        def absorb(triangle: Array, rows: Array) -> Array:
-            return np.linalg.qr(np.vstack([rows, triangle]), mode="r")
+    def _reduce(self, without: int | None) -> tuple[Array, float]:
+        """The triangle for the fixed sites, and their log constant, a block of rows at a time."""
+        width, residuals = self.process.linear.width + 1, self.baseline.fixed_residuals
+        assert residuals is not None
+        sd = np.broadcast_to(1.0, len(self.X))
+        if self.fixed.variances is not None:
+            sd = np.sqrt(floored(self.fixed.variances, self.baseline.floor(np.empty((1, 0)))[0]))
 
-        pieces = map(piece, blocks(len(self.y), max(BATCH_ENTRIES // width, 4 * width)))
-        return (
-            reduce(absorb, pieces, np.zeros((1, width))) if self._reduces else np.vstack([*pieces])
+        def absorb(triangle: Array, rows: slice) -> Array:
+            weights = (np.arange(rows.start, rows.stop) != without) / sd[rows]
+            table = np.column_stack([self.f.design(self.X[rows]), residuals[rows]])
+            return np.linalg.qr(np.vstack([table * weights[:, None], triangle]), mode="r")
+
+        parts = blocks(len(self.X), max(BATCH_ENTRIES // width, 4 * width))
+        return reduce(absorb, parts, np.zeros((1, width))), -np.log(np.sqrt(2 * np.pi) * sd).sum()
+
+    def reduces(self, batch: Batch) -> bool:
+        """Whether the triangle can stand for the rows, with these sites."""
+        return batch.has_fixed_residuals and batch.has_fixed_pattern
+
+    def table(self, batch: Batch, without: int | None = None) -> _Table:
+        """The table for these sites; if a row is given, as if that row said nothing."""
+        if self.reduces(batch):
+            triangle, log_constant = self._reduced if without is None else self._reduce(without)
+            left = np.ones((len(batch), 1)) if batch.has_fixed_variances else batch.variances
+            return _Table(triangle, left, log_constant)
+        rows = np.empty((*batch.residuals.shape, self._design.shape[1] + 1))
+        rows[..., :-1], rows[..., -1] = self._design, batch.residuals
+        if without is not None:
+            rows[:, without] = 0
+        return _Table(rows, batch.variances, -len(self.X) * np.log(2 * np.pi) / 2)
+
+    def factorise(self, batch: Batch, store: Store | None) -> "_LinearConditional":
+        return _LinearConditional(self, batch, self.table(batch))
+
+    def differentiate(
+        self, conditional: "_LinearConditional"
+    ) -> tuple[Array, Array | None, Array | None]:
+        """By Fisher's identity, each gradient is the posterior mean of that of log p(values, w)."""
+        batch, [whitened] = conditional.batch, conditional.whitened
+        [mean], [root] = conditional.regression.mean, conditional.regression.root
+        [in_theta] = _scales_pullback(self.process)(
+            batch.thetas[0], mean**2 + squared_norms(root) - 1
         )
-
-    def free_variance(self, thetas: Array) -> Array:
-        """The noise that the table has not been divided by."""
-        return np.ones((len(thetas), 1)) if self._is_fixed else self.noise.variance(thetas)
-
-    def condition(self, thetas: Array) -> "_WeightSpaceConditional":
-        return _WeightSpaceConditional(self, thetas, self.table)
-
-    def value_and_gradient(self, theta: Array) -> tuple[float, Array]:
-        fit = self.condition(theta[None])
-        [value] = fit.log_likelihood
-        if value == -np.inf:
-            return value, np.zeros_like(theta)
-        # Slopes in the log of each sd, by Fisher's identity: posterior means of the joint's slopes.
-        [mean], [root], [whitened] = fit.regression.mean, fit.regression.root, fit.whitened
-        [slope] = _pullback(self.process)(theta, mean**2 + squared_norms(root) - 1)
-        if self._is_fixed:
-            return value, slope
-        squares = (whitened @ np.append(mean, -1)) ** 2 + squared_norms(whitened[:, :-1] @ root)
-        excess = squares.sum(keepdims=True) - len(self.y) if self._reduces else squares - 1
-        return value, slope + self.noise.pullback(theta, excess / (2 * fit.free_variance[0]))
+        if self.reduces(batch) and batch.has_fixed_variances:
+            return in_theta, None, None
+        errors, [variances] = whitened @ np.append(mean, -1), batch.variances
+        squares = errors**2 + squared_norms(whitened[:, :-1] @ root)
+        if self.reduces(batch):
+            return in_theta, None, (squares.sum(keepdims=True) - len(self.X)) / (2 * variances)
+        return in_theta, errors / np.sqrt(variances), (squares - 1) / (2 * variances)
 
 
-class _WeightSpaceConditional(Conditional):
-    def __init__(self, solver: WeightSpaceSolver, thetas: Array, table: Array) -> None:
-        self._solver, self._thetas = solver, thetas
-        ones = np.ones((len(thetas), 1))
-        self.scales = weight_scales(solver.process, thetas)
-        self.free_variance = solver.free_variance(thetas)
-        with np.errstate(all="ignore"):
-            noise = np.sqrt(self.free_variance)
-            self.whitened = table * (np.hstack([self.scales, ones])[:, None] / noise[..., None])
-            self.regression = Regression(self.whitened)
-            constant = solver.log_constant - len(solver.y) * np.log(noise).mean(axis=1)
-            self.log_likelihood = finite_or_impossible(self.regression.log_density + constant)
+@compiled
+def _scales_pullback(process: Process) -> Program:
+    """The program θ, g ↦ the gradient in θ of Σ g ∘ log scales."""
+    theta, in_logs = pt.dvector("theta"), pt.dvector("in_logs")
+    total = (in_logs * pt.log(process.linear.scales(theta))).sum()
+    return Program([theta, in_logs], [gradient(total, theta)])
+
+
+class _LinearConditional(Conditional):
+    def __init__(self, solver: LinearSolver, batch: Batch, table: _Table) -> None:
+        self._solver, self.batch = solver, batch
+        self.scales = solver.process.weight_scales(batch.thetas)
+        sd, scales = np.sqrt(table.variances), np.hstack([self.scales, np.ones((len(batch), 1))])
+        self.whitened = table.rows * (scales[:, None] / sd[..., None])
+        self.regression = Regression(self.whitened)
+        constant = table.log_constant - len(solver.X) * np.log(sd).mean(axis=1)
+        self.log_likelihood = finite_or_impossible(self.regression.log_density + constant)
+
+    @property
+    def nbytes(self) -> int:
+        return 2 * self.whitened.nbytes + self.batch.sites.variances.nbytes * len(self.batch)
 
     def moments(self, X: Array, of: Quantity | None = None) -> tuple[Array, Array]:
         (weights, root), of = self.weights(), of or self._solver.f
         mean, variance = np.empty((2, len(weights), len(X)))
         for rows in blocks(len(X), BATCH_ENTRIES // weights.size):
             design = of.design(X[rows])
-            mean[:, rows] = of.offset + weights @ design.T
+            mean[:, rows] = of.offset(self.batch.thetas, X[rows]) + weights @ design.T
             variance[:, rows] = squared_norms(design @ root)
         return mean, variance
 
-    def _noise_variance(self, rows: Array | slice) -> Array:
-        variance = self._solver.noise.variance(self._thetas)
-        return variance if variance.shape[1] == 1 else variance[:, rows]
-
     def leave_one_out(self, rows: Array) -> tuple[Array, Array]:
         """By each row's leverage h: the residual and the variance both grow by 1/(1 − h)."""
-        solver = self._solver
+        solver, batch = self._solver, self.batch
+        values, noise = batch.sites.values[..., rows], batch.variances
         mean, variance = self.moments(solver.X[rows])
-        gap = 1 - variance / self._noise_variance(rows)
+        gap = 1 - variance / (noise if noise.shape[1] == 1 else noise[:, rows])
         safe_gap = np.maximum(gap, _LEVERAGE_GAP)
-        mean, variance = solver.y[rows] - (solver.y[rows] - mean) / safe_gap, variance / safe_gap
+        mean, variance = values - (values - mean) / safe_gap, variance / safe_gap
         for k in np.flatnonzero((gap < _LEVERAGE_GAP).any(axis=0)):
-            others = _WeightSpaceConditional(solver, self._thetas, solver.table_without(rows[k]))
+            others = _LinearConditional(solver, batch, solver.table(batch, without=rows[k]))
             mean[:, [k]], variance[:, [k]] = others.moments(solver.X[rows[[k]]])
         return mean, variance
 
     def left_out_errors(self, Y: Array) -> tuple[Array, Array]:
-        solver, [root] = self._solver, self.weights()[1]
-        [sd] = np.sqrt(self._noise_variance(slice(None)))
-        whitened = (Y - solver.process.linear.offset) / sd
+        solver, [root], [sd] = self._solver, self.weights()[1], np.sqrt(self.batch.variances)
+        whitened = (Y - solver.baseline.offset(self.batch.thetas)) / sd
         Q = solver.f.design(solver.X) @ root / sd[:, None]  # the hat matrix is Q Qᵀ
         gap = np.maximum(1 - squared_norms(Q), _LEVERAGE_GAP)
         return sd * (whitened - whitened @ Q @ Q.T) / gap, sd / np.sqrt(gap)
@@ -143,4 +171,4 @@ class _WeightSpaceConditional(Conditional):
     ) -> Array:
         ([mean], [root]), of = self.weights(), of or self._solver.f
         weights = mean + rng.standard_normal((count, len(mean))) @ root.T
-        return of.offset + weights @ of.design(X).T
+        return of.offset(self.batch.thetas, X) + weights @ of.design(X).T

@@ -4,34 +4,33 @@ from typing import NamedTuple
 
 import numpy as np
 
-#: Errors under the first hardly exceed Monte Carlo error; from the second on, they mislead.
-HYPERPARAMETER_LIMITS = 0.25, 1.0
-PREDICTION_LIMITS = 0.1, 0.3
-
 
 class Error(NamedTuple):
+    """How far an approximate solver is from a much finer one."""
+
     #: The sd of the log likelihood's error over the posterior. To first order, no posterior mean
     #: moves by more of its own sds than this.
     hyperparameters: float
     #: The change in the mean and sd of f or of a term, as √(2 KL), at the worst tenth of probes.
     predictions: float
 
-    def exceeds(self, level: int) -> tuple[bool, bool]:
-        return (
-            not self.hyperparameters <= HYPERPARAMETER_LIMITS[level],
-            not self.predictions <= PREDICTION_LIMITS[level],
-        )
+    def exceeds(self, limits: "Error") -> tuple[bool, bool]:
+        """Whether each of the two errors is above its limit, or is NaN."""
+        return not self[0] <= limits[0], not self[1] <= limits[1]
 
     @property
     def is_negligible(self) -> bool:
-        return not any(self.exceeds(0))
+        return not any(self.exceeds(NEGLIGIBLE))
 
     @property
     def misleads(self) -> bool:
-        return any(self.exceeds(1))
+        return any(self.exceeds(MISLEADING))
 
     @property
     def size(self) -> float:
-        """As a multiple of what is negligible."""
-        limits = HYPERPARAMETER_LIMITS[0], PREDICTION_LIMITS[0]
-        return float(np.max(np.divide(self, limits)))
+        """The larger of the two errors, as a multiple of what is negligible."""
+        return float(np.max(np.divide(self, NEGLIGIBLE)))
+
+
+#: Errors up to the first hardly exceed Monte Carlo error. Above the second, they mislead.
+NEGLIGIBLE, MISLEADING = Error(0.25, 0.1), Error(1.0, 0.3)

@@ -1,11 +1,7 @@
 """What a trace says about the error of its approximate solver."""
 
-import json
-
-import xarray as xr
-
+from bayesgp.solvers.base import Solver
 from bayesgp.solvers.tolerance import Error
-from bayesgp.trace.posterior import Fit
 
 OTHER_SOLVERS = (
     'Try solver="auto" if you chose this one, or solver="dense", which is exact but slow '
@@ -13,14 +9,12 @@ OTHER_SOLVERS = (
 )
 
 
-def measured_error(idata: xr.DataTree) -> tuple[Error, str]:
-    """The error that `fit` measured, and the same in words."""
-    measured = json.loads(idata.attrs["approximation"])
-    error = Error(measured["hyperparameters"], measured["predictions"])
-    solver = Fit.of(idata).solver
+def describe_error(solver: Solver, error: Error) -> str:
+    """An approximate solver's settings and its measured error, in two sentences."""
+    assert solver.approximation is not None
     answers = "predictions or components" if len(solver.process.terms) > 1 else "predictions"
-    return error, (
-        f"The {idata.attrs['solver']} solver used {solver.describe()}. A finer one moves "
+    return (
+        f"The {solver.name} solver used {solver.approximation.describe()}. A finer one moves "
         f"{answers} by {error.predictions:.2f} of their sd, and hyperparameters by at most "
         f"{error.hyperparameters:.2f} of theirs."
     )

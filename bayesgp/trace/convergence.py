@@ -1,75 +1,67 @@
 """Reasons to doubt that a trace stands for its posterior."""
 
-import json
 from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-import xarray as xr
 
 from bayesgp.base.errors import listing
-from bayesgp.inference.result import LEAST_ESS, MOST_RHAT, Mixing
-from bayesgp.trace.posterior import Fit
-from bayesgp.trace.run import RunInfo
+from bayesgp.inference.result import CONVERGED, LEAST_ESS, MOST_RHAT, Mixing
+from bayesgp.trace.posterior import Posterior
 
 _LEAST_LAPLACE_EFFICIENCY = 0.1
 _LEAST_LAPLACE_MASS = 0.8
+_MCMC, _MORE_DRAWS, _TIGHTER_PRIORS = 'use method="mcmc"', "raise draws", "give tighter priors"
 
 
-def mixing_of(idata: xr.DataTree) -> Mixing:
-    fit = Fit.of(idata)
-    chains = idata["posterior"].sizes.get("chain", 1)
-    return Mixing.of(fit.thetas.reshape(chains, -1, fit.process.size))
+class Doubt(NamedTuple):
+    """A cause for doubt, and the arguments of `fit` or the priors that could remove it."""
+
+    cause: str
+    remedies: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"{self.cause}: {', or '.join(self.remedies)}"
 
 
-def modes_of(idata: xr.DataTree) -> list[dict[str, Any]]:
-    """Each mode's `mass` and `values`, heaviest first."""
-    return sorted(json.loads(idata.attrs.get("modes", "[]")), key=lambda mode: -mode["mass"])
+def mixing_of(posterior: Posterior) -> Mixing:
+    """R-hat and the effective sample size of each entry of θ."""
+    chains = posterior.idata["posterior"].sizes.get("chain", 1)
+    return Mixing.of(posterior.thetas.reshape(chains, -1, posterior.parameters.size))
 
 
-def doubts(idata: xr.DataTree, tolerated_divergences: float = 0.0) -> Iterator[str]:
-    """Each as its cause, a colon and its remedy. The tolerance is a share of the transitions."""
-    notes, sampler = idata.attrs, idata.attrs["sampler"]
-    if (status := notes.get("optimizer_status", "converged")) != "converged":
-        yield f'the optimiser {status}: give initvals, or use method="mcmc"'
-    if sampler == "laplace":
-        if (mass := modes_of(idata)[0]["mass"]) < _LEAST_LAPLACE_MASS:
-            yield (
-                f"the posterior has several modes, and the one approximated holds about {mass:.0%} "
-                'of it: use method="mcmc"'
-            )
-        elif notes["laplace_efficiency"] < _LEAST_LAPLACE_EFFICIENCY:
-            yield 'the posterior is far from its Laplace approximation: use method="mcmc"'
-    if sampler in ("nuts", "metropolis"):
-        yield from _doubts_about_chains(idata, tolerated_divergences)
+def doubts(posterior: Posterior, tolerated_divergences: float = 0.0) -> Iterator[Doubt]:
+    """Each reason to doubt the run. The tolerance is a share of the transitions."""
+    run, diagnostics = posterior.run, posterior.run.diagnostics
+    if diagnostics.optimizer_status not in (None, CONVERGED):
+        yield Doubt(f"the optimiser {diagnostics.optimizer_status}", ("give initvals", _MCMC))
+    if diagnostics.laplace_efficiency is not None:
+        if (mass := run.heaviest_modes[0].mass) < _LEAST_LAPLACE_MASS:
+            cause = "the posterior has several modes, and the one approximated holds about"
+            yield Doubt(f"{cause} {mass:.0%} of it", (_MCMC,))
+        elif diagnostics.laplace_efficiency < _LEAST_LAPLACE_EFFICIENCY:
+            yield Doubt("the posterior is far from its Laplace approximation", (_MCMC,))
+    if run.has_chains:
+        yield from _doubts_about_chains(posterior, tolerated_divergences)
 
 
-def _doubts_about_chains(idata: xr.DataTree, tolerated_divergences: float) -> Iterator[str]:
-    notes, stats, mixing = idata.attrs, idata["sample_stats"], mixing_of(idata)
-    names = np.array(Fit.of(idata).process.entry_names)
-    if "diverging" in stats and stats["diverging"].mean() > tolerated_divergences:
-        count = int(stats["diverging"].sum())
-        yield (
-            f"{count:,} of {stats['diverging'].size:,} transitions diverged: "
-            "raise target_accept, or give tighter priors"
-        )
+def _doubts_about_chains(posterior: Posterior, tolerated_divergences: float) -> Iterator[Doubt]:
+    diagnostics, stats = posterior.run.diagnostics, posterior.idata["sample_stats"]
+    names, mixing = np.array(posterior.parameters.entry_names), mixing_of(posterior)
+    if "diverging" in stats and (diverging := stats["diverging"]).mean() > tolerated_divergences:
+        cause = f"{int(diverging.sum()):,} of {diverging.size:,} transitions diverged"
+        yield Doubt(cause, ("raise target_accept", _TIGHTER_PRIORS))
     if (high := mixing.rhat > MOST_RHAT).any():
-        yield (
-            f"R-hat is up to {mixing.rhat.max():.3f}, above {MOST_RHAT}, for "
-            f"{listing(names[high], 4)}: raise draws, or give tighter priors"
-        )
+        cause = f"R-hat is up to {mixing.rhat.max():.3f}, above {MOST_RHAT}"
+        yield Doubt(f"{cause}, for {listing(names[high], 4)}", (_MORE_DRAWS, _TIGHTER_PRIORS))
     if (low := mixing.ess < LEAST_ESS).any():
-        yield (
-            f"the effective sample size is down to {mixing.ess.min():.0f}, under {LEAST_ESS}, for "
-            f"{listing(names[low], 4)}: raise draws"
-        )
-    if RunInfo.from_attrs(notes).diagnostics.is_heavy_tailed:
-        yield (
-            f"the proposal misses part of the posterior (Pareto k {notes['pareto_k']:.2f}): "
-            'use method="nuts", or give tighter priors'
-        )
-    if notes.get("missed_modes"):
-        yield (
-            "the posterior has several modes, and the NUTS chains do not move between them: "
-            'use method="metropolis", or give priors that tell the modes apart'
+        cause = f"the effective sample size is down to {mixing.ess.min():.0f}, under {LEAST_ESS}"
+        yield Doubt(f"{cause}, for {listing(names[low], 4)}", (_MORE_DRAWS,))
+    if diagnostics.is_heavy_tailed:
+        cause = f"the proposal misses part of the posterior (Pareto k {diagnostics.pareto_k:.2f})"
+        yield Doubt(cause, ('use method="nuts"', _TIGHTER_PRIORS))
+    if diagnostics.missed_modes:
+        yield Doubt(
+            "the posterior has several modes, and the NUTS chains do not move between them",
+            ('use method="metropolis"', "give priors that tell the modes apart"),
         )

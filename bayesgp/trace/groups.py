@@ -1,21 +1,18 @@
-"""What a trace holds, and the way back from one to a solver. `docs/trace.md` is the reference."""
+"""The groups and attributes of a trace. `docs/trace.md` is the reference."""
 
-from collections.abc import Callable, Iterator, Mapping
-from functools import lru_cache
+from collections.abc import Mapping
 from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from bayesgp.base.arrays import Array, blocks
-from bayesgp.base.storable import from_json, known_classes
+from bayesgp.base.arrays import Array
 from bayesgp.data.schema import Data
-from bayesgp.process.process import Process
-from bayesgp.runtime.workers import Workers
-from bayesgp.solvers.base import Conditional, Solver
+from bayesgp.model.structure import Structure
+from bayesgp.parameters.vector import ParameterVector
 
-FORMAT = 1
+FORMAT = 2
 FORMAT_KEY = "bayesgp_format"
 #: Above this many rows, groups with a value for each row and draw hold a subset of both.
 MOST_POINTWISE_ROWS = 10_000
@@ -23,7 +20,10 @@ SUBSET_DRAWS = 400
 
 
 def pointwise_rows(count: int) -> Array:
-    """The rows that pointwise groups hold. At random, since a stride could alias a cycle."""
+    """The positions of the rows that groups with a value for each row and draw hold.
+
+    A subset is random, since a fixed stride could alias a cycle. Saved traces rely on this rule.
+    """
     if count <= MOST_POINTWISE_ROWS:
         return np.arange(count)
     # Raw bits, unlike Generator's methods, are the same in every version of NumPy.
@@ -45,49 +45,63 @@ def group(
     )
 
 
-def hyperparameter_group(process: Process, thetas: Array) -> xr.Dataset:
-    """`thetas`, of shape (chain, draw, entry), under the hyperparameters' names."""
+def hyperparameter_group(vector: ParameterVector, thetas: Array) -> xr.Dataset:
+    """Draws of θ, of shape (chain, draw, entry), as a group with a variable for each name."""
     variables = {
         v.name: ((v.dim,), thetas[..., v.span]) if v.dim else ((), thetas[..., v.start])
-        for v in process.variables
+        for v in vector.variables
     }
     return group(
-        variables, thetas.shape, {v.dim: list(v.labels) for v in process.variables if v.dim}
+        variables, thetas.shape, {v.dim: list(v.labels) for v in vector.variables if v.dim}
     )
 
 
-def thetas_in(process: Process, idata: xr.DataTree, name: str) -> Array:
-    """The inverse of `hyperparameter_group`, with the chains one after another."""
+def thetas_in(vector: ParameterVector, idata: xr.DataTree, name: str) -> Array:
+    """The draws of θ in the group `name`, chain after chain, with shape (draws, entries)."""
     draws = idata.children[name]
     sample = [dim for dim in ("chain", "draw") if dim in draws.dims]
     count = int(np.prod([draws.sizes[dim] for dim in sample]))
     if count == 0:
         raise ValueError("the trace has no draws")
-    thetas = np.empty((count, process.size))
-    for v in process.variables:
+    thetas = np.empty((count, vector.size))
+    for v in vector.variables:
         thetas[:, v.span] = draws.variables[v.name].transpose(*sample, ...).data.reshape(count, -1)
     return thetas
 
 
 def inputs_group(data: Data) -> xr.Dataset:
+    """X, and whatever else is known about each row, over the dimensions `row` and `column`."""
     coords = {"row": data.stored_labels.to_numpy(), "column": data.schema.names}
     inputs = xr.Dataset({"X": (("row", "column"), data.X)}, coords)
-    return inputs if data.noise_sd is None else inputs.assign(noise_sd=("row", data.noise_sd))
+    return inputs.assign({name: ("row", values) for name, values in data.row_data.items()})
 
 
-def observed_group(data: Data, rows: Array) -> xr.Dataset:
+def _observed_group(data: Data, rows: Array) -> xr.Dataset:
     return xr.Dataset({"y": ("row", data.y[rows])}, {"row": data.labels[rows].to_numpy()})
 
 
 def data_groups(data: Data) -> dict[str, xr.Dataset]:
+    """The groups `observed_data` and `constant_data`, which between them hold all the data."""
     rows = pointwise_rows(len(data.y))
     constant = inputs_group(data)
     if len(rows) < len(data.y):
         constant["y"] = ("row", data.y)
-    return {"observed_data": observed_group(data, rows), "constant_data": constant}
+    return {"observed_data": _observed_group(data, rows), "constant_data": constant}
+
+
+def data_in(idata: xr.DataTree, structure: Structure) -> Data:
+    """The inverse of `data_groups`. Its arrays are the trace's own, and not copies."""
+    constant = idata["constant_data"].dataset
+    y = (constant if "y" in constant else idata["observed_data"].dataset)["y"].to_numpy()
+    row_data = {
+        name: constant[name].to_numpy() for name in structure.observation_model.row_data_names
+    }
+    labels = constant.indexes["row"]
+    return Data(structure.process.schema, constant["X"].to_numpy(), labels, labels, y, row_data)
 
 
 def assemble(groups: Mapping[str, xr.Dataset], description: str, **attrs: Any) -> xr.DataTree:
+    """A trace of these groups. `description` is its model's structure, as JSON."""
     tree = xr.DataTree.from_dict(dict(groups))
     stamp = {FORMAT_KEY: FORMAT, "bayesgp_version": version("bayesgp"), "model": description}
     tree.attrs = stamp | attrs
@@ -95,45 +109,8 @@ def assemble(groups: Mapping[str, xr.Dataset], description: str, **attrs: Any) -
 
 
 def check_trace(idata: object) -> None:
+    """Raise an error unless this is a trace that bayesgp made."""
     if not isinstance(idata, xr.DataTree):
         raise TypeError(f"expected a trace from bg.fit or bg.load, not {type(idata).__name__}")
     if FORMAT_KEY not in idata.attrs:
         raise ValueError("this trace was not made by bayesgp: it has no description of its model")
-
-
-def process_of(idata: xr.DataTree) -> Process:
-    check_trace(idata)
-    return _read_process(idata.attrs["model"], known_classes())
-
-
-@lru_cache(maxsize=16)
-def _read_process(description: str, classes: tuple[type, ...]) -> Process:
-    # The same object each time, so that its programs are built once, until a class is redefined.
-    process: Process = from_json(description)
-    process.verify()
-    return process
-
-
-def for_each_distinct[T](
-    solver: Solver,
-    thetas: Array,
-    compute: Callable[[Conditional, Array, Array], T],
-    workers: Workers,
-    title: str | None = None,
-) -> Iterator[T]:
-    """Condition once on each distinct row of `thetas`, a batch at a time.
-
-    `compute` gets the conditional, the rows of `thetas` that it covers, and where each of those
-    rows is in its batch.
-    """
-    distinct, which = np.unique(thetas, axis=0, return_inverse=True)
-    solver.ready()
-
-    def task(batch: slice) -> T:
-        conditional = solver.condition(distinct[batch])
-        if not np.isfinite(conditional.log_likelihood).all():
-            raise ValueError("the covariance is not positive definite at some posterior draws")
-        covered = np.flatnonzero((batch.start <= which) & (which < batch.stop))
-        return compute(conditional, covered, which[covered] - batch.start)
-
-    return workers.map(task, blocks(len(distinct), solver.batch), title)

@@ -1,73 +1,137 @@
-"""The way back from a trace to a solver."""
+"""A fitted trace, read back into the objects that compute with it."""
 
-import hashlib
-import json
-from collections.abc import Hashable
-from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar
 
+import numpy as np
 import xarray as xr
 
 from bayesgp.base.arrays import Array, evenly_spaced
 from bayesgp.data.schema import Data
-from bayesgp.planning.choice import make_solver
+from bayesgp.likelihoods.marginal import MarginalLikelihood
+from bayesgp.model.structure import Structure
+from bayesgp.parameters.vector import ParameterVector
 from bayesgp.process.process import Process
-from bayesgp.solvers.base import Solver
-from bayesgp.trace.groups import process_of, thetas_in
+from bayesgp.runtime.memory import Store
+from bayesgp.runtime.workers import Workers
+from bayesgp.solvers.base import Conditional
+from bayesgp.solvers.registry import solver_classes
+from bayesgp.trace.description import structure_of
+from bayesgp.trace.distinct import Compute, for_each_distinct
+from bayesgp.trace.groups import data_in, thetas_in
+from bayesgp.trace.run import RunInfo
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
-    """A fitted trace, read back into the objects that compute with it."""
+class Posterior:
+    """The posterior of θ and f. It offers all that predictions, draws and checks ask for."""
 
-    process: Process
+    idata: xr.DataTree
+    structure: Structure
     data: Data
-    #: The solver's name, and its settings as JSON.
-    plan: tuple[str, str]
-    #: The draws of theta, chain after chain.
+    run: RunInfo
+    #: The draws of θ, chain after chain, with shape (draws, entries).
     thetas: Array
 
     @classmethod
-    def of(cls, idata: xr.DataTree) -> "Fit":
-        process = process_of(idata)
+    def of(cls, idata: xr.DataTree) -> "Posterior":
+        """Read the trace as it is now. This is cheap: the solver is made only when it is used."""
+        structure = structure_of(idata)
         if "sampler" not in idata.attrs or "posterior" not in idata.children:
             raise ValueError("this needs the trace that bg.fit returned, not one derived from it")
-        constant = idata["constant_data"].dataset
-        y = (constant if "y" in constant else idata["observed_data"].dataset)["y"].to_numpy()
-        noise_sd = constant["noise_sd"].to_numpy() if "noise_sd" in constant else None
-        labels = constant.indexes["row"]
-        data = Data(process.schema, constant["X"].to_numpy(), labels, labels, y, noise_sd)
-        plan = idata.attrs["solver"], idata.attrs["solver_settings"]
-        return cls(process, data, plan, thetas_in(process, idata, "posterior"))
+        thetas = thetas_in(structure.parameters, idata, "posterior")
+        return cls(
+            idata, structure, data_in(idata, structure), RunInfo.from_attrs(idata.attrs), thetas
+        )
+
+    @property
+    def process(self) -> Process:
+        """The prior of f."""
+        return self.structure.process
+
+    @property
+    def parameters(self) -> ParameterVector:
+        """The layout of θ."""
+        return self.structure.parameters
 
     @property
     def varies(self) -> bool:
-        """False for a MAP fit, and when every hyperparameter is fixed."""
+        """Whether the draws differ. They do not for a MAP fit, or if every parameter is fixed."""
         return bool((self.thetas != self.thetas[0]).any())
 
-    @cached_property
-    def solver(self) -> Solver:
-        name, settings = self.plan
-        solver = make_solver(name, self.process, self.data, **json.loads(settings))
-        if not solver.needs_sizing:
-            return solver
-        # Such a solver takes seconds to prepare, and a report asks for it many times.
-        digest = hashlib.sha256()
-        for values in (self.data.X, self.data.y, self.data.noise_sd):
-            digest.update(b"" if values is None else values.tobytes())
-        return _latest(_Made((self.process, self.plan, digest.digest()), solver))
-
     def spaced(self, count: int) -> Array:
-        """`count` evenly spaced draws of theta."""
+        """`count` evenly spaced draws of θ."""
         return self.thetas[evenly_spaced(len(self.thetas), count)]
 
+    @property
+    def marginal(self) -> MarginalLikelihood:
+        """The solver that the fit used, with the likelihood of its data."""
+        return self._conditioned.marginal
 
-@dataclass(frozen=True)
-class _Made:
-    key: Hashable
-    solver: Solver = field(compare=False)
+    def workers(self) -> Workers:
+        """As many threads as the solver's memory allows."""
+        return Workers(task_bytes=self.marginal.solver.task_bytes)
+
+    def condition(self, thetas: Array) -> Conditional:
+        """The posterior of f at each row of `thetas`. A recent batch is reused."""
+        store = self._conditioned.factorisations
+        if (conditional := store.get(thetas)) is None:
+            conditional = self.marginal.condition(thetas)
+            store.put(thetas, conditional, conditional.nbytes)
+        return conditional
+
+    def for_each_distinct[T](
+        self, thetas: Array, compute: Compute[T], workers: Workers
+    ) -> Iterator[T]:
+        """`compute` for each batch of the distinct rows of `thetas`."""
+        size = self.marginal.ready().solver.batch_size
+        return for_each_distinct(self.condition, size, thetas, compute, workers)
+
+    @cached_property
+    def _conditioned(self) -> "_Conditioned":
+        return _Conditioned.of(self)
 
 
-@lru_cache(maxsize=1)
-def _latest(made: _Made) -> Solver:
-    return made.solver
+class _Conditioned:
+    """A trace's solver, on a private copy of its data, and the factorisations that it has made.
+
+    Preparing a solver can take a minute and gigabytes. So the latest one is kept for the next call,
+    for as long as its trace lives, and no other is.
+    """
+
+    _latest: ClassVar["_Conditioned | None"] = None
+
+    def __init__(self, posterior: Posterior) -> None:
+        structure, run, data = posterior.structure, posterior.run, posterior.data
+        self._recipe = structure, run.solver, run.solver_settings
+        row_data = {name: values.copy() for name, values in data.row_data.items()}
+        own = replace(data, X=data.X.copy(), y=data.y.copy(), row_data=row_data)
+        likelihood = structure.observation_model.likelihood_of(own)
+        make = solver_classes(structure.process)[run.solver]
+        solver = make(structure.process, own.X, likelihood.fixed_sites, **run.solver_settings)
+        self.marginal = MarginalLikelihood(solver, likelihood)
+        self.factorisations: Store[Conditional] = Store()
+
+    @classmethod
+    def of(cls, posterior: Posterior) -> "_Conditioned":
+        if (latest := cls._latest) is None or not latest.serves(posterior):
+            cls._latest = latest = None  # frees its memory before the next one takes any
+            cls._latest = latest = cls(posterior)
+            weakref.finalize(posterior.idata, cls._forget, weakref.ref(latest))
+        return latest
+
+    @classmethod
+    def _forget(cls, which: weakref.ref["_Conditioned"]) -> None:
+        if cls._latest is which():
+            cls._latest = None
+
+    def serves(self, posterior: Posterior) -> bool:
+        """Whether it has the same model, solver and data. A trace can be edited in place."""
+        run, ours, theirs = posterior.run, self.marginal.data, posterior.data
+        if self._recipe != (posterior.structure, run.solver, run.solver_settings):
+            return False
+        arrays = ((data.X, data.y, *data.row_data.values()) for data in (ours, theirs))
+        return all(map(np.array_equal, *arrays))

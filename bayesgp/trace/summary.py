@@ -3,17 +3,20 @@
 import pandas as pd
 import xarray as xr
 
-from bayesgp.trace.groups import process_of
+from bayesgp.trace.description import structure_of
+from bayesgp.trace.run import RunInfo
 
 
 def summary(idata: xr.DataTree) -> pd.DataFrame:
-    """ArviZ's summary, less a noise model's many weights; for a MAP fit, just the values."""
+    """ArviZ's summary of the posterior, without latent values; for a MAP fit, just the values."""
     import arviz_stats
 
-    latent = [variable.name for variable in process_of(idata).variables if variable.latent]
+    latent = [
+        variable.name for variable in structure_of(idata).parameters.variables if variable.is_latent
+    ]
     posterior = idata["posterior"].to_dataset().drop_vars(latent)
     if posterior.sizes["chain"] * posterior.sizes["draw"] > 1 and posterior.data_vars:
-        has_chains = idata.attrs["sampler"] in ("nuts", "metropolis")
+        has_chains = RunInfo.from_attrs(idata.attrs).has_chains
         return arviz_stats.summary(posterior, kind="all" if has_chains else "stats")
     values: dict[str, float] = {}
     for name, draws in posterior.isel(chain=0, draw=0, drop=True).items():

@@ -1,16 +1,16 @@
 """One case of each verdict. `make validate` measures how often they are right."""
 
+import json
 import re
 
 import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
-from scipy import signal, stats
+from scipy import signal, special, stats
 
 import bayesgp as bg
 from bayesgp.trace import groups
-from bayesgp.trace.convergence import modes_of
 from bayesgp.trace.groups import pointwise_rows
 from tests.helpers import fit
 from tests.inference.test_metropolis import model_and_grid, two_modes
@@ -202,12 +202,17 @@ def test_rare_divergences_are_a_note_and_common_ones_fail(base_fit, count, verdi
     assert found.verdict == verdict and f" {count} divergences" in found.message
 
 
-def test_a_map_fit_gives_its_rival_mode_about_its_true_mass():
-    model, _ = model_and_grid(*two_modes())
-    with pytest.warns(bg.FitWarning, match="several modes"):
-        traces = fit(model, "map"), fit(model, "laplace")
-    by_map, by_laplace = ([mode["mass"] for mode in modes_of(idata)] for idata in traces)
-    np.testing.assert_allclose(by_map[:2], by_laplace[:2], atol=0.01)
+@pytest.mark.filterwarnings("ignore:the posterior has several modes")
+@pytest.mark.parametrize("method", ["map", "laplace"])
+def test_a_point_fit_gives_its_rival_mode_about_its_true_mass(method):
+    model, grid = model_and_grid(*two_modes())
+    modes = json.loads(fit(model, method).attrs["modes"])
+    # The two explanations lie on either side of this noise, where the posterior is all but empty.
+    found = sum(mode["mass"] for mode in modes if mode["values"]["noise"] < 0.17)
+    exact = grid.mass[..., grid.axes[2] < 0.17].sum()
+    print(found, exact, modes)
+    # Laplace's method errs by O(1/n) in each mode's log mass, for each of the three parameters.
+    assert abs(special.logit(found) - special.logit(exact)) < 2 * 3 / len(grid.y)
 
 
 def test_data_without_noise_are_not_condemned_for_their_rounding():

@@ -24,6 +24,7 @@ from bayesgp.inference.metropolis.adaptation import ProposalAdaptation
 from bayesgp.inference.modes import Hints, find_modes
 from bayesgp.inference.result import LEAST_ESS, Mixing
 from bayesgp.runtime.workers import Workers
+from bayesgp.solvers.dense import DenseSolver
 from tests import reference
 from tests.helpers import fit
 
@@ -267,9 +268,9 @@ def test_three_runs_that_are_far_too_short_hand_over_to_nuts(base, monkeypatch):
 def test_repeated_draws_are_conditioned_on_once(base, monkeypatch):
     model, sizes = bg.GP(*base), []
     idata = fit(model, predictive=False)
-    real = type(model._solver).condition
+    real = DenseSolver.condition
     monkeypatch.setattr(
-        type(model._solver), "condition", lambda s, t: (sizes.append(len(t)), real(s, t))[1]
+        DenseSolver, "condition", lambda s, t, *a: (sizes.append(len(t)), real(s, t, *a))[1]
     )
     bg.predict(idata, [1.0], draws="all")
     assert sum(sizes) == len(np.unique(idata.posterior.noise)) < 4000

@@ -9,10 +9,11 @@ import pytest
 from sklearn.gaussian_process import kernels as sk
 
 import bayesgp as bg
-from bayesgp.process.quantity import Quantity
-from bayesgp.solvers import covariance
+from bayesgp.process.quantity import quantity_of
+from bayesgp.solvers import gram
 from bayesgp.solvers.vecchia import solver as vecchia
 from tests import reference
+from tests.helpers import problem, sized
 
 FREE = pm.HalfNormal.dist(1)
 
@@ -187,8 +188,7 @@ LIMITS = {
 
 
 def at_its_limit(model, thetas):
-    [solver] = model._candidates
-    return solver if solver.is_exact else solver.but(**LIMITS[solver.name]).sized(thetas)
+    return sized(model, thetas, **LIMITS.get(problem(model).candidates[0].name, {}))
 
 
 class Setting:
@@ -198,7 +198,7 @@ class Setting:
             size=len(case.X)
         )
         self.thetas = np.outer([1, 1.3, 0.8], case.theta)
-        self.solver = at_its_limit(case.build(case.X, self.y), self.thetas)
+        self.marginal = at_its_limit(case.build(case.X, self.y), self.thetas)
         self.new = np.vstack([case.X[:2], case.X[:3] + 0.37, case.X[:1] + 30])
 
     def split(self, theta):
@@ -223,22 +223,22 @@ def setting(request):
 
 def test_log_marginal_likelihood(setting):
     expected = [setting.log_marginal(theta) for theta in setting.thetas]
-    np.testing.assert_allclose(setting.solver.log_likelihood(setting.thetas), expected, rtol=1e-10)
+    np.testing.assert_allclose(setting.marginal.log_density(setting.thetas), expected, rtol=1e-10)
 
 
 def test_gradient_matches_finite_differences(setting):
     theta = setting.thetas[0]
-    value, slope = setting.solver.value_and_gradient(theta)
+    value, gradient = setting.marginal.value_and_gradient(theta)
     expected = [
         (setting.log_marginal(theta + step) - setting.log_marginal(theta - step)) / 2e-5
         for step in 1e-5 * np.eye(len(theta))
     ]
     assert value == pytest.approx(setting.log_marginal(theta), rel=1e-10)
-    np.testing.assert_allclose(slope, expected, rtol=1e-5, atol=1e-5)
+    np.testing.assert_allclose(gradient, expected, rtol=1e-5, atol=1e-5)
 
 
 def test_conditional_moments(setting):
-    means, variances = setting.solver.condition(setting.thetas).moments(setting.new)
+    means, variances = setting.marginal.condition(setting.thetas).moments(setting.new)
     for theta, mean, variance in zip(setting.thetas, means, variances, strict=True):
         expected, cov = setting.conditional(theta, setting.y, setting.new)
         np.testing.assert_allclose(mean, expected, rtol=1e-8, atol=1e-9)
@@ -247,7 +247,7 @@ def test_conditional_moments(setting):
 
 def test_leave_one_out_equals_really_leaving_each_row_out(setting):
     rows = np.arange(0, len(setting.y), 7)
-    means, variances = setting.solver.condition(setting.thetas).leave_one_out(rows)
+    means, variances = setting.marginal.condition(setting.thetas).leave_one_out(rows)
     for k, row in enumerate(rows):
         [mean], [[variance]] = setting.conditional(
             setting.thetas[1], setting.y, setting.X[[row]], row
@@ -257,7 +257,7 @@ def test_leave_one_out_equals_really_leaving_each_row_out(setting):
 
 def test_left_out_errors_of_other_data_sets(setting):
     theta, Y = setting.thetas[0], np.random.default_rng(0).normal(size=(2, len(setting.y)))
-    errors, sd = setting.solver.condition(theta[None]).left_out_errors(Y)
+    errors, sd = setting.marginal.condition(theta[None]).left_out_errors(Y)
     for row in (0, 17):
         [mean], [[variance]] = setting.conditional(theta, Y[1], setting.X[[row]], row)
         expected = Y[1, row] - mean, np.sqrt(variance + setting.split(theta)[1][row])
@@ -266,7 +266,9 @@ def test_left_out_errors_of_other_data_sets(setting):
 
 def test_joint_draws(setting):
     count, theta = 20_000, setting.thetas[0]
-    draws = setting.solver.condition(theta[None]).draw(setting.new, count, np.random.default_rng(0))
+    draws = setting.marginal.condition(theta[None]).draw(
+        setting.new, count, np.random.default_rng(0)
+    )
     mean, cov = setting.conditional(theta, setting.y, setting.new)
     sd = np.sqrt(np.diag(cov))
     assert np.abs((draws.mean(axis=0) - mean) / sd).max() < 4.5 / np.sqrt(count)
@@ -275,7 +277,7 @@ def test_joint_draws(setting):
 
 def test_prior_draws(setting):
     count, theta = 20_000, setting.thetas[0]
-    draws = setting.solver.draw_prior(theta, setting.new, count, np.random.default_rng(0))
+    draws = setting.marginal.solver.draw_prior(theta, setting.new, count, np.random.default_rng(0))
     cov = setting.case.covariance(setting.new, *setting.split(theta)[0])
     sd = np.sqrt(np.diag(cov))
     assert np.abs((draws.T @ draws / count - cov) / np.outer(sd, sd)).max() < 4.5 * np.sqrt(
@@ -294,7 +296,7 @@ PARTS = {
 }
 
 
-@pytest.mark.parametrize("slope", [False, True])
+@pytest.mark.parametrize("derivative", [False, True])
 @pytest.mark.parametrize(
     ("name", "parts"),
     [
@@ -305,23 +307,23 @@ PARTS = {
         ("vecchia", "cycle"),
     ],
 )
-def test_a_component_and_its_slope(name, parts, slope):
+def test_a_component_and_its_derivative(name, parts, derivative):
     (build, first, second), X, thetas = PARTS[parts], TIMES[:40], np.array([[1, 2, 1, 0.7, 0.3]])
     y, new, count = np.sin(X[:, 0]), np.array([X[0], [0.4], [0.9], X.max(0) + 2, [40]]), 20_000
-    solver = at_its_limit(bg.GP(X, y, build(), mean_scale=1, solver=name), thetas)
+    marginal = at_its_limit(bg.GP(X, y, build(), mean_scale=1, solver=name), thetas)
     # The quantity as a linear function of the first term's values.
     points, A = new, np.eye(len(new))
-    if slope:
+    if derivative:
         points, A = np.vstack([new + 1e-4, new - 1e-4]), np.hstack([A, -A]) / 2e-4
     cross = A @ first(points, X)
     joint = np.block([[(first + second)(X) + 1, cross.T], [cross, A @ first(points) @ A.T]])
     mean, cov = reference.conditional(joint, 0.3**2, y)
 
-    of = Quantity(solver.process, (next(iter(solver.process.terms)),), 0 if slope else None)
-    conditional, sd = solver.condition(thetas), np.sqrt(np.diag(cov))
+    of = quantity_of(process := marginal.solver.process, next(iter(process.terms)), derivative)
+    conditional, sd = marginal.condition(thetas), np.sqrt(np.diag(cov))
     # Central differences are good to about 1e-7 here.
     found = np.vstack(conditional.moments(new, of))
-    np.testing.assert_allclose(found, [mean, sd**2], atol=1e-5 if slope else 1e-8, rtol=0)
+    np.testing.assert_allclose(found, [mean, sd**2], atol=1e-5 if derivative else 1e-8, rtol=0)
     draws = conditional.draw(new, count, np.random.default_rng(0), of)
     assert np.abs((draws.mean(axis=0) - mean) / sd).max() < 4.5 / np.sqrt(count)
     assert np.abs((np.cov(draws.T) - cov) / np.outer(sd, sd)).max() < 4.5 * np.sqrt(2 / count)
@@ -331,22 +333,22 @@ def test_patches_built_afresh_give_the_same_gradient(monkeypatch):
     kept = Setting(CASES["vecchia, groups and features"])
     monkeypatch.setattr(vecchia, "_KEPT_BYTES", 0)
     afresh = Setting(CASES["vecchia, groups and features"])
-    expected, found = (s.solver.value_and_gradient(s.thetas[0])[1] for s in (kept, afresh))
+    expected, found = (s.marginal.value_and_gradient(s.thetas[0])[1] for s in (kept, afresh))
     np.testing.assert_array_equal(found, expected)
 
 
 def test_an_impossible_setting_spoils_only_itself(setting):
     thetas = setting.thetas.copy()
     thetas[1, 0] = np.inf
-    found = setting.solver.log_likelihood(thetas)
+    found = setting.marginal.log_density(thetas)
     assert found[1] == -np.inf
     assert found[2] == pytest.approx(setting.log_marginal(thetas[2]))
 
 
 def test_recomputed_differences_give_the_same_gradient(monkeypatch):
     kept = Setting(CASES["dense, Matérn 5/2"])
-    expected = kept.solver.value_and_gradient(kept.thetas[0])[1]
-    monkeypatch.setattr(covariance, "_KEPT_BYTES", 0)
-    monkeypatch.setattr(covariance, "_BLOCK_ENTRIES", 500)
-    recomputed = Setting(CASES["dense, Matérn 5/2"]).solver.value_and_gradient(kept.thetas[0])[1]
+    expected = kept.marginal.value_and_gradient(kept.thetas[0])[1]
+    monkeypatch.setattr(gram, "_KEPT_BYTES", 0)
+    monkeypatch.setattr(gram, "BLOCK_ENTRIES", 500)
+    recomputed = Setting(CASES["dense, Matérn 5/2"]).marginal.value_and_gradient(kept.thetas[0])[1]
     np.testing.assert_allclose(recomputed, expected, rtol=1e-10)

@@ -9,6 +9,7 @@ from sklearn.gaussian_process import kernels as sk
 import bayesgp as bg
 from bayesgp.solvers.vecchia.neighbours import Metric, Neighbours, max_min_order
 from tests import reference
+from tests.helpers import sized
 
 rng = np.random.default_rng(0)
 X = rng.uniform(size=(700, 2))
@@ -17,9 +18,9 @@ KERNEL = sk.Matern([0.3, 0.6], nu=0.5)
 Y = rng.multivariate_normal(np.zeros(700), KERNEL(X) + 0.01 * np.eye(700), method="cholesky")
 
 
-def solver(**settings):
+def marginal(**settings):
     model = bg.GP(X, Y, bg.Matern12(), mean=0, solver="vecchia")
-    return model._candidates[0].but(**settings).sized(THETA)
+    return sized(model, THETA, **settings)
 
 
 def test_each_point_is_nearly_the_farthest_from_those_before():
@@ -51,32 +52,32 @@ def test_neighbours_come_from_a_rows_own_level_and_from_others():
 
 
 def test_the_metric_follows_the_lengthscales():
-    first, second = solver().settings["spacings"]
+    first, second = marginal().solver.settings["spacings"]
     assert second / first == pytest.approx(2, rel=0.01)
 
 
 def test_the_likelihood_is_the_product_of_the_conditionals():
-    ours = solver(neighbours=5)
+    ours = marginal(neighbours=5)
 
     def expected(a, first, second, noise):
         K = a**2 * sk.Matern([first, second], nu=0.5)(X)
         total = 0.0
-        for members in np.vstack(ours._members):
+        for members in np.vstack(ours.solver._members):
             *given, row = rows = members[members >= 0]
             [mean], [[variance]] = reference.conditional(K[np.ix_(rows, rows)], noise**2, Y[given])
             total += stats.norm.logpdf(Y[row], mean, np.sqrt(variance + noise**2))
         return total
 
-    value, slope = ours.value_and_gradient(THETA[0])
+    value, gradient = ours.value_and_gradient(THETA[0])
     step = 1e-6 * np.array([1, -2, 3, 1])
     assert value == pytest.approx(expected(*THETA[0]), rel=1e-10)
     difference = expected(*THETA[0] + step) - expected(*THETA[0] - step)
-    assert 2 * slope @ step == pytest.approx(difference, rel=1e-5)
+    assert 2 * gradient @ step == pytest.approx(difference, rel=1e-5)
 
 
 def test_many_joint_draws_have_nearly_the_exact_covariance():
     new, count = np.random.default_rng(1).uniform(0.5, 1.3, (300, 2)), 20_000
-    draws = solver().condition(THETA).draw(new, count, np.random.default_rng(0))
+    draws = marginal().condition(THETA).draw(new, count, np.random.default_rng(0))
     _, cov = reference.conditional(KERNEL(np.vstack([X, new])), 0.01, Y)
     sd = np.sqrt(np.diag(cov))
     # 45,000 entries, so five standard errors.
@@ -85,5 +86,5 @@ def test_many_joint_draws_have_nearly_the_exact_covariance():
 
 def test_prior_draws_at_many_rows_have_nearly_the_kernels_covariance():
     new, count = np.random.default_rng(1).uniform(size=(2_100, 2)), 4_000
-    draws = solver().draw_prior(THETA[0], new, count, np.random.default_rng(0))[:, ::20]
+    draws = marginal().solver.draw_prior(THETA[0], new, count, np.random.default_rng(0))[:, ::20]
     assert np.abs(draws.T @ draws / count - KERNEL(new[::20])).max() < 5 * np.sqrt(2 / count)

@@ -18,6 +18,7 @@ from bayesgp.runtime.workers import Workers
 
 
 def add_left_out(variables: Sequence[Observed], idata: xr.DataTree, random_seed: Seed) -> None:
+    """Add to `idata` the leave-one-out terms and draws of each of these observed variables."""
     if not isinstance(idata, xr.DataTree) or "posterior" not in idata.children:
         raise TypeError("add_loo takes the trace that pm.sample returned")
     rng, posterior = np.random.default_rng(random_seed), idata["posterior"].to_dataset()

@@ -1,7 +1,7 @@
 """The data of a `Marginal`, checked and as tensors, and their density."""
 
 import operator
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,12 +13,16 @@ from pymc.pytensorf import rvs_in_graph
 
 from bayesgp.base.arguments import is_number
 from bayesgp.base.arrays import Array, Tensor
+from bayesgp.base.storable import is_user_defined
 from bayesgp.data.schema import Schema
-from bayesgp.kernels.base import Kernel
+from bayesgp.kernels.base import Kernel, bind_given, grouped_columns
+from bayesgp.kernels.bound import BoundKernel, Pairs
 from bayesgp.kernels.for_pymc import KernelCovariance
-from bayesgp.parameters.declare import GivenVariables
+from bayesgp.kernels.validity import TRIAL_DRAWS, refuse_invalid
+from bayesgp.parameters.outside import GivenVariables
 from bayesgp.pymc_bridge.dense_op import NormalDensity
-from bayesgp.solvers.diagonal import FLOOR
+from bayesgp.runtime.numpy_graph import NUMPY_MODE, evaluate
+from bayesgp.solvers.sites import FLOOR
 
 
 class Observed(NamedTuple):
@@ -40,22 +44,29 @@ class Layout(NamedTuple):
 
     @classmethod
     def of(cls, X: Any, cov_func: Any) -> "Layout":
+        """The layout that these first inputs fix."""
         schema = Schema.of_any(X)
         kernels = [term for term in terms_of(cov_func) if isinstance(term, Kernel)]
-        schema.refuse_unused_text([k for kernel in kernels for k in kernel._grouped(schema)])
+        schema.refuse_unused_text(
+            [k for kernel in kernels for k in grouped_columns(kernel, schema)]
+        )
         return cls(schema, getattr(schema.tensor(X), "data", None))
 
     def as_pymc(self, cov_func: Any) -> BaseCovariance:
+        """Our kernels and PyMC's covariances, added up as one PyMC covariance."""
         terms, width = terms_of(cov_func), len(self.schema.columns)
         for term in terms:
             if isinstance(term, KernelCovariance) and term.input_dim != width:
                 raise ValueError(f"X has {width} column(s), but to_pymc was told {term.input_dim}")
-        converted = [KernelCovariance(t, *self) if isinstance(t, Kernel) else t for t in terms]
+        converted = [
+            KernelCovariance(partial(bind_given, t, *self), width) if isinstance(t, Kernel) else t
+            for t in terms
+        ]
         return reduce(operator.add, converted) if converted else Constant(0.0)
 
 
 def terms_of(cov_func: Any) -> tuple[Any, ...]:
-    """A sum of our kernels and PyMC's covariances stays a tuple until the inputs are known."""
+    """The terms of a covariance. A mixed sum of ours and PyMC's stays a tuple until X is known."""
     return cov_func if isinstance(cov_func, tuple) else (cov_func,)
 
 
@@ -105,12 +116,21 @@ class Observations:
             raise ValueError(f"bg.Marginal takes y as a vector, not with {y.ndim} dimensions")
         return y
 
+    def _check_validity(self, kernel: BoundKernel, theta: Tensor) -> None:
+        if not any(is_user_defined(leaf.formula) for leaf in kernel.leaves):
+            return
+        try:
+            thetas = pm.draw(theta, TRIAL_DRAWS, random_seed=0, mode=NUMPY_MODE)
+        except NotImplementedError:  # an improper prior gives no values to try
+            return
+        refuse_invalid(kernel, thetas, evaluate(self.X))
+
     def observe(self, name: str, **options: Any) -> Observed:
         """Add y to the model in context."""
         # Our own evaluation of the kernel has no gradient in X.
         if isinstance(self._covariance, KernelCovariance) and not rvs_in_graph(self.X):
-            given, known = GivenVariables(), self._covariance
-            kernel = known.kernel._bind_given(known.schema, known.X, given)
+            kernel = self._covariance.bind(given := GivenVariables())
+            self._check_validity(kernel, given.theta)
             covariance, shapes = [given.theta, self.X], "(p),(n,d)"
         else:
             kernel, covariance, shapes = None, [self.K], "(n,n)"
@@ -121,7 +141,9 @@ class Observations:
 
         def dist(mean: Tensor, variance: Tensor, *rest: Tensor) -> Tensor:
             *inputs, size = rest
-            K = inputs[0] if kernel is None else kernel._matrix(inputs[1], inputs[1], inputs[0])
+            K = inputs[0]
+            if kernel is not None:
+                K = kernel.covariance(Pairs(inputs[1], inputs[1]), inputs[0])
             return pm.MvNormal.dist(mean, K + pt.diag(variance), size=size)
 
         arguments = [self.variance, *covariance]

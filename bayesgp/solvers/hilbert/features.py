@@ -15,20 +15,16 @@ import pytensor.tensor as pt
 
 from bayesgp.base.arrays import Array, Tensor, blocks
 from bayesgp.base.errors import Unsuitable
-from bayesgp.base.storable import is_foreign
-from bayesgp.kernels.base import Kernel
+from bayesgp.kernels.bound import BoundKernel
 from bayesgp.kernels.derivatives import along_column
-from bayesgp.kernels.dot_product import Constant, Features
-from bayesgp.kernels.matern import Matern
-from bayesgp.kernels.stationary import Stationary
-from bayesgp.parameters.declare import value_of
+from bayesgp.parameters.settings import value_of
 from bayesgp.runtime.memory import compiled
 from bayesgp.runtime.numpy_graph import Program, gradient
 from bayesgp.solvers.base import BATCH_ENTRIES
 
 MOST_INPUTS = 3
 #: The share of a margin in which predictions are as good as within the data.
-_SAFE = 0.1
+_SAFE_SHARE = 0.1
 _RADII = np.geomspace(1, 1e4, 400)
 
 
@@ -52,6 +48,7 @@ class Box(NamedTuple):
     cutoffs: Sequence[float]
 
     def scaled(self, margins: float, cutoffs: float) -> "Box":
+        """The same box, with its margins and highest frequencies multiplied by these factors."""
         return self._replace(
             margins=[margins * m for m in self.margins], cutoffs=[cutoffs * c for c in self.cutoffs]
         )
@@ -76,7 +73,7 @@ class Block(Protocol):
     size: int
 
     def features(self, X: Array, column: int | None = None) -> Array:
-        """Or their derivatives along a column."""
+        """Φ, of shape (rows, size), or its derivative along a column."""
 
     def gram(self, X: Array, weights: Array) -> Array:
         """Φᵀ diag(weights) Φ."""
@@ -84,95 +81,104 @@ class Block(Protocol):
     def covers(self, X: Array) -> Array:
         """Whether the term is accurate at each row."""
 
-    def log_variances(self, theta: Array) -> Array: ...
+    def log_variances(self, theta: Array) -> Array:
+        """The log prior variance of each feature's weight."""
 
-    def pullback(self, theta: Array, slopes: Array) -> Array:
-        """From slopes in the log variances."""
-
-
-def check_term(term: Kernel) -> None:
-    if isinstance(term, Constant | Features) and not is_foreign(term):
-        return
-    if not isinstance(term, Stationary) or is_foreign(term):
-        raise Unsuitable(f"{type(term).__name__} has no known spectral density")
-    if len(term.on) > MOST_INPUTS:
-        raise Unsuitable(f"a term takes at most {MOST_INPUTS} inputs, not {len(term.on)}")
-    if isinstance(term, Matern) and isinstance(term.nu, float) and term.nu <= 1:
-        raise Unsuitable(f"{type(term).__name__} is too rough: it needs ν > 1")
-    term._log_spectrum(pt.dvector(), pt.dvector())
+    def pullback(self, theta: Array, in_logs: Array) -> Array:
+        """The gradient in θ of Σ in_logs ∘ log variances."""
 
 
-def box_for(term: Stationary, thetas: Array, X: Array, noise: Array, standard: Standard) -> Box:
-    """Wide enough for the long lengthscales among `thetas`, and fine enough for the short."""
-    columns = X[:, term.on]
+@compiled
+def finite_width(term: BoundKernel) -> int | None:
+    """The number of a term's exact features; None if it takes sines; else `Unsuitable`."""
+    if term.features(pt.dmatrix()) is not None:
+        return _finite_features(term, None)(np.ones((1, max(term.columns, default=0) + 1)))[
+            0
+        ].shape[1]
+    if (spectrum := term.spectrum(pt.dvector())) is None:
+        raise Unsuitable(f"{term.title} has no known spectral density")
+    if len(term.columns) > MOST_INPUTS:
+        raise Unsuitable(f"a term takes at most {MOST_INPUTS} inputs, not {len(term.columns)}")
+    if spectrum.is_rough:
+        raise Unsuitable(f"{term.title} is too rough: it needs ν > 1")
+    return None
+
+
+def box_for(term: BoundKernel, thetas: Array, X: Array, noise: Array, standard: Standard) -> Box:
+    """A box wide enough for the long lengthscales in `thetas`, and fine enough for the short.
+
+    `noise` holds a typical site variance for each θ. Frequencies that it drowns are left out.
+    """
+    columns = X[:, _on(term)]
     lowest, highest = columns.min(axis=0), columns.max(axis=0)
     needs = []
     for theta, variance in zip(thetas, noise, strict=True):
         scales, correlations, log_spectrum = _profile(term)(theta)
         density = len(X) / np.prod(np.maximum((highest - lowest) / scales, 1.0))
-        is_heard = log_spectrum + np.log(density / variance) > np.log(standard.faintest)
-        is_heard |= log_spectrum > log_spectrum[0] - 3  # a faint term still has its shape
+        is_needed = log_spectrum + np.log(density / variance) > np.log(standard.faintest)
+        is_needed |= log_spectrum > log_spectrum[0] - 3  # a faint term still has its shape
         reach = _RADII[correlations > standard.mirrored].max(initial=1)
-        needs.append([scales * reach / 2, _RADII[is_heard].max() / scales])
+        needs.append([scales * reach / 2, _RADII[is_needed].max() / scales])
     margins, cutoffs = np.quantile(needs, standard.share, axis=0, method="higher")
     return Box(*(values.tolist() for values in (lowest, highest, margins, cutoffs)))
 
 
-def _log_variance(term: Kernel, theta: Tensor) -> Tensor:
+def _on(term: BoundKernel) -> list[int]:
+    return list(term.leaves[0].formula.on)
+
+
+def _log_variance(term: BoundKernel, theta: Tensor) -> Tensor:
     return 2 * pt.log(value_of(term.amplitude, theta))
 
 
 @compiled
-def _profile(term: Stationary) -> Program:
+def _profile(term: BoundKernel) -> Program:
+    """The program θ ↦ the lengthscales, and ρ and the log spectrum at each of `_RADII`."""
     theta, radii = pt.dvector("theta"), pt.as_tensor(_RADII)
-    log_spectrum = _log_variance(term, theta) + term._log_spectrum(radii**2, theta)
-    outputs = [term._scales(theta), term._correlation_at(radii, theta), log_spectrum]
-    return Program([theta], outputs)
+    spectrum = term.spectrum(theta)
+    assert spectrum is not None
+    log_spectrum = _log_variance(term, theta) + spectrum.log_density(radii**2)
+    return Program([theta], [spectrum.lengthscales, spectrum.correlation(radii), log_spectrum])
 
 
 @compiled
-def _log_variances(term: Kernel) -> tuple[Program, Program]:
-    """Of squared frequencies, a row for each feature, and theta; and its pullback."""
-    squares, theta, slopes = pt.dmatrix("squares"), pt.dvector("theta"), pt.dvector("slopes")
-    if isinstance(term, Stationary):
-        values = term._log_power(squares, theta)
-    else:
-        values = _log_variance(term, theta) + pt.zeros(squares.shape[0])
-    slope = gradient((slopes * values).sum(), theta)
-    return Program([theta], [values], [squares]), Program([theta, slopes], [slope], [squares])
+def _log_variances(term: BoundKernel) -> tuple[Program, Program]:
+    """The program from squared frequencies and θ to log variances, and its pullback."""
+    squares, theta, in_logs = pt.dmatrix("squares"), pt.dvector("theta"), pt.dvector("in_logs")
+    spectrum = term.spectrum(theta)
+    log_power = pt.zeros(squares.shape[0]) if spectrum is None else spectrum.log_power(squares)
+    values = _log_variance(term, theta) + log_power
+    in_theta = gradient((in_logs * values).sum(), theta)
+    return Program([theta], [values], [squares]), Program([theta, in_logs], [in_theta], [squares])
 
 
 @compiled
-def _finite_features(key: tuple[Kernel, int | None]) -> Program:
-    (term, column), X = key, pt.dmatrix("X")
-    if not isinstance(term, Features):
-        return Program([X], [pt.full((X.shape[0], 1), float(column is None), "float64")])
-    features = term.feature_map.expression(X)
+def _finite_features(term: BoundKernel, column: int | None) -> Program:
+    features = term.features(X := pt.dmatrix("X"))
     return Program([X], [features if column is None else along_column(features, X, column)])
 
 
 class _Term:
-    def __init__(self, term: Kernel, squared_frequencies: Array) -> None:
+    def __init__(self, term: BoundKernel, squared_frequencies: Array) -> None:
         self.size = len(squared_frequencies)
         self._values, self._pullback = (p.bind(squared_frequencies) for p in _log_variances(term))
 
     def log_variances(self, theta: Array) -> Array:
         return self._values(theta)[0]
 
-    def pullback(self, theta: Array, slopes: Array) -> Array:
-        return self._pullback(theta, slopes)[0]
+    def pullback(self, theta: Array, in_logs: Array) -> Array:
+        return self._pullback(theta, in_logs)[0]
 
 
 class Finite(_Term):
-    """`Constant` or `Features`, which are exact."""
+    """A term that declares finitely many features, which are exact."""
 
-    def __init__(self, term: Kernel) -> None:
+    def __init__(self, term: BoundKernel, width: int) -> None:
         self._term = term
-        width = term.feature_map.width if isinstance(term, Features) else 1
         super().__init__(term, np.empty((width, 0)))
 
     def features(self, X: Array, column: int | None = None) -> Array:
-        return _finite_features((self._term, column))(X)[0]
+        return _finite_features(self._term, column)(X)[0]
 
     def gram(self, X: Array, weights: Array) -> Array:
         features = self.features(X)
@@ -185,9 +191,9 @@ class Finite(_Term):
 class Sines(_Term):
     """Products over the columns of √(2/L) sin(jπu), with u from 0 to 1 across the box."""
 
-    def __init__(self, term: Stationary, box: Box) -> None:
-        self._on, self._box, self._lengths = list(term.on), box, box.lengths
-        orders = 1 + np.indices(box.counts.astype(int).tolist()).reshape(len(term.on), -1).T
+    def __init__(self, term: BoundKernel, box: Box) -> None:
+        self._on, self._box, self._lengths = _on(term), box, box.lengths
+        orders = 1 + np.indices(box.counts.astype(int).tolist()).reshape(len(self._on), -1).T
         self._orders = orders[(((orders - 0.5) / box.counts) ** 2).sum(axis=1) <= 1]
         super().__init__(term, (np.pi * self._orders / self._lengths) ** 2)
 
@@ -229,7 +235,7 @@ class Sines(_Term):
         return gram
 
     def covers(self, X: Array) -> Array:
-        slack, box = _SAFE * np.array(self._box.margins), self._box
+        slack, box = _SAFE_SHARE * np.array(self._box.margins), self._box
         return (
             (X[:, self._on] >= box.lowest - slack) & (X[:, self._on] <= box.highest + slack)
         ).all(1)

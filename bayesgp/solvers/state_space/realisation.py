@@ -16,7 +16,7 @@ import numpy as np
 import pytensor.tensor as pt
 
 from bayesgp.base.arrays import Array, Tensor
-from bayesgp.kernels.base import Kernel
+from bayesgp.kernels.bound import BoundKernel
 from bayesgp.runtime.numpy_graph import Program, gradient
 from bayesgp.solvers.state_space.kalman import System
 
@@ -39,9 +39,13 @@ class Realisation:
         The number of each term's harmonic, which is 0 if it does not oscillate.
     """
 
-    def __init__(self, terms: dict[str, Kernel], harmonics: int) -> None:
+    def __init__(self, terms: dict[str, BoundKernel], harmonics: int) -> None:
         theta = pt.dvector("theta")
-        parts = [(name, part) for name, k in terms.items() for part in k._damped(theta, harmonics)]
+        parts = [
+            (name, part)
+            for name, k in terms.items()
+            for part in k.state_space_form(theta, harmonics).terms
+        ]
         parts.sort(key=lambda named: -len(named[1].polynomial))
         width = len(parts[0][1].polynomial)
         orders = [np.arange(1 if p.shares is None else harmonics + 1.0) for _, p in parts]

@@ -1,11 +1,11 @@
-"""Any kernel, in linear time: each y depends only on its nearest rows among those before it.
+"""Any kernel, in linear time: each site depends only on its nearest rows among those before it.
 
 That makes K⁻¹ = BᵀB, where a row of the sparse B is one small regression (Vecchia 1988; the
 max-min order is from Guinness 2018).
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -14,21 +14,21 @@ from scipy.sparse.linalg import spsolve_triangular
 
 from bayesgp.base.arrays import Array, evenly_spaced
 from bayesgp.base.errors import Unsuitable
-from bayesgp.data.schema import Data
+from bayesgp.kernels.evaluate import (
+    cross_covariance,
+    matched_covariance,
+    matched_program,
+    prior_variance,
+    pullback_program,
+)
 from bayesgp.process.process import Process
 from bayesgp.process.quantity import Quantity
 from bayesgp.runtime.numpy_graph import BoundProgram
 from bayesgp.runtime.simd import LANES
-from bayesgp.solvers.covariance import (
-    cross_covariance,
-    paired_covariance,
-    pairs_program,
-    pairs_pullback,
-    prior_variance,
-)
-from bayesgp.solvers.diagonal import FLOOR
-from bayesgp.solvers.inverse_based import WhiteningSolver
-from bayesgp.solvers.tolerance import Error
+from bayesgp.solvers.base import Approximation
+from bayesgp.solvers.inverse_based import Instance, InverseBasedSolver
+from bayesgp.solvers.sites import FLOOR, FixedSites
+from bayesgp.solvers.tolerance import MISLEADING, NEGLIGIBLE, Error
 from bayesgp.solvers.vecchia.local_regressions import Local, Patch
 from bayesgp.solvers.vecchia.neighbours import Metric, Neighbours, clusters
 
@@ -40,7 +40,7 @@ _PATCH_ENTRIES = 500_000
 #: Patches are kept up to this size, and built again for each batch beyond it.
 _KEPT_BYTES = 2.5e9
 #: A column's spacing is the step along it that lowers the correlation by this much.
-_DROP = 0.02
+_CORRELATION_DROP = 0.02
 
 
 class _Piece(NamedTuple):
@@ -50,33 +50,37 @@ class _Piece(NamedTuple):
     covariances: BoundProgram
 
 
-class VecchiaSolver(WhiteningSolver):
+class VecchiaSolver(InverseBasedSolver, Approximation):
     """A training row has `neighbours`, and a new one `predictors`; `spacings` make the metric."""
 
     name = "vecchia"
-    is_exact = False
     needs_sizing = True
 
     def __init__(
         self,
         process: Process,
-        data: Data,
+        X: Array,
+        fixed: FixedSites,
         neighbours: int = 20,
         predictors: int = 100,
         spacings: Sequence[float] | None = None,
     ) -> None:
         super().__init__(
-            process, data, neighbours=neighbours, predictors=predictors, spacings=spacings
+            process, X, fixed, neighbours=neighbours, predictors=predictors, spacings=spacings
         )
-        rows, used = len(self.y), self.kernel._columns()
+        rows, used = len(self.X), self.kernel.columns
         measured, levels = sorted(process.measured_columns), sorted(used - process.measured_columns)
         self._extents = np.where(np.ptp(self.X, axis=0) > 0, np.ptp(self.X, axis=0), 1.0)
         self._metric = Metric(measured, spacings or self._extents[measured].tolist(), levels)
         self._count, self._predictors = min(neighbours, rows), min(predictors, rows)
         self.cost = 1e-9 * rows * (300 + self._count**2 + self._count**3 / 40)
-        self.batch = 8
+        self.batch_size = 8
         self._is_kept = rows * 5 * self._count**2 <= _KEPT_BYTES
         self.task_bytes = 10**8 + 40 * rows * self._count
+
+    @property
+    def approximation(self) -> Approximation:
+        return self
 
     @cached_property
     def _neighbours(self) -> Neighbours:
@@ -84,13 +88,13 @@ class VecchiaSolver(WhiteningSolver):
 
     @cached_property
     def _members(self) -> list[Array]:
-        members = np.column_stack([self._neighbours.earlier(self._count), range(len(self.y))])
+        members = np.column_stack([self._neighbours.earlier(self._count), range(len(self.X))])
         groups = clusters(self._metric, self.X, _patch_rows(self._count))
         return [members[rows].astype(np.int32) for rows in groups]
 
     def _piece(self, members: Array) -> _Piece:
         patch = Patch(members)
-        return _Piece(patch, pairs_program(self.kernel).bind(*self._ends(patch)))
+        return _Piece(patch, matched_program(self.kernel).bind(*self._ends(patch)))
 
     def _ends(self, patch: Patch) -> tuple[Array, Array]:
         return self.X.take(patch.first, axis=0), self.X.take(patch.second, axis=0)
@@ -102,36 +106,31 @@ class VecchiaSolver(WhiteningSolver):
     def _pieces(self) -> Iterator[_Piece]:
         return iter(self._kept) if self._is_kept else map(self._piece, self._members)
 
-    def _prepare(self) -> object:
-        return self.targets, self._pieces()
+    def prepare(self) -> object:
+        return self.fixed_factors, self._pieces()
 
-    def _noise(self, thetas: Array) -> Array:
-        return np.array(self.noise.variance(thetas), order="C")
-
-    def whiten(self, thetas: Array) -> tuple[Array, Array]:
-        width, noise = self.targets.shape[1], self._noise(thetas)
-        grams, log_determinants = np.zeros((len(thetas), width, width)), np.zeros(len(thetas))
+    def quadratic_forms(self, instances: Sequence[Instance]) -> Iterator[tuple[Array, float]]:
+        width = instances[0].columns.shape[1]
+        forms, log_determinants = np.zeros((len(instances), width, width)), np.zeros(len(instances))
         for patch, covariances in self._pieces():
-            targets = self.targets.take(patch.members, axis=0)
-            for k, theta in enumerate(thetas):
-                local = patch.regress(covariances(theta)[0], noise[k])
-                errors = _errors(local, targets)
-                grams[k] += errors.T @ errors
+            for k, columns in enumerate(_columns_at(instances, patch.members)):
+                local = patch.regress(covariances(instances[k].theta)[0], instances[k].variances)
+                errors = _errors(local, columns)
+                forms[k] += errors.T @ errors
                 log_determinants[k] += np.log(local.variances).sum()
-        return grams, log_determinants
+        return zip(forms, log_determinants, strict=True)
 
-    def solve(self, theta: Array, rows: Array, columns: Array | None = None) -> tuple[Array, Array]:
-        [noise] = self._noise(theta[None])
+    def solve(self, instance: Instance, rows: Array, columns: Array) -> tuple[Array, Array]:
+        theta, noise = instance.theta, instance.variances
         entries = [_row_of_b(p.regress(at(theta)[0], noise)) for p, at in self._pieces()]
-        B = _sparse(np.vstack(entries), np.vstack(self._members), len(self.y))
-        diagonal = np.bincount(B.indices, B.data**2)
-        return (B.T @ (B @ (self.targets if columns is None else columns)))[rows], diagonal[rows]
+        B = _sparse(np.vstack(entries), np.vstack(self._members), len(self.X))
+        return (B.T @ (B @ columns))[rows], np.bincount(B.indices, B.data**2)[rows]
 
-    def pullback(self, theta: Array, mixing: Array) -> Array:
+    def pullback(self, instance: Instance, to_residuals: Array) -> tuple[Array, Array]:
         """A row b of B, with errors e = b·s, adds (Σe² − 1) b bᵀ/2 + b aᵀ to ∂ log p/∂K, where a
         is Σ e K⁻¹s over the neighbours alone."""
-        sources, [noise] = self.targets @ mixing, self._noise(theta[None])
-        slope, on_diagonal = np.zeros_like(theta), np.zeros(len(self.y))
+        theta, noise, sources = instance.theta, instance.variances, instance.columns @ to_residuals
+        in_theta, in_variances = np.zeros_like(theta), np.zeros(len(self.X))
         for patch, covariances in self._pieces():
             [values], own = covariances(theta), sources.take(patch.members, axis=0)
             local = patch.regress(values, noise)
@@ -141,70 +140,79 @@ class VecchiaSolver(WhiteningSolver):
             q = (np.vecdot(errors, errors)[:, None] - 1) / 2 * b
             q[:, :-1] += a
             totals = patch.pair_totals(b, q)
-            slope += pairs_pullback(self.kernel)(*self._ends(patch), theta, totals)[0]
+            in_theta += pullback_program(self.kernel, True)(*self._ends(patch), theta, totals)[0]
             # A row's pair with itself holds its share of the diagonal.
             is_self = patch.first == patch.second
-            on_diagonal[patch.first[is_self]] += totals[is_self]
-        return slope + self.noise.pullback(theta, on_diagonal)
+            in_variances[patch.first[is_self]] += totals[is_self]
+        return in_theta, in_variances
 
     def _regress_new(
-        self, thetas: Array, X: Array, of: Quantity, members: Array, noise: Array
+        self, thetas: Array, X: Array, of: Quantity, members: Array, noise: list[Array]
     ) -> list[Local]:
-        """Members from len(y) on are rows of X, where `of` is wanted."""
-        patch, rows = Patch(members), len(self.y)
+        """Members from len(self.X) on are rows of X, where `of` is wanted."""
+        patch, rows = Patch(members), len(self.X)
         kinds = (patch.first >= rows).astype(int) + (patch.second >= rows)
         covariances = np.empty((len(thetas), len(kinds)))
         for kind, kernel in enumerate([self.kernel, of.with_f, of.with_itself]):
             pairs = np.flatnonzero(kinds == kind)
             first = X[patch.first[pairs] - rows] if kind else self.X[patch.first[pairs]]
             second = X[patch.second[pairs] - rows] if kind == 2 else self.X[patch.second[pairs]]
-            covariances[:, pairs] = paired_covariance(kernel, thetas, first, second)
+            covariances[:, pairs] = matched_covariance(kernel, thetas, first, second)
         return list(map(patch.regress, covariances, noise))
 
-    def _noise_with(self, thetas: Array, new: float) -> Array:
-        """The training rows' noise, and then one entry that stands for all the new rows'."""
-        noise = np.full((len(thetas), len(self.y) + 1), new)
-        noise[:, :-1] = self.noise.variance(thetas)
-        return noise
+    def _noise_with(self, training: Array | float, new: float) -> Array:
+        """The training rows' variances, and then one entry that stands for all the new rows'."""
+        return np.append(np.broadcast_to(training, len(self.X)), new)
 
-    def krige(self, thetas: Array, X: Array, of: Quantity) -> tuple[Array, Array]:
-        means = np.empty((len(thetas), len(X), self.targets.shape[1]))
-        variances, noise = np.empty((len(thetas), len(X))), self._noise_with(thetas, 0.0)
+    def predict(self, instances: Sequence[Instance], X: Array, of: Quantity) -> tuple[Array, Array]:
+        means = np.empty((len(instances), len(X), instances[0].columns.shape[1]))
+        variances, thetas = np.empty(means.shape[:2]), np.array([each.theta for each in instances])
+        noise = [self._noise_with(instance.variances, 0.0) for instance in instances]
         for rows in clusters(self._metric, X, _patch_rows(self._predictors)):
             around = self._neighbours.around(X[rows], self._predictors)
-            members, targets = np.column_stack([around, len(self.y) + rows]), self.targets[around]
-            for k, local in enumerate(self._regress_new(thetas, X, of, members, noise)):
-                means[k, rows] = np.vecmat(local.weights, targets)
-                variances[k, rows] = local.variances
+            members = np.column_stack([around, len(self.X) + rows])
+            regressions = self._regress_new(thetas, X, of, members, noise)
+            for k, columns in enumerate(_columns_at(instances, around)):
+                means[k, rows] = np.vecmat(regressions[k].weights, columns)
+                variances[k, rows] = regressions[k].variances
         return means, variances
 
-    def scatter(
-        self, theta: Array, X: Array, of: Quantity, count: int, rng: np.random.Generator
+    def draw_residual(
+        self, instance: Instance, X: Array, of: Quantity, count: int, rng: np.random.Generator
     ) -> Array:
-        return self._draw_in_turn(theta, X, of, self._predictors, count, rng)
+        return self._draw_in_turn(instance.theta, instance.variances, X, of, count, rng)
 
     def draw_kernel(self, theta: Array, X: Array, count: int, rng: np.random.Generator) -> Array:
         if len(X) <= _MOST_DENSE_DRAWS:
             return super().draw_kernel(theta, X, count, rng)
-        return self.sized(theta[None])._draw_in_turn(theta, X, self.f, 0, count, rng)
+        return self._draw_in_turn(theta, None, X, self.f, count, rng)
 
     def _draw_in_turn(
         self,
         theta: Array,
+        training_noise: Array | None,
         X: Array,
         of: Quantity,
-        predictors: int,
         count: int,
         rng: np.random.Generator,
     ) -> Array:
-        """Each row given some training rows, and its nearest among those already drawn."""
-        thetas, first = theta[None], len(self.y)
+        """Draw each row given its nearest among those already drawn, and among the training rows.
+
+        Without the training rows' noise, the draws are from the prior, in this θ's own metric.
+        """
+        thetas, first = theta[None], len(self.X)
+        predictors, metric = self._predictors, self._metric
+        if training_noise is None:
+            predictors, metric = 0, metric._replace(spacings=self._spacings(theta))
         if not (variance := prior_variance(of.with_itself, thetas, X).max()):
             return np.zeros((count, len(X)))
-        noise, new = self._noise_with(thetas, FLOOR * variance), Neighbours(self._metric, X)
+        noise = [
+            self._noise_with(0.0 if training_noise is None else training_noise, FLOOR * variance)
+        ]
+        new = Neighbours(metric, X)
         earlier = new.earlier(min(_DRAWN_NEIGHBOURS, len(X)))
         weights, sd = np.empty(earlier.shape), np.empty(len(X))
-        for rows in clusters(self._metric, X, _patch_rows(predictors + _DRAWN_NEIGHBOURS)):
+        for rows in clusters(metric, X, _patch_rows(predictors + _DRAWN_NEIGHBOURS)):
             drawn = np.column_stack([earlier[rows], rows])
             members = np.where(drawn < 0, -1, first + drawn)
             if predictors:
@@ -216,13 +224,19 @@ class VecchiaSolver(WhiteningSolver):
         draws[new.order] = spsolve_triangular(-links, draws[new.order], unit_diagonal=True)
         return draws.T
 
-    def sized(self, thetas: Array) -> "VecchiaSolver":
-        spacing = partial(self._spacing, np.median(thetas, axis=0)[None])
-        return self.but(spacings=list(map(spacing, self._metric.measured)))
+    def sized(self, thetas: Array, noise: Array) -> "VecchiaSolver":
+        return self.with_settings(spacings=self._spacings(np.median(thetas, axis=0)))
 
-    def _spacing(self, thetas: Array, column: int) -> float:
+    def _spacings(self, theta: Array) -> list[float]:
+        """The median over a few rows, since a kernel need not be the same everywhere."""
+        starts = self.X[evenly_spaced(len(self.X), 1 if self.kernel.is_shift_invariant else 9)]
+        return [
+            float(np.median([self._spacing(theta[None], start[None], column) for start in starts]))
+            for column in self._metric.measured
+        ]
+
+    def _spacing(self, thetas: Array, start: Array, column: int) -> float:
         steps = self._extents[column] * np.geomspace(1e-8, 1e3, 150)
-        start = self.X[evenly_spaced(len(self.y), 1)]
         points = start + np.outer(steps, np.arange(self.X.shape[1]) == column)
         [[covariances]] = cross_covariance(self.kernel, thetas, start, points)
         [[variance]], [variances] = (
@@ -230,19 +244,22 @@ class VecchiaSolver(WhiteningSolver):
         )
         with np.errstate(all="ignore"):
             drops = np.nan_to_num(1 - covariances / np.sqrt(variance * variances))
-        return float(np.interp(_DROP, np.maximum.accumulate(drops), steps))
+        return float(np.interp(_CORRELATION_DROP, np.maximum.accumulate(drops), steps))
 
     def finer(self) -> "VecchiaSolver":
-        return self.but(neighbours=2 * self._count, predictors=2 * self._predictors)
+        return self.with_settings(neighbours=2 * self._count, predictors=2 * self._predictors)
 
     def refined(self, error: Error) -> "VecchiaSolver":
-        (likelihood, predictions), (_, mispredicts) = error.exceeds(0), error.exceeds(1)
+        (likelihood, predictions), (_, mispredicts) = (
+            error.exceeds(NEGLIGIBLE),
+            error.exceeds(MISLEADING),
+        )
         neighbours = min(self._count * (2 + likelihood) // 2, _MOST_NEIGHBOURS)
         predictors = min(self._predictors * (1 + predictions), _MOST_PREDICTORS)
         # If predictions cannot be mended, a better likelihood is in vain.
         if predictors == self._predictors and (mispredicts or neighbours == self._count):
             raise Unsuitable("it would need too many neighbours")
-        return self.but(neighbours=neighbours, predictors=predictors)
+        return self.with_settings(neighbours=neighbours, predictors=predictors)
 
     def describe(self) -> str:
         return f"{self._count} neighbours to fit and {self._predictors} to predict"
@@ -252,8 +269,17 @@ def _patch_rows(neighbours: int) -> int:
     return LANES * max(2 * _PATCH_ENTRIES // (LANES * (neighbours + 1) ** 2), 8)
 
 
+def _columns_at(instances: Sequence[Instance], rows: Array) -> Iterator[Array]:
+    """These rows of each instance's columns. Columns that they share are gathered just once."""
+    source = gathered = np.empty(0)
+    for instance in instances:
+        if instance.columns is not source:
+            source, gathered = instance.columns, instance.columns.take(rows, axis=0)
+        yield gathered
+
+
 def _errors(local: Local, values: Array) -> Array:
-    """Of each row's prediction from its neighbours, in sds; `values` are the members'."""
+    """Each row's value less its prediction from its neighbours' `values`, in sds."""
     errors = values[:, -1] - np.vecmat(local.weights, values[:, :-1])
     return errors / np.sqrt(local.variances)[:, None]
 

@@ -1,0 +1,41 @@
+"""Warnings about the model that only its posterior can bring out."""
+
+import numpy as np
+
+from bayesgp.base.arrays import Array, evenly_spaced
+from bayesgp.base.errors import warn
+from bayesgp.kernels.validity import TRIAL_DRAWS, covariance_faults
+from bayesgp.likelihoods.marginal import MarginalLikelihood
+
+
+def warn_about_model(marginal: MarginalLikelihood, thetas: Array) -> None:
+    """Warn of a fault at these draws of θ, which have shape (chain, draw, entry)."""
+    draws = np.concatenate(thetas)
+    if (kernel := marginal.solver.process.kernel) is not None:
+        few = draws[evenly_spaced(len(draws), min(len(draws), TRIAL_DRAWS))]
+        for _, message in covariance_faults(kernel, few, marginal.data.X):
+            warn(f"at the posterior's draws, {message}")
+    _warn_about_floor(marginal, draws[0])
+
+
+def _warn_about_floor(marginal: MarginalLikelihood, theta: Array) -> None:
+    """The noise floor is meant to be invisible. Warn where it shapes the fit."""
+    data, guess, thetas = marginal.data, marginal.likelihood.guess_of_f, theta[None]
+    used = np.broadcast_to(marginal.site_variances(theta), len(guess))
+    [[floor]], spread = marginal.floor(thetas), guess.std() or np.inf
+    if not (raised := np.flatnonzero(used < 2.4 * floor)).size:  # the sd has grown by 5%
+        return
+    lowest, is_chosen = used[raised].min(), marginal.likelihood.asks_for_noise(raised)
+    if np.sqrt(lowest) > (1e-4 if is_chosen else 1e-2) * spread:
+        warn(
+            f"the noise was raised to its floor, {np.sqrt(lowest):.3g}, because the "
+            "kernel's variance dwarfs y's: lower its amplitude, or use a LinearModel"
+        )
+        return
+    exact = data.take(raised[evenly_spaced(len(raised), min(len(raised), 500))])
+    misfit = np.abs(marginal.condition(thetas).moments(exact.X)[0][0] - exact.y).max()
+    if misfit > 1e-2 * spread:
+        warn(
+            "with so little noise this model cannot pass through the data (it misses by up to "
+            f"{misfit:.3g}), so its intervals are too narrow: let the noise be estimated"
+        )

@@ -1,0 +1,244 @@
+"""A kernel that is bound to a model: it knows its columns' positions and its places in θ.
+
+Users build a `Kernel`, which holds names and priors. Binding turns it into the tree here, which
+is what solvers evaluate and what a trace stores. X always holds all of the model's columns.
+"""
+
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, Literal, NamedTuple
+
+import pytensor.tensor as pt
+
+from bayesgp.base.arrays import Tensor, select_columns
+from bayesgp.base.errors import Unsuitable
+from bayesgp.base.storable import Storable
+from bayesgp.kernels.derivatives import Derivatives, along_column
+from bayesgp.kernels.formula import Formula, Spectrum
+from bayesgp.kernels.state_space_form import StateSpaceForm
+from bayesgp.parameters.settings import Setting, value_of, values_of
+from bayesgp.parameters.signature import with_arguments
+from bayesgp.runtime.memory import Remembers
+
+
+class Pairs(NamedTuple):
+    """Where to evaluate a covariance: at each row of X with each row of X2, or with its own row."""
+
+    X: Tensor
+    X2: Tensor
+    is_matched: bool = False
+
+    def broadcasting(self, on: Sequence[int]) -> tuple[Tensor, Tensor]:
+        """Columns `on`, in shapes (n, 1, d) and (1, m, d); if matched, both in shape (1, n, d)."""
+        x, x2 = select_columns(self.X, on), select_columns(self.X2, on)
+        return x[None] if self.is_matched else x[:, None], x2[None]
+
+    def shaped(self, values: Tensor) -> Tensor:
+        """A result for those inputs, or a scalar, in shape (n, m); if matched, in shape (n,)."""
+        values = pt.as_tensor(values).astype("float64")
+        height = 1 if self.is_matched else self.X.shape[0]
+        if values.ndim == 0 or values.broadcastable != (self.is_matched, False):
+            values = values + pt.zeros((height, self.X2.shape[0]))
+        return values[0] if self.is_matched else values
+
+    def inner(self, a: Tensor, b: Tensor) -> Tensor:
+        """The inner products of the features `a` of X with the features `b` of X2."""
+        return (a * b).sum(axis=1) if self.is_matched else a @ b.T
+
+
+@dataclass(frozen=True, eq=False)
+class BoundKernel(Storable, Remembers, ABC):
+    """amplitude² times a formula, a sum or a product."""
+
+    #: What users call it, as a component.
+    name: str
+    amplitude: Setting
+
+    @property
+    @abstractmethod
+    def leaves(self) -> list["Leaf"]:
+        """The kernels inside it that are neither sums nor products, from left to right."""
+
+    @abstractmethod
+    def combine[T](
+        self, of_leaf: Callable[["Leaf"], T], constant: Callable[[Tensor], T], theta: Tensor
+    ) -> T:
+        """Add and multiply what `of_leaf` gives; `constant` gives an amplitude² that type."""
+
+    @property
+    def columns(self) -> set[int]:
+        """The positions of the inputs that it depends on."""
+        return {column for leaf in self.leaves for column in leaf.formula.on}
+
+    @property
+    def is_shift_invariant(self) -> bool:
+        """Whether k is known to depend on x − x' alone."""
+        return all(leaf.formula.is_shift_invariant for leaf in self.leaves)
+
+    @property
+    def terms(self) -> tuple["BoundKernel", ...]:
+        """The terms of a sum; for any other kernel, itself."""
+        return (self,)
+
+    def squared_amplitude(self, theta: Tensor) -> Tensor:
+        """amplitude², as a scalar expression of θ."""
+        return pt.sqr(value_of(self.amplitude, theta))
+
+    def covariance(self, pairs: Pairs, theta: Tensor) -> Tensor:
+        """k at these pairs of rows."""
+        return self.combine(lambda leaf: leaf.unit_covariance(pairs, theta), pt.as_tensor, theta)
+
+    def variance(self, X: Tensor, theta: Tensor) -> Tensor:
+        """k(x, x) for each row of X."""
+        return self.combine(lambda leaf: leaf.unit_variance(X, theta), pt.as_tensor, theta)
+
+    def derivatives(self, pairs: Pairs, theta: Tensor, column: int) -> Derivatives:
+        """k at these pairs of rows, and its derivatives along one column."""
+        return self.combine(
+            lambda leaf: leaf.unit_derivatives(pairs, theta, column), Derivatives, theta
+        )
+
+    def state_space_form(self, theta: Tensor, harmonics: int) -> StateSpaceForm:
+        """Terms that add up to k, with this many harmonics for each cycle; or `Unsuitable`."""
+        return self.combine(
+            lambda leaf: leaf.unit_state_space_form(theta, harmonics),
+            StateSpaceForm.constant,
+            theta,
+        )
+
+    def spectrum(self, theta: Tensor) -> Spectrum | None:
+        """The spectral form at an amplitude of 1, if it is one kernel that declares that."""
+        return None
+
+    def features(self, X: Tensor) -> Tensor | None:
+        """φ(X) such that k = amplitude² φ(x)ᵀφ(x'), if it is one kernel that declares that."""
+        return None
+
+    @property
+    @abstractmethod
+    def title(self) -> str:
+        """What a message calls it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Leaf(BoundKernel):
+    """One formula, with the positions of its columns in `formula.on`, and its settings by name."""
+
+    formula: Formula
+    settings: dict[str, Setting]
+
+    @property
+    def leaves(self) -> list["Leaf"]:
+        return [self]
+
+    @property
+    def title(self) -> str:
+        return type(self.formula).__name__
+
+    def combine[T](
+        self, of_leaf: Callable[["Leaf"], T], constant: Callable[[Tensor], T], theta: Tensor
+    ) -> T:
+        return operator.mul(constant(self.squared_amplitude(theta)), of_leaf(self))
+
+    def setting_for(self, role: str) -> Setting | None:
+        """The setting of its "lengthscale", "period" or "smoothness", if it declares one."""
+        return self.settings.get(self.formula.hyperparameter_roles.get(role, ""))
+
+    def unit_covariance(self, pairs: Pairs, theta: Tensor) -> Tensor:
+        """k at these pairs of rows, at an amplitude of 1."""
+        if (features := self.features(pairs.X)) is not None:
+            return pairs.inner(features, self.features(pairs.X2))
+        covariance = self._at(theta, self.formula.covariance)
+        return pairs.shaped(self._without_columns(covariance(*pairs.broadcasting(self.formula.on))))
+
+    def unit_variance(self, X: Tensor, theta: Tensor) -> Tensor:
+        """k(x, x) for each row of X, at an amplitude of 1."""
+        pairs = Pairs(X, X, is_matched=True)
+        x, _ = pairs.broadcasting(self.formula.on)
+        return pairs.shaped(self._without_columns(self._at(theta, self.formula.own_variance)(x)))
+
+    def unit_derivatives(self, pairs: Pairs, theta: Tensor, column: int) -> Derivatives:
+        """k and its derivatives along one of the model's columns, at an amplitude of 1."""
+        on = self.formula.on
+        if column not in on:
+            return Derivatives(self.unit_covariance(pairs, theta))
+        if (a := self.features(pairs.X)) is not None:
+            b = self.features(pairs.X2)
+            da, db = along_column(a, pairs.X, column), along_column(b, pairs.X2, column)
+            return Derivatives(*map(pairs.inner, (a, da, a, da), (b, b, db, db)))
+        derivatives = self._at(theta, self.formula.covariance_derivatives)
+        return derivatives(*pairs.broadcasting(on), on.index(column)).map(pairs.shaped)
+
+    def unit_state_space_form(self, theta: Tensor, harmonics: int) -> StateSpaceForm:
+        """The state-space form at an amplitude of 1; or `Unsuitable`."""
+        if (form := self._at(theta, self.formula.state_space_form)(harmonics)) is None:
+            raise Unsuitable(f"{self.title} has no state-space form")
+        return form
+
+    def spectrum(self, theta: Tensor) -> Spectrum | None:
+        return self._at(theta, self.formula.spectral_form)()
+
+    def features(self, X: Tensor) -> Tensor | None:
+        return self.formula.finite_features(select_columns(X, self.formula.on))
+
+    def _at[T](self, theta: Tensor, method: Callable[..., T]) -> Callable[..., T]:
+        return with_arguments(method, values_of(self.settings, theta))
+
+    def _without_columns(self, values: Any) -> Tensor:
+        if (values := pt.as_tensor(values)).ndim not in (0, 2):
+            raise ValueError(
+                f"{self.title}.covariance must give one value for each pair of rows, and so drop "
+                "the last axis of x and x2, which holds the columns: use x[..., 0] or .sum(axis=-1)"
+            )
+        return values
+
+
+@dataclass(frozen=True, eq=False)
+class Composite(BoundKernel):
+    """A sum or a product of kernels."""
+
+    operation: Literal["sum", "product"]
+    parts: tuple[BoundKernel, ...]
+
+    @property
+    def leaves(self) -> list[Leaf]:
+        return [leaf for part in self.parts for leaf in part.leaves]
+
+    @property
+    def terms(self) -> tuple[BoundKernel, ...]:
+        return self.parts if self.operation == "sum" else (self,)
+
+    @property
+    def title(self) -> str:
+        return self.operation.capitalize()
+
+    def combine[T](
+        self, of_leaf: Callable[[Leaf], T], constant: Callable[[Tensor], T], theta: Tensor
+    ) -> T:
+        join = operator.add if self.operation == "sum" else operator.mul
+        total = reduce(join, [part.combine(of_leaf, constant, theta) for part in self.parts])
+        return operator.mul(constant(self.squared_amplitude(theta)), total)
+
+
+@dataclass(frozen=True, eq=False)
+class DerivativeKernel(Remembers):
+    """For g ~ GP(0, kernel): the covariance of ∂g/∂x with g or, with `both`, with itself."""
+
+    kernel: BoundKernel
+    column: int
+    both: bool
+
+    def covariance(self, pairs: Pairs, theta: Tensor) -> Tensor:
+        """∂k/∂x or ∂²k/∂x∂x' at these pairs of rows (R&W eq. 9.1)."""
+        derivatives = self.kernel.derivatives(pairs, theta, self.column)
+        return pairs.shaped(0.0) + (derivatives.both if self.both else derivatives.left)
+
+    def variance(self, X: Tensor, theta: Tensor) -> Tensor:
+        """The same for each row of X with itself."""
+        return self.covariance(Pairs(X, X, is_matched=True), theta)
+
+
+type Covariance = BoundKernel | DerivativeKernel

@@ -1,0 +1,125 @@
+"""A kernel's one expression, and the optional forms that let solvers do better than evaluate it.
+
+Nothing is assumed about an expression. A class declares a form by overriding it, and a subclass
+that changes the expression loses the forms that were declared for the old one.
+"""
+
+from abc import ABC
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, NamedTuple
+
+import pytensor.tensor as pt
+
+from bayesgp.base.arrays import Tensor
+from bayesgp.base.storable import Storable
+from bayesgp.kernels.derivatives import Derivatives
+from bayesgp.kernels.state_space_form import StateSpaceForm
+from bayesgp.parameters.signature import with_arguments
+
+#: The methods that define a kernel's values.
+_EXPRESSIONS = ("covariance", "correlation")
+
+
+class Spectrum(NamedTuple):
+    """A kernel ρ(r) of the distance r in lengthscales, and its Fourier transform (R&W 4.2.1)."""
+
+    #: One for each of the kernel's columns.
+    lengthscales: Tensor
+    correlation: Callable[[Tensor], Tensor]
+    #: |ω|² ↦ log S(ω) = log ∫ ρ(|x|) exp(−iω·x) dx, over as many dimensions as it has columns.
+    log_density: Callable[[Tensor], Tensor]
+    #: Whether S falls so slowly that no affordable basis can stand for it.
+    is_rough: bool = False
+
+    def log_power(self, squares: Tensor) -> Tensor:
+        """log S in the columns' own units, at squared frequencies of shape (count, columns)."""
+        scales = self.lengthscales
+        return pt.log(scales).sum() + self.log_density(squares @ pt.sqr(scales))
+
+
+class Formula(Storable, ABC):
+    """The mathematics of one kernel class, at an amplitude of 1.
+
+    Each method takes the class's hyperparameters by name, as tensors. Inputs hold the kernel's own
+    columns, on their last axis.
+    """
+
+    stored_fields: ClassVar[tuple[str, ...]] = ("on",)
+    on: Any = None
+
+    #: The names of the optional forms.
+    optional_forms: ClassVar[tuple[str, ...]] = (
+        "is_shift_invariant",
+        "is_normalised",
+        "compares_levels",
+        "hyperparameter_roles",
+        "own_variance",
+        "covariance_derivatives",
+        "why_not_differentiable",
+        "spectral_form",
+        "state_space_form",
+        "finite_features",
+    )
+    #: Whether k depends on x − x' alone.
+    is_shift_invariant: ClassVar[bool] = False
+    #: Whether k(x, x) is about 1 in any units, so that the amplitude is the sd of the function.
+    is_normalised: ClassVar[bool] = False
+    #: Whether its columns are only compared for equality, and so may hold text.
+    compares_levels: ClassVar[bool] = False
+    #: Which hyperparameter is its "lengthscale", "period" or "smoothness", for starts and advice.
+    hyperparameter_roles: ClassVar[Mapping[str, str]] = {}
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        trusted = [base for base in cls.__mro__ if _has_same_expression(base, cls)]
+        for form in cls.optional_forms:
+            if owner := next((base for base in trusted if form in vars(base)), None):
+                setattr(cls, form, vars(owner)[form])
+
+    def covariance(self, x: Tensor, x2: Tensor, *args: Any, **hyperparameters: Any) -> Tensor:
+        """k(x, x2) at an amplitude of 1, as a PyTensor expression.
+
+        `x` and `x2` broadcast against each other, and have the kernel's columns on their last
+        axis. The result has their shape without that axis.
+        """
+        raise TypeError(f"{type(self).__name__} must define covariance(self, x, x2)")
+
+    def own_variance(self, x: Tensor, /, *args: Any, **hyperparameters: Any) -> Tensor:
+        """k(x, x), or a scalar if that is the same everywhere."""
+        return with_arguments(self.covariance, hyperparameters)(x, x)
+
+    def covariance_derivatives(
+        self, x: Tensor, x2: Tensor, axis: int, /, *args: Any, **hyperparameters: Any
+    ) -> Derivatives:
+        """k(x, x2) and its derivatives along the kernel's column number `axis`."""
+        return Derivatives.of(with_arguments(self.covariance, hyperparameters), x, x2, axis)
+
+    def why_not_differentiable(self, /, *args: Any, **draws: Any) -> str | None:
+        """A known reason why f has no derivative, given a number or an array of draws for each."""
+        return None
+
+    def spectral_form(self, /, *args: Any, **hyperparameters: Any) -> Spectrum | None:
+        """The spectral density, for the `weight_space` solver and `pm.gp.HSGP`."""
+        return None
+
+    def state_space_form(
+        self, harmonics: int, /, *args: Any, **hyperparameters: Any
+    ) -> StateSpaceForm | None:
+        """The terms for the `state_space` solver, with this many harmonics for a cycle."""
+        return None
+
+    def finite_features(self, x: Tensor) -> Tensor | None:
+        """φ, of shape (rows, features), such that k = φ(x)ᵀφ(x'). Here x is (rows, columns)."""
+        return None
+
+
+def _has_same_expression(base: type, cls: type) -> bool:
+    """Whether the forms that `base` declares still describe `cls`."""
+    if base is Formula:
+        return True
+    written = [(name, getattr(base, name)) for name in _EXPRESSIONS if hasattr(base, name)]
+    return all(
+        method is getattr(cls, name)
+        for name, method in written
+        if not getattr(method, "__isabstractmethod__", False)
+    )

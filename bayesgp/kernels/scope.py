@@ -1,0 +1,49 @@
+"""What a part of a kernel needs to know in order to bind itself to a model."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from bayesgp.data.schema import Schema
+from bayesgp.parameters import default_priors
+from bayesgp.parameters.declare import Declarations, Request
+from bayesgp.parameters.default_priors import LogNormal
+from bayesgp.parameters.given import Hyperparameter
+from bayesgp.parameters.vector import Unit
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The model's columns and declarations, and the part's own place in the kernel."""
+
+    schema: Schema
+    declarations: Declarations
+    #: The training inputs; None outside a model, where nothing may depend on them.
+    X: Any = None
+    #: The size that a default amplitude should expect, and how many terms share it.
+    scale: Callable[[], float] = lambda: 1.0
+    terms: int = 1
+    has_intercept: bool = False
+    #: The part's name, and what its hyperparameters' names start with. The whole kernel has none.
+    name: str = ""
+    prefix: str = ""
+
+    def declare(self, name: str, request: Request) -> Any:
+        """Declare one of the part's hyperparameters, and return its setting."""
+        return self.declarations.scalar(self.prefix + name, request)
+
+    def declare_amplitude(self, given: Hyperparameter) -> Any:
+        """Declare the part's amplitude, and return its setting."""
+
+        def default() -> LogNormal:
+            return default_priors.amplitude(self.scale(), self.terms)
+
+        return self.declare("amplitude", Request(given, default, "y"))
+
+    def of_part(self, name: str) -> "Scope":
+        """The scope of a term or factor with this name."""
+        return replace(self, name=name, prefix=f"{self.prefix}{name}_")
+
+    def unit_of(self, on: Sequence[int]) -> Unit:
+        """The unit of a distance along these columns."""
+        return "days" if all(self.schema.columns[k].is_time for k in on) else "x"

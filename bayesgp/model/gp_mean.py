@@ -1,0 +1,131 @@
+"""From a GP's argument `mean` to its linear part and the user's own means, with their priors."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayesgp.base.arguments import check_choice, check_positive, is_number
+from bayesgp.base.arrays import Array, evenly_spaced
+from bayesgp.base.errors import listing
+from bayesgp.basis.base import Basis, Joined
+from bayesgp.basis.feature_map import FeatureMap
+from bayesgp.basis.standard import Identity
+from bayesgp.data.schema import Data
+from bayesgp.parameters import default_priors
+from bayesgp.parameters.declare import Declarations
+from bayesgp.process.linear_part import LinearPart
+from bayesgp.process.mean import BoundMean, Mean, bind_means, summands
+
+#: A free mean's reach is judged from this many prior draws, at this many rows.
+_MEAN_DRAWS, _MEAN_ROWS = 100, 2_000
+
+
+class BoundMeanParts(NamedTuple):
+    """A GP's mean, and the size of what it leaves for the kernel and the noise to explain."""
+
+    linear: LinearPart
+    means: tuple[BoundMean, ...]
+    spread: Callable[[], float]
+
+
+def bind_mean(
+    mean: Any, mean_scale: float | None, data: Data, y: Array, declarations: Declarations
+) -> BoundMeanParts:
+    """Bind a GP's `mean` to the data. `y` is a guess of f, which default priors follow."""
+    if isinstance(mean, type):
+        raise TypeError(f"mean must be an object and not its class: write {mean.__name__}(...)")
+    if isinstance(mean, Mean):
+        return _with_own_means(summands(mean), mean_scale, data, y, declarations)
+    if is_number(mean):
+        if mean_scale is not None or not np.isfinite(mean):
+            raise ValueError("a fixed mean is a finite number, and takes no mean_scale")
+        return BoundMeanParts(
+            LinearPart(float(mean)), (), partial(default_priors.spread, y, float(mean))
+        )
+    if not isinstance(mean, Basis):
+        check_choice(
+            "mean, unless it is a basis, a Mean or a number,", mean, ["constant", "linear"]
+        )
+    basis = {"constant": None, "linear": Identity()}[mean] if isinstance(mean, str) else mean
+    spread = partial(default_priors.spread, y, centre := float(y.mean()))
+    return BoundMeanParts(_linear_part(basis, True, mean_scale, data, centre, spread), (), spread)
+
+
+def _with_own_means(
+    parts: Sequence[Mean | Basis],
+    mean_scale: float | None,
+    data: Data,
+    y: Array,
+    declarations: Declarations,
+) -> BoundMeanParts:
+    means = bind_means(
+        [part for part in parts if isinstance(part, Mean)], data.schema, declarations
+    )
+    thetas, bases = (
+        declarations.draw(_MEAN_DRAWS),
+        [part for part in parts if isinstance(part, Basis)],
+    )
+    is_free = thetas.size > 0
+    rows = evenly_spaced(len(y), min(len(y), _MEAN_ROWS) if is_free else len(y))
+    left = y[rows] - sum(_finite_values(mean, thetas, data, rows) for mean in means)
+    left = left[np.isfinite(left).all(axis=1)]
+    basis = Joined(*bases) if bases else None
+    has_intercept = basis is not None and FeatureMap.has_ones(basis, data.schema, data.X)
+
+    centre = float(np.median(left.mean(axis=1))) if has_intercept else 0.0
+    # A fixed mean is simply taken from y. What a free one will leave is unknown, but less than y's.
+    spread = width = partial(default_priors.spread, left[0], centre)
+    if is_free:
+        spread = partial(default_priors.spread, y, float(y.mean()))
+        # The coefficients' prior must not forbid values that the mean's own priors allow.
+        reach = np.quantile(np.sqrt(np.mean((left - centre) ** 2, axis=1)), 0.9)
+        width = partial(max, spread(), float(reach)) if basis else spread
+    if basis is None:
+        if mean_scale is not None:
+            raise ValueError("mean_scale is for a basis's coefficients, and this mean has none")
+        return BoundMeanParts(LinearPart(), means, spread)
+    linear = _linear_part(basis, has_intercept, mean_scale, data, centre, width)
+    return BoundMeanParts(linear, means, spread)
+
+
+def _finite_values(mean: BoundMean, thetas: Array, data: Data, rows: Array) -> Array:
+    """The mean at these rows for each θ, once some θ is known to make it finite at all the rows."""
+    values = mean.at(thetas, data.X[rows])
+    best = np.isfinite(values).sum(axis=1).argmax()
+    if not (is_finite := np.isfinite(mean.at(thetas[[best]], data.X)[0])).all():
+        raise ValueError(
+            f"{type(mean.formula).__name__}.values is not finite in rows "
+            f"{listing(data.labels[~is_finite])}"
+        )
+    return values
+
+
+def _linear_part(
+    basis: Basis | None,
+    has_intercept: bool,
+    mean_scale: float | None,
+    data: Data,
+    centre: float,
+    spread: Callable[[], float],
+) -> LinearPart:
+    """Coefficients with the prior N(0, mean_scale²), or by default a wide one about `centre`."""
+    adapt = mean_scale is None
+    if adapt:
+        offset, scale = centre, default_priors.MEAN_WIDTH * spread()
+    else:
+        offset, scale = 0.0, check_positive("mean_scale", mean_scale)
+    if basis is None:
+        return LinearPart(offset, scale)
+    features = FeatureMap.build(
+        basis,
+        data.schema,
+        data.X,
+        weight_cov=None,
+        adapt=adapt,
+        centred=adapt and has_intercept,
+        drop_ones=True,
+    )
+    feature_scale = scale * features.width**0.5 if adapt else scale
+    return LinearPart(offset, scale if has_intercept else None, features, feature_scale)

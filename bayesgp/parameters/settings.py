@@ -1,0 +1,44 @@
+"""What a hyperparameter becomes once it is declared: a fixed number, or a place in θ."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import pytensor.tensor as pt
+
+from bayesgp.base.arguments import is_number
+from bayesgp.base.arrays import Tensor
+from bayesgp.base.storable import Storable, contents
+
+
+@dataclass(frozen=True)
+class Free(Storable):
+    """Stands for `theta[index]`, or for `theta[index:stop]`."""
+
+    index: int
+    stop: int | None = None
+
+
+#: A tuple has an entry for each column. Outside our models a setting may also be a tensor.
+type Setting = float | Free | tuple[float | Free, ...]
+
+
+def value_of(setting: Setting, theta: Tensor) -> Tensor:
+    """The setting as an expression of the vector θ: a scalar, or a vector for several values."""
+    if isinstance(setting, Free):
+        return theta[setting.index] if setting.stop is None else theta[setting.index : setting.stop]
+    if not isinstance(setting, tuple):
+        return pt.as_tensor(setting, dtype="float64") if is_number(setting) else setting
+    if len(places := free_places(setting)) == len(setting):
+        return theta[places[0] : places[-1] + 1]
+    return pt.stack([value_of(entry, theta) for entry in setting])
+
+
+def values_of(settings: Mapping[str, Setting], theta: Tensor) -> dict[str, Tensor]:
+    """`value_of` each setting, by name."""
+    return {name: value_of(setting, theta) for name, setting in settings.items()}
+
+
+def free_places(part: object) -> list[int]:
+    """The positions in θ that a setting, or a bound part of a model, depends on."""
+    found = (item for item in contents(part) if isinstance(item, Free))
+    return [k for free in found for k in range(free.index, free.stop or free.index + 1)]

@@ -1,0 +1,68 @@
+"""The rows that a prediction is asked for, once they are known to suit the model."""
+
+from typing import Any
+
+import numpy as np
+
+from bayesgp.base.arrays import Array
+from bayesgp.base.errors import listing, warn
+from bayesgp.base.storable import is_user_defined
+from bayesgp.data.schema import Data
+from bayesgp.kernels.validity import few_rows, refuse_invalid
+from bayesgp.likelihoods.base import ObservationModel
+from bayesgp.process.quantity import Quantity
+from bayesgp.trace.posterior import Posterior
+
+#: The user's own classes are tried at the new rows under this many draws of θ.
+_TRIED_DRAWS = 4
+
+
+def read_rows(posterior: Posterior, quantity: Quantity, X: Any, y: Any, noise_sd: Any) -> Data:
+    """Check and convert the arguments of a prediction. Without X, these are the training rows."""
+    data, model = posterior.data, posterior.structure.observation_model
+    row_data = {} if noise_sd is None else {"noise_sd": noise_sd}
+    if not quantity.is_f and (y is not None or row_data):
+        raise ValueError("a component or a derivative is never observed: leave out y and noise_sd")
+    if not set(row_data) <= set(model.row_data_names):
+        raise ValueError("noise_sd is for a fit with error bars; this one has a noise of its own")
+    if X is None and y is not None:
+        raise ValueError("y needs the X that it was observed at; bg.loo scores the training rows")
+    rows = data
+    if X is not None or row_data:
+        X = data.schema.frame(data.X).set_axis(data.labels) if X is None else X
+        rows = data.schema.read(X, y, row_data)
+    if y is not None and not can_observe(model, rows):
+        raise ValueError("log_density needs the error bars of this y: give noise_sd")
+    for known, column in zip(data.schema.columns, rows.schema.columns, strict=True):
+        # It may be meant, but a slip of spelling would look just the same.
+        if unseen := column.levels[len(known.levels) :]:
+            warn(
+                f"the fit has not seen {listing(unseen)} in column {column.name!r}, "
+                "so it uses the prior"
+            )
+    if quantity.column is not None:
+        quantity.refuse_rough(posterior.thetas, rows.X, np.ptp(data.X, axis=0))
+    if posterior.structure.fingerprint is not None:
+        thetas = np.unique(posterior.spaced(_TRIED_DRAWS), axis=0)
+        refuse_undefined(quantity, thetas, rows, data)
+    return rows
+
+
+def refuse_undefined(quantity: Quantity, thetas: Array, rows: Data, training: Data) -> None:
+    """Raise an error if new rows lie outside the domain of the user's own kernel or mean."""
+    if not (is_defined := quantity.is_defined(thetas, rows.X)).all():
+        process = quantity.process
+        parts = [*(leaf.formula for leaf in process.leaves), *(m.formula for m in process.means)]
+        own = dict.fromkeys(type(part).__name__ for part in parts if is_user_defined(part))
+        raise ValueError(
+            f"{' or '.join(own) or 'the basis'} is not defined at rows "
+            f"{listing(rows.labels[~is_defined])} of X: "
+            "a prior variance there is negative, or a value is not finite"
+        )
+    if (kernel := quantity.process.kernel) is not None:
+        refuse_invalid(kernel, thetas, np.vstack([few_rows(training.X), few_rows(rows.X)]))
+
+
+def can_observe(model: ObservationModel, rows: Data) -> bool:
+    """Whether these rows come with all that the model needs to say how y scatters about f."""
+    return set(model.row_data_names) <= set(rows.row_data)

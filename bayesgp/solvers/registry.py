@@ -1,0 +1,21 @@
+"""The solvers, by the names that users and traces know them by."""
+
+from collections.abc import Callable
+
+from bayesgp.process.process import Process
+from bayesgp.solvers.base import Solver
+from bayesgp.solvers.dense import DenseSolver
+from bayesgp.solvers.hilbert.solver import HilbertSolver
+from bayesgp.solvers.linear import LinearSolver
+from bayesgp.solvers.state_space.solver import StateSpaceSolver
+from bayesgp.solvers.vecchia.solver import VecchiaSolver
+
+_FOR_KERNELS = (DenseSolver, StateSpaceSolver, HilbertSolver, VecchiaSolver)
+#: What `solver=` may be.
+SOLVERS = ("auto", *(kind.name for kind in _FOR_KERNELS))
+
+
+def solver_classes(process: Process) -> dict[str, Callable[..., Solver]]:
+    """The solvers for this kind of prior, by name. The first is exact, and always serves."""
+    kinds = (LinearSolver,) if process.is_linear else _FOR_KERNELS
+    return {kind.name: kind for kind in kinds}

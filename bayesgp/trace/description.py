@@ -1,0 +1,27 @@
+"""Reads a model's structure from a trace, in any format that a release has written."""
+
+import json
+from functools import lru_cache
+
+import xarray as xr
+
+from bayesgp.base.storable import decode, known_classes
+from bayesgp.model.structure import Structure
+from bayesgp.trace.groups import FORMAT_KEY, check_trace
+from bayesgp.trace.upgrade import upgrade
+
+
+def structure_of(idata: xr.DataTree) -> Structure:
+    """The model that a trace describes. The user's classes must be defined, and unchanged."""
+    check_trace(idata)
+    return _read(idata.attrs["model"], int(idata.attrs[FORMAT_KEY]), known_classes())
+
+
+@lru_cache(maxsize=16)
+def _read(description: str, version: int, classes: tuple[type, ...]) -> Structure:
+    # One object for each description, so that its programs are built once, until a class changes.
+    stored = json.loads(description)
+    structure: Structure = decode(upgrade(stored) if version == 1 else stored)
+    if structure.fingerprint is not None:
+        structure.fingerprint.verify(structure.process)
+    return structure

@@ -1,0 +1,36 @@
+"""Work on many draws of θ, with one factorisation for each distinct draw.
+
+A Metropolis chain repeats a draw whenever it rejects a proposal.
+"""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from bayesgp.base.arrays import Array, blocks
+from bayesgp.runtime.workers import Workers
+from bayesgp.solvers.base import Conditional
+
+#: From a batch's conditional, the rows of `thetas` that it covers, and where each is in the batch.
+type Compute[T] = Callable[[Conditional, Array, Array], T]
+
+
+def for_each_distinct[T](
+    condition: Callable[[Array], Conditional],
+    batch_size: int,
+    thetas: Array,
+    compute: Compute[T],
+    workers: Workers,
+    title: str | None = None,
+) -> Iterator[T]:
+    """Condition once on each distinct row of `thetas`, in batches, and `compute` from that."""
+    distinct, which = np.unique(thetas, axis=0, return_inverse=True)
+
+    def task(batch: slice) -> T:
+        conditional = condition(distinct[batch])
+        if not np.isfinite(conditional.log_likelihood).all():
+            raise ValueError("the covariance is not positive definite at some posterior draws")
+        covered = np.flatnonzero((batch.start <= which) & (which < batch.stop))
+        return compute(conditional, covered, which[covered] - batch.start)
+
+    return workers.map(task, blocks(len(distinct), batch_size), title)

@@ -1,0 +1,91 @@
+"""From a model's description in format 1 to the same in format 2, both as `encode` writes them.
+
+Format 1 held one class, `Process`, for the whole model, and bound kernels in the user's own
+classes. It knew each parameter to be positive, and kept its prior only as text.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from bayesgp.base.storable import decode, encode, field_names, find_class
+from bayesgp.kernels.base import Kernel, Product, Sum
+from bayesgp.parameters.given import part_names
+from bayesgp.parameters.support import POSITIVE, REAL
+from bayesgp.parameters.vector import Parameter, ParameterVector, Variable
+
+type Json = Any
+
+#: For our own classes that keep their place: the fields that format 1 left out at their defaults.
+_DEFAULTS = {"Polynomial": {"centre": 0.0, "unit": 1.0}}
+
+
+def upgrade(old: Json) -> Json:
+    """The description of a `Structure` that is the same model as this `Process` of format 1."""
+    stored = old["fields"]
+    kernel = stored["kernel"] and _kernel(stored["kernel"], _names([stored["kernel"]])[0])
+    variables = [_variable(**variable["fields"]) for variable in stored["variables"]]
+    process = _node(
+        "Process",
+        schema=stored["schema"],
+        kernel=kernel,
+        linear=_trimmed(stored["linear"]),
+        means=[],
+    )
+    return _node(
+        "Structure",
+        process=process,
+        observation_model=_trimmed(stored["noise"]),
+        parameters=_node("ParameterVector", variables=list(map(encode, variables))),
+        title=stored["title"],
+        descriptions=stored["priors"],
+        fingerprint=stored["witness"] and _fingerprint(stored["witness"], variables),
+    )
+
+
+def _node(name: str, /, **stored: Json) -> Json:
+    return {"class": name, "module": "bayesgp", "fields": stored}
+
+
+def _trimmed(value: Json) -> Json:
+    """The same objects, with each of our own classes holding exactly its fields of format 2."""
+    match value:
+        case list():
+            return list(map(_trimmed, value))
+        case {"class": name, "module": "bayesgp", "fields": stored}:
+            known = _DEFAULTS.get(name, {}) | stored
+            kept = field_names(find_class("bayesgp", name))
+            return _node(name, **{key: _trimmed(known[key]) for key in kept})
+        case {"fields": stored}:
+            return value | {"fields": {key: _trimmed(item) for key, item in stored.items()}}
+    return value
+
+
+def _names(kernels: list[Json]) -> list[str]:
+    return part_names([(kernel["fields"].get("name"), kernel["class"]) for kernel in kernels])
+
+
+def _kernel(old: Json, name: str) -> Json:
+    stored, cls = old["fields"], find_class(old["module"], old["class"])
+    shared = {"name": name, "amplitude": stored["amplitude"]}
+    if cls in (Sum, Product):
+        parts = list(map(_kernel, stored["parts"], _names(stored["parts"])))
+        return _node("Composite", **shared, operation=old["class"].lower(), parts=parts)
+    assert issubclass(cls, Kernel)
+    # The fixed orders of Matérn were attributes of their classes.
+    settings = [[k, stored.get(k, getattr(cls, k, None))] for k in cls.built_in_hyperparameters]
+    return _node("Leaf", **shared, formula=_trimmed(old), settings={"dict": settings})
+
+
+def _variable(name: str, start: int, dim: str | None, labels: list[Any], latent: bool) -> Variable:
+    entry = Parameter(REAL if dim == "noise_feature" else POSITIVE)
+    entries = (entry,) * (1 if latent else max(len(labels), 1))
+    return Variable(name, start, entries, dim, tuple(labels), latent, dim == "noise_row")
+
+
+def _fingerprint(witness: Json, variables: list[Variable]) -> Json:
+    """Format 1 tried each column's range, and then 1, as the value of every parameter."""
+    rows, values = witness
+    sizes = [*np.ptp(decode(rows), axis=0) + 1e-30, 1.0]
+    thetas = np.outer(sizes, np.ones(ParameterVector(tuple(variables)).size))
+    return _node("Fingerprint", rows=rows, thetas=encode(thetas), values=values)
