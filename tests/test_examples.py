@@ -6,6 +6,7 @@ import sys
 import arviz as az
 import numpy as np
 import pytest
+from scipy import stats
 
 
 @pytest.fixture
@@ -34,7 +35,11 @@ def test_kernels_side_by_side(run, capsys):
 
 
 def test_map_against_mcmc(run):
-    assert run("map_against_mcmc")["covered"] > 0.9
+    names = run("map_against_mcmc")
+    half_width = (names["found"].y_upper - names["found"].y_lower).mean() / 2
+    # The textbook interval from 8 rows, with an sd as unlucky as 1 in 1,000.
+    widest = stats.t.ppf(0.975, 7) * np.sqrt(9 / 8 * stats.chi2.ppf(0.999, 7) / 7)
+    assert names["covered"] > 0.9 and half_width < widest * names["nile"].volume.std()
 
 
 @pytest.mark.study

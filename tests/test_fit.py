@@ -107,12 +107,17 @@ def test_arviz_works_with_no_arguments(base_fit):
     assert az.plot_ppc_tstat(bg.replicate(base_fit, draws=50)).viz["figure"].item().axes
 
 
-def test_loo_of_a_map_fit_is_the_closed_form_and_is_called_optimistic(model):
+def test_loo_of_a_map_fit_is_the_closed_form_and_is_called_optimistic(base, model):
     idata = fit(model, "map")
     with pytest.warns(bg.FitWarning, match="optimistic"):
         score = bg.loo(idata)
     assert score.elpd == pytest.approx(idata.log_likelihood.y.sum())
-    assert 2 < score.p < 20 and "elpd_loo" in str(score)
+    (x, y), (a, lengthscale, noise) = base, (value(idata, name) for name in NAMES)
+    mean, cov = reference.conditional(
+        np.tile(reference.se(x, x, a, lengthscale), (2, 2)), noise**2, y
+    )
+    in_sample = stats.norm.logpdf(y, mean, np.sqrt(np.diag(cov) + noise**2)).sum()
+    assert score.p == pytest.approx(in_sample - score.elpd) and "elpd_loo" in str(score)
 
 
 @pytest.mark.parametrize("method", ["mcmc", "nuts", "map", "laplace"])

@@ -85,9 +85,16 @@ def test_pymc_log_density_is_the_textbook_one_for_any_y(base, explicit):
         assert found == pytest.approx(prior + reference.log_marginal(K, data))
 
 
-@pytest.mark.study
 def test_pymc_samples_the_model_itself(explicit):
-    theirs = pm.sample(500, tune=300, model=explicit.pymc_model, random_seed=1, progressbar=False)
+    theirs = pm.sample(
+        500,
+        tune=300,
+        chains=2,
+        cores=1,
+        model=explicit.pymc_model,
+        random_seed=1,
+        progressbar=False,
+    )
     ours = fit(explicit, predictive=False)
     for name in ["amplitude", "lengthscale", "noise"]:
         a, b = theirs.posterior[name].values, ours.posterior[name].values

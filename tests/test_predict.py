@@ -53,8 +53,8 @@ def test_predictions_are_exactly_those_of_the_mixture_over_draws(idata, per_draw
     assert found.attrs["draws"] == 4000
     for values, claim in summaries(found, means, np.einsum("sii->si", covs), noise):
         np.testing.assert_allclose(values.mean(axis=0), claim, rtol=1e-8)
-    largest = max(reference.mcse(column.reshape(4, -1)) for column in means.T)
-    assert found.attrs["f_mean_mcse"] == pytest.approx(largest, rel=4 / np.sqrt(2 * 19))
+    by_batch_means = stats.sem(means.reshape(20, -1, len(NEW)).mean(axis=1))
+    assert found.attrs["f_mean_mcse"] == pytest.approx(by_batch_means.max(), rel=1e-6)
 
 
 def test_predictions_match_grid_quadrature(idata, per_draw):

@@ -40,8 +40,13 @@ def test_predictions_and_draws_are_scikit_learns(base):
 
 def test_pipelines_cross_validation_and_searches(base):
     X, y, folds = base[0][:, None], base[1], KFold(2, shuffle=True, random_state=0)
+    peer = GaussianProcessRegressor(sk.RBF(2), alpha=0.01, optimizer=None)
+    ours, theirs = (
+        cross_val_score(make_pipeline(StandardScaler(), each), X, y, cv=folds, error_score="raise")
+        for each in (FIXED, peer)
+    )
+    np.testing.assert_allclose(ours, theirs)
     pipeline = make_pipeline(StandardScaler(), BayesGPRegressor(method="map", random_state=0))
-    assert np.isfinite(cross_val_score(pipeline, X, y, cv=folds, error_score="raise")).all()
     grid = {"bayesgpregressor__kernel": [bg.Constant(), bg.SE()]}
     search = GridSearchCV(pipeline, grid, cv=folds, error_score="raise").fit(X, y)
     assert "lengthscale" in search.best_estimator_[-1].idata_.posterior
