@@ -2,7 +2,7 @@ VENV := .venv
 PYTHON := $(VENV)/bin/python
 READY := $(VENV)/.ready
 
-.PHONY: demo test lint study validate benchmark
+.PHONY: demo test lint docs study validate benchmark
 
 demo: $(READY)
 	$(PYTHON) -m examples.co2_forecast
@@ -15,6 +15,10 @@ lint: $(READY)
 	$(PYTHON) -m ruff format --check .
 	$(PYTHON) -m mypy
 	$(VENV)/bin/lint-imports
+
+# The manual as a site, which opens from site/index.html.
+docs: $(READY)
+	$(PYTHON) -m mkdocs build --strict
 
 # The statistical tests that take too long for `make test`.
 study: $(READY)
