@@ -31,7 +31,7 @@ _DEGREES = 4
 
 @dataclass(frozen=True)
 class Residuals:
-    """Arrays are (setting of theta, data set, row); data set 0 is the observed one."""
+    """Arrays are (draw of θ, data set, row); data set 0 is the observed one."""
 
     structure: Structure
     data: Data
@@ -47,7 +47,7 @@ class Residuals:
     @classmethod
     def of(cls, posterior: Posterior, seed: Seed, workers: Workers) -> "Residuals":
         """The residuals of the data and of replicates, at a few draws of θ."""
-        # Given theta, a subset of the rows is itself a data set from the model.
+        # Given θ, a subset of the rows is itself a data set from the model.
         data = posterior.data.take(pointwise_rows(len(posterior.data.y)))
         rows, is_whole = np.arange(len(data.y)), len(data.y) == len(posterior.data.y)
         marginal = (posterior.marginal if is_whole else posterior.marginal.of_rows(data)).ready()

@@ -70,7 +70,7 @@ def prior_sensitivity(posterior: Posterior) -> Finding:
 
 
 def _smooth_orders(posterior: Posterior) -> list[int]:
-    """The places in theta of each free ν that may well be large."""
+    """The places in θ of each free ν that may well be large."""
     places = free_places(tuple(leaf.setting_for("smoothness") for leaf in posterior.process.leaves))
     return [
         place for place in places if np.mean(posterior.thetas[:, place] > _SMOOTH) > _SMOOTH_SHARE

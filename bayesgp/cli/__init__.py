@@ -54,7 +54,11 @@ def _parser() -> _Parser:
         "--component", action="append", metavar="NAME", help="a term, or mean; several add up"
     )
     predict.add_argument(
-        "--derivative", nargs="?", const=True, metavar="COLUMN", help="the slope along an input"
+        "--derivative",
+        nargs="?",
+        const=True,
+        metavar="COLUMN",
+        help="the derivative along an input",
     )
     predict.add_argument("--noise-sd", metavar="COLUMN", help="the new rows' error bars")
 

@@ -87,7 +87,7 @@ class Matern(Stationary):
         polynomial = tuple(np.float64(c) * per_unit**k for k, c in enumerate(_polynomial(nu)))
         return StateSpaceForm(StateSpaceTerm(np.sqrt(2 * nu) * per_unit, polynomial))
 
-    def correlation_slope_over_r(self, r: Tensor, /, nu: Tensor) -> Tensor:
+    def correlation_derivative_over_r(self, r: Tensor, /, nu: Tensor) -> Tensor:
         """(z^ν K_ν)' = −z^ν K_(ν−1) (DLMF 10.29.4), so this is a Matérn kernel of order ν − 1."""
         nu = _order(nu)
         ratio = nu / pt.as_tensor(nu - 1, dtype="float64")

@@ -57,7 +57,7 @@ class Stationary(Kernel):
     lengthscale: Any = None
     isotropic = False
     built_in_hyperparameters: ClassVar[tuple[str, ...]] = ("lengthscale",)
-    optional_forms = (*Kernel.optional_forms, "correlation_slope_over_r")
+    optional_forms = (*Kernel.optional_forms, "correlation_derivative_over_r")
     is_shift_invariant = is_normalised = True
     hyperparameter_roles: ClassVar[Mapping[str, str]] = {"lengthscale": "lengthscale"}
 
@@ -102,12 +102,12 @@ class Stationary(Kernel):
         """By the chain rule through q = ρ'(r)/r, which stays finite at r = 0."""
         scale = lengthscale[axis] if lengthscale.ndim else lengthscale
         r, u = _distances(x, x2, lengthscale), (x[..., axis] - x2[..., axis]) / scale
-        q = with_arguments(self.correlation_slope_over_r, shape)(r)
+        q = with_arguments(self.correlation_derivative_over_r, shape)(r)
         both = -(q + elementwise_derivative(q, r) * pt.sqr(u) / r) / pt.sqr(scale)
         value = with_arguments(self.correlation, shape)(r)
         return Derivatives(value, q * u / scale, -q * u / scale, both)
 
-    def correlation_slope_over_r(self, r: Tensor, /, *args: Any, **shape: Any) -> Tensor:
+    def correlation_derivative_over_r(self, r: Tensor, /, *args: Any, **shape: Any) -> Tensor:
         """ρ'(r)/r, elementwise, with its limit at r = 0."""
         r = pt.maximum(r, _NEAR)
         return elementwise_derivative(with_arguments(self.correlation, shape)(r), r) / r

@@ -32,7 +32,7 @@ from bayesgp.trace.groups import (
 )
 from bayesgp.trace.posterior import Posterior
 
-#: Given theta, X, a count and a generator: that many joint draws of f.
+#: Given θ, X, a count and a generator: that many joint draws of f.
 type Drawer = Callable[[Array, Array, int, np.random.Generator], Array]
 
 

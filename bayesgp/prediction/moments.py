@@ -182,7 +182,7 @@ def _draw_count(posterior: Posterior, draws: int | str) -> int:
 def _moments(
     posterior: Posterior, quantity: Quantity, thetas: Array, X: Array, workers: Workers
 ) -> tuple[Array, Array]:
-    """The mean and variance for each theta and row."""
+    """The mean and variance for each θ and row."""
     means, variances = np.empty((2, len(thetas), len(X)))
 
     def store(conditional: Conditional, covered: Array, member: Array) -> None:
