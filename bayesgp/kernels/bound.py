@@ -21,7 +21,7 @@ from bayesgp.kernels.formula import Formula, Spectrum
 from bayesgp.kernels.state_space_form import StateSpaceForm
 from bayesgp.parameters.settings import Setting, value_of, values_of
 from bayesgp.parameters.signature import with_arguments
-from bayesgp.runtime.memory import Remembers
+from bayesgp.runtime.memory import Remembers, compiled
 
 
 class Pairs(NamedTuple):
@@ -100,6 +100,11 @@ class BoundKernel(Storable, Remembers, ABC):
         return self.combine(
             lambda leaf: leaf.unit_derivatives(pairs, theta, column), Derivatives, theta
         )
+
+    @compiled
+    def differentiated(self, column: int, both: bool) -> "DerivativeKernel":
+        """The covariance of its derivative along `column` with itself if `both`, else with g."""
+        return DerivativeKernel(self, column, both)
 
     def state_space_form(self, theta: Tensor, harmonics: int) -> StateSpaceForm:
         """Terms that add up to k, with this many harmonics for each cycle; or `Unsuitable`."""

@@ -10,12 +10,11 @@ import numpy as np
 from bayesgp.base.arrays import Array, evenly_spaced
 from bayesgp.base.errors import warn
 from bayesgp.base.storable import is_user_defined
-from bayesgp.kernels.bound import BoundKernel, DerivativeKernel, Leaf
+from bayesgp.kernels.bound import BoundKernel, Leaf
 from bayesgp.kernels.evaluate import cross_covariance, matched_covariance, prior_variance
 from bayesgp.kernels.stationary import Stationary
 from bayesgp.parameters.settings import Free
 from bayesgp.parameters.signature import with_arguments
-from bayesgp.runtime.memory import compiled
 
 #: How many draws of θ, and how many rows, a user's class is tried at.
 TRIAL_DRAWS, _ROWS = 20, 150
@@ -100,17 +99,12 @@ def why_not_differentiable(
     return "the variance of (f(x + h) − f(x)) / h does not settle to ∂²k/∂x∂x' as h shrinks"
 
 
-@compiled
-def _derivative_kernel(leaf: Leaf, column: int) -> DerivativeKernel:
-    return DerivativeKernel(leaf, column, both=True)
-
-
 def _has_derivative(leaf: Leaf, column: int, thetas: Array, X: Array, extent: float) -> bool:
     """The definition of a derivative in mean square (R&W 4.1.1), at every row and setting.
 
     Long steps are biased and short ones drown in rounding, so two steps in a row must agree.
     """
-    expected = prior_variance(_derivative_kernel(leaf, column), thetas, X)
+    expected = prior_variance(leaf.differentiated(column, both=True), thetas, X)
     here, agreements = prior_variance(leaf, thetas, X), []
     tolerance = 0.01 * np.abs(expected) + 1e-6 * here.max(axis=1, keepdims=True) / extent**2
     for step in extent * _STEPS:

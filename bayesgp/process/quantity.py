@@ -12,7 +12,7 @@ import pytensor.tensor as pt
 
 from bayesgp.base.arrays import Array
 from bayesgp.base.errors import listing
-from bayesgp.kernels.bound import BoundKernel, Composite, Covariance, DerivativeKernel, Leaf
+from bayesgp.kernels.bound import BoundKernel, Composite, Covariance, Leaf
 from bayesgp.kernels.derivatives import along_column, elementwise_derivative
 from bayesgp.kernels.dot_product import Constant
 from bayesgp.kernels.evaluate import cross_covariance, prior_variance
@@ -83,14 +83,14 @@ class Quantity(Remembers):
         """The covariance of its kernel part with f."""
         if self.column is None:
             return self._kernel
-        return DerivativeKernel(self._kernel, self.column, both=False)
+        return self._kernel.differentiated(self.column, both=False)
 
     @cached_property
     def with_itself(self) -> Covariance:
         """The covariance of its kernel part with itself."""
         if self.column is None:
             return self._kernel
-        return DerivativeKernel(self._kernel, self.column, both=True)
+        return self._kernel.differentiated(self.column, both=True)
 
     def is_defined(self, thetas: Array, X: Array) -> Array:
         """For each row of X: whether its offset is finite, and its prior variance 0 or more."""
