@@ -11,7 +11,7 @@ from scipy import stats
 
 import bayesgp as bg
 from tests import own, reference
-from tests.helpers import fit, value
+from tests.helpers import fit, matrix, value
 
 EVEN = np.arange(1, 31)[:, None] / 4
 UNEVEN = np.random.default_rng(0).uniform(0.2, 8, (30, 1))
@@ -151,6 +151,28 @@ def test_a_subclass_that_changes_the_correlation_gets_its_own_derivative():
     )
 
 
+def test_a_subclass_that_keeps_the_expression_keeps_its_forms_and_its_trust():
+    class Mixin(bg.Stationary):
+        pass
+
+    class Renamed(Mixin, bg.Matern32):
+        pass
+
+    class Cycle(bg.Periodic):
+        pass
+
+    ours, expected = (
+        bg.GP(
+            UNEVEN, wavy(UNEVEN), cls(amplitude=1, lengthscale=2), noise=1, solver=solver
+        ).log_marginal_likelihood()
+        for cls, solver in [(Renamed, "state_space"), (bg.Matern32, "dense")]
+    )
+    assert ours == pytest.approx(expected)
+    far = np.append(0.1, 1e8 * UNEVEN)  # rounding alone makes this matrix indefinite
+    far = np.append(far, far + 0.25)
+    assert "Cycle" in str(bg.GP(far, np.sin(far), Cycle(period=1)))
+
+
 def kernel_of(expression, **given):
     return type("Mine", (bg.Kernel,), {"covariance": staticmethod(expression)})(**given)
 
@@ -191,6 +213,15 @@ def test_a_corner_in_the_expression_does_not_spoil_a_derivative(expression, vari
         (lambda x, x2: ((x - x.mean()) * (x2 - x2.mean()))[..., 0], {}, "which other rows"),
         (lambda x, x2: pt.minimum(x[:, 0], x2[:, 0]), {}, r"x\[\.\.\., 0\]"),
         (lambda x, x2: pt.minimum(x, x2), {}, r"Mine.covariance must give one value for each pair"),
+        (lambda x, x2: 1.0 + (x[..., 0] == x2[..., 0]), {}, "of Mine means something else.*pt.eq"),
+        (
+            lambda x, x2, a: pt.exp(-pt.sqrt((((x - x2) / a) ** 2).sum(axis=-1))),
+            {"a": pm.LogNormal.dist()},
+            "of Mine has no finite gradient in 'a'",
+        ),
+        (lambda x, x2: min(x, x2), {}, "formula of Mine, whose inputs .* 1 column.*pt.minimum"),
+        (lambda x, x2: None, {}, "formula of Mine returns nothing"),
+        (lambda x, x2, a: x, {"a": [1, 2]}, "a must be one number or one prior, not list"),
         (lambda x, x2, noise: x, {"noise": 1}, "cannot call a hyperparameter 'noise'"),
         (lambda x, x2, amplitude=1: x, {}, "cannot call a hyperparameter 'amplitude'"),
         (lambda x, x2, a: x, {}, "Mine needs a number or a prior for 'a'"),
@@ -203,6 +234,34 @@ def test_a_corner_in_the_expression_does_not_spoil_a_derivative(expression, vari
 def test_what_is_no_covariance_is_refused_by_name(expression, given, message):
     with pytest.raises((ValueError, TypeError), match=message):
         bg.GP(UNEVEN, wavy(UNEVEN), bg.SE() + kernel_of(expression, **given))
+
+
+def test_a_fixed_number_acts_as_a_default_does_and_keeps_every_digit():
+    def covariance(x, x2, kind=1, base=3.0):
+        return pt.log(base) if kind == 1 else pt.sqrt(base)
+
+    for given, expected in [
+        ({}, np.log(3)),
+        ({"kind": 1, "base": 5}, np.log(5)),
+        ({"kind": 2}, np.sqrt(3)),
+    ]:
+        assert matrix(kernel_of(covariance, amplitude=1, **given), [0.0]).item() == pytest.approx(
+            expected, rel=1e-14
+        )
+
+
+def test_a_default_may_be_a_prior():
+    prior = pm.HalfNormal.dist()
+    model = bg.GP(UNEVEN, wavy(UNEVEN), kernel_of(lambda x, x2, a=prior: a, amplitude=1), noise=1)
+    assert [v.name for v in model.pymc_model.free_RVs] == ["a"]
+
+
+def test_an_object_of_a_class_since_redefined_is_refused_before_the_fit(monkeypatch):
+    model = bg.GP(UNEVEN, wavy(UNEVEN), kernel_of(lambda x, x2: (x * x2)[..., 0]))
+    kernel_of(lambda x, x2: 1 + (x * x2)[..., 0])
+    monkeypatch.setattr("bayesgp.fitting.fit.run_method", None)
+    with pytest.raises(ValueError, match=r"your class Mine gives other values now.* anew"):
+        fit(model)
 
 
 def test_it_is_also_refused_inside_a_pymc_model():

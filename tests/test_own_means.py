@@ -206,6 +206,14 @@ def mean_of(expression, **given):
             lambda: mean_of(lambda x, weights: x, weights=1),
             "cannot call a hyperparameter 'weights'",
         ),
+        (
+            lambda: mean_of(lambda x: 1.0 * (x[:, 0] == X[3])),
+            "Mine.values means something else.*pt.eq",
+        ),
+        (
+            lambda: mean_of(lambda x, a: pt.sqrt((x[:, 0] - X.min()) / a), a=pm.LogNormal.dist()),
+            "Mine.values has no finite gradient in 'a'",
+        ),
         (lambda: own.Wave(), "Wave needs a number or a prior for 'height'"),
         (lambda: own.Wave(height=1) + 3, r"Polynomial\(0\) is an intercept"),
         (lambda: own.Wave, r"write Wave\(...\)"),

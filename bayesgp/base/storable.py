@@ -6,7 +6,7 @@ already defined: it imports nothing and calls no constructor.
 
 import copy
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -20,7 +20,8 @@ class Storable:
     """An object whose attributes are set once, and that a trace can describe.
 
     Our own classes store a dataclass's fields, or else those in `stored_fields`. Those names are
-    the file format. A user's class stores all the attributes that it has set.
+    the file format. A user's class stores all the attributes that it has set, and so does any
+    object among those, since the user's code may read any of them.
     """
 
     stored_fields: ClassVar[tuple[str, ...]] = ()
@@ -49,19 +50,25 @@ def known_classes() -> tuple[type, ...]:
     return tuple(_classes.values())
 
 
-def is_user_defined(part: Storable) -> bool:
-    """Whether the class of `part` is defined outside the package."""
-    return _module_of(type(part)) != _PACKAGE
+def is_user_defined(part: Storable | Callable[..., Any]) -> bool:
+    """Whether a function, or the class of a part, is defined outside the package."""
+    return _module_of(type(part) if isinstance(part, Storable) else part) != _PACKAGE
 
 
 def contents(value: object) -> Iterator[object]:
     """`value`, and all that its stored fields, tuples and dictionaries hold, at any depth."""
     yield value
     if isinstance(value, Storable):
-        value = _fields(value)
+        value = _fields(value, is_user_defined(value))
     if isinstance(value, dict | tuple):
         for item in value.values() if isinstance(value, dict) else value:
             yield from contents(item)
+
+
+def users_classes(value: object) -> list[str]:
+    """The names of the user's own classes among the `contents` of `value`, each once."""
+    parts = (part for part in contents(value) if isinstance(part, Storable))
+    return list(dict.fromkeys(type(part).__name__ for part in parts if is_user_defined(part)))
 
 
 def field_names(cls: type[Storable]) -> tuple[str, ...]:
@@ -71,7 +78,7 @@ def field_names(cls: type[Storable]) -> tuple[str, ...]:
     return cls.stored_fields
 
 
-def encode(value: Any, where: str = "") -> Any:
+def encode(value: Any, where: str = "", is_users: bool = False) -> Any:
     """`value` as what JSON can hold. `where` names it in the error, if it cannot be stored."""
     match value:
         case np.generic():
@@ -79,16 +86,17 @@ def encode(value: Any, where: str = "") -> Any:
         case None | bool() | int() | float() | str():
             return value
         case tuple():
-            return [encode(item, where) for item in value]
+            return [encode(item, where, is_users) for item in value]
         case list():
-            return {"list": encode(tuple(value), where)}
+            return {"list": encode(tuple(value), where, is_users)}
         case dict():
-            return {"dict": encode(tuple(value.items()), where)}
+            return {"dict": encode(tuple(value.items()), where, is_users)}
         case np.ndarray() if value.dtype.kind in "bif":
             return {"array": value.tolist()}
         case Storable():
-            name = type(value).__name__
-            stored = {key: encode(item, f"{name}.{key}") for key, item in _fields(value).items()}
+            name, is_users = type(value).__name__, is_users or is_user_defined(value)
+            own = _fields(value, is_users).items()
+            stored = {key: encode(item, f"{name}.{key}", is_users) for key, item in own}
             return {"class": name, "module": _module_of(type(value)), "fields": stored}
     raise TypeError(
         f"{where} is a {type(value).__name__}, which a trace cannot store: "
@@ -96,23 +104,23 @@ def encode(value: Any, where: str = "") -> Any:
     )
 
 
-def decode(value: Any) -> Any:
+def decode(value: Any, is_users: bool = False) -> Any:
     """The inverse of `encode`."""
     match value:
         case list():
-            return tuple(decode(item) for item in value)
+            return tuple(decode(item, is_users) for item in value)
         case {"list": items}:
-            return list(decode(items))
+            return list(decode(items, is_users))
         case {"dict": items}:
-            return dict(decode(items))
+            return dict(decode(items, is_users))
         case {"array": items}:
             return np.array(items)
         case {"class": name, "module": module, "fields": stored}:
-            cls = find_class(module, name)
-            if module == _PACKAGE and set(stored) != set(field_names(cls)):
+            cls, is_users = find_class(module, name), is_users or module != _PACKAGE
+            if not is_users and set(stored) != set(field_names(cls)):
                 raise ValueError(f"the trace's description of {name} is damaged")
             part = object.__new__(cls)
-            vars(part).update({key: decode(item) for key, item in stored.items()})
+            vars(part).update({key: decode(item, is_users) for key, item in stored.items()})
             return part
     return value
 
@@ -128,18 +136,19 @@ def find_class(module: str, name: str) -> type[Storable]:
         if other_name == name and other_module != _PACKAGE:
             return cls
     raise ValueError(
-        f"the trace uses your class {name}, from {module}: import or define it, then try again"
+        f"the trace uses your class {name}, from {module}: import or define it, then try again. "
+        "On the command line, name its file with --model"
     )
 
 
-def _module_of(cls: type) -> str:
+def _module_of(cls: Any) -> str:
     # Our own classes are filed under the package, so that they can move between modules.
     return _PACKAGE if cls.__module__.startswith(f"{_PACKAGE}.") else cls.__module__
 
 
-def _fields(part: Storable) -> dict[str, Any]:
+def _fields(part: Storable, is_users: bool) -> dict[str, Any]:
     cls = type(part)
-    if not is_user_defined(part):
+    if not is_users:
         return {name: getattr(part, name) for name in field_names(cls)}
     own = vars(part).items()
     return {k: v for k, v in own if not isinstance(getattr(cls, k, None), cached_property)}

@@ -9,6 +9,7 @@ from bayesgp.base.arrays import Array
 from bayesgp.base.errors import listing
 from bayesgp.checks.findings import Finding, not_applicable
 from bayesgp.inference.modes import NOTABLE_MASS
+from bayesgp.parameters.support import REAL
 from bayesgp.prediction.loo import score
 from bayesgp.trace.convergence import doubts, mixing_of
 from bayesgp.trace.groups import pointwise_rows, thetas_in
@@ -79,12 +80,13 @@ def _figures(posterior: Posterior, is_doubted: bool) -> str:
 
 
 def _describe_modes(posterior: Posterior, modes: list[ModeSummary]) -> str:
-    """Names the hyperparameter in which the two heaviest differ most, in prior sds."""
-    names = posterior.parameters.hyperparameter_names
-    first, second = posterior.parameters.unconstrain(
-        np.array([[m.values[k] for k in names] for m in modes[:2]])
-    )
-    name = names[np.argmax(np.abs(first - second) / unconstrained_draws(posterior)[0].std(axis=0))]
+    """Names the hyperparameter in which the two heaviest differ most."""
+    vector, (prior, _) = posterior.parameters, unconstrained_draws(posterior)
+    names = vector.hyperparameter_names
+    peaks = vector.unconstrain(np.array([[mode.values[k] for k in names] for mode in modes[:2]]))
+    # A difference of logs has no unit. That of real values is counted in prior sds.
+    is_real = [entry.support == REAL for entry in vector.hyperparameters]
+    name = names[np.argmax(np.ptp(peaks, axis=0) / np.where(is_real, prior.std(axis=0), 1))]
     parts = ", ".join(f"{mode.mass:.0%} at {mode.values[name]:.3g}" for mode in modes)
     return f" There are {len(modes)} modes, which differ in {name}: {parts}."
 

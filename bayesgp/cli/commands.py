@@ -205,7 +205,8 @@ def _blaming(path: str, hint: str = "") -> Iterator[None]:
         raise
     except Exception as error:
         hint = hint if isinstance(error, KeyError | AttributeError) else ""
-        raise ValueError(f"{path} raised {type(error).__name__}: {error}{hint}") from error
+        message = " ".join([f"{error}{hint}", *getattr(error, "__notes__", [])])
+        raise ValueError(f"{path} raised {type(error).__name__}: {message}") from error
 
 
 def _prepare(folder: Path, force: bool) -> list[Path]:

@@ -24,6 +24,7 @@ from bayesgp.runtime.memory import Store
 from bayesgp.runtime.workers import Workers
 from bayesgp.trace.approximation import OTHER_SOLVERS, describe_error
 from bayesgp.trace.convergence import doubts
+from bayesgp.trace.description import read_description
 from bayesgp.trace.groups import assemble, data_groups, hyperparameter_group
 from bayesgp.trace.posterior import Posterior
 
@@ -96,6 +97,7 @@ def fit(
         raise TypeError(f"fit takes a bg.GP or a bg.LinearModel, not {type(model).__name__}")
     options = Options(method, draws, chains, tune, target_accept)
     rng, (structure, description, problem) = np.random.default_rng(random_seed), contents_of(model)
+    read_description(description)  # finds a class that has been redefined, before any time is spent
     workers_for = partial(Workers, cores, progressbar, executor=executor)
     plan, pilot_modes = pilot_plan(problem, workers_for, initvals)
 

@@ -75,6 +75,8 @@ class Kernel(Formula):
 
     amplitude: Hyperparameter = None
     name: str | None = None
+    #: The user's own hyperparameters that the constructor was given.
+    given_names: tuple[str, ...] = ()
     #: The hyperparameters that `declare_built_in` declares, with default priors of their own.
     built_in_hyperparameters: ClassVar[tuple[str, ...]] = ()
 
@@ -86,7 +88,8 @@ class Kernel(Formula):
         self.amplitude = check_hyperparameter("amplitude", amplitude)
         self.on = on
         wanted = self.further_hyperparameters(hyperparameters)
-        vars(self).update(check_arguments(type(self), wanted, hyperparameters, _RESERVED))
+        if given := check_arguments(type(self), wanted, hyperparameters, _RESERVED):
+            vars(self).update(given, given_names=tuple(given))
 
     def named(self, name: str) -> Self:
         """A copy whose hyperparameters are called `<name>_<parameter>` in a sum or product."""
@@ -147,8 +150,8 @@ class Kernel(Formula):
 
     # The rest serves the package: how a kernel binds itself to a model.
 
-    def further_hyperparameters(self, given: Collection[str]) -> dict[str, bool]:
-        """The arguments of the user's own expression, and whether each one is required."""
+    def further_hyperparameters(self, given: Collection[str]) -> dict[str, Any]:
+        """The arguments of the user's own expression, each with its default."""
         arguments = further_arguments(self.covariance, skip=2).items()
         return {k: v for k, v in arguments if k not in self.built_in_hyperparameters}
 
@@ -171,7 +174,10 @@ class Kernel(Formula):
         """Declare all the hyperparameters but the amplitude, and return the bound kernel."""
         on = self.column_positions(scope.schema)
         settings = self.declare_built_in(scope, on)
-        further, has_time = self.further_hyperparameters(vars(self)), scope.schema.has_time(on)
+        further, has_time = (
+            self.further_hyperparameters(self.given_names),
+            scope.schema.has_time(on),
+        )
         settings |= declare_arguments(self, further, scope.declarations, scope.prefix, has_time)
         formula = replaced(self, on=on, amplitude=None, **settings)
         return Leaf(self._name_in(scope), 1.0, formula, settings)

@@ -21,6 +21,7 @@ from bayesgp.kernels.formula import Formula, Spectrum
 from bayesgp.kernels.state_space_form import StateSpaceForm
 from bayesgp.parameters.settings import Setting, value_of, values_of
 from bayesgp.parameters.signature import with_arguments
+from bayesgp.parameters.users_code import traced
 from bayesgp.runtime.memory import Remembers, compiled
 
 
@@ -150,20 +151,21 @@ class Leaf(BoundKernel):
 
     def setting_for(self, role: str) -> Setting | None:
         """The setting of its "lengthscale", "period" or "smoothness", if it declares one."""
-        return self.settings.get(self.formula.hyperparameter_roles.get(role, ""))
+        name = self.formula.hyperparameter_roles.get(role, "")
+        return self.settings.get(name, getattr(self.formula, name, None))
 
     def unit_covariance(self, pairs: Pairs, theta: Tensor) -> Tensor:
         """k at these pairs of rows, at an amplitude of 1."""
         if (features := self.features(pairs.X)) is not None:
             return pairs.inner(features, self.features(pairs.X2))
-        covariance = self._at(theta, self.formula.covariance)
-        return pairs.shaped(self._without_columns(covariance(*pairs.broadcasting(self.formula.on))))
+        x, x2 = pairs.broadcasting(self.formula.on)
+        return pairs.shaped(self._traced(self.formula.covariance, theta, x, x2))
 
     def unit_variance(self, X: Tensor, theta: Tensor) -> Tensor:
         """k(x, x) for each row of X, at an amplitude of 1."""
         pairs = Pairs(X, X, is_matched=True)
         x, _ = pairs.broadcasting(self.formula.on)
-        return pairs.shaped(self._without_columns(self._at(theta, self.formula.own_variance)(x)))
+        return pairs.shaped(self._traced(self.formula.own_variance, theta, x))
 
     def unit_derivatives(self, pairs: Pairs, theta: Tensor, column: int) -> Derivatives:
         """k and its derivatives along one of the model's columns, at an amplitude of 1."""
@@ -192,8 +194,9 @@ class Leaf(BoundKernel):
     def _at[T](self, theta: Tensor, method: Callable[..., T]) -> Callable[..., T]:
         return with_arguments(method, values_of(self.settings, theta))
 
-    def _without_columns(self, values: Any) -> Tensor:
-        if (values := pt.as_tensor(values)).ndim not in (0, 2):
+    def _traced(self, method: Callable[..., Any], theta: Tensor, *inputs: Tensor) -> Tensor:
+        values = traced(f"the formula of {self.title}", self._at(theta, method), *inputs)
+        if values.ndim not in (0, 2):
             raise ValueError(
                 f"{self.title}.covariance must give one value for each pair of rows, and so drop "
                 "the last axis of x and x2, which holds the columns: use x[..., 0] or .sum(axis=-1)"

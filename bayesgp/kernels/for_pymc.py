@@ -19,7 +19,10 @@ _LEAST_SQUARE = 1e-60
 
 
 class KernelCovariance(pm.gp.cov.Covariance):
-    """A kernel for `pm.gp`. `bind` gives the bound kernel, and may be passed `GivenVariables`."""
+    """One of our kernels, behind the interface that `pm.gp` expects of a covariance.
+
+    `bind` gives the bound kernel. Passed `GivenVariables`, it gathers the user's variables there.
+    """
 
     def __init__(self, bind: Callable[..., BoundKernel], input_dim: int) -> None:
         self.bind, self._bound = bind, bind()

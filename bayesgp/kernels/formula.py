@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 import pytensor.tensor as pt
 
 from bayesgp.base.arrays import Tensor
-from bayesgp.base.storable import Storable
+from bayesgp.base.storable import Storable, is_user_defined
 from bayesgp.kernels.derivatives import Derivatives
 from bayesgp.kernels.state_space_form import StateSpaceForm
 from bayesgp.parameters.signature import with_arguments
@@ -40,8 +40,8 @@ class Spectrum(NamedTuple):
 class Formula(Storable, ABC):
     """The mathematics of one kernel class, at an amplitude of 1.
 
-    Each method takes the class's hyperparameters by name, as tensors. Inputs hold the kernel's own
-    columns, on their last axis.
+    Each method takes the class's hyperparameters by name: free ones as tensors, and fixed ones as
+    numbers. Inputs hold the kernel's own columns, on their last axis.
     """
 
     stored_fields: ClassVar[tuple[str, ...]] = ("on",)
@@ -71,10 +71,11 @@ class Formula(Storable, ABC):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        trusted = [base for base in cls.__mro__ if _has_same_expression(base, cls)]
         for form in cls.optional_forms:
-            if owner := next((base for base in trusted if form in vars(base)), None):
-                setattr(cls, form, vars(owner)[form])
+            declaring = [base for base in cls.__mro__ if form in vars(base)]
+            valid = [base for base in declaring if _has_same_expression(base, cls)]
+            if valid and valid[0] is not declaring[0]:
+                setattr(cls, form, vars(valid[0])[form])
 
     def covariance(self, x: Tensor, x2: Tensor, *args: Any, **hyperparameters: Any) -> Tensor:
         """k(x, x2) at an amplitude of 1, as a PyTensor expression.
@@ -111,6 +112,13 @@ class Formula(Storable, ABC):
     def finite_features(self, x: Tensor) -> Tensor | None:
         """φ, of shape (rows, features), such that k = φ(x)ᵀφ(x'). Here x is (rows, columns)."""
         return None
+
+
+def has_users_expression(formula: Formula) -> bool:
+    """Whether its values come from code outside the package, which no test of ours has seen."""
+    return any(
+        is_user_defined(getattr(formula, name)) for name in _EXPRESSIONS if hasattr(formula, name)
+    )
 
 
 def _has_same_expression(base: type, cls: type) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 import pytensor.tensor as pt
 from numpy.polynomial import Polynomial
 
-from bayesgp.base.arrays import Array, Tensor
+from bayesgp.base.arrays import Tensor
 from bayesgp.base.errors import Unsuitable
 from bayesgp.kernels.formula import Spectrum
 from bayesgp.kernels.matern_table import tabulated_form
@@ -44,6 +44,7 @@ class Matern(Stationary):
     """
 
     nu: Hyperparameter
+    stored_fields = ("on", "nu")
     built_in_hyperparameters = ("lengthscale", "nu")
     hyperparameter_roles: ClassVar[Mapping[str, str]] = {
         "lengthscale": "lengthscale",
@@ -55,47 +56,56 @@ class Matern(Stationary):
         self.nu = check_hyperparameter("nu", nu)
 
     def correlation(self, r: Tensor, nu: Tensor | None = None) -> Tensor:
-        return _correlation(_order(self.nu if nu is None else nu), r)
+        return _correlation(self._order(nu), r)
 
     def declare_built_in(self, scope: Scope, on: tuple[int, ...]) -> dict[str, Setting]:
-        settings, nu = super().declare_built_in(scope, on), self.nu
-        if not isinstance(nu, float):
-            nu = scope.declare("nu", Request(nu, lambda: default_priors.MATERN_NU))
-        return settings | {"nu": nu}
+        settings = super().declare_built_in(scope, on)
+        if not isinstance(self.nu, float):
+            settings["nu"] = scope.declare("nu", Request(self.nu, lambda: default_priors.MATERN_NU))
+        return settings
+
+    def _order(self, free: Any) -> Any:
+        """A free ν is passed to each method. A fixed one is part of the formula, as a float."""
+        return self.nu if free is None else free
 
     def own_variance(self, x: Tensor, /, *args: Any, **hyperparameters: Any) -> Tensor:
         return pt.ones(())
 
-    def spectral_form(self, /, lengthscale: Tensor, nu: Tensor) -> Spectrum:
+    def spectral_form(self, /, lengthscale: Tensor, nu: Tensor | None = None) -> Spectrum:
+        order = self._order(nu)
+        is_rough = isinstance(order, float) and order <= 1
+        order = np.float64(order) if nu is None else order
+
         def log_density(squared: Tensor) -> Tensor:
             """R&W eq. 4.15, in angular frequency."""
             half = np.float64(len(self.on) / 2)
-            constant = half * pt.log(2 * np.pi / nu) + pt.gammaln(nu + half) - pt.gammaln(nu)
-            return constant - (nu + half) * pt.log1p(squared / (2 * nu))
+            constant = (
+                half * pt.log(2 * np.pi / order) + pt.gammaln(order + half) - pt.gammaln(order)
+            )
+            return constant - (order + half) * pt.log1p(squared / (2 * order))
 
-        scales, order = lengthscale * np.ones(len(self.on)), _order(nu)
-        is_rough = isinstance(order, float) and order <= 1
+        scales = lengthscale * pt.ones(len(self.on))
         return Spectrum(scales, partial(self.correlation, nu=nu), log_density, is_rough)
 
     def state_space_form(
-        self, harmonics: int, /, lengthscale: Tensor, nu: Tensor
+        self, harmonics: int, /, lengthscale: Tensor, nu: Any = None
     ) -> StateSpaceForm:
-        nu = _order(nu)
+        nu = self._order(nu)
         if not (isinstance(nu, float) and nu % 1 == 0.5 and nu <= _MOST_FILTERED_ORDER):
             raise Unsuitable(f"Matern needs ν fixed at 0.5, 1.5, … or {_MOST_FILTERED_ORDER}")
         per_unit = pt.reciprocal(lengthscale)
         polynomial = tuple(np.float64(c) * per_unit**k for k, c in enumerate(_polynomial(nu)))
         return StateSpaceForm(StateSpaceTerm(np.sqrt(2 * nu) * per_unit, polynomial))
 
-    def correlation_derivative_over_r(self, r: Tensor, /, nu: Tensor) -> Tensor:
+    def correlation_derivative_over_r(self, r: Tensor, /, nu: Any = None) -> Tensor:
         """(z^ν K_ν)' = −z^ν K_(ν−1) (DLMF 10.29.4), so this is a Matérn kernel of order ν − 1."""
-        nu = _order(nu)
+        nu = self._order(nu)
         ratio = nu / pt.as_tensor(nu - 1, dtype="float64")
         lower = _correlation(nu - 1, r * pt.sqrt(ratio))
         return -ratio * pt.switch(r < 2 * ZERO_DISTANCE, 1.0, lower)
 
-    def why_not_differentiable(self, /, nu: float | Array) -> str | None:
-        if isinstance(nu, float):
+    def why_not_differentiable(self, /, nu: Any = None) -> str | None:
+        if isinstance(nu := self._order(nu), float):
             return f"it has ν = {nu:g}, and a derivative needs ν > 1" if nu <= 1 else None
         if count := int((nu <= 1).sum()):
             return (
@@ -126,11 +136,6 @@ class Matern52(_FixedOrder):
     """a² (1 + √5 r + 5r²/3) exp(−√5 r): two derivatives. Takes the arguments of `Stationary`."""
 
     nu = 2.5
-
-
-def _order(nu: float | Tensor) -> float | Tensor:
-    """A fixed ν as a number, so that the quickest accurate form can be chosen for it."""
-    return float(nu.data) if isinstance(nu, pt.TensorConstant) else nu
 
 
 def _correlation(nu: float | Tensor, r: Tensor) -> Tensor:

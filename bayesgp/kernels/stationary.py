@@ -20,8 +20,9 @@ from bayesgp.parameters import default_priors
 from bayesgp.parameters.declare import Request
 from bayesgp.parameters.default_priors import LogNormal
 from bayesgp.parameters.given import Hyperparameter, check_hyperparameter, in_days
+from bayesgp.parameters.priors import is_prior
 from bayesgp.parameters.settings import Setting
-from bayesgp.parameters.signature import further_arguments, with_arguments
+from bayesgp.parameters.signature import REQUIRED, further_arguments, with_arguments
 
 #: The distance of a point from itself. Far below rounding, yet √· has a finite derivative there.
 ZERO_DISTANCE = 1e-50
@@ -112,12 +113,12 @@ class Stationary(Kernel):
         r = pt.maximum(r, _NEAR)
         return elementwise_derivative(with_arguments(self.correlation, shape)(r), r) / r
 
-    def further_hyperparameters(self, given: Collection[str]) -> dict[str, bool]:
+    def further_hyperparameters(self, given: Collection[str]) -> dict[str, Any]:
         # An argument that keeps its default never reaches the trace, so its name is free.
         arguments = further_arguments(self.correlation, skip=1).items()
-        wanted = {name: needed for name, needed in arguments if needed or name in given}
+        wanted = {k: v for k, v in arguments if v is REQUIRED or is_prior(v) or k in given}
         shape = set(self.built_in_hyperparameters) - {"lengthscale"}
-        own = {name: needed for name, needed in wanted.items() if name not in shape}
+        own = {name: default for name, default in wanted.items() if name not in shape}
         return super().further_hyperparameters(given) | own
 
     def declare_built_in(self, scope: Scope, on: tuple[int, ...]) -> dict[str, Setting]:
@@ -175,7 +176,7 @@ class SE(Stationary):
         def log_density(squared: Tensor) -> Tensor:
             return (len(self.on) * np.log(2 * np.pi) - squared) / 2
 
-        return Spectrum(lengthscale * np.ones(len(self.on)), self.correlation, log_density)
+        return Spectrum(lengthscale * pt.ones(len(self.on)), self.correlation, log_density)
 
 
 class RQ(Stationary):
@@ -205,7 +206,7 @@ class RQ(Stationary):
 
     def spectral_form(self, /, lengthscale: Tensor, alpha: Tensor) -> Spectrum:
         return Spectrum(
-            lengthscale * np.ones(len(self.on)),
+            lengthscale * pt.ones(len(self.on)),
             partial(self.correlation, alpha=alpha),
             partial(_rq_log_spectrum, alpha, len(self.on) / 2),
         )

@@ -4,17 +4,24 @@ Our own kernels pass the same tests once and for all, in the conformance suite.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from bayesgp.base.arrays import Array, evenly_spaced
 from bayesgp.base.errors import warn
-from bayesgp.base.storable import is_user_defined
 from bayesgp.kernels.bound import BoundKernel, Leaf
-from bayesgp.kernels.evaluate import cross_covariance, matched_covariance, prior_variance
+from bayesgp.kernels.evaluate import (
+    cross_covariance,
+    matched_covariance,
+    prior_variance,
+    pullback_program,
+)
+from bayesgp.kernels.formula import has_users_expression
 from bayesgp.kernels.stationary import Stationary
-from bayesgp.parameters.settings import Free
+from bayesgp.parameters.settings import Free, free_places, numbers_of
 from bayesgp.parameters.signature import with_arguments
+from bayesgp.parameters.users_code import why_no_gradient, why_unlike_numpy
 
 #: How many draws of θ, and how many rows, a user's class is tried at.
 TRIAL_DRAWS, _ROWS = 20, 150
@@ -24,15 +31,15 @@ _ROUNDING = 1e-8
 _STEPS = 10.0 ** -np.arange(1, 12, 0.5)
 
 
-def few_rows(X: Array) -> Array:
+def few_rows(X: Array, count: int = _ROWS) -> Array:
     """Evenly spaced rows, and the extreme ones, where an expression may leave its domain."""
     extremes = np.append(X.argmin(axis=0), X.argmax(axis=0))
-    return X[np.union1d(evenly_spaced(len(X), min(len(X), _ROWS)), extremes)]
+    return X[np.union1d(evenly_spaced(len(X), min(len(X), count)), extremes)]
 
 
 def covariance_faults(kernel: BoundKernel, thetas: Array, X: Array) -> Iterator[tuple[Leaf, str]]:
     """Each user's kernel that is no covariance at the rows X and some of `thetas`, and why."""
-    for leaf in (leaf for leaf in kernel.leaves if is_user_defined(leaf.formula)):
+    for leaf in (leaf for leaf in kernel.leaves if has_users_expression(leaf.formula)):
         if reason := _why_invalid(leaf, thetas, few_rows(X)):
             yield leaf, f"the covariance of {leaf.title} {reason}"
 
@@ -44,11 +51,36 @@ def refuse_invalid(kernel: BoundKernel, thetas: Array, X: Array) -> None:
     were written for version 0.1.0 may fit such a kernel, and must keep running.
     """
     for leaf, message in covariance_faults(kernel, thetas, X):
-        if type(leaf.formula).covariance is not Stationary.covariance:
+        if not _is_correlation(leaf):
             raise ValueError(message)
         warn(
             f"{message}, so check that it is positive definite in {len(leaf.columns)} dimension(s)"
         )
+
+
+def refuse_slips(kernel: BoundKernel, thetas: Array, X: Array) -> None:
+    """Raise an error for a user's `covariance` that PyTensor misreads, or cannot differentiate."""
+    for leaf in kernel.leaves:
+        if not has_users_expression(leaf.formula) or _is_correlation(leaf):
+            continue
+        rows = few_rows(X)
+        x, matrices = (
+            rows[:, leaf.formula.on],
+            cross_covariance(replace(leaf, amplitude=1.0), thetas, rows, rows),
+        )
+        formula = with_arguments(leaf.formula.covariance, numbers_of(leaf.settings, thetas[0]))
+        reason = why_unlike_numpy(formula, [x[:, None], x[None]], matrices[0])
+        usable = thetas[np.isfinite(matrices).all(axis=(1, 2))]
+        if not reason and free_places(leaf.settings):
+            pullback = pullback_program(leaf, False).bind(rows, rows)
+            gradients = [pullback(theta, np.ones(matrices[0].shape))[0] for theta in usable]
+            reason = why_no_gradient(leaf.settings, np.array(gradients))
+        if reason:
+            raise ValueError(f"the covariance of {leaf.title} {reason}")
+
+
+def _is_correlation(leaf: Leaf) -> bool:
+    return type(leaf.formula).covariance is Stationary.covariance
 
 
 def _why_invalid(leaf: Leaf, thetas: Array, X: Array) -> str | None:
@@ -91,7 +123,7 @@ def why_not_differentiable(
     draws = {k: thetas[:, s.index] if isinstance(s, Free) else s for k, s in leaf.settings.items()}
     if reason := with_arguments(leaf.formula.why_not_differentiable, draws)():
         return reason
-    if not is_user_defined(leaf.formula):
+    if not has_users_expression(leaf.formula):
         return None
     few = thetas[evenly_spaced(len(thetas), min(len(thetas), 10))]
     if _has_derivative(leaf, column, few, few_rows(X), extent or 1.0):

@@ -67,7 +67,7 @@ class Likelihood(Remembers, ABC):
 
     @abstractmethod
     def pullback(self, theta: Array, gradients: Gradients) -> Array:
-        """What θ adds to the gradient of log p(y | θ) through the sites, given the solver's."""
+        """The gradient in θ through the sites and their normaliser, given the solver's gradients."""
 
     @abstractmethod
     def predictive(

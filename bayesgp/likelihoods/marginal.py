@@ -54,14 +54,18 @@ class MarginalLikelihood:
 
     def log_density(self, thetas: Array) -> Array:
         """log p(y | θ) for each row of `thetas` (R&W eq. 2.30); −inf where it fails."""
-        return self.condition(thetas).log_likelihood
+        sites = self.sites(thetas)
+        return (
+            self.solver.condition(thetas, sites, self.store).log_likelihood + sites.log_normaliser
+        )
 
     def value_and_gradient(self, theta: Array) -> tuple[float, Array]:
         """log p(y | θ) for one θ, and its gradient."""
-        found = self.solver.gradients(theta, self.sites(theta[None]), self.store)
+        found = self.solver.gradients(theta, sites := self.sites(theta[None]), self.store)
         if found.log_likelihood == -np.inf:
             return found.log_likelihood, found.theta
-        return found.log_likelihood, found.theta + self.likelihood.pullback(theta, found)
+        value = found.log_likelihood + np.asarray(sites.log_normaliser).item()
+        return value, found.theta + self.likelihood.pullback(theta, found)
 
     def floor(self, thetas: Array) -> Array:
         """The least variance that the solver gives a site, with shape (batch, 1)."""

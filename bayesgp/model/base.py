@@ -9,9 +9,9 @@ import numpy as np
 import pymc as pm
 
 from bayesgp.base.errors import listing
-from bayesgp.base.storable import Storable, contents, encode, is_user_defined
+from bayesgp.base.storable import encode, users_classes
 from bayesgp.data.schema import Data
-from bayesgp.kernels.validity import TRIAL_DRAWS, refuse_invalid
+from bayesgp.kernels.validity import TRIAL_DRAWS, few_rows, refuse_invalid, refuse_slips
 from bayesgp.likelihoods.additive import Noise
 from bayesgp.likelihoods.noise import GaussianNoise
 from bayesgp.model.structure import Fingerprint, Structure
@@ -104,9 +104,12 @@ def _examine_users_classes(
     process: Process, declarations: Declarations, data: Data
 ) -> Fingerprint | None:
     """Refuse a kernel or a mean that is none. If any class is the user's, return a fingerprint."""
-    if not any(isinstance(part, Storable) and is_user_defined(part) for part in contents(process)):
+    if not users_classes(process):
         return None
     thetas = declarations.draw(TRIAL_DRAWS)
     if process.kernel is not None:
         refuse_invalid(process.kernel, thetas, data.X)
+        refuse_slips(process.kernel, thetas, data.X)
+    for mean in process.means:
+        mean.refuse_slips(thetas, few_rows(data.X))
     return Fingerprint.of(process, data.X, thetas)

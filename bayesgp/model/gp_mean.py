@@ -95,10 +95,7 @@ def _finite_values(mean: BoundMean, thetas: Array, data: Data, rows: Array) -> A
     values = mean.at(thetas, data.X[rows])
     best = np.isfinite(values).sum(axis=1).argmax()
     if not (is_finite := np.isfinite(mean.at(thetas[[best]], data.X)[0])).all():
-        raise ValueError(
-            f"{type(mean.formula).__name__}.values is not finite in rows "
-            f"{listing(data.labels[~is_finite])}"
-        )
+        raise ValueError(f"{mean.title} is not finite in rows {listing(data.labels[~is_finite])}")
     return values
 
 

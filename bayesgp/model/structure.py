@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from bayesgp.base.arrays import Array, evenly_spaced
-from bayesgp.base.storable import Storable
+from bayesgp.base.storable import Storable, users_classes
 from bayesgp.kernels.evaluate import cross_covariance
 from bayesgp.likelihoods.base import ObservationModel
 from bayesgp.parameters.vector import ParameterVector
@@ -43,8 +43,9 @@ class Fingerprint(Storable):
         )
         if not is_same:
             raise ValueError(
-                "your kernel, mean or basis class gives other values now than when this trace "
-                "was fitted: restore its definition, or fit again"
+                f"your class {' or '.join(users_classes(process))} gives other values now than "
+                "when this model was built: restore its definition, or create the kernel, mean "
+                "or basis anew and fit again"
             )
 
 

@@ -85,7 +85,7 @@ def describe_call(part: object) -> str:
     shown = [
         f"{key}={_argument(value)}"
         for key, value in vars(part).items()
-        if key != "name" and value is not None and value is not False
+        if key not in ("name", "given_names") and value is not None and value is not False
     ]
     return f"{type(part).__name__}({', '.join(shown)})"
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import pytensor.tensor as pt
 
 from bayesgp.base.arguments import is_number
-from bayesgp.base.arrays import Tensor
+from bayesgp.base.arrays import Array, Tensor
 from bayesgp.base.storable import Storable, contents
 
 
@@ -33,12 +35,29 @@ def value_of(setting: Setting, theta: Tensor) -> Tensor:
     return pt.stack([value_of(entry, theta) for entry in setting])
 
 
-def values_of(settings: Mapping[str, Setting], theta: Tensor) -> dict[str, Tensor]:
-    """`value_of` each setting, by name."""
-    return {name: value_of(setting, theta) for name, setting in settings.items()}
+def values_of(settings: Mapping[str, Setting], theta: Tensor) -> dict[str, Any]:
+    """Each setting, by name, for a formula. A fixed one stays a number, which `if` can test.
+
+    It is NumPy's float64, because PyTensor would compute with a Python float in single precision.
+    """
+    return {
+        name: np.float64(setting) if isinstance(setting, float) else value_of(setting, theta)
+        for name, setting in settings.items()
+    }
 
 
 def free_places(part: object) -> list[int]:
     """The positions in θ that a setting, or a bound part of a model, depends on."""
     found = (item for item in contents(part) if isinstance(item, Free))
     return [k for free in found for k in range(free.index, free.stop or free.index + 1)]
+
+
+def numbers_of(settings: Mapping[str, Setting], theta: Array) -> dict[str, Any]:
+    """Each setting, by name, at one value of θ, as plain numbers."""
+
+    def number(setting: Setting) -> Any:
+        if isinstance(setting, tuple):
+            return np.array(list(map(number, setting)))
+        return theta[setting.index] if isinstance(setting, Free) else np.float64(setting)
+
+    return {name: number(setting) for name, setting in settings.items()}

@@ -1,22 +1,27 @@
 """Hyperparameters that a user's class declares as the further arguments of a method."""
 
 import inspect
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from bayesgp.base.errors import listing
 from bayesgp.parameters.declare import Declarations, Request
 from bayesgp.parameters.given import Hyperparameter, check_hyperparameter, in_days
+from bayesgp.parameters.priors import is_prior
 from bayesgp.parameters.settings import Setting
 from bayesgp.parameters.support import REAL
 
+#: The default of an argument that has none.
+REQUIRED = inspect.Parameter.empty
 
-def further_arguments(method: Callable[..., Any], skip: int) -> dict[str, bool]:
-    """For each named argument of a bound method after the first `skip`: whether it is required."""
+
+def further_arguments(method: Callable[..., Any], skip: int) -> dict[str, Any]:
+    """The default of each named argument of a bound method, after the first `skip`."""
     arguments = list(inspect.signature(method).parameters.values())[skip:]
-    named = (a for a in arguments if a.kind not in (a.VAR_POSITIONAL, a.VAR_KEYWORD))
-    return {argument.name: argument.default is argument.empty for argument in named}
+    return {a.name: a.default for a in arguments if a.kind not in (a.VAR_POSITIONAL, a.VAR_KEYWORD)}
 
 
 def with_arguments[T](method: Callable[..., T], values: Mapping[str, Any]) -> Callable[..., T]:
@@ -28,37 +33,54 @@ def with_arguments[T](method: Callable[..., T], values: Mapping[str, Any]) -> Ca
 
 
 def check_arguments(
-    owner: type, wanted: Mapping[str, bool], given: Mapping[str, Any], reserved: Collection[str]
+    owner: type, wanted: Mapping[str, Any], given: Mapping[str, Any], reserved: Collection[str]
 ) -> dict[str, Hyperparameter]:
     """What a constructor was given for the `wanted` arguments, once each is known to be usable."""
     title = owner.__name__
     if unknown := [name for name in given if name not in wanted]:
-        others = f"; its own hyperparameters are {listing(wanted)}" if wanted else ""
-        raise TypeError(f"{title} takes no argument {listing(unknown)}{others}")
+        raise TypeError(
+            f"{title} takes no argument {listing(unknown)}. After self and the inputs, the further "
+            f"arguments of its formula are {listing(wanted) or 'none'}"
+        )
     if taken := [name for name in wanted if name in reserved or hasattr(owner, name)]:
         raise ValueError(
             f"{title} cannot call a hyperparameter {listing(taken)}, a name that is already in "
             "use: rename that argument"
         )
-    given = {name: value for name, value in given.items() if value is not None}
-    if missing := [
-        name for name, is_required in wanted.items() if is_required and name not in given
-    ]:
+    given = {name: given[name] for name in wanted if given.get(name) is not None}
+    if missing := [name for name in wanted if wanted[name] is REQUIRED and name not in given]:
         raise TypeError(
-            f"{title} needs a number or a prior for {listing(missing)}, as in "
-            f"{title}({missing[0]}=pm.Normal.dist(0, 1)): your own hyperparameters have no default"
+            f"{title} needs a number or a prior for {listing(missing)}, given by name: your own "
+            "hyperparameters have no default prior"
         )
-    return {name: check_hyperparameter(name, given[name], REAL) for name in wanted if name in given}
+    return {name: _checked(name, value) for name, value in given.items()}
+
+
+def _checked(name: str, value: Any) -> Hyperparameter:
+    try:
+        return check_hyperparameter(name, value, REAL)
+    except TypeError:
+        raise TypeError(
+            f"{name} must be one number or one prior, not {type(value).__name__}. Several values "
+            "need an argument each, and a date is a number of days since the first"
+        ) from None
 
 
 def declare_arguments(
-    part: object, names: Iterable[str], declarations: Declarations, prefix: str, has_time: bool
+    part: object, wanted: Mapping[str, Any], declarations: Declarations, prefix: str, has_time: bool
 ) -> dict[str, Setting]:
-    """Declare those of `names` that `part` was given. Each takes its prior's support."""
-    given = {name: value for name in names if (value := vars(part).get(name)) is not None}
-    return {
-        name: declarations.scalar(
-            prefix + name, Request(in_days(name, value, has_time), support=None)
-        )
-        for name, value in given.items()
-    }
+    """Declare the `wanted` arguments of `part`'s formula. Each takes the support of its prior.
+
+    A default that is no hyperparameter, such as a whole number or text, is left to Python.
+    """
+    settings = {}
+    for name, default in wanted.items():
+        value = vars(part).get(name)
+        if value is None and (
+            is_prior(default) or (isinstance(default, float) and np.isfinite(default))
+        ):
+            value = default
+        if value is not None:
+            request = Request(in_days(name, value, has_time), support=None)
+            settings[name] = declarations.scalar(prefix + name, request)
+    return settings

@@ -58,7 +58,12 @@ def plot_kernel(idata: xr.DataTree, *, ci_prob: float | None = None, ax: Any = N
         # Stop soon after the covariance has died away.
         alive = np.flatnonzero(np.abs(upper) >= 0.005 * np.abs(upper).max())[-1]
         axis.set_xlim(0, distances[min(int(1.3 * alive) + 2, _POINTS - 1)])
-        axis.set_xlabel(f"distance in {plain(column.name)}" + " (days)" * column.is_time)
+        label = f"distance in {column.name}" + " (days)" * column.is_time
+        if not (process.kernel and process.kernel.is_shift_invariant):
+            label += (
+                f", from {column.show(X[:, k].min()) if column.origin else f'{X[:, k].min():.4g}'}"
+            )
+        axis.set_xlabel(plain(label))
         axis.set_ylabel(f"covariance of {plain(process.schema.target)}")
     legend_above(axes[0])
     return figure

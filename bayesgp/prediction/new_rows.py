@@ -6,15 +6,16 @@ import numpy as np
 
 from bayesgp.base.arrays import Array
 from bayesgp.base.errors import listing, warn
-from bayesgp.base.storable import is_user_defined
+from bayesgp.base.storable import users_classes
 from bayesgp.data.schema import Data
 from bayesgp.kernels.validity import few_rows, refuse_invalid
 from bayesgp.likelihoods.base import ObservationModel
 from bayesgp.process.quantity import Quantity
 from bayesgp.trace.posterior import Posterior
 
-#: The user's own classes are tried at the new rows under this many draws of θ.
-_TRIED_DRAWS = 4
+#: The user's own classes are tried at the new rows under this many draws of θ, and beside this
+#: many training rows.
+_TRIED_DRAWS, _TRAINING_ROWS = 3, 30
 
 
 def read_rows(posterior: Posterior, quantity: Quantity, X: Any, y: Any, noise_sd: Any) -> Data:
@@ -42,7 +43,7 @@ def read_rows(posterior: Posterior, quantity: Quantity, X: Any, y: Any, noise_sd
             )
     if quantity.column is not None:
         quantity.refuse_rough(posterior.thetas, rows.X, np.ptp(data.X, axis=0))
-    if posterior.structure.fingerprint is not None:
+    if rows is not data and posterior.structure.fingerprint is not None:
         thetas = np.unique(posterior.spaced(_TRIED_DRAWS), axis=0)
         refuse_undefined(quantity, thetas, rows, data)
     return rows
@@ -51,16 +52,15 @@ def read_rows(posterior: Posterior, quantity: Quantity, X: Any, y: Any, noise_sd
 def refuse_undefined(quantity: Quantity, thetas: Array, rows: Data, training: Data) -> None:
     """Raise an error if new rows lie outside the domain of the user's own kernel or mean."""
     if not (is_defined := quantity.is_defined(thetas, rows.X)).all():
-        process = quantity.process
-        parts = [*(leaf.formula for leaf in process.leaves), *(m.formula for m in process.means)]
-        own = dict.fromkeys(type(part).__name__ for part in parts if is_user_defined(part))
         raise ValueError(
-            f"{' or '.join(own) or 'the basis'} is not defined at rows "
+            f"{' or '.join(users_classes(quantity.process))} is not defined at rows "
             f"{listing(rows.labels[~is_defined])} of X: "
             "a prior variance there is negative, or a value is not finite"
         )
     if (kernel := quantity.process.kernel) is not None:
-        refuse_invalid(kernel, thetas, np.vstack([few_rows(training.X), few_rows(rows.X)]))
+        refuse_invalid(
+            kernel, thetas, np.vstack([few_rows(training.X, _TRAINING_ROWS), few_rows(rows.X)])
+        )
 
 
 def can_observe(model: ObservationModel, rows: Data) -> bool:

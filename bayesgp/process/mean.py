@@ -15,15 +15,16 @@ from bayesgp.data.schema import Columns, Schema
 from bayesgp.parameters.declare import Declarations
 from bayesgp.parameters.given import check_part_name, part_names
 from bayesgp.parameters.priors import describe_call
-from bayesgp.parameters.settings import Setting, values_of
+from bayesgp.parameters.settings import Setting, free_places, numbers_of, values_of
 from bayesgp.parameters.signature import (
     check_arguments,
     declare_arguments,
     further_arguments,
     with_arguments,
 )
+from bayesgp.parameters.users_code import traced, why_no_gradient, why_unlike_numpy
 from bayesgp.runtime.memory import Remembers, compiled
-from bayesgp.runtime.numpy_graph import Program, batched
+from bayesgp.runtime.numpy_graph import Program, batched, gradient
 
 #: `mean_weights` and `mean_feature` are the trace's names for a basis's coefficients.
 _RESERVED = ("weights", "feature")
@@ -108,35 +109,54 @@ class BoundMean(Storable, Remembers):
     formula: Mean
     settings: dict[str, Setting]
 
+    @property
+    def title(self) -> str:
+        """What a message calls its formula."""
+        return f"{type(self.formula).__name__}.values"
+
     def expression(self, X: Tensor, theta: Tensor) -> Tensor:
         """m at each row of X, which holds all of the model's columns."""
         function = with_arguments(self.formula.values, values_of(self.settings, theta))
-        values = pt.as_tensor(function(select_columns(X, self.formula.on))).astype("float64")
+        values = traced(self.title, function, select_columns(X, self.formula.on))
         if values.ndim > 1:
             raise ValueError(
-                f"{type(self.formula).__name__}.values must give a vector with one value for each "
+                f"{self.title} must give a vector with one value for each "
                 "row, and x is (rows, columns): use x[:, 0] for the first column"
             )
         return values + pt.zeros(X.shape[0])
 
     def at(self, thetas: Array, X: Array) -> Array:
         """m, of shape (batch, rows), once it is known to depend on each row alone."""
-        title, some = type(self.formula).__name__, slice(len(X) // 2, None, 2)
+        program, some = self._program(), slice(len(X) // 2, None, 2)
         try:
             whole, part = (
-                np.broadcast_to(self._program()(rows, thetas)[0], (len(thetas), len(rows)))
+                np.broadcast_to(program(rows, thetas)[0], (len(thetas), len(rows)))
                 for rows in (X, X[some])
             )
             scale = np.abs(whole[np.isfinite(whole)]).max(initial=0)
             is_by_row = np.allclose(part, whole[:, some], 1e-8, 1e-12 * scale, equal_nan=True)
         except (ValueError, IndexError, AssertionError) as error:
-            raise ValueError(f"{title}.values must give one value for each row: {error}") from None
+            raise ValueError(f"{self.title} must give one value for each row: {error}") from None
         if not is_by_row:
             raise ValueError(
-                f"{title}.values depends on which other rows are evaluated with a row, so its "
+                f"{self.title} depends on which other rows are evaluated with a row, so its "
                 "predictions would too: use only x[:, column], and numbers that you fix"
             )
         return whole
+
+    def refuse_slips(self, thetas: Array, X: Array) -> None:
+        """Raise an error if PyTensor misreads the formula at X, or cannot differentiate it."""
+        values = self.at(thetas, X)
+        formula = with_arguments(self.formula.values, numbers_of(self.settings, thetas[0]))
+        reason = why_unlike_numpy(formula, [X[:, self.formula.on]], values[0])
+        usable = thetas[np.isfinite(values).all(axis=1)]
+        if not reason and free_places(self.settings) and len(usable):
+            theta = pt.dvector("theta")
+            total = self.expression(pt.as_tensor(X), theta).sum()
+            program = Program([theta], [gradient(total, theta)])
+            reason = why_no_gradient(self.settings, np.vstack(list(map(program, usable))))
+        if reason:
+            raise ValueError(f"{self.title} {reason}")
 
     @compiled
     def _program(self) -> Program:

@@ -30,7 +30,7 @@ _NO_KERNEL = Leaf("none", 0.0, Constant(on=()), {})
 
 @dataclass(frozen=True, eq=False)
 class Quantity(Remembers):
-    """Get one from `quantity_of`, so that its programs are built only once."""
+    """A linear function of f. Get one from `quantity_of`, so that its programs are built once."""
 
     process: Process
     #: The names of the terms, and of the mean; None for all of them.

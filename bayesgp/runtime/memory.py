@@ -20,7 +20,7 @@ class Remembers:
     @cached_property
     def programs(self) -> dict[Hashable, Any]:
         """What the functions marked `compiled` have built for this object."""
-        return {}
+        return vars(self).setdefault("programs", {})  # one dictionary, even if two threads ask
 
     def __getstate__(self) -> dict[str, Any]:
         cls, state = type(self), vars(self).items()
@@ -33,12 +33,12 @@ def compiled[Owner: Remembers, **P, T](
     """Run `build` once for each owner and arguments. The result lives as long as the owner."""
 
     def get(owner: Owner, /, *arguments: P.args, **options: P.kwargs) -> T:
-        key = build, arguments, *options.items()
-        if key not in owner.programs:
+        key, programs = (build, arguments, *options.items()), owner.programs
+        if key not in programs:
             with PYTENSOR_LOCK:
-                if key not in owner.programs:
-                    owner.programs[key] = build(owner, *arguments, **options)
-        return owner.programs[key]
+                if key not in programs:
+                    programs[key] = build(owner, *arguments, **options)
+        return programs[key]
 
     return wraps(build)(get)
 

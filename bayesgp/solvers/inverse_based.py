@@ -161,7 +161,7 @@ class InverseBasedConditional(Conditional):
 
     @property
     def nbytes(self) -> int:
-        by_row = 2 * self.batch.sites.variances.size
+        by_row = 2 * len(self.batch) * self.batch.sites.variances.shape[-1]
         if not self.batch.has_fixed_residuals:
             by_row += sum(2 * instance.columns.size for instance in self.instances)
         return 8 * by_row + 3 * self._R.nbytes

@@ -47,16 +47,22 @@ class LinearSolver(Solver):
 
     def __init__(self, process: Process, X: Array, fixed: FixedSites) -> None:
         super().__init__(process, X, fixed)
-        self._can_reduce = fixed.has_pattern and self.baseline.fixed_residuals is not None
-        # Either is needed at once, and a basis that is not finite is best refused before any fit.
-        rows = len(self._reduced[0] if self._can_reduce else self._design)
+        can_reduce = fixed.has_pattern and self.baseline.fixed_residuals is not None
+        # Either way the basis is evaluated now, so that one that is not finite is refused early.
+        rows = len(self._reduced[0] if can_reduce else self.f.design(X))
         entries = rows * (process.linear.width + 1)
         self.batch_size = affordable_batch(2 * entries)
         self.task_bytes = 24 * self.batch_size * entries
 
+    def _rows(self, residuals: Array) -> Array:
+        rows = np.empty((*residuals.shape, self.process.linear.width + 1))
+        rows[..., :-1], rows[..., -1] = self.f.design(self.X), residuals
+        return rows
+
     @cached_property
-    def _design(self) -> Array:
-        return self.f.design(self.X)
+    def _fixed_rows(self) -> Array:
+        assert self.baseline.fixed_residuals is not None
+        return self._rows(self.baseline.fixed_residuals)
 
     @cached_property
     def _reduced(self) -> tuple[Array, float]:
@@ -88,10 +94,9 @@ class LinearSolver(Solver):
             triangle, log_constant = self._reduced if without is None else self._reduce(without)
             left = np.ones((len(batch), 1)) if batch.has_fixed_variances else batch.variances
             return _Table(triangle, left, log_constant)
-        rows = np.empty((*batch.residuals.shape, self._design.shape[1] + 1))
-        rows[..., :-1], rows[..., -1] = self._design, batch.residuals
+        rows = self._fixed_rows if batch.has_fixed_residuals else self._rows(batch.residuals)
         if without is not None:
-            rows[:, without] = 0
+            rows = rows * (np.arange(len(self.X)) != without)[:, None]
         return _Table(rows, batch.variances, -len(self.X) * np.log(2 * np.pi) / 2)
 
     def factorise(self, batch: Batch, store: Store | None) -> "_LinearConditional":

@@ -30,6 +30,8 @@ class Sites(NamedTuple):
     values: Array
     #: Finite, and 0 or more. Of shape (rows,), (batch, rows), or (batch, 1) if all rows are alike.
     variances: Array
+    #: log p(y | θ) − log p(values | θ), for each θ. Solvers ignore it, and Gaussian noise has none.
+    log_normaliser: Array | float = 0.0
 
 
 class FixedSites(NamedTuple):
@@ -90,7 +92,9 @@ class Baseline(Remembers):
     def _linear_floor(self) -> float:
         # A linear model factorises standard deviations, and not variances.
         residuals = self.fixed_residuals
-        return FLOOR**2 * ((residuals is not None and np.mean(residuals**2)) or 1.0)
+        if residuals is None or not residuals.any():
+            return FLOOR**2
+        return FLOOR**2 * np.mean(residuals**2)
 
     @cached_property
     def _floor(self) -> BoundProgram:
@@ -141,7 +145,7 @@ class Batch:
     def __iter__(self) -> Iterator["Batch"]:
         """A batch of one for each value of θ."""
         for k in range(len(self)):
-            own = (array if array.ndim == 1 else array[k : k + 1] for array in self.sites)
+            own = (array if array.ndim == 1 else array[k : k + 1] for array in self.sites[:2])
             yield Batch(self.thetas[k : k + 1], Sites(*own), self.baseline)
 
     @cached_property

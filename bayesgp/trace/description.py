@@ -7,14 +7,19 @@ import xarray as xr
 
 from bayesgp.base.storable import decode, known_classes
 from bayesgp.model.structure import Structure
-from bayesgp.trace.groups import FORMAT_KEY, check_trace
+from bayesgp.trace.groups import FORMAT, FORMAT_KEY, check_trace
 from bayesgp.trace.upgrade import upgrade
 
 
 def structure_of(idata: xr.DataTree) -> Structure:
     """The model that a trace describes. The user's classes must be defined, and unchanged."""
     check_trace(idata)
-    return _read(idata.attrs["model"], int(idata.attrs[FORMAT_KEY]), known_classes())
+    return read_description(idata.attrs["model"], int(idata.attrs[FORMAT_KEY]))
+
+
+def read_description(description: str, version: int = FORMAT) -> Structure:
+    """The model that this JSON, of this format, describes."""
+    return _read(description, version, known_classes())
 
 
 @lru_cache(maxsize=16)

@@ -16,9 +16,6 @@ from bayesgp.parameters.vector import Parameter, ParameterVector, Variable
 
 type Json = Any
 
-#: For our own classes that keep their place: the fields that format 1 left out at their defaults.
-_DEFAULTS = {"Polynomial": {"centre": 0.0, "unit": 1.0}}
-
 
 def upgrade(old: Json) -> Json:
     """The description of a `Structure` that is the same model as this `Process` of format 1."""
@@ -48,16 +45,15 @@ def _node(name: str, /, **stored: Json) -> Json:
 
 
 def _trimmed(value: Json) -> Json:
-    """The same objects, with each of our own classes holding exactly its fields of format 2."""
+    """The same objects, with our own classes holding exactly their fields of format 2."""
     match value:
         case list():
             return list(map(_trimmed, value))
         case {"class": name, "module": "bayesgp", "fields": stored}:
-            known = _DEFAULTS.get(name, {}) | stored
-            kept = field_names(find_class("bayesgp", name))
-            return _node(name, **{key: _trimmed(known[key]) for key in kept})
-        case {"fields": stored}:
-            return value | {"fields": {key: _trimmed(item) for key, item in stored.items()}}
+            # Format 1 left out a field that had its class's default.
+            cls = find_class("bayesgp", name)
+            kept = {k: stored[k] if k in stored else getattr(cls, k) for k in field_names(cls)}
+            return _node(name, **{key: _trimmed(item) for key, item in kept.items()})
     return value
 
 
@@ -72,8 +68,11 @@ def _kernel(old: Json, name: str) -> Json:
         parts = list(map(_kernel, stored["parts"], _names(stored["parts"])))
         return _node("Composite", **shared, operation=old["class"].lower(), parts=parts)
     assert issubclass(cls, Kernel)
-    # The fixed orders of Matérn were attributes of their classes.
-    settings = [[k, stored.get(k, getattr(cls, k, None))] for k in cls.built_in_hyperparameters]
+    # A fixed ν is part of Matérn's formula, and no setting.
+    names = [
+        k for k in cls.built_in_hyperparameters if k != "nu" or isinstance(stored.get(k), dict)
+    ]
+    settings = [[key, stored[key]] for key in names]
     return _node("Leaf", **shared, formula=_trimmed(old), settings={"dict": settings})
 
 

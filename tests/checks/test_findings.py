@@ -210,7 +210,6 @@ def test_a_point_fit_gives_its_rival_mode_about_its_true_mass(method):
     # The two explanations lie on either side of this noise, where the posterior is all but empty.
     found = sum(mode["mass"] for mode in modes if mode["values"]["noise"] < 0.17)
     exact = grid.mass[..., grid.axes[2] < 0.17].sum()
-    print(found, exact, modes)
     # Laplace's method errs by O(1/n) in each mode's log mass, for each of the three parameters.
     assert abs(special.logit(found) - special.logit(exact)) < 2 * 3 / len(grid.y)
 

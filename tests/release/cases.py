@@ -41,6 +41,22 @@ class Hinges(bg.Basis):
         return pt.maximum(x - np.array(self.knots), 0)
 
 
+class Tapered(bg.Matern32):
+    """It holds one of our kernels, and has attributes that are named like its defaults."""
+
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.inner, self.power = [bg.Matern(nu=2.5)], 1.0
+
+    def correlation(self, r, nu=None, power=2.0):
+        assert nu is None and self.nu == 1.5
+        return self.inner[0].correlation(r) * pt.exp(-(r**power) / 9)
+
+
+class Renamed(bg.Matern):
+    """It changes nothing."""
+
+
 def _table(rows, seed):
     rng = np.random.default_rng(seed)
     u, v = rng.uniform(0, 10, (2, rows))
@@ -115,6 +131,13 @@ CASES = {
         _gp(Wendland(1) + bg.Features(Hinges([3, 6], on="v")), mean=Hinges([5.0], on="u")),
         "map",
         ("wendland", "features", "mean"),
+    ),
+    "subclasses": Case(
+        ["u"],
+        _gp(Tapered() + Renamed(nu=1.1, amplitude=0.1, lengthscale=3)),
+        "map",
+        ("tapered", "renamed"),
+        smooth=("renamed",),
     ),
     "linear_bases": Case(
         ["u", "v"],

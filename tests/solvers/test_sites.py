@@ -6,9 +6,11 @@ import pytest
 from sklearn.gaussian_process import kernels as sk
 
 import bayesgp as bg
+from bayesgp.likelihoods.additive import NoiseLikelihood
+from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.solvers.sites import Sites
 from tests import own, reference
-from tests.helpers import sized
+from tests.helpers import problem, sized
 
 rng = np.random.default_rng(0)
 ROWS = 40
@@ -127,3 +129,17 @@ def test_newtons_method_on_sites_finds_the_mode_for_counts(case):
         [f], _ = case.solver.condition(case.thetas[:1], sites).moments(X)
     mean, K = case.prior(case.thetas[0], X)
     np.testing.assert_allclose(f, mean + K @ (counts - np.exp(f)), atol=1e-5)  # R&W eq. 3.17
+
+
+def test_a_likelihood_adds_its_normaliser_to_what_the_solver_finds(case):
+    class LogNormal(NoiseLikelihood):
+        """log y has Gaussian noise, so the density of y gains the Jacobian 1/y."""
+
+        def sites(self, thetas, solver):
+            return Sites(np.log(self.data.y), VARIANCES[0], -np.log(self.data.y).sum())
+
+    plain = problem(bg.GP(X, np.exp(VALUES[0]), noise=1)).likelihood
+    marginal = MarginalLikelihood(case.solver, LogNormal(plain.observation_model, plain.data))
+    expected = case.log_likelihood(case.thetas[0], VALUES[0], VARIANCES[0]) - VALUES[0].sum()
+    assert marginal.log_density(case.thetas)[0] == pytest.approx(expected, rel=1e-9)
+    assert marginal.value_and_gradient(case.thetas[0])[0] == pytest.approx(expected, rel=1e-9)

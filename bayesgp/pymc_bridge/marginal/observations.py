@@ -13,11 +13,11 @@ from pymc.pytensorf import rvs_in_graph
 
 from bayesgp.base.arguments import is_number
 from bayesgp.base.arrays import Array, Tensor
-from bayesgp.base.storable import is_user_defined
 from bayesgp.data.schema import Schema
 from bayesgp.kernels.base import Kernel, bind_given, grouped_columns
 from bayesgp.kernels.bound import BoundKernel, Pairs
 from bayesgp.kernels.for_pymc import KernelCovariance
+from bayesgp.kernels.formula import has_users_expression
 from bayesgp.kernels.validity import TRIAL_DRAWS, refuse_invalid
 from bayesgp.parameters.outside import GivenVariables
 from bayesgp.pymc_bridge.dense_op import NormalDensity
@@ -117,7 +117,7 @@ class Observations:
         return y
 
     def _check_validity(self, kernel: BoundKernel, theta: Tensor) -> None:
-        if not any(is_user_defined(leaf.formula) for leaf in kernel.leaves):
+        if not any(has_users_expression(leaf.formula) for leaf in kernel.leaves):
             return
         try:
             thetas = pm.draw(theta, TRIAL_DRAWS, random_seed=0, mode=NUMPY_MODE)

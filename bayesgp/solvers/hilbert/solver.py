@@ -75,13 +75,17 @@ class _Weights(NamedTuple):
         return rows[0]
 
     def whiten(self, features: Array) -> Array:
+        """L⁻¹ s φ, for each row φ of `features`."""
         rows = np.ascontiguousarray(features * self.scales)[None]
         lapack.solve(self.factor, rows)
         return rows[0]
 
 
 class HilbertSolver(InverseBasedSolver, Approximation):
-    """`boxes` has one for each stationary term; `fineness` scales them when they are next sized."""
+    """Replaces each stationary term by sines that vanish on a box, and solves that linear model.
+
+    `boxes` has one for each such term; `fineness` scales them when they are next sized.
+    """
 
     name = "weight_space"
     #: Rows beyond the data's range get a wider box with the same frequencies, so need no check.
