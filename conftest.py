@@ -1,5 +1,6 @@
 """Fixtures for the tests, and the names that docstring examples may use."""
 
+import gc
 import os
 from pathlib import Path
 
@@ -16,6 +17,9 @@ mpl.use("agg")
 threadpool_limits(1)  # the test processes already fill the cores
 settings.register_profile("quick", derandomize=True, max_examples=15, deadline=None, database=None)
 settings.load_profile("quick")
+# PyTensor's rewrites make many small objects, and the collector would keep rescanning the imports.
+gc.freeze()
+gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session")

@@ -26,6 +26,8 @@ ROOT = Path(__file__).parents[1]
 def objects(description):
     if isinstance(description, dict) and "class" in description:
         yield description
+        if description["module"] != "bayesgp":
+            return  # what a user's class holds is stored whole
     if isinstance(description, dict | list):
         for item in description.values() if isinstance(description, dict) else description:
             yield from objects(item)

@@ -22,10 +22,12 @@ class Finding:
 
     @property
     def ok(self) -> bool:
+        """True unless the verdict is "fail"."""
         return self.verdict != "fail"
 
     @property
     def message(self) -> str:
+        """The evidence, and then the remedy."""
         return f"{self.evidence} {self.remedy}".strip()
 
 
@@ -42,10 +44,12 @@ class Report:
 
     @property
     def ok(self) -> bool:
+        """True unless some finding fails."""
         return all(finding.ok for finding in self.findings.values())
 
     @property
     def headline(self) -> str:
+        """One sentence that says whether to trust the fit, and which checks failed."""
         failed = [name for name, finding in self.findings.items() if not finding.ok]
         if not failed:
             return "The checks found no reason to distrust this fit."

@@ -129,6 +129,7 @@ class Test(NamedTuple):
 
     @property
     def fails(self) -> bool:
+        """Whether the p-value is below `LEVEL`."""
         return self.p_value < LEVEL
 
     def finding(self, evidence: str, remedy: str) -> Finding:

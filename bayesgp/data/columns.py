@@ -35,10 +35,12 @@ class Column(Storable):
 
     @property
     def is_text(self) -> bool:
+        """Whether it holds levels, and not measurements."""
         return self.kind == "text"
 
     @property
     def is_time(self) -> bool:
+        """Whether it holds dates or durations, and so counts in days."""
         return self.kind not in ("numbers", "text")
 
     def with_levels_of(self, series: pd.Series) -> "Column":

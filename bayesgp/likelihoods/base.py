@@ -67,7 +67,7 @@ class Likelihood(Remembers, ABC):
 
     @abstractmethod
     def pullback(self, theta: Array, gradients: Gradients) -> Array:
-        """The gradient in θ through the sites and their normaliser, given the solver's gradients."""
+        """The gradient in θ through the sites and their normaliser, given the solver's."""
 
     @abstractmethod
     def predictive(

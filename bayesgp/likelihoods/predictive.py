@@ -29,9 +29,11 @@ class Normal(NamedTuple):
         return self.sd**2
 
     def log_density(self, y: Array) -> Array:
+        """The log of the density at y."""
         return -0.5 * ((y - self.mean) / self.sd) ** 2 - np.log(np.sqrt(2 * np.pi) * self.sd)
 
     def cdf(self, y: Array) -> Array:
+        """The probability of a value at or below y."""
         return ndtr((y - self.mean) / self.sd)
 
     def quantile_bounds(self, probability: float) -> tuple[Array, Array]:
@@ -109,9 +111,11 @@ class Mixture(NamedTuple):
     parts: Distribution
 
     def mean(self) -> Array:
+        """Σ w μ, over the parts' weights w and means μ."""
         return self.weights @ self.parts.mean
 
     def sd(self) -> Array:
+        """√Σ w (σ² + (μ − mean)²), by the law of total variance."""
         return np.sqrt(self.weights @ (self.parts.variance + (self.parts.mean - self.mean()) ** 2))
 
     def log_density(self, y: Array) -> Array:

@@ -20,10 +20,12 @@ class Error(NamedTuple):
 
     @property
     def is_negligible(self) -> bool:
+        """Whether both errors are about as small as Monte Carlo error."""
         return not any(self.exceeds(NEGLIGIBLE))
 
     @property
     def misleads(self) -> bool:
+        """Whether either error is large enough to change a conclusion."""
         return any(self.exceeds(MISLEADING))
 
     @property

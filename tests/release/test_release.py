@@ -55,11 +55,13 @@ def test_the_same_model_has_the_same_likelihood_and_priors(saved):
     model = cases.model(name)
     released = [line.split() for line in idata.attrs["priors"].splitlines()]
     assert all(line in [line.split() for line in str(model).splitlines()] for line in released)
-    if idata.attrs["sampler"] == "map" and "approximation" not in idata.attrs:
-        assert cases.fitted(name).sample_stats.lp.item() == pytest.approx(
-            idata.sample_stats.lp.item(),
-            abs=0.01,  # the optimiser's own tolerance
-        )
+    # Elsewhere lp also holds a Jacobian, or the error of one setting of an approximation.
+    is_plain = "approximation" not in idata.attrs and "noise_weights" not in idata.posterior
+    if idata.attrs["sampler"] == "map" and is_plain:
+        values = {key: idata.posterior[key].values[0, 0] for key in idata.log_prior.data_vars}
+        log_prior = sum(terms.sum().item() for terms in idata.log_prior.data_vars.values())
+        found = model.log_marginal_likelihood(**values) + log_prior
+        assert found == pytest.approx(idata.sample_stats.lp.item(), rel=1e-9)
 
 
 @pytest.mark.parametrize("name", ["metropolis", "nuts", "laplace", "exact", "sines"])

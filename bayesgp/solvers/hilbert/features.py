@@ -55,10 +55,12 @@ class Box(NamedTuple):
 
     @property
     def lengths(self) -> Array:
+        """The distance between the two walls, for each column."""
         return np.subtract(self.highest, self.lowest) + 2 * np.array(self.margins)
 
     @property
     def counts(self) -> Array:
+        """How many sines lie below the highest frequency, for each column."""
         return np.maximum(self.lengths * self.cutoffs / np.pi, 2.0)
 
     @property

@@ -1,29 +1,25 @@
 """Smooth kernels of few inputs, as a linear model whose weights are integrated out.
 
-With Φ the features, s their weights' sds and Σ the sites' variances, all follows from
-A = I + s ΦᵀΣ⁻¹Φ s.
 Unless θ changes the residuals, or the rows' variances unequally, one pass gives all the sums over
 rows, and from then on an evaluation costs nothing per row.
 """
 
-import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from bayesgp.base.arrays import Array, blocks, evenly_spaced, nearest_others
+from bayesgp.base.arrays import Array, evenly_spaced, nearest_others
 from bayesgp.base.errors import Unsuitable
 from bayesgp.kernels.evaluate import cross_covariance, prior_variance
 from bayesgp.process.process import Process
 from bayesgp.process.quantity import Quantity
 from bayesgp.runtime import lapack
-from bayesgp.solvers.base import BATCH_ENTRIES, Approximation, affordable_batch, squared_norms
-from bayesgp.solvers.dense import factorise_in_place
+from bayesgp.solvers.base import Approximation, affordable_batch, squared_norms
 from bayesgp.solvers.gaussian_draws import correlated_noise, refuse_too_many
+from bayesgp.solvers.hilbert.expansion import Expansion, Sums, Weights
 from bayesgp.solvers.hilbert.features import (
-    Block,
     Box,
     Finite,
     Sines,
@@ -48,37 +44,6 @@ _MOST_WIDE_FEATURES = 10_000
 _NEIGHBOUR_PAIRS = 100_000
 #: Fixed variances down to this share of the values' own variance are far above the floor.
 _LEAST_FIXED_SHARE = 1e-6
-
-
-class _Sums(NamedTuple):
-    """With Q the columns: ΦᵀΣ⁻¹Φ, QᵀΣ⁻¹Φ, QᵀΣ⁻¹Q and log |Σ|."""
-
-    features: Array
-    mixed: Array
-    columns: Array
-    log_determinant: float
-
-
-class _Weights(NamedTuple):
-    """s, the Cholesky factor L of A, the rows of L⁻¹ s ΦᵀΣ⁻¹Q, QᵀK⁻¹Q and log |K|."""
-
-    scales: Array
-    factor: Array
-    whitened: Array
-    form: Array
-    log_determinant: float
-
-    def means(self) -> Array:
-        """The posterior mean of the weights over their sds, with a row for each column of Q."""
-        rows = self.whitened[None].copy()
-        lapack.solve(self.factor, rows, transpose=True)
-        return rows[0]
-
-    def whiten(self, features: Array) -> Array:
-        """L⁻¹ s φ, for each row φ of `features`."""
-        rows = np.ascontiguousarray(features * self.scales)[None]
-        lapack.solve(self.factor, rows)
-        return rows[0]
 
 
 class HilbertSolver(InverseBasedSolver, Approximation):
@@ -127,45 +92,17 @@ class HilbertSolver(InverseBasedSolver, Approximation):
         return bool(variances.min() >= _LEAST_FIXED_SHARE * values.var())
 
     @cached_property
-    def _blocks(self) -> dict[str, Block]:
-        return {
-            name: Sines(term, self._boxes[name]) if width is None else Finite(term, width)
-            for (name, term), width in zip(
-                self.process.terms.items(), self._widths.values(), strict=True
-            )
-        }
-
-    @cached_property
-    def _spans(self) -> list[slice]:
-        ends = np.cumsum([0, *(block.size for block in self._blocks.values())])
-        return list(itertools.starmap(slice, itertools.pairwise(ends)))
-
-    def _features(self, X: Array, of: Quantity) -> Array:
-        return np.hstack(
-            [
-                block.features(X, of.column) if name in of.terms else np.zeros((len(X), block.size))
-                for name, block in self._blocks.items()
-            ]
+    def expansion(self) -> Expansion:
+        """The basis functions of all the terms."""
+        terms = self.process.terms.items()
+        return Expansion(
+            {
+                name: Sines(term, self._boxes[name])
+                if (width := self._widths[name]) is None
+                else Finite(term, width)
+                for name, term in terms
+            }
         )
-
-    def _strips(self, X: Array, of: Quantity) -> Iterator[tuple[slice, Array]]:
-        for rows in blocks(len(X), max(BATCH_ENTRIES // self._spans[-1].stop, 256)):
-            yield rows, self._features(X[rows], of)
-
-    def _sums(self, columns: Array, noise: Array, gram: Array | None = None) -> _Sums:
-        """One pass over the rows. `gram` is ΦᵀΣ⁻¹Φ, if that is known already."""
-        noise, size = np.broadcast_to(noise, len(self.X)), self._spans[-1].stop
-        weighted, pairs = columns.T / noise, list(itertools.combinations(self._spans, 2))
-        mixed, across = np.zeros((len(weighted), size)), np.zeros((size, size))
-        for rows, features in self._strips(self.X, self.f):
-            mixed += weighted[:, rows] @ features
-            for first, second in pairs if gram is None else ():
-                across[first, second] += features[:, first].T / noise[rows] @ features[:, second]
-        if gram is None:
-            gram = across + across.T
-            for span, block in zip(self._spans, self._blocks.values(), strict=True):
-                gram[span, span] = block.gram(self.X, 1 / noise)
-        return _Sums(gram, mixed, weighted @ columns, np.log(noise).sum())
 
     @property
     def _pattern(self) -> Array:
@@ -173,85 +110,67 @@ class HilbertSolver(InverseBasedSolver, Approximation):
         return np.ones(1) if self.fixed.variances is None else self.fixed.variances
 
     @cached_property
-    def _fixed_sums(self) -> _Sums:
-        return self._sums(self.fixed_factors[0], self._pattern)
+    def _fixed_sums(self) -> Sums:
+        return self.expansion.sums(self.X, self.f, self.fixed_factors[0], self._pattern)
 
     def prepare(self) -> object:
         return self._fixed_sums if self._can_sum_once else self.fixed_factors
 
-    def _sums_for(self, instance: Instance) -> tuple[_Sums, float]:
+    def _sums_for(self, instance: Instance) -> tuple[Sums, float]:
         """The sums, and the variance that they have yet to be divided by."""
         batch = instance.batch
         if not (self._can_sum_once and batch.has_fixed_pattern):
-            return self._sums(instance.columns, instance.variances), 1.0
+            return self.expansion.sums(self.X, self.f, instance.columns, instance.variances), 1.0
         sums = self._fixed_sums
         if not batch.has_fixed_residuals:
-            sums = self._sums(instance.columns, self._pattern, sums.features)
+            sums = self.expansion.sums(
+                self.X, self.f, instance.columns, self._pattern, sums.features
+            )
         return sums, 1.0 if batch.has_fixed_variances else instance.variances.item()
 
-    def weights(self, instance: Instance) -> _Weights:
+    def weights(self, instance: Instance) -> Weights:
         """The posterior of the basis functions' weights."""
-        (sums, level), theta = self._sums_for(instance), instance.theta
-        scales = np.exp(np.concatenate([b.log_variances(theta) for b in self._blocks.values()]) / 2)
-        # Products of such weights would be subnormal numbers, which are slow.
-        scales[scales**2 * np.diag(sums.features) < 1e-40 * level] = 0
-        factor = (sums.features * (scales / level))[None]
-        factor *= scales[:, None]
-        [diagonal] = factorise_in_place(factor, 1.0)
-        whitened = (sums.mixed * (scales / level))[None]
-        lapack.solve(factor, whitened)
-        form = sums.columns / level - whitened[0] @ whitened[0].T
-        of_noise = sums.log_determinant + len(self.X) * np.log(level)
-        return _Weights(scales, factor, whitened[0], form, of_noise + 2 * np.log(diagonal).sum())
+        return Weights.of(
+            *self._sums_for(instance), self.expansion.scales(instance.theta), len(self.X)
+        )
 
     def quadratic_forms(self, instances: Sequence[Instance]) -> Iterator[tuple[Array, float]]:
         return ((each.form, each.log_determinant) for each in map(self.weights, instances))
-
-    def _project(
-        self, fit: _Weights, whitened: Array, X: Array, of: Quantity
-    ) -> tuple[Array, Array]:
-        means, variances = np.empty((len(X), len(whitened))), np.empty(len(X))
-        for rows, features in self._strips(X, of):
-            V = fit.whiten(features)
-            means[rows], variances[rows] = V @ whitened.T, squared_norms(V)
-        return means, variances
 
     def solve(self, instance: Instance, rows: Array, columns: Array) -> tuple[Array, Array]:
         return self._solve(self.weights(instance), instance, rows, columns)
 
     def _solve(
-        self, fit: _Weights, instance: Instance, rows: Array, columns: Array
+        self, posterior: Weights, instance: Instance, rows: Array, columns: Array
     ) -> tuple[Array, Array]:
-        noise, whitened = np.broadcast_to(instance.variances, len(self.X)), fit.whitened
+        noise, whitened = np.broadcast_to(instance.variances, len(self.X)), posterior.whitened
         if columns is not instance.columns:
-            strips = self._strips(self.X, self.f)
-            whitened = fit.whiten(np.sum([columns[k].T / noise[k] @ phi for k, phi in strips], 0))
-        means, variances = self._project(fit, whitened, self.X[rows], self.f)
+            strips = self.expansion.strips(self.X, self.f)
+            whitened = posterior.whiten(
+                np.sum([columns[k].T / noise[k] @ phi for k, phi in strips], 0)
+            )
+        means, variances = self.expansion.project(posterior, whitened, self.X[rows], self.f)
         noise = noise[rows]
         return (columns[rows] - means) / noise[:, None], (1 - variances / noise) / noise
 
     def pullback(self, instance: Instance, to_residuals: Array) -> tuple[Array, Array | None]:
         """By Fisher's identity, the gradient in a weight's log variance is (E[(w/s)²] − 1)/2."""
-        fit, batch = self.weights(instance), instance.batch
-        squared_means = squared_norms(fit.means().T @ to_residuals)
-        inverse = np.triu(fit.factor)
+        posterior, batch = self.weights(instance), instance.batch
+        squared_means = squared_norms(posterior.means().T @ to_residuals)
+        inverse = np.triu(posterior.factor)
         lapack.invert_factor(inverse)
         excess = squared_means + squared_norms(inverse[0]) - 1
-        parts = zip(self._blocks.values(), self._spans, strict=True)
-        in_theta = np.sum(
-            [b.pullback(instance.theta, excess[span] / 2) for b, span in parts], axis=0
-        )
+        in_theta = self.expansion.pullback(instance.theta, excess / 2)
         if not (self._can_sum_once and batch.has_fixed_pattern):
-            solved, diagonal = self._solve(fit, instance, np.arange(len(self.X)), instance.columns)
+            solved, diagonal = self._solve(
+                posterior, instance, np.arange(len(self.X)), instance.columns
+            )
             return in_theta, (squared_norms(solved @ to_residuals) - diagonal) / 2
         if batch.has_fixed_variances:
             return in_theta, None
         # Scaling the noise and all the weights' variances alike only scales K.
-        overall = np.vdot(to_residuals, fit.form @ to_residuals) - len(self.X)
+        overall = np.vdot(to_residuals, posterior.form @ to_residuals) - len(self.X)
         return in_theta, (overall - excess.sum()) / (2 * instance.variances)
-
-    def _covers(self, X: Array) -> Array:
-        return np.all([block.covers(X) for block in self._blocks.values()], axis=0)
 
     @cached_property
     def _wide(self) -> "HilbertSolver":
@@ -267,7 +186,7 @@ class HilbertSolver(InverseBasedSolver, Approximation):
 
     def predict(self, instances: Sequence[Instance], X: Array, of: Quantity) -> tuple[Array, Array]:
         means = np.empty((len(instances), len(X), instances[0].columns.shape[1]))
-        variances, covered = np.empty(means.shape[:2]), self._covers(X)
+        variances, covered = np.empty(means.shape[:2]), self.expansion.covers(X)
         for is_within in np.unique(covered):
             solver, rows = self if is_within else self._wide, covered == is_within
             for k, instance in enumerate(instances):
@@ -284,10 +203,12 @@ class HilbertSolver(InverseBasedSolver, Approximation):
         The prior variance that the basis lacks is added back where the data cannot have pinned it
         down: beyond their range, and in a derivative, which leans on the highest frequencies.
         """
-        fit = self.weights(instance)
-        means, variances = self._project(fit, fit.whitened, X, of)
+        posterior = self.weights(instance)
+        means, variances = self.expansion.project(posterior, posterior.whitened, X, of)
         if of.column is not None or not is_within:
-            held = np.concatenate([phi**2 @ fit.scales**2 for _, phi in self._strips(X, of)])
+            held = np.concatenate(
+                [phi**2 @ posterior.scales**2 for _, phi in self.expansion.strips(X, of)]
+            )
             [whole] = prior_variance(of.with_itself, instance.batch.thetas, X)
             variances += np.maximum(whole - held, 0)
         return means, variances
@@ -295,7 +216,7 @@ class HilbertSolver(InverseBasedSolver, Approximation):
     def draw_residual(
         self, instance: Instance, X: Array, of: Quantity, count: int, rng: np.random.Generator
     ) -> Array:
-        within = self._covers(X)
+        within = self.expansion.covers(X)
         solver = self if within.all() else self._wide
         return solver.draw_in_box(instance, X, of, ~within | (of.column is not None), count, rng)
 
@@ -309,14 +230,16 @@ class HilbertSolver(InverseBasedSolver, Approximation):
         rng: np.random.Generator,
     ) -> Array:
         """`draw_residual` with this basis. Rows in `topped_up` also get what the basis lacks."""
-        fit = self.weights(instance)
-        weights = rng.standard_normal((1, count, len(fit.scales)))
-        lapack.solve(fit.factor, weights, transpose=True)
-        draws = np.hstack([weights[0] * fit.scales @ phi.T for _, phi in self._strips(X, of)])
+        posterior = self.weights(instance)
+        weights = rng.standard_normal((1, count, len(posterior.scales)))
+        lapack.solve(posterior.factor, weights, transpose=True)
+        draws = np.hstack(
+            [weights[0] * posterior.scales @ phi.T for _, phi in self.expansion.strips(X, of)]
+        )
         if len(rows := X[topped_up]):
             refuse_too_many(rows)
             [prior] = cross_covariance(of.with_itself, instance.batch.thetas, rows, rows)
-            held = self._features(rows, of) * fit.scales
+            held = self.expansion.features(rows, of) * posterior.scales
             draws[:, topped_up] += correlated_noise(prior - held @ held.T, count, rng)
         return draws
 
@@ -359,9 +282,11 @@ class HilbertSolver(InverseBasedSolver, Approximation):
         pairs = np.append(rows, nearest_others(points, rows)) % len(points)
         conditional = self.factorise(Batch(theta[None], sites, self.baseline), None)
         [instance], to_residual = conditional.instances, conditional.to_residuals[0, :, 0]
-        fit = self.weights(instance)
-        weights = to_residual @ fit.means() * fit.scales
-        fitted = np.concatenate([phi @ weights for _, phi in self._strips(self.X[pairs], self.f)])
+        posterior = self.weights(instance)
+        weights = to_residual @ posterior.means() * posterior.scales
+        fitted = np.concatenate(
+            [phi @ weights for _, phi in self.expansion.strips(self.X[pairs], self.f)]
+        )
         ours, theirs = (instance.columns[pairs] @ to_residual - fitted).reshape(2, -1)
         # Rows are often each other's nearest, which doubles the variance of the sum.
         is_real = ours @ theirs > 4 * np.sqrt(2) * np.linalg.norm(ours * theirs)
@@ -370,4 +295,4 @@ class HilbertSolver(InverseBasedSolver, Approximation):
         )
 
     def describe(self) -> str:
-        return f"{self._spans[-1].stop:,} basis functions"
+        return f"{self.expansion.size:,} basis functions"
