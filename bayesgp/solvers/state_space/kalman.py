@@ -83,6 +83,12 @@ def _set_observation(
 
 
 @inlined
+def _padded(size: int) -> int:
+    """A row's length with zeros added, so that a long one fills the processor's vectors exactly."""
+    return size if size < 8 else size + -size % 8
+
+
+@inlined
 def _scale(M: Array, shape: Shape, down: Array, across: Array, x: Array, product: Array) -> None:
     """Replace M by diag(down) M diag(across), and write xᵀM for that new M to `product`."""
     for b in range(shape[1]):
@@ -93,15 +99,6 @@ def _scale(M: Array, shape: Shape, down: Array, across: Array, x: Array, product
             scaled = M[a, b] * (row_factor * across[b])
             M[a, b] = scaled
             product[b] += scaled * weight
-
-
-@inlined
-def _add_outer(M: Array, shape: Shape, factor: float, down: Array, across: Array) -> None:
-    """Add factor · down acrossᵀ to M."""
-    for a in range(shape[0]):
-        row_factor = factor * down[a]
-        for b in range(shape[1]):
-            M[a, b] += row_factor * across[b]
 
 
 @native
@@ -125,10 +122,12 @@ def filtered(
     - If `is_drawing`, turn standard normal `values` into draws from N(0, K), in place.
     """
     size, width, remainders = len(system.block_remainders), values.shape[1], system.block_remainders
-    shape = size, size
+    shape = size, _padded(size)
     S, means = np.zeros(shape), np.zeros((width, size))
-    u, v, gain, decay = np.empty(size), np.empty(size), np.zeros(size), np.zeros(size)
+    u, v, gain, decay = np.empty(size), np.empty(size), np.zeros(shape[1]), np.zeros(shape[1])
     powers, phases, errors = np.ones(size), np.empty(size, np.complex128), np.empty(width)
+    # The last row's update of S, precision · pending pendingᵀ, waits for the next pass over S.
+    pending, precision = np.zeros(shape[1]), 0.0
     gram_size = 0 if len(gains) or is_drawing else width
     gram, log_determinant = np.zeros((gram_size, gram_size)), 0.0
     is_time_varying, last_gap = len(rows.kinds) > 1 or system.frequencies.any(), -1.0
@@ -152,8 +151,18 @@ def filtered(
                     S[a, k] += powers[j] * S[a, k + j]
                 for c in range(width):
                     means[c, k] += powers[j] * means[c, k + j]
+                pending[k] += powers[j] * pending[k + j]
+            pending[k] *= decay[k]
 
-        _scale(S, shape, decay, decay, u, gain)
+        # One pass decays S, adds the last row's update to it, and leaves S u in `gain`.
+        for b in range(shape[1]):
+            gain[b] = 0.0
+        for a in range(size):
+            row_decay, row_update, weight = decay[a], precision * pending[a], u[a]
+            for b in range(shape[1]):
+                entry = S[a, b] * (row_decay * decay[b]) + row_update * pending[b]
+                S[a, b] = entry
+                gain[b] += entry * weight
         # Update: gain = v − S u, and this row explains a further gain gainᵀ / variance.
         predicted_variance = 0.0
         for a in range(size):
@@ -161,7 +170,8 @@ def filtered(
             predicted_variance += u[a] * gain[a]
         variance = abs(predicted_variance) + rows.noise[min(i, len(rows.noise) - 1)]
         precision = 1 / variance
-        _add_outer(S, shape, precision, gain, gain)
+        for a in range(size):
+            pending[a] = gain[a]
 
         for c in range(width):
             expected = 0.0
@@ -225,11 +235,11 @@ def smoothed(
     size, width, remainders = len(system.block_remainders), errors.shape[1], system.block_remainders
     count, last = len(filter_states), len(rows.times) - 1
     extra_degree = int(count < size)
-    shape = count, size
+    shape = count, _padded(size)
     # If P is the state's covariance in the filter, the later rows move its mean by P · adjoint,
     # and lower its covariance by P N P.
     N, adjoints, v = np.zeros(shape), np.zeros((width, size)), np.empty(size)
-    u, decay, gradient, change = [np.zeros(size) for _ in range(4)]
+    u, decay, gradient, change = [np.zeros(shape[1]) for _ in range(4)]
     filter_u, filter_later, filter_decay = np.empty(count), np.empty(count), np.empty(count)
     powers, phases = np.ones(size), np.empty(size, np.complex128)
     explained, moments = np.empty(last + 1), np.zeros(size, np.complex128)
@@ -266,8 +276,10 @@ def smoothed(
         for a in range(size):
             gradient[a] *= precision
             change[a] = diagonal * u[a] - gradient[a]
-        _add_outer(N, shape, 1.0, filter_u, change)
-        _add_outer(N, shape, -1.0, filter_later, u)
+        for b in range(count):
+            own, later = filter_u[b], filter_later[b]
+            for a in range(shape[1]):
+                N[b, a] += own * change[a] - later * u[a]
 
         squares = 0.0
         for c in range(width):
