@@ -141,9 +141,10 @@ def find_class(module: str, name: str) -> type[Storable]:
     )
 
 
-def _module_of(cls: Any) -> str:
+def _module_of(owner: Any) -> str:
     # Our own classes are filed under the package, so that they can move between modules.
-    return _PACKAGE if cls.__module__.startswith(f"{_PACKAGE}.") else cls.__module__
+    module = str(owner.__module__)
+    return _PACKAGE if module.startswith(f"{_PACKAGE}.") else module
 
 
 def _fields(part: Storable, is_users: bool) -> dict[str, Any]:
