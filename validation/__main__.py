@@ -4,7 +4,7 @@ import argparse
 import sys
 import time
 
-from validation import calibration, faults
+from validation import calibration, faults, periods
 
 STUDIES = {
     "calibration": calibration.core,
@@ -13,6 +13,7 @@ STUDIES = {
     "coverage": calibration.coverage,
     "false-alarms": faults.false_alarms,
     "power": faults.power,
+    "period": periods.free_period,
 }
 
 if __name__ == "__main__":

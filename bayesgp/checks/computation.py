@@ -1,6 +1,5 @@
 """Checks on the computation: the sampler or optimiser, and the leave-one-out weights."""
 
-import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +9,10 @@ from bayesgp.base.errors import listing
 from bayesgp.checks.findings import Finding, not_applicable
 from bayesgp.inference.modes import NOTABLE_MASS
 from bayesgp.parameters.support import REAL
-from bayesgp.prediction.loo import score
+from bayesgp.prediction.loo import TooFewDraws, score, unreliable_rows
 from bayesgp.trace.convergence import doubts, mixing_of
 from bayesgp.trace.groups import pointwise_rows, thetas_in
+from bayesgp.trace.labels import draws_in
 from bayesgp.trace.posterior import Posterior
 from bayesgp.trace.run import ModeSummary
 
@@ -21,8 +21,6 @@ _TOLERATED_DIVERGENCES = 0.005
 _MOST_UNRELIABLE_ROWS = 2
 #: With no more rows than this for each hyperparameter, several sway it even in a right model.
 _FEW_ROWS_EACH = 10
-#: Pareto k is a shape, not a size: with many rows, weights that are all but equal can show any k.
-_HARMLESS_WEIGHT = 5.0
 #: Fewer draws than this give a Pareto fit no tail to work on.
 LEAST_DRAWS = 100
 
@@ -61,10 +59,8 @@ def convergence(posterior: Posterior) -> Finding:
 
 
 def _figures(posterior: Posterior, is_doubted: bool) -> str:
-    status, efficiency = (
-        posterior.run.diagnostics.optimizer_status,
-        posterior.run.diagnostics.laplace_efficiency,
-    )
+    status = posterior.run.diagnostics.optimizer_status
+    efficiency = posterior.run.diagnostics.laplace_efficiency
     if posterior.run.sampler == "map":
         return f"The optimiser {status}; a MAP fit ignores its own uncertainty."
     if posterior.run.sampler == "laplace":
@@ -87,33 +83,31 @@ def _describe_modes(posterior: Posterior, modes: list[ModeSummary]) -> str:
     # A difference of logs has no unit. That of real values is counted in prior sds.
     is_real = [entry.support == REAL for entry in vector.hyperparameters]
     name = names[np.argmax(np.ptp(peaks, axis=0) / np.where(is_real, prior.std(axis=0), 1))]
-    parts = ", ".join(f"{mode.mass:.0%} at {mode.values[name]:.3g}" for mode in modes)
+    values = [mode.values[name] for mode in modes[:2]]
+    # Neighbouring aliases of a period can agree in their first digits.
+    digits = next((k for k in range(3, 9) if f"{values[0]:.{k}g}" != f"{values[1]:.{k}g}"), 3)
+    parts = ", ".join(f"{mode.mass:.0%} at {mode.values[name]:.{digits}g}" for mode in modes)
     return f" There are {len(modes)} modes, which differ in {name}: {parts}."
 
 
 def unconstrained_draws(posterior: Posterior) -> tuple[Array, Array]:
     """The hyperparameters' prior and posterior draws, on their unconstrained scales."""
-    prior = thetas_in(posterior.parameters, posterior.idata, "prior")
-    return posterior.parameters.unconstrain(prior), posterior.parameters.unconstrain(
-        posterior.thetas
-    )
+    vector = posterior.parameters
+    prior = thetas_in(vector, draws_in(posterior.idata, "prior"))
+    return vector.unconstrain(prior), vector.unconstrain(posterior.thetas)
 
 
 def pareto_k(posterior: Posterior) -> ParetoK | None:
     """ArviZ's Pareto k of each row's leave-one-out weights; None if the trace has none."""
-    idata = posterior.idata
-    if (
-        not posterior.varies
-        or "log_likelihood" not in idata.children
-        or len(posterior.thetas) < LEAST_DRAWS
-    ):
+    has_terms = "log_likelihood" in posterior.idata.children
+    if not (posterior.varies and has_terms) or len(posterior.thetas) < LEAST_DRAWS:
         return None
-    with warnings.catch_warnings(action="ignore"):  # the finding says it instead
+    try:
         result = score(posterior)
-    k, limit = result.pareto_k.to_numpy(), float(result.good_k)
-    terms = idata["log_likelihood"]["y"].transpose(..., "row").to_numpy().reshape(-1, len(k))
-    largest_weight = 1 / np.exp(terms.min(axis=0) - terms).mean(axis=0)
-    return ParetoK(k, limit, (k > limit) & (largest_weight > _HARMLESS_WEIGHT))
+    except TooFewDraws:
+        return None
+    unreliable = unreliable_rows(posterior, result)
+    return ParetoK(result.pareto_k.to_numpy(), float(result.good_k), unreliable)
 
 
 def loo_reliability(posterior: Posterior, k: ParetoK | None) -> Finding:
@@ -124,7 +118,9 @@ def loo_reliability(posterior: Posterior, k: ParetoK | None) -> Finding:
             f"with one setting of the hyperparameters leave-one-out terms need no weights{caveat}"
         )
     if k is None:
-        return not_applicable(f"it needs predictive=True, and at least {LEAST_DRAWS} draws")
+        return not_applicable(
+            f"it needs predictive=True, and at least {LEAST_DRAWS} distinct draws"
+        )
     rows = np.array([row for row in np.argsort(-k.values) if k.unreliable[row]])
     if not rows.size:
         highest = np.fmax.reduce(k.values)

@@ -1,10 +1,10 @@
 """Checks on the residuals' size: overall, in the tails, and from place to place."""
 
 import warnings
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
-import xarray as xr
 from scipy.special import log_ndtr, ndtri
 
 from bayesgp.base.arrays import Array
@@ -17,16 +17,19 @@ from bayesgp.trace.posterior import Posterior
 
 #: The chance that a right model has a row called a stray.
 _STRAY_LEVEL = 0.001
+_QUANTILES = np.array([0.01, 0.05, 0.1, 0.25, 0.4, 0.5, 0.6, 0.75, 0.9, 0.95, 0.99])
+#: A covariate with at most this many values is described by them, and not in quarters.
+_FEW_VALUES = 6
 
 
-def loo_pit(idata: xr.DataTree, residuals: Residuals, has_weights: bool) -> Array:
+def loo_pit(posterior: Posterior, residuals: Residuals, has_weights: bool) -> Array:
     """Where each y falls in its leave-one-out distribution: ArviZ's, where ArviZ can compute it."""
     if not has_weights:
         return residuals.pit
     import arviz_stats
 
     with warnings.catch_warnings(action="ignore"):  # loo_reliability reports on the weights
-        return arviz_stats.loo_pit(idata)["y"].to_numpy()
+        return arviz_stats.loo_pit(posterior.left_out())["y"].to_numpy()
 
 
 def calibration(residuals: Residuals, pit: Array, rows: int) -> Finding:
@@ -54,9 +57,18 @@ def calibration(residuals: Residuals, pit: Array, rows: int) -> Finding:
             "for example with np.log."
         )
     evidence = f"Leave-one-out 50% and 90% intervals cover {half:.0%} and {most:.0%} of the rows"
+    if test.fails:  # those two can look right while the distribution is skewed or lumpy
+        evidence += f", and {_worst_quantile(pit)}"
     if len(pit) < rows:
         evidence += f", in the subset of {len(pit):,} out of {rows:,} that these checks use"
     return test.finding(evidence, remedy)
+
+
+def _worst_quantile(pit: Array) -> str:
+    """Names the quantile of the predictions that the rows disagree with most."""
+    below = (pit[:, None] < _QUANTILES).mean(axis=0)
+    worst = np.argmax((below - _QUANTILES) ** 2 / (_QUANTILES * (1 - _QUANTILES)))
+    return f"{below[worst]:.0%} of the rows lie below where {_QUANTILES[worst]:.0%} should"
 
 
 def outlying_rows(residuals: Residuals) -> Array:
@@ -79,7 +91,12 @@ def outliers(residuals: Residuals, posterior: Posterior) -> Finding:
         f"{_worst(labels, abs(residuals.observed[rows[0]]))}"
     )
     remedy = "If those rows are mistakes, set their y to NaN and fit again. If they are real, "
-    if isinstance(residuals.structure.observation_model, StudentTNoise):
+    if residuals.is_exact:
+        remedy = (
+            "The rows have next to no noise, so keep them all: f is only harder to predict in some "
+            f"places than in others. Try {residuals.smoother_kernel}a transform of y or the inputs."
+        )
+    elif isinstance(residuals.structure.observation_model, StudentTNoise):
         remedy += f"lower df if you fixed it{residuals.rougher_kernel}."
     elif len(residuals.data.y) > MOST_STUDENT_ROWS:
         remedy += "add an input that marks them, or give them wider error bars with bg.KnownNoise."
@@ -119,24 +136,46 @@ def changing_noise(residuals: Residuals, workers: Workers) -> tuple[Finding, int
         # A noisy level with a high or low mean shows along the fitted value too: name the level.
         noisy = (k for k in sorted(levelled) if Test.of(trends[k]).fails)
         test = test._replace(worst=next(noisy, test.worst))
-    name, covariate = residuals.covariate_name(test.worst), residuals.observed_covariate(test.worst)
-    if test.worst in levelled:
-        column, levels = residuals.data.schema.columns[test.worst], np.unique(covariate)
-        parts = [residuals.observed[covariate == level] for level in levels]
-        places = [f"level {column.show(level)!r}" for level in levels]
-        remedy = "Give each level its own error bar, with bg.KnownNoise(sd), or fit them apart"
-    else:
-        parts = np.array_split(residuals.observed[np.argsort(covariate, kind="stable")], 4)
-        places = [f"the {place} quarter" for place in ("lowest", "second", "third", "highest")]
-        varies = isinstance(residuals.structure.observation_model, VaryingNoise)
-        remedy = "See that on= covers this input" if varies else "Use noise=bg.VaryingNoise()"
+    places, parts = zip(*_stretches(residuals, test.worst), strict=True)
     spreads = [max(np.sqrt(np.mean(part**2)), 1e-12) for part in parts]
     evidence = (
-        f"Residuals are {max(spreads) / min(spreads):.1f} times as large in "
-        f"{places[np.argmax(spreads)]} of {name} as in the quietest"
+        f"Residuals are {max(spreads) / min(spreads):.1f} times as large where "
+        f"{residuals.covariate_name(test.worst)} is {places[np.argmax(spreads)]} as where it is "
+        f"{places[np.argmin(spreads)]}"
     )
+    if test.worst in levelled:
+        remedy = "Give each level its own error bar, with bg.KnownNoise(sd), or fit them apart"
+    else:
+        varies = isinstance(residuals.structure.observation_model, VaryingNoise)
+        remedy = "See that on= covers this input" if varies else "Use noise=bg.VaryingNoise()"
     remedy = (
         "Intervals are too wide in some places and too narrow in others. "
         f"{remedy}; or, if noise grows with y, fit np.log(y)."
     )
     return test.finding(evidence, remedy), test.worst
+
+
+def _stretches(residuals: Residuals, k: int) -> Iterator[tuple[str, Array]]:
+    """The levels or quarters of covariate k, each in words and with its residuals."""
+    covariate, columns = residuals.observed_covariate(k), residuals.data.schema.columns
+    column = columns[k] if k < len(columns) else None
+
+    def show(value: float) -> str:
+        if column is None or column.kind == "numbers":
+            return np.format_float_positional(value, _digits(covariate), fractional=False, trim="-")
+        return repr(column.show(value)) if column.is_text else column.show(value)
+
+    starts = np.unique(covariate)
+    if len(starts) > _FEW_VALUES and k not in residuals.process.level_columns:
+        # A quarter ends with a value, so that equal values stay together.
+        edges = np.quantile(covariate, [0.25, 0.5, 0.75], method="lower")
+        starts = starts[np.unique([0, *np.searchsorted(starts[:-1], edges, "right")])]
+    stretch = np.searchsorted(starts, covariate, "right")
+    for rows in (stretch == each for each in np.unique(stretch)):
+        ends = dict.fromkeys([show(covariate[rows].min()), show(covariate[rows].max())])
+        yield " to ".join(ends), residuals.observed[rows]
+
+
+def _digits(values: Array) -> int:
+    """Enough significant digits to show a hundredth of the range."""
+    return 3 + max(int(np.log10((np.abs(values).max() or 1) / (np.ptp(values) or 1))), 0)

@@ -14,9 +14,11 @@ from scipy.special import eval_legendre
 
 from bayesgp.base.arguments import Seed
 from bayesgp.base.arrays import Array
+from bayesgp.base.errors import listing
 from bayesgp.checks.findings import Finding
 from bayesgp.data.schema import Data
 from bayesgp.model.structure import Structure
+from bayesgp.parameters.settings import Setting
 from bayesgp.process.process import Process
 from bayesgp.runtime.workers import Workers
 from bayesgp.trace.groups import pointwise_rows
@@ -27,6 +29,11 @@ LEVEL = 0.015
 _SETTINGS = 10
 _REPLICATES = 200
 _DEGREES = 4
+#: Rows look exact if noise is under this share of the variance of a prediction, and that variance
+#: is under this share of y's.
+_EXACT_NOISE_SHARE, _EXACT_VARIANCE_SHARE = 0.25, 0.02
+#: An input is crowded if its central 90% spans this factor, with the median in its lowest tenth.
+_CROWDED_FACTOR = 100
 
 
 @dataclass(frozen=True)
@@ -43,6 +50,8 @@ class Residuals:
     pit: Array
     #: Whether the rows predict each other down to the noise floor, which leaves only rounding.
     is_rounding: bool
+    #: Whether the residuals are errors of interpolation and not noise, as for a simulator's runs.
+    is_exact: bool
 
     @classmethod
     def of(cls, posterior: Posterior, seed: Seed, workers: Workers) -> "Residuals":
@@ -53,7 +62,7 @@ class Residuals:
         marginal = (posterior.marginal if is_whole else posterior.marginal.of_rows(data)).ready()
         thetas, streams = posterior.spaced(_SETTINGS), np.random.default_rng(seed).spawn(_SETTINGS)
         z, fitted = np.empty((2, _SETTINGS, 1 + _REPLICATES, len(rows)))
-        above_floor = np.empty(_SETTINGS)
+        above_floor, noise_share, variance = np.empty((3, _SETTINGS))
 
         def fill(k: int) -> Array:
             theta, conditional = thetas[[k]], marginal.condition(thetas[[k]])
@@ -61,11 +70,15 @@ class Residuals:
             errors, sd = conditional.left_out_errors(Y)
             z[k], fitted[k] = errors / sd, Y - errors
             above_floor[k] = np.median(sd**2 / marginal.floor(theta))
+            noise_share[k] = np.median(marginal.site_variances(thetas[k]) / sd**2)
+            variance[k] = np.median(sd**2)
             return marginal.predictive(theta, data, *conditional.leave_one_out(rows)).cdf(Y[0])
 
         pit = np.vstack(list(workers.map(fill, range(_SETTINGS)))).mean(axis=0)
         is_rounding = np.median(above_floor) < 100 and np.abs(z[:, 0].mean(axis=0)).max() < 5
-        return cls(posterior.structure, data, z, fitted, pit, bool(is_rounding))
+        is_exact = np.median(noise_share) < _EXACT_NOISE_SHARE
+        is_exact &= np.median(variance) < _EXACT_VARIANCE_SHARE * data.y.var()
+        return cls(posterior.structure, data, z, fitted, pit, bool(is_rounding), bool(is_exact))
 
     @property
     def process(self) -> Process:
@@ -79,10 +92,31 @@ class Residuals:
 
     @property
     def rougher_kernel(self) -> str:
-        """The last clause of a remedy; nothing, if the kernel is that rough already."""
-        orders = [leaf.setting_for("smoothness") for leaf in self.process.leaves]
-        is_rough = any(isinstance(nu, float) and nu <= 0.5 for nu in orders)
-        return "" if is_rough else ", or try a rougher kernel such as bg.Matern12()"
+        """The last clause of a remedy; nothing, if the kernel is that rough or logs come first."""
+        is_rough = any(isinstance(nu, float) and nu <= 0.5 for nu in self._orders)
+        return "" if is_rough or self.logs else ", or try a rougher kernel such as bg.Matern12()"
+
+    @property
+    def smoother_kernel(self) -> str:
+        """The first clause of a remedy; nothing, if the kernel is as smooth as any."""
+        return "a smoother kernel such as bg.SE(), or " * any(self._orders)
+
+    @property
+    def _orders(self) -> list[Setting | None]:
+        return [leaf.setting_for("smoothness") for leaf in self.process.leaves]
+
+    @property
+    def logs(self) -> str:
+        """A sentence that advises logs of the inputs that span decades; nothing, if none does."""
+        lowest, low, median, high = np.quantile(self.data.X, [0, 0.05, 0.5, 0.95], axis=0)
+        is_crowded = (lowest > 0) & (high > _CROWDED_FACTOR * low) & (median < high / 10)
+        is_crowded[self.process.level_columns] = False
+        if not (names := self.data.schema.names_at(np.flatnonzero(is_crowded))):
+            return ""
+        return (
+            f"First try the log of {listing(names, 4)} in its place: it spans several decades, so "
+            "most rows are crowded at its low end."
+        )
 
     @property
     def covariate_count(self) -> int:

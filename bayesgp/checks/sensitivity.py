@@ -11,6 +11,7 @@ from bayesgp.checks.computation import LEAST_DRAWS, unconstrained_draws
 from bayesgp.checks.findings import Finding, not_applicable
 from bayesgp.parameters.settings import free_places
 from bayesgp.trace.groups import thetas_in
+from bayesgp.trace.labels import paired_draws
 from bayesgp.trace.posterior import Posterior
 
 #: A posterior that keeps this much of the prior's unconstrained width has learned little.
@@ -30,7 +31,7 @@ def prior_sensitivity(posterior: Posterior) -> Finding:
     names = np.array(posterior.parameters.hyperparameter_names)
     prior, draws = unconstrained_draws(posterior)
     kept = draws.std(axis=0) / prior.std(axis=0)
-    sensitive = _power_scaling(posterior, draws) > _SENSITIVE
+    sensitive = _power_scaling(posterior) > _SENSITIVE
     supports = [entry.support for entry in posterior.parameters.hyperparameters]
     has_top = np.array([s.upper is not None for s in supports])
     has_bottom = np.array([s.lower is not None and not s.is_positive for s in supports])
@@ -77,21 +78,26 @@ def _smooth_orders(posterior: Posterior) -> list[int]:
     ]
 
 
-def _power_scaling(posterior: Posterior, draws: Array) -> Array:
+def _power_scaling(posterior: Posterior) -> Array:
     """How far each posterior moves when the priors are raised to a power near 1."""
     import arviz_stats
 
-    log_prior = thetas_in(posterior.parameters, posterior.idata, "log_prior")[
-        :, : draws.shape[1]
-    ].sum(axis=1)
+    vector, paired = posterior.parameters, paired_draws(posterior.idata, "posterior", "log_prior")
+    thetas, log_priors = (thetas_in(vector, group) for group in paired)
+    draws = vector.unconstrain(thetas)
+    log_prior, unmoved = log_priors[:, : draws.shape[1]].sum(axis=1), np.zeros(draws.shape[1])
+    if np.ptp(log_prior) == 0:  # uniform priors
+        return unmoved
     groups = {
         "posterior": xr.Dataset({"theta": (("chain", "draw", "entry"), draws[None])}),
         "log_prior": xr.Dataset({"theta": (("chain", "draw"), log_prior[None])}),
     }
-    if np.ptp(log_prior) == 0:  # uniform priors
-        return np.zeros(draws.shape[1])
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # xarray's, to ArviZ
-        return arviz_stats.psense(xr.DataTree.from_dict(groups), group="prior")["theta"].to_numpy()
+    try:
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # xarray's, to ArviZ
+            found = arviz_stats.psense(xr.DataTree.from_dict(groups), group="prior")
+    except ValueError:  # stuck chains cannot be reweighted, and `convergence` reports them
+        return unmoved
+    return found["theta"].to_numpy()
 
 
 def _presses_upwards(prior: Array, draws: Array, sensitive: Array, has_bound: Array) -> Array:

@@ -13,7 +13,7 @@ from bayesgp.process.process import Process
 from bayesgp.runtime.workers import Workers
 from bayesgp.solvers.base import Conditional
 from bayesgp.trace.distinct import for_each_distinct
-from bayesgp.trace.groups import SUBSET_DRAWS, group, pointwise_rows
+from bayesgp.trace.groups import group, pointwise_draws, pointwise_rows
 
 
 def derived_groups(
@@ -30,9 +30,7 @@ def derived_groups(
     """
     process, data, (chains, draws, size) = marginal.solver.process, marginal.data, thetas.shape
     rows, is_map = pointwise_rows(len(data.y)), options.method == "map"
-    replicates = options.draws
-    if len(rows) < len(data.y):
-        replicates = min(replicates, max(SUBSET_DRAWS // chains, 1))
+    replicates = min(options.draws, max(pointwise_draws(len(data.y)) // chains, 1))
     kept = evenly_spaced(draws, min(draws, replicates))
     # Where each draw's leave-one-out moments go, or -1 if they are not wanted.
     place = np.full((chains, draws), -1)

@@ -24,6 +24,7 @@ from bayesgp.runtime.memory import Store
 from bayesgp.runtime.workers import Workers
 from bayesgp.trace.approximation import OTHER_SOLVERS, describe_error
 from bayesgp.trace.convergence import doubts
+from bayesgp.trace.copied_rows import harmful_copies
 from bayesgp.trace.description import read_description
 from bayesgp.trace.groups import assemble, data_groups, hyperparameter_group
 from bayesgp.trace.posterior import Posterior
@@ -57,9 +58,9 @@ def fit(
         The model, which holds the data.
     method : str
         "mcmc" runs independence Metropolis, and hands over to NUTS where that is the better
-        tool; "metropolis" and "nuts" force one. "map" maximises the density that `pm.find_MAP`
-        does, from several starts. "laplace" draws from the Gaussian at the mode in the
-        unconstrained space.
+        tool; "metropolis" and "nuts" force one. "map" finds the posterior's highest peak, as
+        `pm.find_MAP` does, but on the log scale for a default prior. "laplace" draws from the
+        Gaussian at the mode in the unconstrained space.
     draws : int
         How many draws each chain keeps. A MAP fit has one draw, and this many replicates of y.
     chains : int
@@ -117,7 +118,8 @@ def fit(
     posterior = hyperparameter_group(structure.parameters, run.thetas).merge(weights)
     groups = {"posterior": posterior} | run.groups | pointwise | data_groups(marginal.data)
     idata = assemble(groups, description, priors=str(model), **run.info.attrs)
-    for doubt in doubts(Posterior.of(idata)):
+    fitted = Posterior.of(idata)
+    for doubt in filter(None, [*doubts(fitted), harmful_copies(fitted)]):
         warn(str(doubt))
     if last.error is not None and last.error.misleads:
         warn(f"{describe_error(marginal.solver, last.error)} {OTHER_SOLVERS}")

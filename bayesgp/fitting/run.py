@@ -58,9 +58,9 @@ def run_method(
         stats = group({"lp": ((), np.full(shape, marginal.log_density(only).item()))}, shape)
         return Run(marginal, np.empty((*shape, 0)), {"sample_stats": stats}, info, only)
 
-    density = LogPosterior(problem.declarations, marginal, jacobian=options.method != "map")
+    density = LogPosterior(problem.declarations, marginal, for_map=options.method == "map")
     prior = density.draw_prior(PRIOR_DRAWS, rng)
-    hints = replace(hints_for(problem, prior, initvals), known=known_modes)
+    hints = replace(hints_for(problem, solver, prior, initvals), known=known_modes)
     draws, modes, mode_masses = infer(density, options, hints, rng, workers)
 
     points = draws.points.reshape(-1, vector.size)
@@ -75,7 +75,9 @@ def run_method(
         ModeSummary(float(mass), dict(zip(vector.hyperparameter_names, theta, strict=False)))
         for mass, theta in zip(mode_masses, peaks, strict=True)
     )
-    info = replace(info, sampler=draws.sampler, diagnostics=draws.diagnostics, modes=summaries)
+    unsearched = sum(scan.unsearched for scan in hints.scans) or None
+    diagnostics = replace(draws.diagnostics, unsearched_prior=unsearched)
+    info = replace(info, sampler=draws.sampler, diagnostics=diagnostics, modes=summaries)
     typical = points[evenly_spaced(len(points), MEASURED_DRAWS)]
     if options.method == "map" and solver.approximation:
         typical = typical_points(density, modes[:1], MEASURED_DRAWS, rng, workers)

@@ -1,5 +1,6 @@
 """A PyMC model's own log density, as functions of flat vectors."""
 
+from collections.abc import Collection
 from functools import cached_property
 
 import numpy as np
@@ -28,12 +29,12 @@ class Density:
     ----------
     model : pymc.Model
         Its free variables must be continuous, with proper priors.
-    jacobian : bool
-        Whether to include the Jacobian of the transform. With it, the density is that of the
-        points, which samplers need. Without it, it is that of the values, as in `pm.find_MAP`.
+    without_jacobian : collection of names
+        The variables whose transform's Jacobian is left out, as `pm.find_MAP` does for all. With
+        none, the density is that of the points, which samplers need.
     latent : int
-        How many of the free variables, counted from the end, are nuisance variables. They keep
-        their Jacobian, and modes that differ only in them count as one.
+        How many of the free variables, counted from the end, are nuisance variables. Modes that
+        differ only in them count as one.
     batch : int
         How many points to evaluate in one call.
     is_costly : bool
@@ -44,12 +45,13 @@ class Density:
         self,
         model: pm.Model,
         *,
-        jacobian: bool = True,
+        without_jacobian: Collection[str] = (),
         latent: int = 0,
         batch: int = 1,
         is_costly: bool = True,
     ) -> None:
         self._model, self._latent, self.batch, self.is_costly = model, latent, batch, is_costly
+        self.without_jacobian = without_jacobian
         self._shapes = [tuple(shape) for shape in Program([], [v.shape for v in model.free_RVs])()]
         sizes = [int(np.prod(shape)) for shape in self._shapes]
         free, leading = len(sizes), len(sizes) - latent
@@ -59,11 +61,11 @@ class Density:
         self._point_parts = dict(zip(model.value_vars, self._split(self._point), strict=True))
 
         variables = model.free_RVs + model.observed_RVs + model.potentials
-        terms = model.logp(variables, jacobian=jacobian, sum=False)
-        if latent and not jacobian:
-            terms[leading:free] = model.logp(variables[leading:free], sum=False)
-        terms = [term.sum() for term in terms]
-        log_prior, log_posterior = self._of_point([pt.add(0.0, *terms[:free]), pt.add(*terms)])
+        terms = dict(zip(variables, model.logp(variables, sum=False), strict=True))
+        if bare := [variable for variable in variables if variable.name in without_jacobian]:
+            terms.update(zip(bare, model.logp(bare, jacobian=False, sum=False), strict=True))
+        sums = [term.sum() for term in terms.values()]
+        log_prior, log_posterior = self._of_point([pt.add(0.0, *sums[:free]), pt.add(*sums)])
         self._evaluate = batched(self._point, [log_prior, log_posterior])
         self._log_prior_expression = log_prior
         self._gradient = Program(

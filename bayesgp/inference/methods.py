@@ -10,17 +10,10 @@ from bayesgp.base.arrays import Array
 from bayesgp.inference.density import Density
 from bayesgp.inference.metropolis.adaptation import ProposalAdaptation
 from bayesgp.inference.metropolis.chains import metropolis
-from bayesgp.inference.modes import (
-    NOTABLE_MASS,
-    Hints,
-    Mode,
-    find_modes,
-    masses,
-    masses_of_peaks,
-    nearest_mode,
-)
+from bayesgp.inference.modes import NOTABLE_MASS, Mode, is_multimodal, masses, nearest_mode
 from bayesgp.inference.nuts import nuts
 from bayesgp.inference.result import CONVERGED, Diagnostics, Draws, effective_size, normalised
+from bayesgp.inference.search import Hints, find_modes, masses_of_peaks
 from bayesgp.runtime.workers import Workers
 
 METHODS = ("mcmc", "nuts", "metropolis", "map", "laplace")
@@ -70,7 +63,7 @@ def infer(
     """Find the modes of `density`, and then run the method that `options` names."""
     modes = find_modes(density, hints, rng, workers)
     if options.method == "map":
-        return Result(_at_mode(modes[0]), modes, masses_of_peaks(density, modes, workers))
+        return Result(_at_mode(modes[0]), modes, masses_of_peaks(density, modes, hints, workers))
     if options.method == "laplace":
         return Result(_laplace(density, modes, options, rng, workers), modes, masses(modes))
     return _mcmc(density, modes, options, rng, workers)
@@ -114,7 +107,10 @@ def _mcmc(
     rng: np.random.Generator,
     workers: Workers,
 ) -> Result:
-    """Run Metropolis or NUTS. The method "mcmc" falls back on NUTS where Metropolis is poor."""
+    """Run Metropolis or NUTS. The method "mcmc" falls back on NUTS where Metropolis is poor.
+
+    It does not if there are several modes, because NUTS cannot cross from one to another.
+    """
     automatic = options.method == "mcmc"
     if options.method == "nuts" or (automatic and density.size > _MOST_METROPOLIS_PARAMETERS):
         reason: str | None = "many parameters"
@@ -126,15 +122,14 @@ def _mcmc(
         root, expected = modes[masses(modes).argmax()].root, masses(modes)
     else:
         adaptation = ProposalAdaptation(density, modes, workers)
+        may_give_up = automatic and not is_multimodal(modes)
         draws, reason = metropolis(
-            adaptation, density.size, options.shape, options.tune, rng, automatic
+            adaptation, density.size, options.shape, options.tune, rng, may_give_up
         )
-        if draws is not None and not (reason and automatic):
+        if draws is not None and not (reason and may_give_up):
             return Result(draws, modes, _shares(modes, draws.points).mean(axis=0))
         starts = adaptation.resample(_NUTS_STARTING_POINTS, rng).points
-        root = np.linalg.cholesky(
-            adaptation.mixture.scale_matrices[adaptation.mixture.shares.argmax()]
-        )
+        root = np.linalg.cholesky(adaptation.mixture.main_scale_matrix)
         expected = _shares(modes, starts[None])[0]
 
     draws = nuts(
@@ -142,7 +137,8 @@ def _mcmc(
     )
     # R-hat cannot see a mode that no chain visits.
     shares = _shares(modes, draws.points)
-    unvisited = (shares.min(axis=0) == 0) & (expected > NOTABLE_MASS)
+    unvisited = (shares.min(axis=0) == 0) & (expected > 0)
+    unvisited &= expected[unvisited].sum() > NOTABLE_MASS
     diagnostics = Diagnostics(
         handover=reason if automatic else None, missed_modes=int(unvisited.sum())
     )

@@ -36,6 +36,8 @@ class Diagnostics:
     optimizer_status: str | None = None
     #: Laplace: the share of its draws that it keeps as an importance sampler.
     laplace_efficiency: float | None = None
+    #: Any method: the share of a period's prior that a cap on the cost left out of the search.
+    unsearched_prior: float | None = None
 
     @property
     def is_heavy_tailed(self) -> bool:

@@ -54,7 +54,7 @@ class Model(Remembers):
         noise = noise.bound_to(data, declarations, spread)
         fingerprint = _examine_users_classes(process, declarations, data)
         structure = Structure(
-            process, noise, declarations.vector, title, declarations.text, fingerprint
+            process, noise, declarations.vector, len(data.y), title, declarations.text, fingerprint
         )
         # Now, so that a part that cannot be saved is found before the fit and not after it.
         description = json.dumps(encode(structure))

@@ -64,6 +64,8 @@ class Structure(Storable):
     process: Process
     observation_model: ObservationModel
     parameters: ParameterVector
+    #: How many rows it was built on.
+    row_count: int
     #: The model, and each hyperparameter's prior or fixed value, in words.
     title: str
     descriptions: dict[str, str]

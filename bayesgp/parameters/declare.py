@@ -43,6 +43,8 @@ class Declarations:
         self.vector = ParameterVector(())
         #: Each hyperparameter in words, free or fixed.
         self.text: dict[str, str] = {}
+        #: The names of the PyMC variables whose priors the user gave.
+        self.given_by_user: set[str] = set()
         self._priors: dict[str, list[Any]] = {}
         self._latent_priors: dict[str, LatentPrior] = {}
         self._transforms: dict[str, Transform] = {}
@@ -68,6 +70,9 @@ class Declarations:
             prior = priors[label] = default() if given is None and default else given
             if given is not None or support is None:
                 support = check_prior(title, given, len(requests), support)
+            if given is not None:
+                # Entries with priors of different kinds are variables of their own.
+                self.given_by_user |= {name, _entry_name(name, len(priors) - 1)}
             if support == REAL:
                 self._transforms[name] = _Standardised.of(prior)
             stored = prior.stored if isinstance(prior, LogNormal | HalfNormal) else None
@@ -107,6 +112,11 @@ class Declarations:
         theta = self.register(pm.Model(model=None))
         return pm.draw(theta[:size], count, random_seed=0, mode=NUMPY_MODE)
 
+    def draw_entry(self, place: int, count: int) -> Array:
+        """The same `count` draws each time of the one hyperparameter at this place in θ."""
+        priors = [prior for own in self._priors.values() for prior in own]
+        return pm.draw(_fresh_copy([priors[place]], (count,)), random_seed=0, mode=NUMPY_MODE)
+
     def register(self, model: pm.Model) -> Tensor:
         """Add the free parameters to `model`, and return the vector θ."""
         parts: list[Tensor] = []
@@ -134,7 +144,7 @@ class Declarations:
         if all(p is priors[0] for p in priors) or all(isinstance(p, LogNormal) for p in priors):
             return model.register_rv(_fresh_copy(priors, (len(priors),)), name, dims=dim)
         parts = [
-            model.register_rv(_fresh_copy([prior], ()), f"{name}_{position}")
+            model.register_rv(_fresh_copy([prior], ()), _entry_name(name, position))
             for position, prior in enumerate(priors)
         ]
         return pm.Deterministic(name, pt.stack(parts), dims=dim, model=model)
@@ -166,6 +176,10 @@ class _Standardised(Transform):
 
     def log_jac_det(self, value: Tensor, *inputs: Tensor) -> Tensor:
         return pt.zeros_like(value) + np.log(self._scale)
+
+
+def _entry_name(name: str, position: int) -> str:
+    return f"{name}_{position}"
 
 
 def _fresh_copy(priors: list[Any], shape: tuple[int, ...]) -> Tensor:

@@ -7,7 +7,8 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from bayesgp.base.arrays import Array, column_sds, evenly_spaced, nearest_others
-from bayesgp.inference.modes import NEGLIGIBLE_DROP, Hints, Mode, find_modes, masses, typical_points
+from bayesgp.inference.modes import NEGLIGIBLE_DROP, Mode, masses, typical_points
+from bayesgp.inference.search import Hints, find_modes
 from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.planning.accuracy import MEASURED_DRAWS, measure
 from bayesgp.planning.choice import Problem
@@ -71,7 +72,7 @@ def _modes_of_few_rows(
         pilot = MarginalLikelihood(DenseSolver(process, few.data.X, few.fixed_sites), few).ready()
         with workers_for(pilot.solver.task_bytes) as workers:
             density = LogPosterior(problem.declarations, pilot)
-            hints = hints_for(problem, density.draw_prior(PRIOR_DRAWS, rng), initvals)
+            hints = hints_for(problem, pilot.solver, density.draw_prior(PRIOR_DRAWS, rng), initvals)
             return density, find_modes(density, hints, rng, workers)
 
     if len(X) <= _PILOT_ROWS or any(variable.is_per_row for variable in vector.variables):

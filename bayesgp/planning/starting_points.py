@@ -1,58 +1,79 @@
 """Starting points that the kernel's structure suggests, for modes that chance would miss."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from bayesgp.base.arrays import Array
-from bayesgp.base.periodogram import periodogram
-from bayesgp.inference.modes import Hints
+from bayesgp.inference.search import Hints
 from bayesgp.kernels.bound import Leaf
 from bayesgp.parameters.settings import Free, free_places
 from bayesgp.planning.choice import Problem
+from bayesgp.planning.periods import PeriodSearch
+from bayesgp.process.mean import BoundMean
 from bayesgp.process.process import Process
+from bayesgp.solvers.base import Solver
 
-_PEAKS = 3
+#: Enough draws from a period's prior to place the ends of its central 99.9%.
+_PERIOD_DRAWS = 200_000
+#: A scan sees a cycle's higher harmonics if its lengthscale is at this quantile of the prior.
+_SHARP_QUANTILE = 0.2
+#: A mean's period is started at this many of the periodogram's peaks.
+_PEAKS = 8
+_MULTIPLES = np.array([1 / 3, 1 / 2, 2 / 3, 3 / 2, 2, 3])
 
 
-def hints_for(problem: Problem, prior_draws: Array, initvals: Mapping[str, Any] | None) -> Hints:
-    """Starts for the search for modes. `prior_draws` of θ say which periods are worth trying."""
-    process, X, y = problem.process, problem.likelihood.data.X, problem.likelihood.guess_of_f
-    centre = np.median(prior_draws, axis=0)
+def hints_for(
+    problem: Problem, solver: Solver, prior_draws: Array, initvals: Mapping[str, Any] | None
+) -> Hints:
+    """Where a search for modes should look, given draws of θ from the prior and who computes."""
+    process, centre = problem.process, np.median(prior_draws, axis=0)
     given = [problem.declarations.vector.filled(centre, initvals)] if initvals else []
-    periods = [
-        (place, period)
-        for leaf in process.leaves
-        for place in free_places(leaf.setting_for("period"))
-        for period in _likely_periods(X[:, leaf.formula.on[0]], y, prior_draws[:, place])
-    ]
+    scans, peaks = [], []
+    for part, place in _free_periods(process):
+        search = PeriodSearch(
+            problem.likelihood.data.X,
+            part.formula.on[0],
+            problem.likelihood.guess_of_f,
+            np.abs(problem.declarations.draw_entry(place, _PERIOD_DRAWS)),
+        )
+        base, shape = centre.copy(), free_places(part.settings.get("lengthscale"))
+        base[shape] = np.quantile(prior_draws[:, shape], _SHARP_QUANTILE, axis=0)
+        scan = search.scan(place, base, solver.cost)
+        scans.append(replace(scan, harmonics=partial(_harmonics, place, shape)))
+        if not isinstance(part, Leaf):  # a mean has a phase, which a scan cannot hold fixed
+            peaks += [(place, period) for period in search.peaks[:_PEAKS]]
 
     def starts(candidates: Array) -> list[Array]:
         tuned = [
-            np.where(np.arange(len(base)) == index, period, base)
-            for index, period in periods
+            np.where(np.arange(len(base)) == place, period, base)
+            for place, period in peaks
             for base in (centre, candidates[0])
         ]
         return given + tuned
 
-    return Hints(starts, lambda theta: _with_roles_swapped(process, theta))
+    return Hints(starts, lambda theta: _with_roles_swapped(process, theta), scans=scans)
 
 
-def _likely_periods(x: Array, y: Array, prior_draws: Array) -> list[float]:
-    """The periodogram's peaks within the prior's reach, and twice the strongest's period."""
-    if len(np.unique(x)) < 5:
-        return []
-    detrended = y - np.polynomial.Polynomial.fit(x, y, 2)(x)
-    frequencies, [power] = periodogram(x, detrended[None], oversampling=10, most_bins=2**17)
-    peaks = 1 + np.flatnonzero((power[1:-1] > power[:-2]) & (power[1:-1] >= power[2:]))
-    ranked = 1 / frequencies[peaks[np.argsort(-power[peaks])]]
-    periods = list(
-        ranked[(prior_draws.min() / 2 < ranked) & (ranked < 2 * prior_draws.max())][:_PEAKS]
-    )
-    # The strongest line may be the cycle's second harmonic.
-    return periods + [2 * period for period in periods[:1]]
+def _free_periods(process: Process) -> Iterator[tuple[Leaf | BoundMean, int]]:
+    """Each kernel or mean of one column with a free `period`, and that one's place."""
+    declared = [(leaf, leaf.setting_for("period")) for leaf in process.leaves]
+    for part, period in [*declared, *((mean, None) for mean in process.means)]:
+        period = period or part.settings.get("period")
+        if isinstance(period, Free) and len(part.formula.on) == 1:
+            yield part, period.index
+
+
+def _harmonics(place: int, shape: list[int], theta: Array) -> list[Array]:
+    """A cycle also repeats over a multiple of its period, with a shape that much sharper."""
+    related = np.tile(theta, (len(_MULTIPLES), 1))
+    related[:, place] *= _MULTIPLES
+    related[:, shape] /= _MULTIPLES[:, None]
+    return list(related)
 
 
 def _with_roles_swapped(process: Process, theta: Array) -> list[Array]:

@@ -39,6 +39,8 @@ def draw_checks(examination: Examination, per_row: int = 3) -> "Figure":
     """The figure of `plot_checks`, from checks that have already been made."""
     findings = examination.report.findings
     drawn = [(name, draw) for name, draw in _PANELS if findings[name].verdict != "n/a"]
+    if examination.residuals is None:  # copied rows fail calibration, and leave nothing to draw
+        drawn = [(name, draw) for name, draw in drawn if draw is not _calibration]
     figure, axes = panels(max(len(drawn), 1), size=(4.3, 3.1), per_row=per_row)
     if not drawn:
         axes[0].set_axis_off()

@@ -1,5 +1,7 @@
 """Leave-one-out cross-validation, by ArviZ, for every kind of trace."""
 
+import copy
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,10 +9,18 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesgp.base.arrays import Array
 from bayesgp.base.errors import listing, warn
 from bayesgp.inference.result import MOST_PARETO_K
 from bayesgp.trace.groups import pointwise_rows
 from bayesgp.trace.posterior import Posterior
+
+#: Pareto k is a shape, not a size: with many rows, weights that are all but equal can show any k.
+_HARMLESS_WEIGHT = 5.0
+
+
+class TooFewDraws(ValueError):
+    """The draws are too few, or too often the same, to be reweighted."""
 
 
 def loo(idata: xr.DataTree) -> Any:
@@ -26,7 +36,7 @@ def loo(idata: xr.DataTree) -> Any:
     (20,)
     """
     result = score(posterior := Posterior.of(idata))
-    _warn_of_limits(posterior, "the score")
+    _warn_of_limits(posterior, result, "the score")
     return result
 
 
@@ -61,16 +71,37 @@ def compare(traces: Mapping[str, xr.DataTree]) -> pd.DataFrame:
         )
     scores = {name: score(posterior) for name, posterior in posteriors.items()}
     for name, posterior in posteriors.items():
-        _warn_of_limits(posterior, f"the score of {name!r}")
-    return arviz_stats.compare(scores, round_to="none")
+        _warn_of_limits(posterior, scores[name], f"the score of {name!r}")
+    # ArviZ's stacking takes exp of each term, which can underflow. Weights and differences stay the
+    # same if each row's terms are shifted alike, and the totals are read from other fields.
+    highest = np.max([result.elpd_i.to_numpy() for result in scores.values()], axis=0)
+    shifted = {name: copy.copy(result) for name, result in scores.items()}
+    for result in shifted.values():
+        result.elpd_i = xr.DataArray(result.elpd_i.to_numpy() - highest, dims="row")
+    return arviz_stats.compare(shifted, round_to="none")
 
 
-def _warn_of_limits(posterior: Posterior, subject: str) -> None:
+def _warn_of_limits(posterior: Posterior, result: Any, subject: str) -> None:
     if posterior.run.sampler == "map":
         warn(f"{subject} is optimistic: its MAP hyperparameters have seen every row")
-    scored, rows = posterior.idata["log_likelihood"].sizes["row"], len(posterior.data.y)
-    if scored < rows:
+    if (rows := unreliable_rows(posterior, result)).any():
+        labels = result.elpd_i["row"].to_index()[rows]
+        warn(
+            f"{subject} is optimistic: the hyperparameters hinge on row{'s' * (len(labels) > 1)} "
+            f"{listing(labels, 5)}, where Pareto k is above {result.good_k:.2f}"
+        )
+    if (scored := result.n_data_points) < (rows := len(posterior.data.y)):
         warn(f"{subject} covers a fixed random subset of {scored:,} of the {rows:,} rows")
+
+
+def unreliable_rows(posterior: Posterior, result: Any) -> Array:
+    """Where a `score`'s Pareto k is too high, and the weights uneven enough for that to matter."""
+    if result.pareto_k is None:
+        return np.zeros(result.n_data_points, bool)
+    terms = posterior.left_out()["log_likelihood"]["y"].transpose("row", ...).to_numpy()
+    terms = terms.reshape(len(terms), -1)
+    largest_weight = 1 / np.exp(terms.min(axis=1, keepdims=True) - terms).mean(axis=1)
+    return (result.pareto_k.to_numpy() > result.good_k) & (largest_weight > _HARMLESS_WEIGHT)
 
 
 def score(posterior: Posterior) -> Any:
@@ -78,16 +109,18 @@ def score(posterior: Posterior) -> Any:
     import arviz_stats
     from arviz_stats.utils import ELPDDataLOO
 
-    idata = posterior.idata
-    if "log_likelihood" not in idata.children:
-        raise ValueError("this trace has no leave-one-out terms: fit with predictive=True")
-    terms = idata["log_likelihood"].dataset["y"]
+    groups = posterior.left_out()
     if posterior.varies:
-        # ArviZ's own estimate assumes that every draw has its terms. A subset is well spaced.
-        thinned = terms.size // terms.sizes["row"] < len(posterior.thetas)
-        return arviz_stats.loo(idata, pointwise=True, reff=1.0 if thinned else None)
+        try:
+            with warnings.catch_warnings(action="ignore"):  # callers name the rows instead
+                return arviz_stats.loo(groups, pointwise=True)
+        except ValueError as error:
+            raise TooFewDraws(
+                "leave-one-out scores reweight the draws, and this trace has too few distinct "
+                "ones: fit with more draws, and see bg.check"
+            ) from error
 
-    exact = terms.isel(chain=0, draw=0, drop=True)
+    exact = groups["log_likelihood"].dataset["y"].isel(chain=0, draw=0, drop=True)
     rows = exact.size
     thetas, scored = (
         posterior.thetas[:1],
@@ -97,7 +130,7 @@ def score(posterior: Posterior) -> Any:
     in_sample = posterior.marginal.predictive(thetas, scored, *moments).log_density(scored.y).sum()
     return ELPDDataLOO(
         elpd=float(exact.sum()),
-        se=float(np.sqrt(rows * exact.var())),
+        se=float(np.sqrt(rows * exact.var(ddof=min(rows - 1, 1)))),
         p=float(in_sample - exact.sum()),
         n_samples=1,
         n_data_points=rows,

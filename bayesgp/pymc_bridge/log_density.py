@@ -3,6 +3,7 @@
 from typing import Any
 
 import pymc as pm
+import pytensor.tensor as pt
 
 from bayesgp.inference.density import Density
 from bayesgp.likelihoods.marginal import MarginalLikelihood
@@ -11,6 +12,8 @@ from bayesgp.pymc_bridge.ops import observe
 
 #: The size of a trace's `prior` group.
 PRIOR_DRAWS = 2_000
+#: Up to this many lengthscales cannot fit much of the noise.
+_FEW_LENGTHSCALES = 10
 
 
 def pymc_model(declarations: Declarations, marginal: MarginalLikelihood) -> pm.Model:
@@ -25,15 +28,22 @@ class LogPosterior(Density):
     """log p(θ) + log p(y | θ), for the samplers.
 
     It pickles as what it is built from, since the PyMC model does not survive pickling.
+
+    With `for_map`, the user's own priors lose their Jacobian, as in `pm.find_MAP`. Default priors
+    keep it: they are wide on the log scale, and on their own scale would peak near zero. The
+    noise is also corrected for the degrees of freedom that many lengthscales spend.
     """
 
     def __init__(
-        self, declarations: Declarations, marginal: MarginalLikelihood, jacobian: bool = True
+        self, declarations: Declarations, marginal: MarginalLikelihood, for_map: bool = False
     ) -> None:
-        self._recipe, solver = (declarations, marginal, jacobian), marginal.solver
+        self._recipe, solver = (declarations, marginal, for_map), marginal.solver
+        model = pymc_model(declarations, marginal)
+        if for_map and (spent := _spent_freedom(declarations, len(marginal.data.y))):
+            pm.Potential("spent freedom", spent * pt.log(model["noise"]), model=model)
         super().__init__(
-            pymc_model(declarations, marginal),
-            jacobian=jacobian,
+            model,
+            without_jacobian=declarations.given_by_user if for_map else (),
             latent=sum(variable.is_latent for variable in declarations.vector.variables),
             batch=solver.batch_size,
             is_costly=solver.is_costly,
@@ -41,3 +51,18 @@ class LogPosterior(Density):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return LogPosterior, self._recipe
+
+
+def _spent_freedom(declarations: Declarations, rows: int) -> float:
+    """About how many of the residuals' degrees of freedom optimised lengthscales use up.
+
+    Each can bend f towards the noise, as a coefficient in a regression does. There the remedy is to
+    divide by n − p and not by n, which multiplies the density by noise^p. A lengthscale counts as
+    half, since it helps only where the residuals happen to follow its input.
+    """
+    vector = declarations.vector
+    if "noise" not in vector.hyperparameter_names or "noise" in declarations.given_by_user:
+        return 0.0
+    lengths = [entry.prior for entry in vector.hyperparameters if entry.unit in ("x", "days")]
+    count = sum(prior is not None and prior.is_default for prior in lengths)
+    return min(max(count - _FEW_LENGTHSCALES, 0) / 2, rows / 3)

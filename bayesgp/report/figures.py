@@ -15,6 +15,7 @@ from bayesgp.plots.functions import plot_functions
 from bayesgp.plots.kernel import plot_kernel
 from bayesgp.prediction.draws import replicate
 from bayesgp.trace.groups import thetas_in
+from bayesgp.trace.labels import SAMPLE_DIMS, draws_in
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -89,15 +90,18 @@ def _hyperparameters(examination: Examination) -> Iterator[Exhibit]:
     ]
 
     def in_logs(group: str) -> xr.Dataset:
-        chains = idata[group].sizes.get("chain", 1)
-        thetas = thetas_in(posterior.parameters, idata, group)[:, : len(names)]
+        chains = (draws := draws_in(idata, group)).sizes["chain"]
+        thetas = thetas_in(posterior.parameters, draws)[:, : len(names)]
         shown = np.where(is_logged, POSITIVE.unconstrain(thetas) / np.log(10), thetas)
         return az.dict_to_dataset(
             dict(zip(names, shown.T.reshape(len(names), chains, -1), strict=True))
         )
 
     groups = {name: in_logs(name) for name in ("posterior", "prior")}
-    logs = xr.DataTree.from_dict(groups | {"sample_stats": idata["sample_stats"].to_dataset()})
+    stats = draws_in(idata, "sample_stats")
+    if all(stats.sizes[dim] == groups["posterior"].sizes[dim] for dim in SAMPLE_DIMS):
+        groups["sample_stats"] = stats.assign_coords(groups["posterior"].coords)  # for divergences
+    logs = xr.DataTree.from_dict(groups)
 
     def scope(count: int) -> str:
         shown = f" These are the first {count} of {total}." * (count < total)
@@ -143,7 +147,7 @@ def _predictive_checks(examination: Examination) -> Iterator[Exhibit]:
         yield Exhibit(
             "Leave-one-out PIT",
             "For a calibrated model the line stays near zero.",
-            _figure(az.plot_loo_pit, idata, size=(9, 3.4)),
+            _figure(az.plot_loo_pit, examination.posterior.left_out(), size=(9, 3.4)),
         )
     replicates = replicate(idata, draws=_REPLICATES, random_seed=0)
     yield Exhibit(

@@ -7,6 +7,7 @@ import numpy as np
 
 from bayesgp.base.errors import listing
 from bayesgp.inference.result import CONVERGED, LEAST_ESS, MOST_RHAT, Mixing
+from bayesgp.trace.labels import draws_in
 from bayesgp.trace.posterior import Posterior
 
 _LEAST_LAPLACE_EFFICIENCY = 0.1
@@ -26,7 +27,7 @@ class Doubt(NamedTuple):
 
 def mixing_of(posterior: Posterior) -> Mixing:
     """R-hat and the effective sample size of each entry of θ."""
-    chains = posterior.idata["posterior"].sizes.get("chain", 1)
+    chains = draws_in(posterior.idata, "posterior").sizes["chain"]
     return Mixing.of(posterior.thetas.reshape(chains, -1, posterior.parameters.size))
 
 
@@ -41,6 +42,9 @@ def doubts(posterior: Posterior, tolerated_divergences: float = 0.0) -> Iterator
             yield Doubt(f"{cause} {mass:.0%} of it", (_MCMC,))
         elif diagnostics.laplace_efficiency < _LEAST_LAPLACE_EFFICIENCY:
             yield Doubt("the posterior is far from its Laplace approximation", (_MCMC,))
+    if share := diagnostics.unsearched_prior:
+        cause = f"the search for a period had to leave out the shortest {100 * share:.2g}% of its"
+        yield Doubt(f"{cause} prior, which allows too many cycles to try", (_TIGHTER_PRIORS,))
     if run.has_chains:
         yield from _doubts_about_chains(posterior, tolerated_divergences)
 
@@ -59,7 +63,8 @@ def _doubts_about_chains(posterior: Posterior, tolerated_divergences: float) -> 
         yield Doubt(f"{cause}, for {listing(names[low], 4)}", (_MORE_DRAWS,))
     if diagnostics.is_heavy_tailed:
         cause = f"the proposal misses part of the posterior (Pareto k {diagnostics.pareto_k:.2f})"
-        yield Doubt(cause, ('use method="nuts"', _TIGHTER_PRIORS))
+        nuts = ('use method="nuts"',) if len(posterior.run.modes) == 1 else ()
+        yield Doubt(cause, (*nuts, _TIGHTER_PRIORS))
     if diagnostics.missed_modes:
         yield Doubt(
             "the posterior has several modes, and the NUTS chains do not move between them",

@@ -11,12 +11,14 @@ from bayesgp.base.arrays import Array
 from bayesgp.data.schema import Data
 from bayesgp.model.structure import Structure
 from bayesgp.parameters.vector import ParameterVector
+from bayesgp.trace.labels import SAMPLE_DIMS, group_in, in_order
 
 FORMAT = 2
 FORMAT_KEY = "bayesgp_format"
-#: Above this many rows, groups with a value for each row and draw hold a subset of both.
+#: Above this many rows, groups with a value for each row and draw hold a subset of the rows.
 MOST_POINTWISE_ROWS = 10_000
-SUBSET_DRAWS = 400
+#: Those groups hold at most this many values each, or 40 MB, but at least this many draws.
+_MOST_POINTWISE_VALUES, _LEAST_POINTWISE_DRAWS = 5 * 10**6, 400
 
 
 def pointwise_rows(count: int) -> Array:
@@ -29,6 +31,11 @@ def pointwise_rows(count: int) -> Array:
     # Raw bits, unlike Generator's methods, are the same in every version of NumPy.
     keys = np.random.PCG64(0).random_raw(count)
     return np.sort(np.argpartition(keys, MOST_POINTWISE_ROWS)[:MOST_POINTWISE_ROWS])
+
+
+def pointwise_draws(rows: int) -> int:
+    """How many draws, over all chains, the groups with a value for each row and draw may hold."""
+    return max(_MOST_POINTWISE_VALUES // rows, _LEAST_POINTWISE_DRAWS)
 
 
 def group(
@@ -56,16 +63,15 @@ def hyperparameter_group(vector: ParameterVector, thetas: Array) -> xr.Dataset:
     )
 
 
-def thetas_in(vector: ParameterVector, idata: xr.DataTree, name: str) -> Array:
-    """The draws of θ in the group `name`, chain after chain, with shape (draws, entries)."""
-    draws = idata.children[name]
-    sample = [dim for dim in ("chain", "draw") if dim in draws.dims]
-    count = int(np.prod([draws.sizes[dim] for dim in sample]))
-    if count == 0:
-        raise ValueError("the trace has no draws")
+def thetas_in(vector: ParameterVector, draws: xr.Dataset) -> Array:
+    """The values of θ in a group of draws, chain after chain, with shape (draws, entries)."""
+    count = draws.sizes["chain"] * draws.sizes["draw"]
     thetas = np.empty((count, vector.size))
     for v in vector.variables:
-        thetas[:, v.span] = draws.variables[v.name].transpose(*sample, ...).data.reshape(count, -1)
+        if v.name not in draws:
+            raise ValueError(f"the model has the parameter {v.name!r}, but the trace lacks it")
+        values = in_order(draws[v.name], v.dim, v.labels) if v.dim else draws[v.name]
+        thetas[:, v.span] = values.variable.transpose(*SAMPLE_DIMS, ...).data.reshape(count, -1)
     return thetas
 
 
@@ -90,14 +96,23 @@ def data_groups(data: Data) -> dict[str, xr.Dataset]:
 
 
 def data_in(idata: xr.DataTree, structure: Structure) -> Data:
-    """The inverse of `data_groups`. Its arrays are the trace's own, and not copies."""
-    constant = idata["constant_data"].dataset
-    y = (constant if "y" in constant else idata["observed_data"].dataset)["y"].to_numpy()
-    row_data = {
-        name: constant[name].to_numpy() for name in structure.observation_model.row_data_names
-    }
-    labels = constant.indexes["row"]
-    return Data(structure.process.schema, constant["X"].to_numpy(), labels, labels, y, row_data)
+    """The inverse of `data_groups`. Its arrays may be the trace's own, and not copies."""
+    schema, constant = structure.process.schema, group_in(idata, "constant_data")
+    if (count := constant.sizes.get("row", 1)) != structure.row_count:
+        raise ValueError(
+            f"the trace was fitted to {structure.row_count:,} rows, and has {count:,} now. Every "
+            "answer depends on all of them: use the whole trace, and select from the result"
+        )
+    for v in structure.parameters.variables:
+        if v.is_per_row:  # θ has a place for each row, so the rows must be in their first order
+            places = xr.DataArray(range(count), {"row": constant.get_index("row").astype(str)})
+            constant = constant.isel(row=in_order(places, "row", list(map(str, v.labels))).data)
+    X = in_order(constant["X"], "column", schema.names).transpose("row", "column").to_numpy()
+    labels = constant.get_index("row")
+    y = constant if "y" in constant else in_order(group_in(idata, "observed_data"), "row", labels)
+    names = structure.observation_model.row_data_names
+    row_data = {name: constant[name].to_numpy() for name in names}
+    return Data(schema, X, labels, labels, y["y"].to_numpy(), row_data)
 
 
 def assemble(groups: Mapping[str, xr.Dataset], description: str, **attrs: Any) -> xr.DataTree:
@@ -112,5 +127,10 @@ def check_trace(idata: object) -> None:
     """Raise an error unless this is a trace that bayesgp made."""
     if not isinstance(idata, xr.DataTree):
         raise TypeError(f"expected a trace from bg.fit or bg.load, not {type(idata).__name__}")
+    if FORMAT_KEY not in idata.attrs and "draw" in idata.dims:
+        raise ValueError(
+            "this is one group, as az.thin returns, and not the whole trace: to thin that, "
+            "use idata.sel(draw=slice(None, None, 10))"
+        )
     if FORMAT_KEY not in idata.attrs:
         raise ValueError("this trace was not made by bayesgp: it has no description of its model")

@@ -21,7 +21,8 @@ from bayesgp.solvers.base import Conditional
 from bayesgp.solvers.registry import solver_classes
 from bayesgp.trace.description import structure_of
 from bayesgp.trace.distinct import Compute, for_each_distinct
-from bayesgp.trace.groups import data_in, thetas_in
+from bayesgp.trace.groups import data_in, pointwise_rows, thetas_in
+from bayesgp.trace.labels import draws_in, group_in, in_order, paired_draws
 from bayesgp.trace.run import RunInfo
 
 
@@ -42,7 +43,7 @@ class Posterior:
         structure = structure_of(idata)
         if "sampler" not in idata.attrs or "posterior" not in idata.children:
             raise ValueError("this needs the trace that bg.fit returned, not one derived from it")
-        thetas = thetas_in(structure.parameters, idata, "posterior")
+        thetas = thetas_in(structure.parameters, draws_in(idata, "posterior"))
         return cls(
             idata, structure, data_in(idata, structure), RunInfo.from_attrs(idata.attrs), thetas
         )
@@ -61,6 +62,18 @@ class Posterior:
     def varies(self) -> bool:
         """Whether the draws differ. They do not for a MAP fit, or if every parameter is fixed."""
         return bool((self.thetas != self.thetas[0]).any())
+
+    def left_out(self) -> xr.DataTree:
+        """The groups that ArviZ's leave-one-out functions read, with draws and rows paired."""
+        if "log_likelihood" not in self.idata.children:
+            raise ValueError("this trace has no leave-one-out terms: fit with predictive=True")
+        names = [n for n in ("log_likelihood", "posterior_predictive") if n in self.idata.children]
+        posterior, *pointwise = paired_draws(self.idata, "posterior", *names)
+        labels = self.data.labels[pointwise_rows(len(self.data.y))]
+        groups = dict(zip(names, pointwise, strict=True))
+        groups["observed_data"] = group_in(self.idata, "observed_data")
+        groups = {name: in_order(group, "row", labels) for name, group in groups.items()}
+        return xr.DataTree.from_dict({"posterior": posterior} | groups)
 
     def spaced(self, count: int) -> Array:
         """`count` evenly spaced draws of θ."""

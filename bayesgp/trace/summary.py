@@ -4,6 +4,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesgp.trace.description import structure_of
+from bayesgp.trace.labels import draws_in
 from bayesgp.trace.run import RunInfo
 
 
@@ -14,7 +15,7 @@ def summary(idata: xr.DataTree) -> pd.DataFrame:
     latent = [
         variable.name for variable in structure_of(idata).parameters.variables if variable.is_latent
     ]
-    posterior = idata["posterior"].to_dataset().drop_vars(latent)
+    posterior = draws_in(idata, "posterior").drop_vars(latent)
     if posterior.sizes["chain"] * posterior.sizes["draw"] > 1 and posterior.data_vars:
         has_chains = RunInfo.from_attrs(idata.attrs).has_chains
         return arviz_stats.summary(posterior, kind="all" if has_chains else "stats")

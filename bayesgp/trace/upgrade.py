@@ -34,6 +34,8 @@ def upgrade(old: Json) -> Json:
         process=process,
         observation_model=_trimmed(stored["noise"]),
         parameters=_node("ParameterVector", variables=list(map(encode, variables))),
+        # Its title ends in the number of rows, as in ", 1,024 rows".
+        row_count=int(stored["title"].split()[-2].replace(",", "")),
         title=stored["title"],
         descriptions=stored["priors"],
         fingerprint=stored["witness"] and _fingerprint(stored["witness"], variables),

@@ -21,8 +21,8 @@ from bayesgp.inference.density import Density
 from bayesgp.inference.methods import Options, infer
 from bayesgp.inference.metropolis import chains, surrogate
 from bayesgp.inference.metropolis.adaptation import ProposalAdaptation
-from bayesgp.inference.modes import Hints, find_modes
 from bayesgp.inference.result import LEAST_ESS, Mixing
+from bayesgp.inference.search import Hints, find_modes
 from bayesgp.runtime.workers import Workers
 from bayesgp.solvers.dense import DenseSolver
 from tests import reference

@@ -9,11 +9,14 @@ from bayesgp.inference.metropolis.plateaus import find_plateaus
 from bayesgp.inference.metropolis.proposal import Proposal, Sample
 from bayesgp.inference.metropolis.surrogate import SurrogateProposal, knots_among
 from bayesgp.inference.modes import Mode
+from bayesgp.inference.optimiser import precision_at
 from bayesgp.inference.result import effective_size, normalised
 from bayesgp.runtime.workers import Workers
 
 _MOST_ADDED_COMPONENTS = 12
 _MOST_FITTED_POINTS = 6_000
+#: After a failed run, up to this many components go where a weight is this many times the mean.
+_MOST_PATCHES, _TOLERATED_WEIGHT = 16, 15.0
 #: With no more parameters than this, the mixture alone seldom needs thinning.
 _MOST_PARAMETERS_WITHOUT_SURROGATE = 4
 
@@ -84,6 +87,25 @@ class ProposalAdaptation:
                 self.mixture, knots, self._density, rng, self._workers
             )
         self.steps_per_draw = np.sqrt(pessimistic * self._autocorrelation_time())
+
+    def patch(self) -> None:
+        """Add components at the points that the mixture serves worst, shaped by their curvature.
+
+        After a failed run those are on peaks that the search missed. Such a peak is narrow, and
+        holds too few of the points for its shape to be learned from them.
+        """
+        weights = self.weights
+        heaviest = np.argsort(-weights)[: 50 * _MOST_PATCHES]
+        sample = self._tried.take(heaviest)
+        total = logsumexp(self._tried.log_posterior - self._log_coverage)
+        for _ in range(_MOST_PATCHES):
+            log_weights = sample.log_posterior - self.mixture.log_density(*sample[:2]) - total
+            if log_weights.max() < np.log(_TOLERATED_WEIGHT):
+                return
+            point, steps = sample.points[worst := log_weights.argmax()], np.ones(self._density.size)
+            precision = precision_at(self._density, point, steps / 100, self._workers)
+            share = min(3 * weights[heaviest[worst]] + 0.002, 0.1)
+            self.mixture = self.mixture.with_peak_at(point, precision, share)
 
     def _refitted_mixture(self, new_components: int) -> Proposal:
         """Refit, adding components where the proposal is thinnest while the points allow it."""

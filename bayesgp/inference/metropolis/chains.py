@@ -67,6 +67,7 @@ def metropolis(
             outcome, thin = Outcome(draws, "slow mixing"), math.ceil(1.3 * factor * thin)
             if factor > _MOST_EXTENSION_FACTOR or thin > _MOST_STEPS_PER_DRAW:
                 break
+        adaptation.patch()
         adaptation.refit(new_components=3, rng=rng)
     return outcome
 

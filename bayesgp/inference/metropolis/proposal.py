@@ -1,6 +1,6 @@
 """The Metropolis proposal: a mixture of multivariate Student-t components and the prior."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +8,7 @@ from scipy.special import gammaln, logsumexp
 
 from bayesgp.base.arrays import Array
 from bayesgp.inference.density import Density
+from bayesgp.inference.metropolis.warp import Warp
 from bayesgp.inference.modes import Mode, masses
 
 #: A lengthscale that hardly matters has a long tail while the others stay put, and a Student-t
@@ -37,11 +38,15 @@ class Proposal:
     t_k is a Student-t with location centres[k] and scale matrix scale_matrices[k], except that a
     share of its draws is stretched along one axis, chosen at random. The fields have the shapes
     (components,), (components, size) and (components, size, size).
+
+    A component that has a warp is that Student-t before one of its axes is bent onto a comb. Along
+    that axis it stays standard, and independent of the others.
     """
 
     shares: Array
     centres: Array
     scale_matrices: Array
+    warps: tuple[Warp | None, ...]
 
     @property
     def prior_share(self) -> float:
@@ -54,10 +59,20 @@ class Proposal:
 
     @classmethod
     def around(cls, modes: list[Mode]) -> "Proposal":
-        """Build a proposal with a component for the Gaussian approximation at each mode."""
-        shares = masses(modes)
-        scale_matrices = np.array([mode.root @ mode.root.T for mode in modes])
-        return cls(shares, np.array([mode.point for mode in modes]), scale_matrices).evened()
+        """Build a proposal with a component for the Gaussian at each mode, and for each comb."""
+        warps = [(k, None) for k in range(len(modes))] + [
+            (k, Warp.onto(comb, _STUDENT_DF)) for k, mode in enumerate(modes) for comb in mode.combs
+        ]
+        sources = [k for k, _ in warps]
+        centres = np.array([mode.point for mode in modes])[sources]
+        scale_matrices = np.array([mode.root @ mode.root.T for mode in modes])[sources]
+        proposal = cls(masses(modes)[sources], centres, scale_matrices, tuple(w for _, w in warps))
+        return _standard_where_warped(proposal).evened()
+
+    @property
+    def main_scale_matrix(self) -> Array:
+        """This is the scale matrix of the largest component that has no warp."""
+        return self.scale_matrices[np.argmax(self.shares * [not warp for warp in self.warps])]
 
     def evened(self) -> "Proposal":
         """Return this proposal with its shares moved towards being equal.
@@ -65,7 +80,7 @@ class Proposal:
         Too few proposals in a region make a chain stick, but too many only cost a few rejections.
         """
         shares = self.shares**_SHARE_EXPONENT + 0.02 / len(self.shares)
-        return Proposal(shares / shares.sum(), self.centres, self.scale_matrices)
+        return replace(self, shares=shares / shares.sum())
 
     def draw(self, density: Density, count: int, rng: np.random.Generator) -> Array:
         """Draw points from q, as an array of shape (count, size)."""
@@ -83,6 +98,9 @@ class Proposal:
         points += (
             self.centres[source] + (extra * points[np.arange(count), axis])[:, None] * coefficients
         )
+        for k, warp in enumerate(self.warps):
+            if warp:
+                points[source == k, warp.axis] = warp.forward(points[source == k, warp.axis])
         from_prior = rng.random(count) < self.prior_share
         values = density.draw_prior(count, rng)[from_prior]
         # A draw that rounds onto a boundary has no finite image, and no posterior mass either.
@@ -92,11 +110,9 @@ class Proposal:
     def log_density(self, points: Array, log_prior: Array) -> Array:
         """Return log q at `points`, of shape (count, size), given their log priors, (count,)."""
         size = points.shape[1]
-        log_terms, squares = self._components(points)
-        for k, (centre, scale_matrix) in enumerate(
-            zip(self.centres, self.scale_matrices, strict=True)
-        ):
-            saved = (1 - _STRETCH_FACTOR**-2) * (points - centre) ** 2 / np.diag(scale_matrix)
+        log_terms, squares, offsets = self._components(points)
+        for k, scale_matrix in enumerate(self.scale_matrices):
+            saved = (1 - _STRETCH_FACTOR**-2) * offsets[k] ** 2 / np.diag(scale_matrix)
             gains = (1 - saved / (_STUDENT_DF + squares[k, :, None])) ** (
                 -(_STUDENT_DF + size) / 2
             ) / _STRETCH_FACTOR
@@ -105,11 +121,18 @@ class Proposal:
         share = self.prior_share
         return np.logaddexp(np.log1p(-share) + fitted, np.log(share) + log_prior)
 
-    def _components(self, points: Array) -> tuple[Array, Array]:
-        """Return log(share × density) and the squared Mahalanobis distance: (components, count)."""
-        size = points.shape[1]
+    def _components(self, points: Array) -> tuple[Array, Array, Array]:
+        """Return log(share × density) and the squared Mahalanobis distance, as (components, count).
+
+        Also return the points' offsets from each centre, with any warp undone.
+        """
+        size, offsets = points.shape[1], points - self.centres[:, None]
+        log_slopes = np.zeros(offsets.shape[:2])
+        for k, warp in enumerate(self.warps):
+            if warp:
+                offsets[k, :, warp.axis], log_slopes[k] = warp.backward(points[:, warp.axis])
         roots = np.linalg.cholesky(self.scale_matrices)
-        whitened = (points - self.centres[:, None]) @ np.linalg.inv(roots).mT
+        whitened = offsets @ np.linalg.inv(roots).mT
         squares = np.vecdot(whitened, whitened)
         constant = (
             gammaln((_STUDENT_DF + size) / 2)
@@ -117,18 +140,33 @@ class Proposal:
             - size / 2 * np.log(_STUDENT_DF * np.pi)
         )
         heights = constant + np.log(self.shares) - np.log(np.einsum("kii->ki", roots)).sum(axis=1)
-        return heights[:, None] - (_STUDENT_DF + size) / 2 * np.log1p(
-            squares / _STUDENT_DF
-        ), squares
+        falls = (_STUDENT_DF + size) / 2 * np.log1p(squares / _STUDENT_DF)
+        return heights[:, None] + log_slopes - falls, squares, offsets
 
     def with_component_at(self, point: Array) -> "Proposal":
         """Add a component centred on `point`, with the scale matrix of the likeliest one there."""
         nearest = self._components(point[None])[0].argmax()
-        return Proposal(
-            np.append(0.9 * self.shares, 0.1),
-            np.vstack([self.centres, point]),
-            np.concatenate([self.scale_matrices, self.scale_matrices[[nearest]]]),
+        return self._with(0.1, point, self.scale_matrices[nearest], self.warps[nearest])
+
+    def with_peak_at(self, point: Array, precision: Array, share: float) -> "Proposal":
+        """Add a component centred on `point`, where the log density has this curvature.
+
+        Where that is flat or bends upwards, the mixture's own spread bounds the component's.
+        """
+        plain = self.shares * [not warp for warp in self.warps]
+        root = np.linalg.cholesky(np.average(self.scale_matrices, axis=0, weights=plain))
+        curvature, axes = np.linalg.eigh(root.T @ precision @ root)
+        root = root @ axes / np.sqrt(np.maximum(curvature, 0.5))
+        return self._with(share, point, root @ root.T, None)
+
+    def _with(self, share: float, centre: Array, matrix: Array, warp: Warp | None) -> "Proposal":
+        grown = Proposal(
+            np.append((1 - share) * self.shares, share),
+            np.vstack([self.centres, centre]),
+            np.concatenate([self.scale_matrices, [matrix]]),
+            (*self.warps, warp),
         )
+        return _standard_where_warped(grown)
 
     def fitted_to(self, points: Array, weights: Array) -> "Proposal":
         """Fit the components by EM to `points`, of shape (count, size), with normalised `weights`.
@@ -137,7 +175,7 @@ class Proposal:
         """
         size, fit = points.shape[1], self
         for _ in range(6):
-            log_terms, squares = fit._components(points)
+            log_terms, squares, _ = fit._components(points)
             responsibilities = weights * np.exp(log_terms - logsumexp(log_terms, axis=0)) + 1e-100
             shares = responsibilities.sum(axis=1)
             responsibilities /= shares[:, None]
@@ -153,5 +191,15 @@ class Proposal:
             scale_matrices = (
                 trust[..., None] * scale_matrices + (1 - trust[..., None]) * self.scale_matrices
             )
-            fit = Proposal(shares / shares.sum(), centres, scale_matrices)
+            fit = Proposal(shares / shares.sum(), centres, scale_matrices, self.warps)
+            fit = _standard_where_warped(fit)
         return fit
+
+
+def _standard_where_warped(proposal: Proposal) -> Proposal:
+    centres, matrices = proposal.centres.copy(), proposal.scale_matrices.copy()
+    for k, warp in enumerate(proposal.warps):
+        if warp:
+            centres[k, warp.axis] = matrices[k, warp.axis] = matrices[k, :, warp.axis] = 0
+            matrices[k, warp.axis, warp.axis] = 1
+    return replace(proposal, centres=centres, scale_matrices=matrices)

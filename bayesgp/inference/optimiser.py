@@ -1,0 +1,74 @@
+"""Climbs to one maximum of the log density, and measures the curvature there.
+
+`scales` holds a fair size of step for each parameter, of shape (size,).
+"""
+
+import numpy as np
+from scipy.optimize import minimize
+
+from bayesgp.base.arrays import Array
+from bayesgp.inference.density import Density
+from bayesgp.inference.modes import Mode
+from bayesgp.runtime.workers import Workers
+
+#: A search has converged if a Newton step promises less than this, which is a shift under 0.15 sd.
+_LOG_DENSITY_TOLERANCE = 0.01
+#: Where the density is flat, as at a boundary, the approximation gets this sd.
+_WIDEST_SD = 4.0
+
+
+def maximise(
+    density: Density, start: Array, scales: Array, workers: Workers
+) -> tuple[float, Array]:
+    """Run L-BFGS from `start`, and return the highest log density that it met, and where."""
+    best, best_point = -np.inf, start
+
+    def objective(scaled: Array) -> tuple[float, Array]:
+        nonlocal best, best_point
+        workers.checkpoint()
+        value, gradient = density.value_and_gradient(point := scaled * scales)
+        if value > best:
+            best, best_point = value, point
+        # The line search backs away from a bad point only if its value is finite.
+        cost = -value if np.isfinite(value) else np.nan_to_num(abs(best) - best + 1)
+        return cost, -gradient * scales
+
+    options = {"maxcor": 30, "maxfun": 500, "ftol": 1e-10, "gtol": 0.03}
+    minimize(objective, start / scales, jac=True, method="L-BFGS-B", options=options)
+    return best, best_point
+
+
+def gaussian_at(density: Density, point: Array, scales: Array, workers: Workers) -> Mode:
+    """Measure the curvature at `point`, and use it to finish the search with Newton steps."""
+    curvature, axes = np.linalg.eigh(precision_at(density, point, scales, workers))
+    root = axes / np.sqrt(np.maximum(np.abs(curvature), _WIDEST_SD**-2))
+    value, gradient = density.value_and_gradient(point)
+    for _ in range(8):
+        trial = point + root @ (root.T @ gradient)
+        trial_value, trial_gradient = density.value_and_gradient(trial)
+        if not trial_value > value + 1e-12:
+            break
+        point, value, gradient = trial, trial_value, trial_gradient
+    promised = np.sum((root.T @ gradient) ** 2) / 2
+    converged = promised < _LOG_DENSITY_TOLERANCE and curvature[0] > -(_WIDEST_SD**-2)
+    leading_root = np.linalg.qr(root[: density.leading_size].T, mode="r").T
+    return Mode(point, value, root, bool(converged), leading_root)
+
+
+def precision_at(density: Density, point: Array, scales: Array, workers: Workers) -> Array:
+    """Return minus the Hessian of the log density, by central differences of the gradient."""
+
+    def column(axis: int) -> Array:
+        # A long step suffers less from rounding, so it is shortened only to stay within the peak.
+        step = 0.01 * scales[axis]
+        for _ in range(5):
+            offset = step * np.eye(len(point))[axis]
+            below, above = (density.value_and_gradient(point + s * offset)[1] for s in (-1, 1))
+            result = (below - above) / (2 * step)
+            if (step_in_sds := step * np.sqrt(abs(result[axis]))) < 0.3:
+                break
+            step *= 0.1 / step_in_sds
+        return result
+
+    matrix = np.array(list(workers.map(column, range(len(point)))))
+    return (matrix + matrix.T) / 2
