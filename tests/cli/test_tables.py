@@ -1,6 +1,7 @@
 import io
 from datetime import datetime
 from decimal import Decimal
+from itertools import zip_longest
 
 import numpy as np
 import pandas as pd
@@ -41,7 +42,8 @@ def assert_clean(table):
 def workbook(**sheets):
     with pd.ExcelWriter(file := io.BytesIO()) as writer:
         for title, rows in sheets.items():
-            pd.DataFrame(rows).to_excel(writer, sheet_name=title, header=False, index=False)
+            cells = pd.DataFrame(dict(enumerate(zip_longest(*rows))))
+            cells.to_excel(writer, sheet_name=title, header=False, index=False)
     return file.getvalue()
 
 
@@ -103,7 +105,7 @@ def test_a_workbooks_doubts_are_named(read):
         ("t\tv\n1.234\t2,5", "thousands mark", {"decimal": ","}, 1234),
         (b"t,v,caf\xe9\n1,2,3", "not UTF-8.*--encoding", {"encoding": "cp1252"}, 1),
         ("t\tv\n1\t2".encode("utf-16-le"), "not UTF-8", {"encoding": "utf-16-le"}, 1),
-        ("t  v\n1   2", "give --sep", {"sep": " "}, 1),
+        ("t:v\n1:2", "give --sep", {"sep": ":"}, 1),
     ],
 )
 def test_what_is_ambiguous_names_the_flag_that_settles_it(read, content, message, flags, t):
@@ -203,6 +205,8 @@ def test_written_text_stays_text_in_a_spreadsheet_and_reads_back(tmp_path):
     assert path.read_text() == "'=A1,site\n-1.0,'@home\n"
     sheet = read_sheet(str(path), ["site"], Spelling())
     assert tables.select(sheet, ["site"], Spelling(), levels=["site"]).site.item() == "@home"
+    sheet = read_sheet(str(path), ["=A1"], Spelling())
+    assert tables.select(sheet, ["=A1"], Spelling())["=A1"].item() == -1
 
 
 def test_none_is_a_level_and_na_is_reported():

@@ -4,13 +4,23 @@ import re
 
 import pandas as pd
 
+from bayesgp.cli.reading import periods
 from bayesgp.cli.reading.options import Spelling, refuse
 
 MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 #: These are the formats for each --date-order, once every separator has become a space.
 #: Y stands for a year of two or four digits.
 ORDERS = {"dmy": ["%d %m Y"], "mdy": ["%m %d Y"], "ymd": ["Y %m %d", "Y %b %d", "Y %b"]}
-_IN_ANY_ORDER = ["%Y %m %d", "%Y %b %d", "%Y %b", "%m %Y", "%d %b Y", "%b %d Y", "%b Y"]
+_IN_ANY_ORDER = [
+    "%Y %m %d",
+    "%Y %b %d",
+    "%Y %b",
+    "%m %Y",
+    "%d %b Y",
+    "%b %d Y",
+    "%b Y",
+    "%G w%V %u",
+]
 
 _ISO = r"\d{4}(?:-\d\d-\d\d(?:T\d\d.*| \d\d(?::.*)?)?|[-/]\d\d?|\d{4}(?:T.*)?|)"
 _ZONED = r"(?i)[0-9][:T][0-9]{2}.*(?:Z|UTC|GMT|[+-][0-9]{2}(?::?[0-9]{2})?)$"
@@ -33,7 +43,7 @@ _NUMERIC_FORMS = {
 }
 _FIELDS = {
     ".": r"\.",
-    "%Y": "(?:1[5-9]|2[01])[0-9]{2}",
+    "%Y": periods.YEAR,
     "%m": "(?:0[1-9]|1[0-2])",
     "%d": "(?:0[1-9]|[12][0-9]|3[01])",
     "%H": "(?:[01][0-9]|2[0-3])",
@@ -47,11 +57,11 @@ def numeric_forms(text: pd.Series) -> dict[str, str]:
 
     The result maps a --date-order to a `strptime` format that fits at least 80% of the first cells.
     """
-    sample = text.dropna().head(1_000)
+    sample = text.dropna().head(periods.SAMPLE_CELLS)
     found: dict[str, str] = {}
     for form, orders in _NUMERIC_FORMS.items():
         pattern = "".join(_FIELDS[field] for field in re.findall(r"%.|\.", form))
-        if sample.size and sample.str.fullmatch(pattern).mean() >= 0.8:
+        if sample.size and sample.str.fullmatch(pattern).mean() >= periods.USUAL_SHARE:
             found |= dict.fromkeys(orders, form)
     return found
 
@@ -62,6 +72,8 @@ def read_dates(text: pd.Series, spelling: Spelling) -> pd.Series:
     Dates that have a time zone are converted to UTC. A column whose order of day and month, or
     whose century, is in doubt raises a `ValueError` that names the flag to settle it.
     """
+    if spelling.date_unit:
+        text = periods.with_letter(text, spelling.date_unit)
     if form := numeric_forms(text).get(spelling.date_order or "ymd"):
         return pd.to_datetime(text, format=form, errors="coerce")
     dates = _from_iso(text.where(text.str.fullmatch(_ISO, na=False)))
@@ -83,7 +95,7 @@ def _from_iso(text: pd.Series) -> pd.Series:
 
 
 def _as_iso(text: pd.Series, spelling: Spelling) -> pd.Series:
-    parts = text.str.casefold().str.extract(_PARTS)
+    parts = periods.as_days(text.str.casefold()).str.extract(_PARTS)
     words = parts["day"].where(parts["day"].str.contains("[0-9]"))  # pandas would read "today"
     words = words.str.replace(rf"({MONTHS})[a-z]*", r" \1 ", regex=True)
     words = words.str.replace(r"(\d)(?:st|nd|rd|th)\b", r"\1", regex=True)

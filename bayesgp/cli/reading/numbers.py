@@ -3,7 +3,8 @@
 import pandas as pd
 
 from bayesgp.cli.reading.dates import numeric_forms
-from bayesgp.cli.reading.files import Sheet, folded
+from bayesgp.cli.reading.files import Sheet
+from bayesgp.cli.reading.header import folded
 from bayesgp.cli.reading.options import refuse
 
 _OTHER = {".": ",", ",": "."}

@@ -1,8 +1,13 @@
 """What the user has said about how a file is written, and the errors that ask for more."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pandas as pd
+
+from bayesgp.base.errors import warn
+
+NO_HEADER = "none"
 
 
 @dataclass(frozen=True)
@@ -15,17 +20,27 @@ class Spelling:
     encoding: str = "utf-8"
     sep: str | None = None
     sheet: str | None = None
-    header: int | None = None
+    #: A row's number, or `NO_HEADER`.
+    header: int | str | None = None
+    missing: Sequence[str] = ()
     decimal: str | None = None
     date_order: str | None = None
+    date_unit: str | None = None
     first_year: int | None = None
 
 
 def refuse(cells: pd.Series, complaint: str) -> None:
     """Raise a `ValueError` that quotes the first of `cells` with `complaint`, if there are any."""
     if cells.size:
-        row = cells.index[0]
-        place = (
-            f"{cells.name} {row}" if isinstance(row, str) else f"column {cells.name!r}, row {row}"
-        )
-        raise ValueError(f"{place}: {cells.iloc[0]!r} {complaint}")
+        raise ValueError(f"{_first(cells)} {complaint}")
+
+
+def caution(cells: pd.Series, complaint: str) -> None:
+    """Issue a warning that quotes the first of `cells` with `complaint`."""
+    warn(f"{_first(cells)} {complaint}")
+
+
+def _first(cells: pd.Series) -> str:
+    row = cells.index[0]
+    place = f"{cells.name} {row}" if isinstance(row, str) else f"column {cells.name!r}, row {row}"
+    return f"{place}: {cells.iloc[0]!r}"

@@ -4,7 +4,7 @@ What could be read in two ways is refused, with the flag that settles it.
 """
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import IO
 
@@ -12,8 +12,10 @@ import pandas as pd
 
 from bayesgp.base.arguments import is_number
 from bayesgp.base.errors import listing, warn
+from bayesgp.cli.reading import missing, periods
 from bayesgp.cli.reading.dates import MONTHS, numeric_forms, read_dates
-from bayesgp.cli.reading.files import Sheet, folded
+from bayesgp.cli.reading.files import Sheet
+from bayesgp.cli.reading.header import are_numbers, folded, unescaped
 from bayesgp.cli.reading.numbers import read_numbers
 from bayesgp.cli.reading.options import Spelling, refuse
 
@@ -26,23 +28,25 @@ def select(
     sheet: Sheet,
     names: Sequence[str],
     spelling: Spelling,
-    dates: Collection[str] | None = None,
+    dates: Mapping[str, str | None] | None = None,
     levels: Collection[str] = (),
 ) -> pd.DataFrame:
     """Return a table of the columns `names`, converted from the sheet's cells.
 
     Those in `levels` are categorical, and stay text. Those in `dates` become dates, and the rest
-    numbers. If `dates` is None, each column's own cells decide between the two.
+    numbers. If `dates` is None, each column's own cells decide between the two. Otherwise it maps
+    each name to the --date-unit that the fitted dates suggest, if any.
     """
-    columns = [_column(sheet, name) for name in names]
-    return pd.DataFrame(
-        {
-            name: _as_levels(cells)
-            if name in levels
-            else convert(cells, sheet, spelling, None if dates is None else name in dates)
-            for name, cells in zip(names, columns, strict=True)
-        }
-    )
+    table = {name: _column(sheet, name) for name in names}
+    for name, cells in table.items():
+        if name in levels:
+            table[name] = _as_levels(cells)
+            continue
+        as_dates, unit = (None, None) if dates is None else (name in dates, dates.get(name))
+        table[name] = convert(cells, sheet, spelling, as_dates, unit)
+        if table[name].dtype.kind == "f":
+            table[name] = missing.without_numbers(table[name], spelling.missing)
+    return pd.DataFrame(table)
 
 
 def wordy(sheet: Sheet, names: Iterable[str]) -> list[str]:
@@ -54,15 +58,17 @@ def wordy(sheet: Sheet, names: Iterable[str]) -> list[str]:
 def _column(sheet: Sheet, name: str) -> pd.Series:
     """Find the column called `name`, ignoring letter case if none has exactly that name."""
     titles = sheet.cells.columns.tolist()
-    for normal in (str.strip, folded):
+    for normal in (str.strip, unescaped, folded):
         found = [k for k, title in enumerate(titles) if normal(title) == normal(name)]
         if len(found) > 1:
             raise ValueError(f"the file has {len(found)} columns called {name!r}")
         if found:
             return sheet.cells.iloc[:, found[0]].rename(name)
+    remedy = ". If those are several, give --sep" * (len(titles) == 1)
+    if titles[0] != "1" and (name.isdecimal() or are_numbers(titles)):
+        remedy += ". If it has no header, give --header none, and name columns by number from 1"
     raise ValueError(
-        f"there is no column {name!r}; the file has {listing(filter(None, titles))}"
-        + ". If those are several, give --sep" * (len(titles) == 1)
+        f"there is no column {name!r}; the file has {listing(filter(None, titles))}{remedy}"
     )
 
 
@@ -73,9 +79,9 @@ def _present(cells: pd.Series) -> pd.Series:
 
 def _as_levels(cells: pd.Series) -> pd.Series:
     """Read a categorical column. "none" is a level; "NA" counts as missing, with a warning."""
-    if cells.dtype.kind == "f":  # A missing value turns whole numbers into floats.
-        cells = cells.astype("str").str.removesuffix(".0")
-    text = cells.astype("str").str.strip().str.replace(r"^'([-=+@])", r"\1", regex=True)
+    if cells.dtype.kind == "f":
+        cells = _spelt(cells)
+    text = cells.astype("str").map(unescaped, "ignore").astype("str")
     levels = _present(text).mask(text.str.casefold() == "none", text)
     if words := sorted(set(text[levels.isna()].dropna()) - {""}):
         warn(
@@ -85,17 +91,33 @@ def _as_levels(cells: pd.Series) -> pd.Series:
     return levels
 
 
-def convert(cells: pd.Series, sheet: Sheet, spelling: Spelling, as_dates: bool | None) -> pd.Series:
+def convert(
+    cells: pd.Series,
+    sheet: Sheet,
+    spelling: Spelling,
+    as_dates: bool | None,
+    unit: str | None = None,
+) -> pd.Series:
     """Read one column as dates or as numbers, and raise a `ValueError` at a cell that is neither.
 
-    If `as_dates` is None, the column becomes whichever more of its cells are.
+    If `as_dates` is None, the column becomes whichever more of its cells are. `unit` is the
+    --date-unit that there is reason to expect.
     """
+    if isinstance(cells.dtype, pd.PeriodDtype):
+        return cells.dt.to_timestamp()
+    if cells.dtype.kind == "f" and _could_be_periods(cells):
+        cells = _spelt(cells).astype(object).where(_spelt(cells).str.isdecimal(), cells)
     if cells.dtype.kind in "bfmM":
         return cells
     text = _present(cells)
     if text.count() and text.dropna().str.casefold().isin(["true", "false"]).all():
         return text.str.casefold().map({"true": 1.0, "false": 0.0})
-    if as_dates is None and _are_dates_in_digits(text, spelling):
+    if as_dates is None:
+        unit = periods.apparent_unit(text)
+    periods.question(text, unit, spelling, as_dates)
+    if as_dates is None and (
+        periods.could_be(text, spelling.date_unit) or _are_dates_in_digits(text, spelling)
+    ):
         as_dates = True
     # The numbers that a workbook or Parquet stores have no spelling to doubt.
     stored = cells.map(_is_stored_number).astype(bool) if cells.dtype == object else cells.isin([])
@@ -106,14 +128,35 @@ def convert(cells: pd.Series, sheet: Sheet, spelling: Spelling, as_dates: bool |
 
     dates = read_dates(text if as_dates else text.where(numbers.isna()), spelling)
     if as_dates or dates.count() > numbers.count():
-        refuse(text[dates.isna()].dropna(), "is not a date like 2024-01-31")
+        _refuse_unread(text[dates.isna()].dropna(), "is not a date like 2024-01-31")
         _refuse_half_converted(cells, text)
         return dates
     remedy = "" if numbers.count() else ", nor a date like 2024-01-31"
     if not text.str.contains(_FIGURE).any():
         remedy += "; text needs a Group kernel"
-    refuse(text[numbers.isna()].dropna(), f"is not a number{remedy}")
+    _refuse_unread(text[numbers.isna()].dropna(), f"is not a number{remedy}")
     return numbers
+
+
+def _refuse_unread(text: pd.Series, complaint: str) -> None:
+    """Refuse the first of these cells, with any flag that would read it."""
+    if text.empty:
+        return
+    if units := " or ".join(unit for unit in periods.UNITS if periods.could_be(text, unit)):
+        complaint += f". If it is a {units}, give --date-unit {units}"
+    elif re.fullmatch(r"#.*|[\D9]*", text.iloc[0]):
+        complaint += f". If it means missing, give {missing.flag_for(text.iloc[0])}"
+    refuse(text, complaint)
+
+
+def _spelt(floats: pd.Series) -> pd.Series:
+    """A missing value turns whole numbers into floats, so 1.0 is spelt 1."""
+    return floats.astype("str").str.removesuffix(".0")
+
+
+def _could_be_periods(floats: pd.Series) -> bool:
+    text = _spelt(floats.head(periods.SAMPLE_CELLS))
+    return any(periods.could_be(text, unit) for unit in periods.UNITS)
 
 
 def _is_stored_number(cell: object) -> bool:
