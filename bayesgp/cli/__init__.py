@@ -1,14 +1,19 @@
 """The `bayesgp` command."""
 
 import argparse
+import io
+import re
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from bayesgp import FitWarning, __version__
 from bayesgp.cli import commands
 from bayesgp.cli.reading.dates import ORDERS
+from bayesgp.cli.reading.options import NO_HEADER
+from bayesgp.cli.reading.periods import UNITS
+from bayesgp.cli.wording import in_flags
 from bayesgp.inference.methods import METHODS
 from bayesgp.solvers.registry import SOLVERS
 
@@ -16,6 +21,11 @@ _ERROR, _INTERRUPTED = 2, 130
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        # Before Python 3.14, argparse takes a value such as -1e30 or -99,99 for a flag.
+        self._negative_number_matcher = re.compile(r"-\.?\d")
+
     def error(self, message: str) -> NoReturn:
         raise ValueError(f"{message} (see {self.prog} --help)")
 
@@ -39,6 +49,9 @@ def _parser() -> _Parser:
     fit.add_argument("--extra-noise", action="store_true", help="estimate scatter beyond those")
     fit.add_argument("--method", choices=METHODS, default="mcmc")
     fit.add_argument("--solver", choices=SOLVERS, help="by default auto")
+    fit.add_argument("--draws", type=int, default=1000, metavar="COUNT", help="for each chain")
+    fit.add_argument("--target-accept", type=float, metavar="RATE", help="for NUTS (default 0.9)")
+    fit.add_argument("--cores", type=int, metavar="COUNT", help="by default all")
     fit.add_argument("--seed", type=int, help="makes the run repeatable")
     fit.add_argument("--out", required=True, metavar="FOLDER", help="where the results go")
     fit.add_argument("--force", action="store_true", help="replace earlier results there")
@@ -84,9 +97,11 @@ def _add_reading_flags(parser: argparse.ArgumentParser) -> None:
     add("--encoding", default="utf-8", help="such as cp1252 or utf-16")
     add("--sep", type=_separator, metavar="MARK", help="what separates cells; may be tab or space")
     add("--sheet", metavar="NAME", help="of a workbook")
-    add("--header", type=int, metavar="ROW", help="the row of column names, counted from 1")
+    add("--header", type=_header, metavar="ROW", help="the row of names, counted from 1, or none")
+    add("--missing", action="append", default=[], metavar="CODE", help="such as -99.99; repeatable")
     add("--decimal", choices=[".", ","], metavar="MARK", help=". or , (the other marks thousands)")
     add("--date-order", choices=ORDERS, help="whether the day, month or year comes first")
+    add("--date-unit", choices=UNITS, help="what follows the year in 1990-4 or 202141")
     add("--first-year", type=_year, metavar="YEAR", help="the earliest that two digits can mean")
 
 
@@ -97,29 +112,41 @@ def _separator(text: str) -> str:
     return mark
 
 
+def _header(text: str) -> int | str:
+    try:
+        return NO_HEADER if text.lower() == NO_HEADER else int(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"takes a row's number or none, not {text!r}") from None
+
+
 def _year(text: str) -> int:
     if not (text.isdecimal() and 1000 <= int(text) <= 9900):
         raise argparse.ArgumentTypeError(f"takes a year of four digits, not {text!r}")
     return int(text)
 
 
-def _report(kind: str, message: object) -> None:
-    print(f"bayesgp: {kind}: {' '.join(str(message).split())}", file=sys.stderr)
-
-
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)
+    options = argparse.Namespace(model=None)
+
+    def report(kind: str, message: object) -> None:
+        line = in_flags(" ".join(str(message).split()), has_model_file=bool(options.model))
+        print(f"bayesgp: {kind}: {line}", file=sys.stderr)
+
     with warnings.catch_warnings():
         warnings.simplefilter("always", FitWarning)
-        warnings.showwarning = lambda message, *details, **more: _report("warning", message)
+        warnings.showwarning = lambda message, *details, **more: report("warning", message)
         try:
             options = _parser().parse_args(arguments)
             return options.run(options)
         except OSError as error:
-            _report("error", f"{error.filename}: {error.strerror}" if error.filename else error)
+            report("error", f"{error.filename}: {error.strerror}" if error.filename else error)
         except (ValueError, TypeError) as error:
-            _report("error", error)
+            report("error", error)
         except KeyboardInterrupt:
-            _report("error", "interrupted")
+            report("error", "interrupted")
             return _INTERRUPTED
     return _ERROR

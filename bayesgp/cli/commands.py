@@ -3,7 +3,6 @@
 import os
 import runpy
 import sys
-import tempfile
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,21 +17,22 @@ import xarray as xr
 import bayesgp as bg
 from bayesgp.base.errors import listing
 from bayesgp.checks.examination import Examination
+from bayesgp.cli import results
 from bayesgp.cli.kernel_text import parse_kernel
-from bayesgp.cli.reading import tables
+from bayesgp.cli.reading import periods, tables
 from bayesgp.cli.reading.files import Sheet, read_sheet
 from bayesgp.cli.reading.options import Spelling
+from bayesgp.cli.wording import report_in_flags
 from bayesgp.data.columns import Column
-from bayesgp.data.schema import Schema
+from bayesgp.data.schema import Data, Schema
 from bayesgp.kernels.base import Kernel, leaves_of
-from bayesgp.model.base import Model, contents_of
+from bayesgp.model.base import Model
 from bayesgp.report.page import write_page
 from bayesgp.trace.files import replacing
 from bayesgp.trace.posterior import Posterior
 from bayesgp.trace.summary import summary
 
 NOISE_MODELS = {"gaussian": None, "student-t": bg.StudentTNoise(), "varying": bg.VaryingNoise()}
-_RESULTS = ("trace.nc", "fitted.csv", "fit.png", "report.html")
 _MOST_GRID_POINTS = 1_000_000
 _NAMING = "Name the columns with --x and --y, spelt as the model spells them"
 
@@ -45,34 +45,50 @@ def fit(options: Namespace) -> int:
     if options.seed is not None and options.seed < 0:
         raise ValueError(f"--seed must be 0 or more, not {options.seed}")
     model = _model(options)
-    trace, fitted, plot, page = _prepare(Path(options.out), options.force)
+    results.prepare(folder := Path(options.out), options.force)
     _say(f"{model}\n")
+    idata = bg.fit(
+        model,
+        options.method,
+        draws=options.draws,
+        target_accept=options.target_accept,
+        cores=options.cores,
+        random_seed=options.seed,
+        progressbar=True,
+    )
+    results.save_trace(idata, folder)
+    with results.following_trace(folder):
+        _describe(idata, folder, has_model_file=bool(options.model))
+    _say(f"Wrote {', '.join(results.NAMES)} in {options.out}")
+    return 0
 
-    idata = bg.fit(model, options.method, random_seed=options.seed, progressbar=sys.stderr.isatty())
-    bg.save(idata, trace)
-    data = contents_of(model).problem.likelihood.data
+
+def _describe(idata: xr.DataTree, folder: Path, has_model_file: bool) -> None:
+    """Print the summary and the verdicts, and write the results that follow from the trace."""
+    data = Posterior.of(idata).data
     observed = data.schema.frame(data.X).assign(**{data.schema.target: data.y})
-    with replacing(fitted) as temporary, temporary.open("w", encoding="utf-8") as file:
-        tables.write_csv(_beside(observed, bg.predict(idata).reset_index("row", drop=True)), file)
+    fitted = _beside(observed, bg.predict(idata).reset_index("row", drop=True))
+    with replacing(folder / results.FITTED) as path, path.open("w", encoding="utf-8") as file:
+        tables.write_csv(fitted, file)
     _say(f"{summary(idata).to_string()}\n")
     examination = Examination(idata)
+    examination.report = report_in_flags(examination.report, has_model_file)
     _say(f"{examination.report}\n")
     figure = bg.plot_fit(idata)
-    with replacing(plot) as temporary:
-        figure.savefig(temporary, dpi=150)
-    with replacing(page) as temporary:
-        write_page(examination, figure, temporary)
-    _say(f"Wrote {', '.join(_RESULTS)} in {options.out}")
-    return 0
+    with replacing(folder / results.PLOT) as path:
+        figure.savefig(path, dpi=150)
+    with replacing(folder / results.PAGE) as path:
+        write_page(examination, figure, path)
 
 
 def predict(options: Namespace) -> int:
     """Print predictions as CSV, at a file's rows or on a grid."""
     [idata] = _load([options.trace], options.model)
-    schema = Posterior.of(idata).process.schema
+    posterior = Posterior.of(idata)
+    schema, dates = posterior.process.schema, _date_units(posterior.data)
     if options.grid and options.noise_sd:
         raise ValueError("--noise-sd names a column, so it needs a file and not --grid")
-    table = _grid(schema, options) if options.grid else _new_rows(schema, options)
+    table = (_grid if options.grid else _new_rows)(schema, dates, options)
     found = bg.predict(
         idata,
         table,
@@ -90,7 +106,7 @@ def check(options: Namespace) -> int:
     """Print the verdicts. The status is 1 if any check fails."""
     [idata] = _load([options.trace], options.model)
     report = bg.check(idata)
-    _say(report)
+    _say(report_in_flags(report, has_model_file=bool(options.model)))
     return 0 if report.ok else 1
 
 
@@ -125,8 +141,16 @@ def _load(paths: list[str], model_files: list[str]) -> list[xr.DataTree]:
     return traces
 
 
-def _new_rows(schema: Schema, options: Namespace) -> pd.DataFrame:
-    dates = [column.name for column in schema.columns if column.origin]
+def _date_units(data: Data) -> dict[str, str | None]:
+    """For each input of dates, whether the fit saw only quarters or only weeks."""
+    return {
+        column.name: periods.unit_of(column.from_numbers(values))
+        for column, values in zip(data.schema.columns, data.X.T, strict=True)
+        if column.origin
+    }
+
+
+def _new_rows(schema: Schema, dates: dict[str, str | None], options: Namespace) -> pd.DataFrame:
     levels = [column.name for column in schema.columns if column.is_text]
     names = [*schema.names, *filter(None, [options.noise_sd])]
     spelling = _spelling(options)
@@ -134,7 +158,11 @@ def _new_rows(schema: Schema, options: Namespace) -> pd.DataFrame:
 
 
 def _spelling(options: Namespace) -> Spelling:
-    return Spelling(**{flag.name: getattr(options, flag.name) for flag in fields(Spelling)})
+    flags = {flag.name: getattr(options, flag.name) for flag in fields(Spelling)}
+    # Early releases of Python 3.12 parse --missing=-- as an empty list.
+    return Spelling(
+        **flags | {"missing": ["--" if code == [] else code for code in options.missing]}
+    )
 
 
 def _model(options: Namespace) -> Model:
@@ -209,22 +237,7 @@ def _blaming(path: str, hint: str = "") -> Iterator[None]:
         raise ValueError(f"{path} raised {type(error).__name__}: {message}") from error
 
 
-def _prepare(folder: Path, force: bool) -> list[Path]:
-    """The paths to write. Any obstacle is found now, before the fit has cost anything."""
-    paths = [folder / name for name in _RESULTS]
-    if not force and (earlier := [path.name for path in paths if path.exists()]):
-        raise ValueError(
-            f"{folder} already holds {listing(earlier)}: use --force, or another --out"
-        )
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise ValueError(f"cannot write in the folder {folder}: {error.strerror}") from None
-    return paths
-
-
-def _grid(schema: Schema, options: Namespace) -> pd.DataFrame:
+def _grid(schema: Schema, dates: dict[str, str | None], options: Namespace) -> pd.DataFrame:
     start, stop, count = options.grid
     if len(schema.columns) != 1 or schema.columns[0].is_text:
         raise ValueError(
@@ -234,8 +247,8 @@ def _grid(schema: Schema, options: Namespace) -> pd.DataFrame:
         raise ValueError(f"--grid needs a COUNT from 1 to {_MOST_GRID_POINTS:,}, not {count!r}")
     [column] = schema.columns
     ends = pd.Series([start, stop], index=["START", "STOP"], name="--grid")
-    sheet, as_dates = Sheet(ends.to_frame()), column.origin is not None
-    limits = column.to_numbers(tables.convert(ends, sheet, _spelling(options), as_dates))
+    sheet, unit = Sheet(ends.to_frame()), dates.get(column.name)
+    limits = column.to_numbers(tables.convert(ends, sheet, _spelling(options), bool(dates), unit))
     if not np.isfinite(limits).all():
         raise ValueError(f"--grid needs a finite START and STOP, not {start!r} and {stop!r}")
     grid = schema.frame(np.linspace(limits[0], limits[1], int(count))[:, None])

@@ -1,15 +1,17 @@
+import errno
 import io
 import os
 import re
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import bayesgp as bg
-from bayesgp.cli import main
+from bayesgp.cli import commands, main
 from bayesgp.cli.kernel_text import parse_kernel
 from tests.helpers import fit
 
@@ -83,6 +85,7 @@ def test_earlier_results_need_force(run):
         ("fit data.csv --x date --y co2", "--out"),
         ("fit data.csv --x date --y co2 --out data.csv/run", "cannot write in the folder"),
         ("fit data.csv --model data.csv --out run", "data.csv raised SyntaxError"),
+        ("fit data.csv --x date --y co2 --header top --out run", "a row's number or none"),
         ("predict data.csv data.csv", "not a bayesgp trace"),
         ("", "required"),
     ],
@@ -123,9 +126,12 @@ def test_kernel_text_is_never_evaluated(text, message):
 
 def test_check_and_compare(run):
     _, out, _ = run(FIT, "--kernel", "SE(lengthscale=5000)")
-    assert "fails leftover_structure" in out and "<img" in Path("run/report.html").read_text()
+    assert "fails leftover_structure" in out and "<img" in (
+        page := Path("run/report.html").read_text()
+    )
+    assert "to --kernel" in page and "bg." not in page + out
     status, out, _ = run("check run/trace.nc")
-    assert status == 1 and re.search(r"period of\s+36\d", out)
+    assert status == 1 and re.search(r"period of\s+36\d", out) and "bg." not in out
 
     table = pd.read_csv("data.csv", parse_dates=["date"])
     kernel = bg.Matern32() + bg.Periodic(period=365.25)
@@ -176,3 +182,67 @@ def test_a_fit_finishes_when_nobody_reads_its_output(run, monkeypatch):
         monkeypatch.setattr(sys, "stdout", unread)
         assert main(FIT.split()) == 0
     assert len(list(Path("run").iterdir())) == 4
+
+
+FIXED = "fit data.csv --kernel SE(lengthscale=400,amplitude=3) --method map --out run --force"
+
+
+@pytest.fixture
+def no_page(monkeypatch):
+    """The report's figures take most of a small fit's time."""
+    monkeypatch.setattr(commands, "write_page", lambda *given: given[-1].write_text("page"))
+
+
+def test_quarters_codes_and_a_name_like_a_formula(run, no_page):
+    rows = [f"{1990 + k // 4}-{k % 4 + 1},{np.sin(k / 2):.1f}" for k in range(12)]
+    Path("data.csv").write_text("\n".join(["+dx,y", *rows, "1993-1,-1E30", "1993-2,--"]))
+    assert run(f"{FIXED} --x +dx --y y --date-unit quarter --missing -1e30 --missing=--")[0] == 0
+    fitted = pd.read_csv("run/fitted.csv")
+    assert len(fitted) == 12 and fitted.iloc[3, 0] == "1990-10-01"
+    for where in [
+        "run/fitted.csv",
+        "--grid 1990Q1 1992Q4 2",
+        "--grid 1990-1 1992-4 2 --date-unit quarter",
+    ]:
+        status, out, err = run(f"predict run/trace.nc {where}")
+        assert (status, err) == (0, "")
+        assert pd.read_csv(io.StringIO(out)).f_mean.iloc[-1] == pytest.approx(fitted.f_mean[11])
+    assert "a quarter or a month" in run("predict run/trace.nc --grid 1990-1 1992-4 2")[2]
+    assert "error: --ci-prob must" in run("predict run/trace.nc run/fitted.csv --ci-prob 2")[2]
+
+
+def test_a_failed_plot_leaves_nothing_stale(run, monkeypatch):
+    Path("run").mkdir()
+    for name in ["trace.nc", "fitted.csv", "fit.png", "report.html"]:
+        Path("run", name).write_text("earlier")
+    monkeypatch.setattr(bg, "plot_fit", Mock(side_effect=RuntimeError("no font")))
+    status, _, err = run(FIXED, "--x", "date", "--y", "co2")
+    assert (status, err.count("bayesgp:")) == (2, 1) and "no font" in err and "trace.nc" in err
+    assert sorted(path.name for path in Path("run").iterdir()) == ["fitted.csv", "trace.nc"]
+    assert len(pd.read_csv("run/fitted.csv")) == bg.load("run/trace.nc").observed_data.y.size
+
+
+def test_a_fit_that_cannot_be_saved_in_its_folder_is_saved_elsewhere(run, monkeypatch):
+    def save(idata, path, real=bg.save):
+        if path.parent.name == "run":
+            raise OSError(errno.ENOSPC, "No space left on device")
+        real(idata, path)
+
+    monkeypatch.setattr(bg, "save", save)
+    monkeypatch.setattr(bg, "fit", fitter := Mock(wraps=bg.fit))
+    status, _, err = run(f"{FIXED} --x date --y co2 --draws 7 --cores 1")
+    assert (status, err.count("bayesgp:")) == (2, 1) and "No space left" in err
+    assert bg.load(err.split("saved as ")[1].strip()).observed_data.y.size == 60
+    assert fitter.call_args.kwargs.items() >= {"draws": 7, "cores": 1, "progressbar": True}.items()
+
+    monkeypatch.setattr(bg, "save", Mock(side_effect=OSError("full")))
+    assert "the fit is lost" in run(FIXED, "--x", "date", "--y", "co2")[2]
+
+
+def test_output_is_utf8_whatever_the_locale(run, monkeypatch):
+    bg.save(fit(bg.GP(pd.DataFrame({"CO₂ °C": [1.0, 2, 3]}), [1, 2, 2], bg.SE(), noise=1)), "t.nc")
+    for name, arguments in [("stdout", "--grid 1 2 2"), ("stderr", "data.csv")]:
+        monkeypatch.setattr(sys, name, stream := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+        main(["predict", "t.nc", *arguments.split()])
+        stream.flush()
+        assert "CO₂ °C" in stream.buffer.getvalue().decode()

@@ -1,0 +1,70 @@
+"""Rewords the library's messages, which give Python, so that they give the command's flags."""
+
+import re
+from dataclasses import replace
+
+from bayesgp.checks.findings import Report
+from bayesgp.data.columns import CONVERT_TEXT
+
+#: What the library's functions and their arguments are called here. Patterns apply in order.
+_CALLS = {
+    r"\bbg\.loo and bg\.compare\b": "the scores of bayesgp compare",
+    r"\bbg\.(loo|compare)\b": "bayesgp compare",
+    r"\bbg\.(fit|predict|check)\b": r"bayesgp \1",
+    r"""\bmethod=["'](\w+)["']""": r"--method \1",
+    r"\b(raise|lower) (draws|cores)\b": r"\1 --\2",
+    r"\bgive initvals\b": "give priors near the values that you expect",
+    r"\bit needs predictive=True, and\b": "it needs",
+    r"\bfit with predictive=True\b": "fit it again with bayesgp fit",
+    r"\btarget_accept\b(?!')": "--target-accept",
+    r"^ci_prob\b": "--ci-prob",
+    r"^(draws|cores|component|derivative) must\b": r"--\1 must",
+    r"\b(component|derivative)=": r"--\1",
+    r"\bleave out y and noise_sd\b": "leave out --noise-sd",
+    r"(^|give )noise_sd\b": r"\1--noise-sd",
+    r"Use tz_localize;": "Add Z or an offset such as +01:00 to each;",
+    re.escape(CONVERT_TEXT): "Write dates like 2024-01-31 and numbers like 1.5",
+}
+_KERNEL_PARTS = "SE|Matern[0-9]*|RQ|Periodic|Constant|Group|Features|Polynomial|Fourier|RadialBasis"
+#: How flags describe a model. One that comes from --model is in Python, so these do not apply.
+_MODELS = {
+    r"""\bsolver=["'](\w+)["']""": r"--solver \1",
+    r"(noise=)?\bbg\.StudentTNoise(\(\))?|^StudentTNoise": "--noise student-t",
+    r"(noise=)?\bbg\.VaryingNoise(\(\))?": "--noise varying",
+    r"\bbg\.KnownNoise\(sd, extra=None\)": "--extra-noise",
+    r"\bbg\.KnownNoise(\(sd\))?": "--noise-sd COLUMN",
+    r"\buse noise=None\b": "leave out --noise-sd",
+    r"\(noise=None\), or widen its prior": "(the default), or widen its prior in a --model file",
+    r"\(noise=None\)": "(the default)",
+    r"\bVaryingNoise\(on=\.\.\.\)": r"\g<0> in a --model file",
+    r"\bSee that on= covers\b": "If a --model file gave on=, see that it covers",
+    r"\blower df if you fixed it": r"\g<0> in a --model file",
+    r"\bwith np\.log\b": "by taking its log",
+    r"\bnp\.log\((\w+)\)": r"the log of \1",
+    r"\bUse a bg\.GP\b": "Use a GP, with --kernel",
+    r"\buse a LinearModel\b": r"\g<0> in a --model file",
+    r"\bto (the|a GP's) kernel\b": "to --kernel",
+    rf"\bbg\.({_KERNEL_PARTS})\b": r"\1",
+    r"\bpm\.(LogNormal|HalfNormal|Gamma|InverseGamma|Exponential|Uniform)\.dist\b": r"\1",
+    r"\bpm\.\w+\.dist\([^)]*\)": r"\g<0> in a --model file",
+}
+
+
+def in_flags(message: str, has_model_file: bool = False) -> str:
+    """Return `message` with flags in place of Python, except for what a model file would hold."""
+    for phrase, flags in (_CALLS if has_model_file else _CALLS | _MODELS).items():
+        message = re.sub(phrase, flags, message)
+    return message
+
+
+def report_in_flags(report: Report, has_model_file: bool) -> Report:
+    """Return `report` with every finding reworded by `in_flags`."""
+    findings = {
+        name: replace(
+            finding,
+            evidence=in_flags(finding.evidence, has_model_file),
+            remedy=in_flags(finding.remedy, has_model_file),
+        )
+        for name, finding in report.findings.items()
+    }
+    return Report(findings)
