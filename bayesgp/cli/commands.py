@@ -160,9 +160,8 @@ def _new_rows(schema: Schema, dates: dict[str, str | None], options: Namespace) 
 def _spelling(options: Namespace) -> Spelling:
     flags = {flag.name: getattr(options, flag.name) for flag in fields(Spelling)}
     # Early releases of Python 3.12 parse --missing=-- as an empty list.
-    return Spelling(
-        **flags | {"missing": ["--" if code == [] else code for code in options.missing]}
-    )
+    flags["missing"] = ["--" if code == [] else code for code in options.missing]
+    return Spelling(**flags)
 
 
 def _model(options: Namespace) -> Model:

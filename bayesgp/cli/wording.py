@@ -43,6 +43,8 @@ _MODELS = {
     r"\bnp\.log\((\w+)\)": r"the log of \1",
     r"\bUse a bg\.GP\b": "Use a GP, with --kernel",
     r"\buse a LinearModel\b": r"\g<0> in a --model file",
+    r"\bweight_scale with intercept=False": r"\g<0>, in a --model file",
+    r"\bUse 'auto'$": "Use --solver auto",
     r"\bto (the|a GP's) kernel\b": "to --kernel",
     rf"\bbg\.({_KERNEL_PARTS})\b": r"\1",
     r"\bpm\.(LogNormal|HalfNormal|Gamma|InverseGamma|Exponential|Uniform)\.dist\b": r"\1",

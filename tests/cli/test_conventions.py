@@ -112,11 +112,12 @@ def test_comments_are_skipped_and_the_last_may_be_the_header(read, content, name
 
 def test_a_hash_in_the_data_is_no_comment(read):
     assert read("# t v\n1\t2\n").t.item() == 1
+    assert read("#id,site,v\nTRUE,2020Q1,2\n", names=()).v.item() == 2
     assert read("# Wells\n# t,v\n1,2\n").t.item() == 1
     assert read("#,t,v\n#1,1,2\n#A,2,3\n").t.tolist() == [1, 2]
     assert read("id,t,v\n#A,1,2\nWell #1,2,3\n").t.tolist() == [1, 2]
     assert len(read("# note\nt,v\n#N/A,#N/A\n1,2\n")) == 2
-    with pytest.raises(ValueError, match="row 1: '#DIV/0!' .*--missing"):
+    with pytest.raises(ValueError, match=r"row 1: '#DIV/0!' .*--missing"):
         read("#DIV/0!,1\n1,2\n", names=["1", "2"], header="none")
 
 

@@ -49,9 +49,13 @@ def split_at_header(
     header = _header_row(grid, names, spelling)
     # A line of units or dashes may follow the header. One that holds numbers may be data.
     notes, rows = _leading(grid.loc[header + 1 :], r"#+(\s|$)")
-    if any(re.match(r"[#\s]*[-+−]?[.,]?\d", str(cell)) for cell in notes.to_numpy().flat):
+    if _has_number(notes.to_numpy().flat):
         rows = grid.loc[header + 1 :]
     return header, rows.set_axis(list(map(str, grid.loc[header])), axis=1)
+
+
+def _has_number(cells: Iterable[object]) -> bool:
+    return any(re.fullmatch(r"[-+−#.,\s]*\d[-+\d.,eE]*", str(cell)) for cell in cells)
 
 
 def _leading(grid: pd.DataFrame, start: str) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -78,4 +82,4 @@ def _header_row(grid: pd.DataFrame, names: Sequence[str], spelling: Spelling) ->
     row = (filled >= min(max(filled.median() - 1, 2), filled.median())).idxmax()
     words = comments.map(lambda cell: any(map(str.isalnum, str(cell)))).sum(axis=1)
     as_wide = comments.index[words.between(filled[row], filled.max())]
-    return as_wide[-1] if as_wide.size and are_numbers(grid.loc[row]) else row
+    return as_wide[-1] if as_wide.size and _has_number(grid.loc[row]) else row
