@@ -1,14 +1,20 @@
 VENV := .venv
 PYTHON := $(VENV)/bin/python
 READY := $(VENV)/.ready
+LOWEST := .venv-lowest
+INSTALL := -m pip install --quiet --disable-pip-version-check --editable
 
-.PHONY: demo test lint docs study validate benchmark
+.PHONY: demo test test-lowest lint docs study validate benchmark
 
 demo: $(READY)
 	$(PYTHON) -m examples.co2_forecast
 
 test: $(READY)
 	$(PYTHON) -m pytest -n 2 --dist worksteal
+
+# The same tests, on the oldest version of each dependency that pyproject.toml allows.
+test-lowest: $(LOWEST)/.ready
+	$(LOWEST)/bin/python -m pytest -n 2 --dist worksteal
 
 lint: $(READY)
 	$(PYTHON) -m ruff check .
@@ -28,10 +34,16 @@ validate: $(READY)
 	$(PYTHON) -m validation
 
 benchmark: $(READY)
-	$(PYTHON) -m pip install --quiet --disable-pip-version-check --editable '.[benchmarks]'
+	$(PYTHON) $(INSTALL) '.[benchmarks]'
 	$(PYTHON) -m benchmarks
 
 $(READY): pyproject.toml
 	@sh scripts/make-venv $(VENV)
-	$(PYTHON) -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	$(PYTHON) $(INSTALL) '.[dev]'
+	@touch $@
+
+$(LOWEST)/.ready: pyproject.toml
+	@sh scripts/make-venv $(LOWEST)
+	$(LOWEST)/bin/python scripts/lowest_versions.py > $(LOWEST)/constraints.txt
+	$(LOWEST)/bin/python $(INSTALL) '.[test]' --constraint $(LOWEST)/constraints.txt
 	@touch $@

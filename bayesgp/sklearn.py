@@ -108,7 +108,7 @@ class BayesGPRegressor(RegressorMixin, BaseEstimator):
         That sd includes the noise, unless the fit had error bars, which new rows lack.
         """
         X = self._new_rows(X)
-        found = predict(self.idata_, X)
+        found = predict(self.idata_, X, cores=self.cores)
         mean, sd = found["f_mean"].to_numpy(), found.get("y_sd", found["f_sd"]).to_numpy()
         return (mean, sd) if return_std else mean
 

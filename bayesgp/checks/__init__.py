@@ -5,10 +5,14 @@ import xarray as xr
 from bayesgp.base.arguments import Seed
 from bayesgp.checks.examination import Examination
 from bayesgp.checks.findings import Report
+from bayesgp.runtime.settings import standard_settings
 
 
-def check(idata: xr.DataTree, *, random_seed: Seed = 0) -> Report:
+@standard_settings
+def check(idata: xr.DataTree, *, random_seed: Seed = 0, cores: int | None = None) -> Report:
     """Check the sampler, the model's fit to the data, and the priors.
+
+    `cores` is the number of threads, as in `fit`. The findings do not depend on it.
 
     Returns
     -------
@@ -23,4 +27,4 @@ def check(idata: xr.DataTree, *, random_seed: Seed = 0) -> Report:
     >>> bg.check(line).findings["leftover_structure"].ok
     False
     """
-    return Examination(idata, random_seed).report
+    return Examination(idata, random_seed, cores).report

@@ -20,7 +20,7 @@ _OF_RESIDUALS = ("calibration", "outliers", "changing_noise", "leftover_structur
 class Examination:
     """All the checks of one trace: `report` holds the findings, and the rest their evidence."""
 
-    def __init__(self, idata: xr.DataTree, random_seed: Seed = 0) -> None:
+    def __init__(self, idata: xr.DataTree, random_seed: Seed = 0, cores: int | None = None) -> None:
         self.idata, self.posterior = idata, Posterior.of(idata)
         self.pareto_k = computation.pareto_k(self.posterior)
         self.residuals: Residuals | None = None
@@ -29,7 +29,7 @@ class Examination:
             "approximation": approximation(self.posterior),
             "loo_reliability": computation.loo_reliability(self.posterior, self.pareto_k),
         }
-        with self.posterior.workers() as workers:
+        with self.posterior.workers(cores) as workers:
             findings |= self._of_residuals(random_seed, workers)
         findings["prior_sensitivity"] = sensitivity.prior_sensitivity(self.posterior)
         self.report = Report(findings)

@@ -15,6 +15,7 @@ from bayesgp.cli.reading.options import NO_HEADER
 from bayesgp.cli.reading.periods import UNITS
 from bayesgp.cli.wording import in_flags
 from bayesgp.inference.methods import METHODS
+from bayesgp.runtime.settings import standard_settings
 from bayesgp.solvers.registry import SOLVERS
 
 _ERROR, _INTERRUPTED = 2, 130
@@ -125,6 +126,7 @@ def _year(text: str) -> int:
     return int(text)
 
 
+@standard_settings
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     for stream in (sys.stdout, sys.stderr):

@@ -54,7 +54,6 @@ def fit(options: Namespace) -> int:
         target_accept=options.target_accept,
         cores=options.cores,
         random_seed=options.seed,
-        progressbar=True,
     )
     results.save_trace(idata, folder)
     with results.following_trace(folder):

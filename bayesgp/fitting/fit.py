@@ -21,6 +21,7 @@ from bayesgp.planning.accuracy import measure
 from bayesgp.planning.pilot import pilot_plan
 from bayesgp.planning.plan import Attempt, refine
 from bayesgp.runtime.memory import Store
+from bayesgp.runtime.settings import standard_settings
 from bayesgp.runtime.workers import Workers
 from bayesgp.trace.approximation import OTHER_SOLVERS, describe_error
 from bayesgp.trace.convergence import doubts
@@ -35,6 +36,7 @@ _REFIT_TOLERANCE = 2.0
 _SLOW_EVALUATION_SECONDS = 0.01
 
 
+@standard_settings
 def fit(
     model: Model,
     method: str = "mcmc",

@@ -22,6 +22,7 @@ from bayesgp.planning.plan import log_likelihood_at
 from bayesgp.process.process import Process
 from bayesgp.pymc_bridge.log_density import pymc_model
 from bayesgp.runtime.memory import Remembers
+from bayesgp.runtime.settings import standard_settings
 from bayesgp.runtime.workers import Workers
 
 
@@ -71,11 +72,13 @@ class Model(Remembers):
         return self._pymc_model
 
     @cached_property
+    @standard_settings
     def _pymc_model(self) -> pm.Model:
         problem = self._contents.problem
         plan, _ = pilot_plan(problem, partial(Workers, None, False))
         return pymc_model(problem.declarations, plan.marginal)
 
+    @standard_settings
     def log_marginal_likelihood(self, **hyperparameters: Any) -> float:
         """log p(y | θ) (R&W eq. 2.30), given a value for each free hyperparameter.
 

@@ -16,6 +16,7 @@ from bayesgp.parameters.declare import Declarations
 from bayesgp.parameters.given import Hyperparameter
 from bayesgp.process.mean import Mean, summands
 from bayesgp.process.process import Process
+from bayesgp.runtime.settings import standard_settings
 
 
 class GP(Model):
@@ -50,6 +51,7 @@ class GP(Model):
     ['se_amplitude', 'se_lengthscale', 'matern12_amplitude', 'matern12_lengthscale', 'noise']
     """
 
+    @standard_settings
     def __init__(
         self,
         X: Any,

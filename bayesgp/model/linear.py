@@ -14,6 +14,7 @@ from bayesgp.parameters.declare import Declarations, Request
 from bayesgp.parameters.given import Hyperparameter, check_hyperparameter
 from bayesgp.process.linear_part import LinearPart
 from bayesgp.process.process import Process
+from bayesgp.runtime.settings import standard_settings
 
 
 class LinearModel(Model):
@@ -46,6 +47,7 @@ class LinearModel(Model):
     (0.8333, 0.1667)
     """
 
+    @standard_settings
     def __init__(
         self,
         X: Any,

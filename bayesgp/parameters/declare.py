@@ -8,6 +8,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.logprob.transforms import Transform
+from pytensor.tensor.random.op import RandomVariable
 
 from bayesgp.base.arrays import Array, Tensor
 from bayesgp.parameters.default_priors import HalfNormal, LogNormal
@@ -186,6 +187,15 @@ def _fresh_copy(priors: list[Any], shape: tuple[int, ...]) -> Tensor:
     if isinstance(priors[0], HalfNormal):
         return pm.HalfNormal.dist(np.float64(priors[0].sigma), shape=shape)
     if not isinstance(priors[0], LogNormal):
-        return change_dist_size(priors[0], shape)
+        return _in_double_precision(change_dist_size(priors[0], shape))
     medians, log_sds = np.array(priors).T
     return pm.LogNormal.dist(np.log(medians).reshape(shape), log_sds.reshape(shape))
+
+
+def _in_double_precision(prior: Tensor) -> Tensor:
+    """A prior that the user made under `floatX=float32` keeps that type unless it is made anew."""
+    if prior.dtype != "float32" or not isinstance(op := prior.owner.op, RandomVariable):
+        return prior
+    rng, size, *parameters = prior.owner.inputs
+    doubles = [parameter.astype("float64") for parameter in parameters]
+    return op(*doubles, size=size, rng=rng, dtype="float64", return_next_rng=True)[1]

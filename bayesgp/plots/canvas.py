@@ -1,6 +1,7 @@
 """What the figures share: colours, axes, and labels that stay text."""
 
 import math
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,7 +26,7 @@ def panels(
         axes = list(np.ravel(ax))
         if len(axes) != count:
             raise ValueError(f"this plot has {count} panel(s), but ax holds {len(axes)}")
-        return axes[0].get_figure(root=True), axes
+        return _shown_once(axes[0].get_figure(root=True)), axes
     import matplotlib.pyplot as plt
 
     columns = min(count, per_row)
@@ -34,7 +35,23 @@ def panels(
     axes = [figure.add_subplot(rows, columns, position + 1) for position in range(count)]
     for axis in axes:
         axis.spines[["top", "right"]].set_visible(False)
-    return figure, axes
+    return _shown_once(figure), axes
+
+
+def _shown_once(figure: "Figure") -> "Figure":
+    """A notebook shows a cell's result and then each open figure, so showing this one closes it."""
+    import matplotlib as mpl
+
+    if "inline" in mpl.get_backend():
+        # IPython asks an object for formats of its own, and then draws a figure as usual.
+        vars(figure)["_repr_mimebundle_"] = partial(_close, figure)
+    return figure
+
+
+def _close(figure: "Figure", **formats: Any) -> None:
+    import matplotlib.pyplot as plt
+
+    plt.close(figure)
 
 
 def plain(text: str) -> str:

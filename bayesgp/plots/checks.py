@@ -13,6 +13,7 @@ from bayesgp.checks.examination import Examination
 from bayesgp.checks.noise_shape import outlying_rows
 from bayesgp.checks.residuals import LEVEL, Residuals
 from bayesgp.plots.canvas import BLUE, GREY, INK, RED, along, label_input, panels, plain, scatter
+from bayesgp.runtime.settings import standard_settings
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -23,6 +24,7 @@ _MOST_LABELS = 5
 _MOST_HYPERPARAMETERS = 14
 
 
+@standard_settings
 def plot_checks(idata: xr.DataTree, *, random_seed: Seed = 0) -> "Figure":
     """Draw a panel for each check that applies, titled with its verdict.
 

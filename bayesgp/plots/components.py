@@ -18,6 +18,7 @@ from bayesgp.plots.grids import Grids
 from bayesgp.prediction.moments import interval_mass, predict
 from bayesgp.process.process import Process
 from bayesgp.process.quantity import MEAN, Component, Derivative, quantity_of
+from bayesgp.runtime.settings import standard_settings
 from bayesgp.trace.posterior import Posterior
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ _MOST_LINES = 8
 _DRAWS = 100
 
 
+@standard_settings
 def plot_components(
     idata: xr.DataTree,
     X: Any = None,

@@ -23,6 +23,7 @@ from bayesgp.plots.canvas import (
 )
 from bayesgp.plots.grids import Grids
 from bayesgp.prediction.moments import interval_mass, predict
+from bayesgp.runtime.settings import standard_settings
 from bayesgp.trace.groups import pointwise_rows
 from bayesgp.trace.posterior import Posterior
 
@@ -39,6 +40,7 @@ _RELEVANCE_ROWS = 400
 _DRAWS = 100
 
 
+@standard_settings
 def plot_fit(
     idata: xr.DataTree, X: Any = None, *, ci_prob: float | None = None, ax: Any = None
 ) -> "Figure":

@@ -23,6 +23,7 @@ from bayesgp.plots.canvas import (
 )
 from bayesgp.plots.grids import Grids
 from bayesgp.prediction.draws import sample_functions, sample_prior
+from bayesgp.runtime.settings import standard_settings
 from bayesgp.trace.description import structure_of
 from bayesgp.trace.groups import pointwise_rows
 from bayesgp.trace.posterior import Posterior
@@ -34,6 +35,7 @@ _MOST_LEVELS = 4
 _MOST_POINTS = 1_200
 
 
+@standard_settings
 def plot_functions(
     source: xr.DataTree | Model | Kernel,
     X: Any = None,

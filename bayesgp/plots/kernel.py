@@ -9,6 +9,7 @@ from bayesgp.plots.canvas import BLUE, GREY, MOST_PANELS, legend_above, panels, 
 from bayesgp.plots.grids import Grids
 from bayesgp.prediction.moments import interval_mass
 from bayesgp.process.quantity import prior_covariance
+from bayesgp.runtime.settings import standard_settings
 from bayesgp.trace.posterior import Posterior
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ _DRAWS = 200
 _POINTS = 600
 
 
+@standard_settings
 def plot_kernel(idata: xr.DataTree, *, ci_prob: float | None = None, ax: Any = None) -> "Figure":
     """Draw the covariance k(x, x + d) against the distance d, with its posterior interval.
 

@@ -20,6 +20,7 @@ from bayesgp.parameters.vector import ParameterVector
 from bayesgp.prediction.new_rows import can_observe, read_rows, refuse_undefined
 from bayesgp.process.quantity import Component, Derivative, Quantity, quantity_of
 from bayesgp.pymc_bridge.log_density import LogPosterior
+from bayesgp.runtime.settings import standard_settings
 from bayesgp.runtime.workers import Workers
 from bayesgp.solvers.gaussian_draws import MOST_JOINT_ROWS
 from bayesgp.trace.groups import (
@@ -36,6 +37,7 @@ from bayesgp.trace.posterior import Posterior
 type Drawer = Callable[[Array, Array, int, np.random.Generator], Array]
 
 
+@standard_settings
 def sample_functions(
     idata: xr.DataTree,
     X: Any,
@@ -76,6 +78,7 @@ def sample_functions(
     return _derived_trace(groups, posterior)
 
 
+@standard_settings
 def sample_prior(
     model: Model | Kernel, X: Any = None, *, draws: int = 200, random_seed: Seed = None
 ) -> xr.DataTree:
@@ -115,6 +118,7 @@ def sample_prior(
     return assemble(groups, description)
 
 
+@standard_settings
 def replicate(
     idata: xr.DataTree, given: str = "data", *, draws: int = 500, random_seed: Seed = None
 ) -> xr.DataTree:

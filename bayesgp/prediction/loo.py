@@ -12,6 +12,7 @@ import xarray as xr
 from bayesgp.base.arrays import Array
 from bayesgp.base.errors import listing, warn
 from bayesgp.inference.result import MOST_PARETO_K
+from bayesgp.runtime.settings import standard_settings
 from bayesgp.trace.groups import pointwise_rows
 from bayesgp.trace.posterior import Posterior
 
@@ -23,6 +24,7 @@ class TooFewDraws(ValueError):
     """The draws are too few, or too often the same, to be reweighted."""
 
 
+@standard_settings
 def loo(idata: xr.DataTree) -> Any:
     """The expected log predictive density of a new row, as ArviZ's `ELPDData`.
 
@@ -40,6 +42,7 @@ def loo(idata: xr.DataTree) -> Any:
     return result
 
 
+@standard_settings
 def compare(traces: Mapping[str, xr.DataTree]) -> pd.DataFrame:
     """Rank models of the same y by their leave-one-out density, with `az.compare`.
 

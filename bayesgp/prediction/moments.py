@@ -12,6 +12,7 @@ from bayesgp.data.schema import Data
 from bayesgp.likelihoods.predictive import Mixture, Normal
 from bayesgp.prediction.new_rows import can_observe, read_rows
 from bayesgp.process.quantity import Component, Derivative, Quantity, quantity_of
+from bayesgp.runtime.settings import standard_settings
 from bayesgp.runtime.workers import Workers
 from bayesgp.solvers.base import Conditional
 from bayesgp.trace.groups import MOST_POINTWISE_ROWS
@@ -26,6 +27,7 @@ _TASK_ENTRIES = 2**17
 _ERROR_BATCHES = 20
 
 
+@standard_settings
 def predict(
     idata: xr.DataTree,
     X: Any = None,
@@ -36,6 +38,7 @@ def predict(
     component: Component = None,
     derivative: Derivative = None,
     noise_sd: Any = None,
+    cores: int | None = None,
 ) -> xr.Dataset:
     """The posterior of the function f and of a new observation y, at each row of X.
 
@@ -61,6 +64,8 @@ def predict(
         Predict ∂f/∂x, in y's units for each unit of x, or per day for dates.
     noise_sd : array or number, optional
         Under `KnownNoise`, the error bars of the new rows.
+    cores : int, optional
+        The number of threads, as in `fit`. The result does not depend on it.
 
     Returns
     -------
@@ -103,7 +108,7 @@ def predict(
         return columns | {"error": np.linalg.norm(to_error @ (means - f.mean()), axis=0)}
 
     pieces: list[dict[str, Array]] = []
-    with posterior.workers() as workers:
+    with posterior.workers(cores) as workers:
         # Each block conditions afresh, which costs more the more training rows there are.
         entries = _HELD_ENTRIES * (4 if len(posterior.data.y) > MOST_POINTWISE_ROWS else 1)
         for held in map(rows.take, blocks(len(rows.X), entries // len(distinct))):
@@ -126,6 +131,7 @@ class WeightPosterior(NamedTuple):
     covariance: xr.DataArray
 
 
+@standard_settings
 def weight_posterior(idata: xr.DataTree) -> WeightPosterior:
     """The mean and covariance of a linear model's weights, or of a GP's mean coefficients.
 

@@ -27,7 +27,7 @@ def pymc_model(declarations: Declarations, marginal: MarginalLikelihood) -> pm.M
 class LogPosterior(Density):
     """log p(θ) + log p(y | θ), for the samplers.
 
-    It pickles as what it is built from, since the PyMC model does not survive pickling.
+    It pickles as what it is built from, which is much smaller than its graphs.
 
     With `for_map`, the user's own priors lose their Jacobian, as in `pm.find_MAP`. Default priors
     keep it: they are wide on the log scale, and on their own scale would peak near zero. The

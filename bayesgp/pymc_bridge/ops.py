@@ -16,6 +16,7 @@ from pytensor.tensor.rewriting.basic import register_specialize
 
 from bayesgp.base.arrays import Array, Tensor, blocks
 from bayesgp.likelihoods.marginal import MarginalLikelihood
+from bayesgp.pymc_bridge.variable import Law, MarginalVariable
 from bayesgp.runtime.blas_threads import single_threaded_blas
 
 
@@ -123,12 +124,12 @@ def observe(name: str, marginal: MarginalLikelihood, theta: Tensor, dims: str) -
         is_training = isinstance(value, Constant) and np.array_equal(value.data, marginal.data.y)
         return LogLikelihood(marginal)(theta, *([] if is_training else [value]))[0]
 
-    def dist(theta: Tensor, size: Tensor) -> Tensor:
-        return Simulate(marginal)(theta, pm.Uniform.dist(0, 2.0**53))
+    def draw(rng: Tensor, size: Tensor, theta: Tensor) -> tuple[Tensor, Tensor]:
+        rng, seed = pm.Uniform.dist(0, 2.0**53, rng=rng, return_next_rng=True)
+        return rng, Simulate(marginal)(theta, seed)
 
-    return pm.CustomDist(
-        name, theta, dist=dist, logp=logp, signature="(p)->(n)", observed=marginal.data.y, dims=dims
-    )
+    law = Law("(p)", logp, draw)
+    return MarginalVariable(name, law, theta, observed=marginal.data.y, dims=dims)
 
 
 @register_specialize

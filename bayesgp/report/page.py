@@ -13,6 +13,7 @@ import xarray as xr
 from bayesgp.checks.examination import Examination
 from bayesgp.plots.fit import plot_fit
 from bayesgp.report.figures import Exhibit, exhibits
+from bayesgp.runtime.settings import standard_settings
 from bayesgp.trace.files import PathLike, replacing
 from bayesgp.trace.summary import summary
 
@@ -28,6 +29,7 @@ _METHODS = {
 }
 
 
+@standard_settings
 def write_report(idata: xr.DataTree, path: PathLike) -> None:
     """Write one HTML file, with its figures inside: the model, the verdicts, the fit and checks.
 

@@ -11,6 +11,8 @@ import cloudpickle
 
 from bayesgp.base.arrays import blocks
 from bayesgp.runtime.blas_threads import single_threaded_blas
+from bayesgp.runtime.settings import standard_settings
+from bayesgp.runtime.waiting import results_of
 
 _UNPACKING = threading.Lock()
 
@@ -36,12 +38,8 @@ class Dispatcher:
         parcel = self._packed(shared)
         groups = blocks(len(items), -(-len(items) // self._tasks))
         futures = [self._executor.submit(_run, function, parcel, items[group]) for group in groups]
-        try:
-            for future in futures:
-                yield from future.result()
-        finally:
-            for future in futures:
-                future.cancel()
+        for results in results_of(futures):
+            yield from results
 
     def _packed(self, shared: object) -> bytes:
         # A worker recognises a parcel by its bytes, and pickling again might change them.
@@ -58,7 +56,7 @@ def _unpacked(parcel: bytes) -> Any:
 
 
 def _run(function: Callable[[Any, Any], Any], parcel: bytes, items: Sequence[Any]) -> list[Any]:
-    with single_threaded_blas:
+    with single_threaded_blas, standard_settings:
         with _UNPACKING:
             shared = _unpacked(parcel)
         return [function(shared, item) for item in items]

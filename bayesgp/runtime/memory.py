@@ -9,6 +9,7 @@ from cachetools import LRUCache
 
 from bayesgp.base.arrays import Array
 from bayesgp.runtime.numpy_graph import PYTENSOR_LOCK
+from bayesgp.runtime.settings import standard_settings
 
 #: A store holds about this many bytes.
 _STORE_BYTES = 10**8
@@ -35,7 +36,7 @@ def compiled[Owner: Remembers, **P, T](
     def get(owner: Owner, /, *arguments: P.args, **options: P.kwargs) -> T:
         key, programs = (build, arguments, *options.items()), owner.programs
         if key not in programs:
-            with PYTENSOR_LOCK:
+            with PYTENSOR_LOCK, standard_settings:
                 if key not in programs:
                     programs[key] = build(owner, *arguments, **options)
         return programs[key]

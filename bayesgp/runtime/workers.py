@@ -7,14 +7,15 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Self
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
-
 from bayesgp.base.arguments import check_count
-from bayesgp.runtime.blas_threads import available_cores, single_threaded_blas
+from bayesgp.runtime.blas_threads import single_threaded_blas
 from bayesgp.runtime.executor import Dispatcher
+from bayesgp.runtime.machine import available_cores, available_memory
+from bayesgp.runtime.progress import Stages
+from bayesgp.runtime.waiting import results_of
 
-#: Unless the user sets `cores`, tasks that run at once may hold about this much between them.
+#: Unless the user sets `cores`, tasks that run at once may hold about this much between them,
+#: and at most half of the memory.
 _MEMORY_BUDGET_BYTES = 4 * 10**9
 #: An executor does not say how many workers it has, so it gets this many tasks, or `cores` if more.
 _LEAST_REMOTE_TASKS = 16
@@ -31,7 +32,7 @@ class Workers:
     cores : int, optional
         The number of threads. The default is one for each core, or fewer if tasks are large.
     progressbar : bool
-        Whether work that has a title shows a progress bar.
+        Whether work that has a title shows its progress.
     task_bytes : int
         About how much memory one task needs.
     executor : concurrent.futures.Executor, optional
@@ -51,22 +52,20 @@ class Workers:
                 f"client.get_executor(), not {type(executor).__name__}"
             )
         self.is_local = executor is None
-        affordable = min(available_cores(), max(_MEMORY_BUDGET_BYTES // task_bytes, 1))
+        budget = min(_MEMORY_BUDGET_BYTES, available_memory() // 2)
+        affordable = min(available_cores(), max(budget // task_bytes, 1))
         self.cores = affordable if cores is None else check_count("cores", cores)
         remote_tasks = max(self.cores, _LEAST_REMOTE_TASKS)
         self._dispatcher = None if executor is None else Dispatcher(executor, remote_tasks)
         self._pool = ThreadPoolExecutor(self.cores, thread_name_prefix="bayesgp")
         self._stopped = threading.Event()
         self._cleanup = ExitStack()
-        self._progress = None
-        if progressbar:
-            columns = TextColumn("{task.description:<18}"), BarColumn(), TaskProgressColumn()
-            self._progress = Progress(*columns, TimeElapsedColumn(), console=Console(stderr=True))
+        self._stages = Stages() if progressbar else None
 
     def __enter__(self) -> Self:
         self._cleanup.enter_context(single_threaded_blas)
-        if self._progress is not None:
-            self._cleanup.enter_context(self._progress)
+        if self._stages is not None:
+            self._cleanup.enter_context(self._stages.shown())
         self._cleanup.callback(self._pool.shutdown, cancel_futures=True)
         return self
 
@@ -80,17 +79,17 @@ class Workers:
             raise CancelledError
 
     def stage(self, title: str | None, total: int) -> Callable[..., None]:
-        """Add a progress bar of `total` steps, and return a function of `completed=` to move it."""
-        if self._progress is None or title is None:
+        """Show a stage of `total` steps, and return a function of `completed=` to move it on."""
+        if self._stages is None or title is None:
             return lambda completed: None
-        return partial(self._progress.update, self._progress.add_task(title, total=total))
+        return self._stages.begin(title, total)
 
     def map[T, R](
         self, function: Callable[[T], R], items: Iterable[T], title: str | None = None
     ) -> Iterator[R]:
         """Compute `function(item)` for each item on the threads, and yield the results in order."""
-        tasks = list(items)
-        return self._reported(self._pool.map(function, tasks), len(tasks), title)
+        futures = [self._pool.submit(single_threaded_blas(function), item) for item in items]
+        return self._reported(results_of(futures), len(futures), title)
 
     def spread[S, T, R](
         self, function: Callable[[S, T], R], shared: S, items: Sequence[T], title: str | None = None

@@ -3,7 +3,6 @@
 from functools import cached_property
 
 import numpy as np
-import psutil
 
 from bayesgp.base.arrays import Array, blocks
 from bayesgp.base.errors import Unsuitable
@@ -11,6 +10,7 @@ from bayesgp.kernels.evaluate import cross_covariance, prior_variance
 from bayesgp.process.process import Process
 from bayesgp.process.quantity import Quantity
 from bayesgp.runtime import lapack
+from bayesgp.runtime.machine import available_memory
 from bayesgp.runtime.memory import Store
 from bayesgp.solvers.base import (
     BATCH_ENTRIES,
@@ -41,9 +41,9 @@ class DenseSolver(Solver):
         self.batch_size = affordable_batch(rows**2)
         self.task_bytes = 16 * self.batch_size * rows**2
         self.cost = 1e-9 * (rows**3 / 100 + 4 * rows**2)
-        memory = psutil.virtual_memory().total
+        memory = available_memory()
         if rows > MOST_ROWS or self.task_bytes > memory:
-            limit = f"this machine has {memory / 1e9:.0f} GB"
+            limit = f"this machine has {memory / 1e9:.1f} GB"
             if rows > MOST_ROWS:
                 limit = f"it takes at most {MOST_ROWS:,} rows"
             raise Unsuitable(f"{rows:,} rows need {self.task_bytes / 1e9:,.1f} GB, and {limit}")

@@ -84,9 +84,9 @@ class Posterior:
         """The solver that the fit used, with the likelihood of its data."""
         return self._conditioned.marginal
 
-    def workers(self) -> Workers:
-        """As many threads as the solver's memory allows."""
-        return Workers(task_bytes=self.marginal.solver.task_bytes)
+    def workers(self, cores: int | None = None) -> Workers:
+        """This many threads; by default, as many as the solver's memory allows."""
+        return Workers(cores, task_bytes=self.marginal.solver.task_bytes)
 
     def condition(self, thetas: Array) -> Conditional:
         """The posterior of f at each row of `thetas`. A recent batch is reused."""

@@ -19,6 +19,7 @@ from bayesgp.kernels.base import Kernel
 from bayesgp.pymc_bridge.marginal.evaluate import evaluator
 from bayesgp.pymc_bridge.marginal.loo import add_left_out
 from bayesgp.pymc_bridge.marginal.observations import Layout, Observations, Observed, terms_of
+from bayesgp.runtime.settings import standard_settings
 
 
 class _TolerantNormal(pm.MvNormal):
@@ -65,6 +66,7 @@ class Marginal:
         total = reduce(operator.add, terms) if is_one_kind else terms
         return Marginal(mean_func=self.mean_func + other.mean_func, cov_func=total)
 
+    @standard_settings
     def marginal_likelihood(
         self,
         name: str,

@@ -21,6 +21,7 @@ from bayesgp.kernels.formula import has_users_expression
 from bayesgp.kernels.validity import TRIAL_DRAWS, refuse_invalid
 from bayesgp.parameters.outside import GivenVariables
 from bayesgp.pymc_bridge.dense_op import NormalDensity
+from bayesgp.pymc_bridge.variable import Law, MarginalVariable
 from bayesgp.runtime.numpy_graph import NUMPY_MODE, evaluate
 from bayesgp.solvers.sites import FLOOR
 
@@ -139,24 +140,16 @@ class Observations:
         def logp(value: Tensor, mean: Tensor, *arguments: Tensor) -> Tensor:
             return density(value - mean, *arguments)[0]
 
-        def dist(mean: Tensor, variance: Tensor, *rest: Tensor) -> Tensor:
-            *inputs, size = rest
+        def draw(rng: Tensor, size: Tensor, mean: Tensor, variance: Tensor, *inputs: Tensor) -> Any:
             K = inputs[0]
             if kernel is not None:
                 K = kernel.covariance(Pairs(inputs[1], inputs[1]), inputs[0])
-            return pm.MvNormal.dist(mean, K + pt.diag(variance), size=size)
+            K += pt.diag(variance)
+            return pm.MvNormal.dist(mean, K, size=size, rng=rng, return_next_rng=True)
 
         arguments = [self.variance, *covariance]
-        variable = pm.CustomDist(
-            name,
-            self.mean,
-            *arguments,
-            dist=dist,
-            logp=logp,
-            signature=f"(n),(n),{shapes}->(n)",
-            observed=getattr(self.y, "data", self.y),
-            **options,
-        )
+        law, y = Law(f"(n),(n),{shapes}", logp, draw), getattr(self.y, "data", self.y)
+        variable = MarginalVariable(name, law, self.mean, *arguments, observed=y, **options)
         return Observed(pm.modelcontext(None), variable, density, self.y, self.mean, arguments)
 
 
