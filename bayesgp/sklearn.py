@@ -4,12 +4,15 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from bayesgp.base.arguments import check_count
-from bayesgp.base.arrays import Array
+from bayesgp.base.arguments import check_count, check_flag
+from bayesgp.base.arrays import Array, extents
 from bayesgp.base.errors import listing, warn
 from bayesgp.base.storable import replaced
+from bayesgp.data.containers import as_floats, unwrap
 from bayesgp.data.schema import Data, Schema
+from bayesgp.data.units import AnyUnit
 from bayesgp.fitting.fit import fit
 from bayesgp.kernels.matern import Matern52
 from bayesgp.kernels.stationary import Stationary
@@ -76,11 +79,13 @@ class BayesGPRegressor(RegressorMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Fit to X of shape (n, d) and y of shape (n,)."""
-        X, _ = validate_data(self, X, y, skip_check_array=True)
-        y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=float, input_name="y")
-        if len(y) == 1:
+        validate_data(self, _unmasked(X, "X")[0], y, skip_check_array=True)
+        bare, unit = _unmasked(y, "y")
+        numbers = column_or_1d(bare, warn=True)
+        numbers = check_array(numbers, ensure_2d=False, dtype=float, input_name="y")
+        if len(numbers) == 1:
             raise ValueError("1 sample gives the priors no scale: at least 2 are needed")
-        X = _checked(X)
+        X, y = _checked(X), numbers if unit is None else y
         kernel = _without_constant_columns(self.kernel, Schema.of(X).read(X, complete=True))
         model = GP(
             X,
@@ -110,7 +115,7 @@ class BayesGPRegressor(RegressorMixin, BaseEstimator):
         X = self._new_rows(X)
         found = predict(self.idata_, X, cores=self.cores)
         mean, sd = found["f_mean"].to_numpy(), found.get("y_sd", found["f_sd"]).to_numpy()
-        return (mean, sd) if return_std else mean
+        return (mean, sd) if check_flag("return_std", return_std) else mean
 
     def sample_y(self, X: Any, n_samples: int = 1, random_state: Any = 0) -> Array:
         """Joint draws of new observations at X, with shape (len(X), n_samples)."""
@@ -122,21 +127,31 @@ class BayesGPRegressor(RegressorMixin, BaseEstimator):
     def _new_rows(self, X: Any) -> Any:
         check_is_fitted(self)
         X = _checked(X)
-        validate_data(self, X, reset=False, skip_check_array=True)
+        validate_data(self, _unmasked(X, "X")[0], reset=False, skip_check_array=True)
         structure_of(self.idata_).process.schema.read(X, complete=True)
         return X
 
 
 def _checked(X: Any) -> Any:
-    """A frame keeps its names, dates and text, which scikit-learn's own check would lose."""
-    if hasattr(X, "to_pandas"):
-        X = X.to_pandas()
-    return X if isinstance(X, pd.DataFrame) else check_array(X, dtype=float, input_name="X")
+    """X keeps its names, dates, text and units, which scikit-learn's own check would lose."""
+    bare, unit = _unmasked(X, "X")
+    if isinstance(bare, pd.DataFrame):
+        return X
+    numbers = check_array(bare, dtype=float, input_name="X")
+    return numbers if unit is None else X
+
+
+def _unmasked(values: Any, argument: str) -> tuple[Any, AnyUnit]:
+    """The values as scikit-learn knows them, with NaN for a masked one, and then their unit."""
+    if sparse.issparse(values):
+        return values, None
+    bare, unit = unwrap(values, argument)
+    return as_floats(bare) if np.ma.isMaskedArray(bare) else bare, unit
 
 
 def _without_constant_columns(kernel: Any, data: Data) -> Any:
     """A fold may lack a rare category, and a constant column has no default lengthscale."""
-    kernel, varies = Matern52() if kernel is None else kernel, np.ptp(data.X, axis=0) > 0
+    kernel, varies = Matern52() if kernel is None else kernel, extents(data.X) > 0
     is_plain = isinstance(kernel, Stationary) and kernel.on is None and kernel.lengthscale is None
     if not is_plain or varies.all() or not varies.any():
         return kernel

@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesgp.base.errors import listing
 
-type Seed = int | np.random.Generator | None
+type Seed = int | np.random.Generator | np.random.RandomState | None
 
 
 def is_number(value: object) -> bool:
@@ -39,6 +39,37 @@ def check_probability(name: str, value: Any) -> float:
     if not (is_number(value) and 0 < value < 1):
         raise ValueError(f"{name} must lie between 0 and 1, not {value!r}")
     return float(value)
+
+
+def check_flag(name: str, value: Any) -> bool:
+    """`value` as a bool, once it is known not to be text such as "no", which would be true."""
+    if value is not None and not (isinstance(value, Real | np.bool_) and value in (0, 1)):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def check_named(name: str, values: Any) -> dict[str, Any]:
+    """`values` as a dictionary, once it is known to give each value a name. None gives none."""
+    try:
+        return {} if values is None else dict(values)
+    except (TypeError, ValueError):
+        raise TypeError(
+            f"{name} must give values by name, as in {{'noise': 0.1}}, not {values!r}"
+        ) from None
+
+
+def generator(random_seed: Seed) -> np.random.Generator:
+    """The user's `random_seed` as a generator that can spawn others."""
+    try:
+        rng = np.random.default_rng(random_seed)
+    except (TypeError, ValueError) as error:
+        raise type(error)(
+            "random_seed must be None, a whole number of at least 0 or a NumPy generator, "
+            f"not {random_seed!r}"
+        ) from None
+    if rng.bit_generator.seed_seq is None:  # a RandomState has none to spawn from
+        return np.random.default_rng(rng.integers(2**63, size=2))
+    return rng
 
 
 def check_choice(name: str, value: object, choices: Iterable[str]) -> None:

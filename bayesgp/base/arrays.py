@@ -12,6 +12,10 @@ from scipy.spatial import KDTree
 type Array = NDArray[Any]
 type Tensor = TensorVariable
 
+#: Values this many floats apart, such as 0.3 and 0.1 + 0.2, differ only by rounding. Unix times
+#: that are a millisecond apart have 4,000 floats between them.
+_ROUNDING_STEPS = 16
+
 
 def blocks(total: int, size: int) -> Iterator[slice]:
     """Consecutive slices of at most `size` items (at least one) that cover `total`."""
@@ -24,9 +28,32 @@ def evenly_spaced(total: int, count: int) -> Array:
     return np.arange(count) * total // count
 
 
+def native(values: Array) -> Array:
+    """The same values in this machine's byte order, which pandas needs and FITS files lack."""
+    return values.astype(values.dtype.newbyteorder("="), copy=False)
+
+
+def extents(X: Array) -> Array:
+    """Each column's range, which is 0 if its values differ only by rounding."""
+    ranges = np.ptp(X, axis=0)
+    return np.where(ranges > _rounding(X), ranges, 0.0)
+
+
+def spacings(x: Array) -> Array:
+    """The gaps between neighbouring values, without those that are only rounding."""
+    gaps = np.diff(np.unique(x))
+    real = gaps[gaps > _rounding(x)]
+    # Many steps of a few floats each can still add up to a range.
+    return real if real.size or not extents(x) else gaps
+
+
+def _rounding(X: Array) -> Array:
+    return _ROUNDING_STEPS * np.spacing(np.abs(X).max(axis=0))
+
+
 def column_sds(X: Array) -> Array:
     """Each column's sd, to divide by. A constant column, whose sd is only rounding, gets 1."""
-    return np.where(np.ptp(X, axis=0) > 0, X.std(axis=0), 1.0)
+    return np.where(extents(X) > 0, X.std(axis=0), 1.0)
 
 
 def nearest_others(points: Array, rows: Array) -> Array:

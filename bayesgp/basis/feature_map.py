@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pytensor.tensor as pt
 
 from bayesgp.base.arrays import Array, Tensor, blocks
@@ -12,8 +13,13 @@ from bayesgp.base.errors import listing
 from bayesgp.base.storable import Storable
 from bayesgp.basis.base import Basis
 from bayesgp.basis.standard import Identity, Polynomial
+from bayesgp.data.containers import as_floats, unwrap
+from bayesgp.data.frames import in_order_of
 from bayesgp.data.schema import Schema
+from bayesgp.data.units import converted
 from bayesgp.runtime.numpy_graph import Program
+
+type WeightCov = Array | pd.Series | pd.DataFrame
 
 _BLOCK_ENTRIES = 2**20
 
@@ -37,7 +43,7 @@ class FeatureMap(Storable):
         schema: Schema,
         X: Array | None,
         *,
-        weight_cov: Array | None,
+        weight_cov: WeightCov | None,
         adapt: bool,
         centred: bool,
         drop_ones: bool,
@@ -127,21 +133,24 @@ def check_basis(basis: object) -> Basis | None:
     return basis
 
 
-def check_weight_cov(weight_cov: Any) -> Array | None:
-    """The user's `weight_cov` as an array of finite floats, or None."""
+def check_weight_cov(weight_cov: Any) -> WeightCov | None:
+    """The user's `weight_cov` as finite floats, with any labels that it has; or None."""
     if weight_cov is None:
         return None
+    given, unit = unwrap(weight_cov, "weight_cov")
     try:
-        matrix = np.array(weight_cov, dtype=float)
+        matrix = as_floats(given).copy()
     except (TypeError, ValueError):
         raise TypeError("weight_cov must be a matrix of numbers, or its diagonal") from None
     if not np.isfinite(matrix).all():
         raise ValueError("weight_cov has missing or infinite entries")
-    return matrix
+    matrix = converted("weight_cov", matrix, unit, None)
+    has_labels = isinstance(given, pd.Series | pd.DataFrame)
+    return type(given)(matrix, *given.axes) if has_labels else matrix
 
 
-def _root(weight_cov: Array, names: Array) -> Array:
-    count = len(names)
+def _root(given: WeightCov, names: Array) -> Array:
+    weight_cov, count = in_order_of(names.tolist(), given, "weight_cov"), len(names)
     if weight_cov.shape not in [(), (count,), (count, count)]:
         raise ValueError(
             f"weight_cov has shape {weight_cov.shape}, for the {count} feature(s) {listing(names)}"

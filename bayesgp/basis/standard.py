@@ -10,12 +10,13 @@ import pytensor.tensor as pt
 from scipy.special import comb
 
 from bayesgp.base.arguments import check_count
-from bayesgp.base.arrays import Array, Tensor, column_sds, farthest_points
-from bayesgp.base.errors import listing, warn
+from bayesgp.base.arrays import Array, Tensor, column_sds, extents, farthest_points
+from bayesgp.base.errors import listing
 from bayesgp.base.storable import replaced
 from bayesgp.basis.base import Basis
+from bayesgp.basis.cycles import bind_period
 from bayesgp.data.schema import Columns, Schema
-from bayesgp.parameters.given import check_hyperparameter, in_days
+from bayesgp.parameters.given import check_hyperparameter
 
 MOST_FEATURES = 2_000
 
@@ -164,7 +165,7 @@ class RadialBasis(Basis):
             raise ValueError("RadialBasis takes its centres from a model's data: use it in one")
         bound = super().bound_to(schema, X, standardise)
         columns = X[:, bound.on]
-        extent = np.ptp(columns, axis=0)
+        extent = extents(columns)
         if not extent.all():
             constant = itertools.compress(schema.names_at(bound.on), extent == 0)
             raise ValueError(f"RadialBasis cannot span the constant column {listing(constant)}")
@@ -178,28 +179,6 @@ class RadialBasis(Basis):
 
     def feature_labels(self, schema: Schema) -> list[str]:
         return [f"bump{k}({', '.join(schema.names_at(self.on))})" for k in range(self.count)]
-
-
-def bind_period(
-    owner: str, period: Any, schema: Schema, on: Columns, X: Array | None
-) -> tuple[tuple[int, ...], Any]:
-    """The one column that a cycle runs along, and the period in that column's units."""
-    positions = schema.positions(on)
-    if len(positions) != 1:
-        raise ValueError(
-            f"{owner} works on one column: choose from {listing(schema.names)} with on="
-        )
-    column = schema.columns[positions[0]]
-    period = in_days("period", period, column.is_time)
-    if X is not None and isinstance(period, float):
-        gaps = np.diff(np.unique(X[:, positions[0]]))
-        if gaps.size and period < 2 * gaps.min() * (1 - 1e-9):
-            unit = " (dates count in days)" if column.is_time else ""
-            warn(
-                f"the period {period:g} is under twice the smallest spacing of {column.name!r}, "
-                f"{gaps.min():g}: is it in the column's units{unit}?"
-            )
-    return positions, period
 
 
 def _check_size(basis: Basis, count: int) -> None:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import eval_legendre
 
-from bayesgp.base.arguments import Seed
+from bayesgp.base.arguments import Seed, generator
 from bayesgp.base.arrays import Array
 from bayesgp.base.errors import listing
 from bayesgp.checks.findings import Finding
@@ -60,7 +60,7 @@ class Residuals:
         data = posterior.data.take(pointwise_rows(len(posterior.data.y)))
         rows, is_whole = np.arange(len(data.y)), len(data.y) == len(posterior.data.y)
         marginal = (posterior.marginal if is_whole else posterior.marginal.of_rows(data)).ready()
-        thetas, streams = posterior.spaced(_SETTINGS), np.random.default_rng(seed).spawn(_SETTINGS)
+        thetas, streams = posterior.spaced(_SETTINGS), generator(seed).spawn(_SETTINGS)
         z, fitted = np.empty((2, _SETTINGS, 1 + _REPLICATES, len(rows)))
         above_floor, noise_share, variance = np.empty((3, _SETTINGS))
 

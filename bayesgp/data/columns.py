@@ -1,13 +1,17 @@
 """One input column: what it holds, and its values as floats and back."""
 
+import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from bayesgp.base.arrays import Array
+from bayesgp.base.arrays import Array, native
 from bayesgp.base.storable import Storable
+from bayesgp.data.units import DAY, AnyUnit, converted, unit_text
 
 CONVERT_TEXT = "Convert dates with pd.to_datetime and numbers with pd.to_numeric"
 
@@ -25,13 +29,17 @@ class Column(Storable):
     kind: str = "numbers"
     origin: str | None = None
     levels: tuple[str, ...] = ()
+    #: The unit that the training values came in, and the name of their time zone.
+    unit: str | None = None
+    zone: str | None = None
 
     @classmethod
-    def of(cls, name: str, series: pd.Series) -> "Column":
+    def of(cls, name: str, series: pd.Series, unit: AnyUnit = None) -> "Column":
         """The column that holds the values in `series`."""
         kind, values = classify(series, f"column {name!r}")
         origin = str(np.sort(values)[0]) if kind.startswith("dates") else None
-        return cls(name, kind, origin).with_levels_of(series)
+        zone = _zone(series) if kind == "dates with a time zone" else None
+        return cls(name, kind, origin, (), unit_text(unit), zone).with_levels_of(series)
 
     @property
     def is_text(self) -> bool:
@@ -43,17 +51,28 @@ class Column(Storable):
         """Whether it holds dates or durations, and so counts in days."""
         return self.kind not in ("numbers", "text")
 
+    @property
+    def counts_in(self) -> str | None:
+        """The unit of its numbers, if that is known."""
+        return DAY if self.is_time else self.unit
+
+    def in_own_unit(self, series: pd.Series, unit: AnyUnit) -> pd.Series:
+        """Values that are in `unit`, in the unit of the training values."""
+        if unit is None or (self.is_time and series.dtype.kind in "iuf"):
+            return series  # `to_numbers` refuses numbers for a time
+        return pd.Series(converted(f"column {self.name!r}", series, unit, self.unit))
+
     def with_levels_of(self, series: pd.Series) -> "Column":
         """A copy that also knows the levels in `series`. Those known already keep their places."""
         if not self.is_text:
             return self
-        _, found = _factorize(series)
+        _, found = self._factorize(series)
         return replace(self, levels=tuple(dict.fromkeys([*self.levels, *found])))
 
     def to_numbers(self, series: pd.Series) -> Array:
         """The values as floats, with NaN where one is missing."""
         if self.is_text:
-            codes, found = _factorize(series)
+            codes, found = self._factorize(series)
             places = pd.Index(self.levels).get_indexer(found)
             return np.append(places, np.nan)[codes]  # a missing value has the code -1
         kind, values = classify(series, f"column {self.name!r}")
@@ -91,9 +110,40 @@ class Column(Storable):
         """One value as text, for a message or a label."""
         return _level(self.from_numbers(np.array([number]))[0]).removesuffix(" 00:00:00")
 
+    def _factorize(self, series: pd.Series) -> tuple[Array, list[str]]:
+        """The distinct values as levels, each spelled as it is known, and each row's code."""
+        try:
+            codes, found = pd.factorize(_plain(series), sort=True)
+        except TypeError as error:
+            raise TypeError(
+                f"column {self.name!r} must hold one number, date or text in each row: {error}"
+            ) from None
+        # NumPy's scalars, unlike pandas' copies of them, print a float32 0.1 as 0.1.
+        is_float32 = (values := np.asarray(found)).dtype == np.float32
+        known = set(self.levels)
+        levels = [
+            _level(value if _level(value) in known else _without_rounding(value))
+            for value in (values if is_float32 else found)
+        ]
+        return codes, respelled(levels, self.levels)
+
+
+def respelled(texts: Iterable[str], known: Iterable[str]) -> list[str]:
+    """Each text as `known` spells it, or else as it is first spelled here.
+
+    Unicode can write ü as one character or as two, and the two look the same.
+    """
+    exact = {text: text for text in known}
+    alike = {unicodedata.normalize("NFC", text): text for text in reversed(exact)}
+    return [
+        exact.get(text) or alike.setdefault(unicodedata.normalize("NFC", text), text)
+        for text in texts
+    ]
+
 
 def classify(series: pd.Series, what: str) -> tuple[str, Array]:
     """What kind of values a column holds, and those values as a NumPy array."""
+    series = _plain(series)
     inferred = pd.api.types.infer_dtype(series, skipna=True)
     if inferred in _NUMERIC:
         return "numbers", series.to_numpy(dtype=float, na_value=np.nan)
@@ -102,7 +152,7 @@ def classify(series: pd.Series, what: str) -> tuple[str, Array]:
     if inferred in ("timedelta", "timedelta64"):
         return "durations", pd.to_timedelta(series).to_numpy()
     if inferred == "period":
-        return "dates", series.dt.to_timestamp().to_numpy()
+        return "dates", pd.PeriodIndex(series).to_timestamp().to_numpy()
     if inferred in ("date", "datetime", "datetime64"):
         if series.isna().all():
             raise ValueError(f"{what} has no values")
@@ -121,11 +171,27 @@ def _split(dates: Any) -> tuple[Array, Array]:
     return whole, dates - whole
 
 
-def _factorize(series: pd.Series) -> tuple[Array, list[str]]:
-    codes, found = pd.factorize(series, sort=True)
-    # NumPy's scalars, unlike pandas' copies of them, print a float32 0.1 as 0.1.
-    is_float32 = (values := np.asarray(found)).dtype == np.float32
-    return codes, [_level(value) for value in (values if is_float32 else found)]
+def _plain(series: pd.Series) -> pd.Series:
+    """The same values, in a type that pandas can sort and infer the kind of."""
+    dtype = series.dtype
+    if isinstance(dtype, pd.ArrowDtype) and pa.types.is_dictionary(dtype.pyarrow_dtype):
+        return series.astype(pd.ArrowDtype(dtype.pyarrow_dtype.value_type)).astype("category")
+    is_swapped = isinstance(dtype, np.dtype) and not dtype.isnative
+    return pd.Series(native(series.to_numpy())) if is_swapped else series
+
+
+def _zone(dates: pd.Series) -> str | None:
+    """The name of the dates' time zone, whichever package it is from; None if it has none."""
+    try:
+        return pa.scalar(dates.dropna().iloc[0]).type.tz
+    except pa.ArrowException:
+        return None
+
+
+def _without_rounding(value: object) -> object:
+    """0.1 + 0.2 as 0.3. Any decimal of 15 digits survives the trip to a float and back."""
+    is_fraction = isinstance(value, float) and not value.is_integer()
+    return float(f"{value:.15g}") if is_fraction else value
 
 
 def _level(value: object) -> str:

@@ -1,5 +1,6 @@
 """Arrays and frames become checked float matrices, with the names and units to read them back."""
 
+import itertools
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -10,19 +11,19 @@ import pandas as pd
 import pytensor.tensor as pt
 from pytensor.graph.traversal import explicit_graph_inputs
 
-from bayesgp.base.arrays import Array, Tensor
+from bayesgp.base.arrays import Array, Tensor, extents
 from bayesgp.base.errors import listing, warn
 from bayesgp.base.storable import Storable
-from bayesgp.data.columns import CONVERT_TEXT, Column
+from bayesgp.data.columns import CONVERT_TEXT, Column, respelled
+from bayesgp.data.containers import Table, as_table, column_dim_of, is_several, with_rows_first
 from bayesgp.data.frames import (
-    as_frame,
-    has_names,
-    read_row_data,
+    in_order_of,
     read_values,
     refuse_infinite,
     refuse_misaligned,
     storable_labels,
 )
+from bayesgp.data.units import converted, converted_size, unit_text
 from bayesgp.runtime.numpy_graph import evaluate
 
 type Columns = str | int | Sequence[str | int] | None
@@ -35,6 +36,9 @@ class Schema(Storable):
     columns: tuple[Column, ...]
     named: bool = False
     target: str = "y"
+    target_unit: str | None = None
+    #: If X was a matrix of xarray's, the dimension that its columns lay along.
+    column_dim: str | None = None
 
     @classmethod
     def of_width(cls, width: int) -> "Schema":
@@ -44,20 +48,29 @@ class Schema(Storable):
 
     @classmethod
     def of(cls, X: Any, y: Any = None) -> "Schema":
-        """The names and kinds of X's columns, and the name of y."""
-        frame = as_frame(X, "X")
-        named = has_names(frame)
+        """The names, kinds and units of X's columns, and the name and unit of y."""
+        column_dim = column_dim_of(X, y)
+        table = as_table(with_rows_first(X, column_dim, ()), "X")
+        frame, named = table.frame, table.has_names
         names = [str(name) for name in frame] if named else cls.of_width(frame.shape[1]).names
         _refuse_repeats(names, names)
-        columns = (Column.of(name, frame.iloc[:, place]) for place, name in enumerate(names))
-        target = None if y is None else as_frame(y, "y")
-        title = str(target.columns[0]) if target is not None and has_names(target) else "y"
-        return cls(tuple(columns), named, title)
+        columns = map(Column.of, names, (series for _, series in frame.items()), table.units)
+        return cls(tuple(columns), named, column_dim=column_dim).with_target(y)
 
     @classmethod
-    def of_any(cls, X: Any) -> "Schema":
-        """The schema of X, which may also be a PyTensor variable."""
-        return cls.of_width(_width(X)) if isinstance(X, pt.TensorVariable) else cls.of(X)
+    def of_any(cls, X: Any, y: Any = None) -> "Schema":
+        """The same, where X and y may also be PyTensor variables."""
+        y = None if isinstance(y, pt.TensorVariable) else y
+        is_symbolic = isinstance(X, pt.TensorVariable)
+        return cls.of_width(_width(X)).with_target(y) if is_symbolic else cls.of(X, y)
+
+    def with_target(self, y: Any) -> "Schema":
+        """A copy that knows the name and the unit of y."""
+        if y is None:
+            return self
+        table = as_table(y, "y")
+        name = str(table.frame.columns[0]) if table.has_names else "y"
+        return replace(self, target=name, target_unit=unit_text(table.units[0]))
 
     @property
     def names(self) -> list[str]:
@@ -73,13 +86,12 @@ class Schema(Storable):
         return any(self.columns[position].is_time for position in positions)
 
     def positions(self, on: Columns, *, text: bool = False) -> tuple[int, ...]:
-        """Where the columns given by name or position are; for `None`, all but those of text."""
+        """Where the columns given by name, position or mask are; for `None`, all but text."""
         if on is None:
             on = [column.name for column in self.columns if not column.is_text]
             if not on:
                 raise ValueError("X holds only text, which needs bg.Group and no other kernel")
-        keys = [on] if isinstance(on, str | int | np.integer) else list(on)
-        found = tuple(map(self._position, keys))
+        found = tuple(map(self._position, self._keys(on)))
         if not found or len(set(found)) < len(found):
             raise ValueError(f"on must name at least one column, and each once, not {on!r}")
         if not text and (words := [self.names[k] for k in found if self.columns[k].is_text]):
@@ -89,7 +101,7 @@ class Schema(Storable):
     def with_levels(self, positions: Collection[int]) -> "Schema":
         """A copy that reads the numbers in these columns as text."""
         columns = (
-            Column(column.name, "text") if k in positions and column.kind == "numbers" else column
+            replace(column, kind="text") if k in positions and column.kind == "numbers" else column
             for k, column in enumerate(self.columns)
         )
         return replace(self, columns=tuple(columns))
@@ -104,10 +116,25 @@ class Schema(Storable):
                     "kernel; or leave the column out"
                 )
 
+    def _keys(self, on: Any) -> list[Any]:
+        """The names or positions in `on`, or those at which it is true if it is a mask."""
+        is_one = not pd.api.types.is_list_like(on) or (type(on) is tuple and str(on) in self.names)
+        keys = [on] if is_one else list(on)
+        if not any(map(pd.api.types.is_bool, keys)):
+            return keys
+        if len(keys) != len(self.columns) or not all(map(pd.api.types.is_bool, keys)):
+            raise ValueError(
+                f"a mask needs True or False for each of the columns {listing(self.names)}, "
+                f"not {on!r}"
+            )
+        return list(itertools.compress(self.names, in_order_of(self.names, on, "on")))
+
     def _position(self, key: object) -> int:
-        if isinstance(key, str) and key in self.names:
-            return self.names.index(key)
-        if isinstance(key, Integral) and -len(self.columns) <= int(key) < len(self.columns):
+        [name] = respelled([str(key)], self.names)
+        is_position = isinstance(key, Integral) and -len(self.names) <= int(key) < len(self.names)
+        if name in self.names and not is_position:
+            return self.names.index(name)
+        if isinstance(key, Integral) and is_position:
             position = int(key) % len(self.columns)
             if str(key) in self.names and self.names[position] != str(key):
                 raise ValueError(
@@ -130,20 +157,26 @@ class Schema(Storable):
 
         The result has a schema of its own, which also knows any levels that are new.
         """
-        frame = self._matching_columns(X)
+        table = self._matching_columns(X)
+        frame, tables = table.frame, {"X": table}
         labels, matrix, columns = frame.index, np.empty(frame.shape), []
         for position, column in enumerate(self.columns):
-            columns.append(column.with_levels_of(frame.iloc[:, position]))
-            matrix[:, position] = columns[-1].to_numbers(frame.iloc[:, position])
+            series = column.in_own_unit(frame.iloc[:, position], table.units[position])
+            columns.append(column.with_levels_of(series))
+            matrix[:, position] = columns[-1].to_numbers(series)
             refuse_infinite(matrix[:, position], f"column {column.name!r}", labels)
-        target = np.full(len(frame), np.nan) if y is None else read_values("y", y, labels)
+        target, extras = np.full(len(frame), np.nan), {}
+        if y is not None:
+            tables["y"] = as_table(y, "y")
+            target = read_values("y", tables["y"], labels)
+            target = converted("y", target, tables["y"].units[0], self.target_unit)
         missing = np.isnan(matrix).any(axis=1) | (y_required & np.isnan(target))
-        arguments, extras = {"X": X, "y": y}, {}
         for name, values in (row_data or {}).items():
             title = f"the {name.replace('_', ' ')}"
-            arguments[title], extras[name] = values, read_row_data(title, values, labels)
+            tables[title] = as_table(values, title)
+            extras[name] = self._read_sizes(title, tables[title], labels, not is_several(values))
             missing |= y_required & np.isnan(extras[name])
-        refuse_misaligned(arguments)
+        refuse_misaligned(tables)
 
         schema = replace(self, columns=tuple(columns))
         data = Data(schema, matrix, labels, storable_labels(labels), target, extras)
@@ -168,24 +201,33 @@ class Schema(Storable):
         matrix = X[:, None] if X.ndim == 1 else X
         return pt.specify_shape(matrix, (None, len(self.columns))).astype("float64")
 
-    def _matching_columns(self, X: Any) -> pd.DataFrame:
-        frame = as_frame(X, "X")
-        given = [str(name) for name in frame]
+    def _read_sizes(self, name: str, table: Table, labels: pd.Index, is_shared: bool) -> Array:
+        """A size in y's unit, such as an error bar, for each row. A shared one stands for all."""
+        numbers = read_values(name, table, labels[:1] if is_shared else labels)
+        numbers = np.full(len(labels), numbers)
+        if (numbers < 0).any():
+            raise ValueError(f"{name} is negative in rows {listing(labels[numbers < 0])}")
+        return converted_size(name, numbers, table.units[0], self.target_unit)
+
+    def _matching_columns(self, X: Any) -> Table:
+        table = as_table(with_rows_first(X, self.column_dim, self.names), "X")
+        frame = table.frame
         if not self.named and set(frame) == set(range(len(self.columns))):
-            return frame.sort_index(axis=1)  # pandas' own numbering, perhaps reordered
+            return table.select(frame.columns.argsort())  # pandas' own numbering, perhaps reordered
+        given = respelled(map(str, frame), self.names)
         absent = [name for name in self.names if name not in given]
-        if not absent and (has_names(frame) or isinstance(X, pd.DataFrame | Mapping)):
+        if not absent and (table.has_names or isinstance(X, pd.DataFrame | Mapping)):
             _refuse_repeats(self.names, given)
-            return frame.iloc[:, [given.index(name) for name in self.names]]
-        lone_series = np.ndim(X) == 1 and len(self.columns) == 1
-        if self.named and has_names(frame) and not lone_series:
+            return table.select([given.index(name) for name in self.names])
+        lone_series = len(self.columns) == 1 and len(getattr(X, "shape", ())) == 1
+        if self.named and table.has_names and not lone_series:
             raise ValueError(f"X lacks the columns {listing(absent)}; it has {listing(given)}")
         if frame.shape[1] != len(self.columns):
             raise ValueError(
                 f"X has {frame.shape[1]} column(s), but the model has {len(self.columns)}: "
                 f"{listing(self.names)}. Give one row per point"
             )
-        return frame
+        return table
 
     def frame(self, X: Array) -> pd.DataFrame:
         """A matrix of floats as a frame of numbers, dates and text: the inverse of `read`."""
@@ -227,6 +269,9 @@ class Data:
             raise TypeError("y must hold one number for each row of X, not None")
         schema = Schema.of(X, y)
         data = schema.with_levels(coded(schema)).read(X, y, row_data, y_required=True)
+        # Made exactly constant here, such a column is constant for all that comes later.
+        is_constant = extents(data.X) == 0
+        data.X[:, is_constant] = data.X[0, is_constant]
         data.X.flags.writeable = data.y.flags.writeable = False
         return replace(data, labels=data.stored_labels)
 

@@ -6,10 +6,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
-from bayesgp.base.arguments import Seed
+from bayesgp.base.arguments import Seed, check_named, generator
 from bayesgp.base.errors import warn
 from bayesgp.fitting.derived_groups import derived_groups
 from bayesgp.fitting.model_warnings import warn_about_model
@@ -99,7 +98,8 @@ def fit(
     if not isinstance(model, Model):
         raise TypeError(f"fit takes a bg.GP or a bg.LinearModel, not {type(model).__name__}")
     options = Options(method, draws, chains, tune, target_accept)
-    rng, (structure, description, problem) = np.random.default_rng(random_seed), contents_of(model)
+    initvals = check_named("initvals", initvals)
+    rng, (structure, description, problem) = generator(random_seed), contents_of(model)
     read_description(description)  # finds a class that has been redefined, before any time is spent
     workers_for = partial(Workers, cores, progressbar, executor=executor)
     plan, pilot_modes = pilot_plan(problem, workers_for, initvals)

@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from datetime import timedelta
 from functools import partial, reduce
 from typing import Any, ClassVar, Self
 
@@ -24,6 +25,7 @@ from bayesgp.kernels.scope import Scope
 from bayesgp.parameters.declare import Declarations
 from bayesgp.parameters.given import (
     Hyperparameter,
+    Measured,
     check_hyperparameter,
     check_part_name,
     part_names,
@@ -235,10 +237,11 @@ class Product(Combination):
     def __init__(self, *parts: Kernel) -> None:
         super().__init__(*parts)
         given = [part.amplitude for part in self.parts if part.amplitude is not None]
-        if len(given) > 1 and any(map(is_prior, given)):
+        stands_alone = (is_prior(each) or isinstance(each, Measured | timedelta) for each in given)
+        if len(given) > 1 and any(stands_alone):
             raise ValueError(
                 "a product has one amplitude, so a prior on it goes with no other factor's "
-                f"amplitude; here they are {listing(map(describe, given))}"
+                f"amplitude, nor does a unit; here they are {listing(map(describe, given))}"
             )
         self.amplitude = reduce(operator.mul, given) if given else None
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytensor.tensor as pt
 
 from bayesgp.base.arrays import Tensor
-from bayesgp.basis.standard import bind_period
+from bayesgp.basis.cycles import bind_period
 from bayesgp.data.schema import Columns
 from bayesgp.kernels.base import Kernel
 from bayesgp.kernels.scope import Scope

@@ -8,7 +8,7 @@ from bayesgp.data.schema import Schema
 from bayesgp.parameters import default_priors
 from bayesgp.parameters.declare import Declarations, Request
 from bayesgp.parameters.default_priors import LogNormal
-from bayesgp.parameters.given import Hyperparameter
+from bayesgp.parameters.given import Hyperparameter, in_unit
 from bayesgp.parameters.vector import Unit
 
 
@@ -38,6 +38,7 @@ class Scope:
         def default() -> LogNormal:
             return default_priors.amplitude(self.scale(), self.terms)
 
+        given = in_unit(f"{self.prefix}amplitude", given, self.schema.target_unit)
         return self.declare("amplitude", Request(given, default, "y"))
 
     def of_part(self, name: str) -> "Scope":

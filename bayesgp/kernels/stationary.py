@@ -6,11 +6,11 @@ from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
-import pandas as pd
 import pytensor.tensor as pt
 
+from bayesgp.base.arguments import check_flag
 from bayesgp.base.arrays import Tensor
-from bayesgp.base.errors import listing
+from bayesgp.base.errors import listing, warn
 from bayesgp.data.schema import Columns
 from bayesgp.kernels.base import Kernel
 from bayesgp.kernels.derivatives import Derivatives, elementwise_derivative
@@ -19,7 +19,7 @@ from bayesgp.kernels.scope import Scope
 from bayesgp.parameters import default_priors
 from bayesgp.parameters.declare import Request
 from bayesgp.parameters.default_priors import LogNormal
-from bayesgp.parameters.given import Hyperparameter, check_hyperparameter, in_days
+from bayesgp.parameters.given import Hyperparameter, check_hyperparameter, entries_of, in_unit
 from bayesgp.parameters.priors import is_prior
 from bayesgp.parameters.settings import Setting
 from bayesgp.parameters.signature import REQUIRED, further_arguments, with_arguments
@@ -73,18 +73,20 @@ class Stationary(Kernel):
     ) -> None:
         super().__init__(amplitude=amplitude, on=on, **hyperparameters)
         check = partial(check_hyperparameter, "lengthscale")
-        if isinstance(lengthscale, pd.Series) and lengthscale.index.inferred_type == "string":
-            lengthscale = lengthscale.to_dict()
-        if isinstance(lengthscale, Mapping):
+        lengthscale = entries_of("lengthscale", lengthscale)
+        if isinstance(lengthscale, dict):
             lengthscale = {column: check(given) for column, given in lengthscale.items()}
-        elif pd.api.types.is_list_like(lengthscale) and not hasattr(lengthscale, "owner"):
+        elif isinstance(lengthscale, tuple):
+            if isinstance(on, set | frozenset):
+                raise TypeError("a set has no order to pair lengthscales by: give on= as a list")
             lengthscale = tuple(map(check, lengthscale))
         else:
             lengthscale = check(lengthscale)
+        isotropic = check_flag("isotropic", isotropic)
         if isotropic and isinstance(lengthscale, dict | tuple):
             raise ValueError("an isotropic kernel has one lengthscale, not one for each column")
         self.lengthscale = lengthscale
-        self.isotropic = bool(isotropic)
+        self.isotropic = isotropic
 
     @abstractmethod
     def correlation(self, r: Tensor, *args: Any, **hyperparameters: Any) -> Tensor:
@@ -124,9 +126,16 @@ class Stationary(Kernel):
     def declare_built_in(self, scope: Scope, on: tuple[int, ...]) -> dict[str, Setting]:
         columns = [scope.schema.columns[position] for position in on]
         given = [
-            in_days(f"the lengthscale of {column.name!r}", entry, column.is_time)
+            in_unit(f"the lengthscale of {column.name!r}", entry, column.counts_in)
             for column, entry in zip(columns, self._lengthscales(scope, on), strict=True)
         ]
+
+        units = dict.fromkeys(column.unit for column in columns if column.unit is not None)
+        if self.isotropic and len(units) > 1:
+            warn(
+                f"an isotropic kernel adds up distances, but its columns are in {listing(units)}: "
+                "convert them to one unit"
+            )
 
         def request(entry: Hyperparameter, *shared: int) -> Request:
             def default() -> LogNormal:

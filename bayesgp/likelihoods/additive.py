@@ -16,7 +16,7 @@ from bayesgp.likelihoods.base import Likelihood, ObservationModel
 from bayesgp.likelihoods.predictive import Distribution, Normal, NormalPlusT
 from bayesgp.parameters import default_priors
 from bayesgp.parameters.declare import Declarations, Request
-from bayesgp.parameters.given import Hyperparameter
+from bayesgp.parameters.given import Hyperparameter, in_unit
 from bayesgp.parameters.settings import free_places
 from bayesgp.parameters.support import NON_NEGATIVE
 from bayesgp.runtime.memory import compiled
@@ -53,8 +53,9 @@ class Noise(ObservationModel):
         return data.y
 
     def bound_to(self, data: Data, declarations: Declarations, spread: Callable[[], float]) -> Self:
-        _refuse_conflicts(data.take(self.exact_rows(data)))
-        request = Request(self.level, lambda: default_priors.noise(spread()), "y", NON_NEGATIVE)
+        level = in_unit("noise", self.level, data.schema.target_unit)
+        _refuse_conflicts(data.take(replaced(self, level=level).exact_rows(data)))
+        request = Request(level, lambda: default_priors.noise(spread()), "y", NON_NEGATIVE)
         return replaced(self, level=declarations.scalar("noise", request))
 
     def likelihood_of(self, data: Data) -> "NoiseLikelihood":

@@ -12,6 +12,7 @@ from pymc.logprob.transforms import Transform
 from bayesgp.base.arrays import Array, Tensor
 from bayesgp.base.errors import listing
 from bayesgp.base.storable import replaced
+from bayesgp.data.containers import is_several
 from bayesgp.data.schema import Columns, Data
 from bayesgp.likelihoods.additive import Noise
 from bayesgp.parameters import default_priors
@@ -281,7 +282,7 @@ def noise_model(noise: Any) -> Noise:
             f"bg.StudentTNoise(), not {noise!r}"
         )
     if not isinstance(noise, Noise):
-        has_rows = not isinstance(noise, pt.TensorVariable) and np.ndim(noise) > 0
+        has_rows = not isinstance(noise, pt.TensorVariable) and is_several(noise)
         noise = KnownNoise(noise) if has_rows else GaussianNoise(noise)
     return noise
 

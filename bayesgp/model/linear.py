@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+from bayesgp.base.arguments import check_flag
 from bayesgp.basis.base import Basis
 from bayesgp.basis.feature_map import FeatureMap, check_basis, check_weight_cov
 from bayesgp.data.schema import Data
@@ -11,7 +12,7 @@ from bayesgp.likelihoods.noise import noise_model
 from bayesgp.model.base import Model
 from bayesgp.parameters import default_priors
 from bayesgp.parameters.declare import Declarations, Request
-from bayesgp.parameters.given import Hyperparameter, check_hyperparameter
+from bayesgp.parameters.given import Hyperparameter, check_hyperparameter, in_unit
 from bayesgp.process.linear_part import LinearPart
 from bayesgp.process.process import Process
 from bayesgp.runtime.settings import standard_settings
@@ -62,7 +63,9 @@ class LinearModel(Model):
         noise, declarations = noise_model(noise), Declarations()
         data = Data.of(X, y, noise.training_row_data(), coded=lambda schema: ())
         data.schema.refuse_unused_text(grouped=())
+        intercept = check_flag("intercept", intercept)
         weight_scale = check_hyperparameter("weight_scale", weight_scale)
+        weight_scale = in_unit("weight_scale", weight_scale, data.schema.target_unit)
         if weight_scale is None and weight_cov is not None:
             weight_scale = 1.0
         guess = noise.guess_of_f(data)
@@ -75,13 +78,13 @@ class LinearModel(Model):
             data.X,
             weight_cov=check_weight_cov(weight_cov),
             adapt=weight_scale is None,
-            centred=bool(intercept),
-            drop_ones=bool(intercept),
+            centred=intercept,
+            drop_ones=intercept,
         )
         scale = declarations.scalar(
             "weight_scale",
             Request(weight_scale, lambda: default_priors.amplitude(spread(), 1), "y"),
         )
         process = Process(data.schema, None, LinearPart(level, intercept_scale, features, scale))
-        title = f"LinearModel({f'{basis!r}, ' if basis else ''}intercept={bool(intercept)})"
+        title = f"LinearModel({f'{basis!r}, ' if basis else ''}intercept={intercept})"
         super().__init__(title, data, declarations, process, noise, spread, "auto")

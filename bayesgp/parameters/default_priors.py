@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesgp.base.arrays import Array
+from bayesgp.base.arrays import Array, extents, spacings
 from bayesgp.parameters.priors import Prior
 
 _Z_95 = 1.96
@@ -100,14 +100,14 @@ def lengthscale(X: Array, inputs: int, name: str) -> LogNormal:
     `X` holds the columns that share the lengthscale, and `inputs` counts all the kernel's columns.
     The more there are, the likelier that one hardly matters, so the further the prior reaches.
     """
-    extent = float(np.linalg.norm(np.ptp(X, axis=0)))
+    extent = float(np.linalg.norm(extents(X)))
     if extent == 0:
         cause = "there is only one row" if len(X) == 1 else f"column {name} is constant"
         raise ValueError(
             f"{cause}, so a lengthscale has no default prior: leave it out, or give a lengthscale"
         )
     if X.shape[1] == 1:
-        spacing = np.median(np.diff(np.unique(X)))
+        spacing = np.median(spacings(X[:, 0]))
     else:
         spacing = extent / len(np.unique(X, axis=0)) ** (1 / X.shape[1]) / 2
     # Near-duplicates must not drag the bound to zero, nor a few levels push it up to the range.

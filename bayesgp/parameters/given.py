@@ -1,7 +1,8 @@
 """Checks on what users give for a hyperparameter."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
@@ -11,10 +12,25 @@ import pytensor.tensor as pt
 
 from bayesgp.base.arguments import is_number
 from bayesgp.base.errors import listing
+from bayesgp.data.containers import is_numbering, unwrap
+from bayesgp.data.units import DAY, AnyUnit, converted_size
 from bayesgp.parameters.support import POSITIVE, Support
 
-#: None (the default prior), a number or duration, an unnamed distribution or a PyTensor variable.
+#: None (the default prior); a number, duration or quantity; an unnamed distribution; or a tensor.
 type Hyperparameter = Any
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A number with a unit, until the data say which unit it is needed in."""
+
+    number: float
+    unit: AnyUnit
+
+    def __str__(self) -> str:
+        return f"{self.number:g} {self.unit}"
+
+    __repr__ = __str__
 
 
 def check_hyperparameter(
@@ -23,26 +39,56 @@ def check_hyperparameter(
     """Refuse what cannot be this hyperparameter. Numbers become floats, and durations pandas'."""
     if given is None or isinstance(given, pt.TensorVariable):
         return given
-    if isinstance(given, timedelta | np.timedelta64):
-        support.check(name, pd.Timedelta(given).total_seconds())
-        return pd.Timedelta(given)
-    if isinstance(given, np.ndarray) and given.ndim == 0:
-        given = given.item()
-    if not is_number(given):
+    value, unit = (given.number, given.unit) if isinstance(given, Measured) else unwrap(given, name)
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = np.nan if np.ma.is_masked(value) else value[()]
+    if isinstance(value, timedelta | np.timedelta64):
+        support.check(name, pd.Timedelta(value).total_seconds())
+        return pd.Timedelta(value)
+    if not is_number(value):
         raise TypeError(
             f"{name} must be None, a number or a distribution such as pm.LogNormal.dist(0, 1), "
             f"not {type(given).__name__}"
         )
-    return support.check(name, given)
+    number = support.check(name, value)
+    return number if unit is None else Measured(number, unit)
+
+
+def entries_of(name: str, given: Any) -> Any:
+    """Several values as a dictionary if they have labels, or else as a tuple; one as it is."""
+    if isinstance(given, Mapping):
+        return dict(given)
+    if isinstance(given, pt.TensorVariable):
+        return given
+    if isinstance(given, list | tuple):  # each entry may have a unit of its own
+        return tuple(given)
+    values, unit = unwrap(given, name)
+    if not pd.api.types.is_list_like(values):
+        return given
+    entries = tuple(value if unit is None else Measured(value, unit) for value in values)
+    has_labels = isinstance(values, pd.Series) and not is_numbering(values.index)
+    return dict(zip(values.index, entries, strict=True)) if has_labels else entries
+
+
+def in_unit(name: str, given: Hyperparameter, unit: str | None) -> Hyperparameter:
+    """A duration or a quantity as a number, in the unit of what it measures; else `given`."""
+    if isinstance(given, pd.Timedelta):
+        if unit != DAY:
+            raise TypeError(f"{name} is a duration, but what it measures is not in dates")
+        return given / pd.Timedelta(days=1)
+    if not isinstance(given, Measured):
+        return given
+    if unit is None:
+        raise TypeError(
+            f"{name} is {given}, but no unit is known here to convert that to: "
+            "give a plain number, in the units of the data"
+        )
+    return float(converted_size(name, given.number, given.unit, unit))
 
 
 def in_days(name: str, given: Hyperparameter, is_time: bool) -> Hyperparameter:
-    """A duration as a number of days, if it measures a time. Anything else is left as it is."""
-    if not isinstance(given, pd.Timedelta):
-        return given
-    if not is_time:
-        raise TypeError(f"{name} is a duration, but what it measures is not in dates")
-    return given / pd.Timedelta(days=1)
+    """The same, where all that is known is whether it measures a time."""
+    return in_unit(name, given, DAY if is_time else None)
 
 
 def check_part_name(name: object) -> str:

@@ -5,10 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.shape_utils import change_dist_size
 from pymc.distributions.transforms import _default_transform
 from pymc.logprob.abstract import MeasurableOp
+from pymc.logprob.utils import ParameterValueError
 from pymc.printing import str_for_dist
 from pymc.pytensorf import rvs_in_graph
 from pytensor.graph.traversal import ancestors
@@ -18,7 +21,7 @@ from bayesgp.base.arrays import Array, Tensor
 from bayesgp.base.storable import Storable
 from bayesgp.parameters.given import Hyperparameter
 from bayesgp.parameters.support import REAL, Support
-from bayesgp.runtime.numpy_graph import NUMPY_MODE, Program
+from bayesgp.runtime.numpy_graph import NUMPY_MODE, Program, evaluate
 
 #: The families that a trace can store. Each turns PyTensor's parameters into PyMC's arguments.
 FAMILIES: dict[str, Callable[..., dict[str, Any]]] = {
@@ -39,6 +42,7 @@ FAMILIES: dict[str, Callable[..., dict[str, Any]]] = {
 }
 #: An unconstrained value this far out maps onto the bound itself.
 _FAR = 1e4
+_RANGE_DRAWS = 1_000
 
 
 @dataclass(frozen=True)
@@ -75,7 +79,8 @@ def describe(given: Any) -> str:
     family, values = _family(given), _parameters(given)
     if values is None:
         return family
-    written = FAMILIES[family](*values).values() if family in FAMILIES else values
+    with np.errstate(divide="ignore"):  # an invalid prior is described too
+        written = FAMILIES[family](*values).values() if family in FAMILIES else values
     shown = (np.array2string(v.squeeze(), formatter={"all": "{:g}".format}) for v in written)
     return f"{family}({', '.join(shown)})"
 
@@ -101,13 +106,18 @@ def check_prior(name: str, prior: Tensor, count: int, wanted: Support | None) ->
             "own: give an unnamed distribution, such as pm.LogNormal.dist(0, 1)"
         )
     try:
-        draw = pm.draw(prior, random_seed=0, mode=NUMPY_MODE)
+        with np.errstate(all="ignore"):
+            draw = pm.draw(prior, random_seed=0, mode=NUMPY_MODE)
     except NotImplementedError:
         raise ValueError(f"{name} needs a proper prior, not {describe(prior)}") from None
+    except (ValueError, OverflowError):
+        raise _invalid(name, prior) from None
     if draw.shape not in [(), (count,)] or (draw.ndim and count == 1):
         raise ValueError(f"the prior of {name} has shape {draw.shape}, for {count} value(s)")
-    if rvs_in_graph(pm.logp(prior, draw, warn_rvs=False)):
+    if rvs_in_graph(log_density := pm.logp(prior, draw, warn_rvs=False)):
         raise ValueError(f"the prior of {name} has a random parameter: give it numbers")
+    if not _is_valid(prior, log_density):
+        raise _invalid(name, prior)
     own = _support(prior, draw.shape) if draw.dtype.kind == "f" else None
     if wanted and (own is None or own.lower is None or own.lower < 0):
         raise ValueError(
@@ -119,6 +129,31 @@ def check_prior(name: str, prior: Tensor, count: int, wanted: Support | None) ->
             f"{name} needs a continuous prior on a line or an interval, not {describe(prior)}"
         )
     return wanted or own
+
+
+def _is_valid(prior: Tensor, log_density: Tensor) -> bool:
+    """NumPy draws under some parameters that leave no density, such as a scale of 0."""
+    try:
+        at_draw = evaluate(log_density)
+    except ParameterValueError:
+        return False
+    # Rounding can put a valid prior's draw at 0 or at infinity, so one such draw proves nothing.
+    return bool(np.isfinite(at_draw).all() or np.less(*central_range(prior)).all())
+
+
+def _invalid(name: str, prior: Tensor) -> ValueError:
+    return ValueError(
+        f"the prior of {name}, {describe(prior)}, has invalid parameters: a scale or a shape must "
+        "be positive and finite, and a lower bound below the upper. To fix a value, give a number"
+    )
+
+
+def central_range(prior: Tensor) -> Array:
+    """Roughly the two ends of a prior's central 99%."""
+    with np.errstate(all="ignore"):
+        many = change_dist_size(prior, _RANGE_DRAWS, expand=True)
+        draws = pm.draw(many, random_seed=0, mode=NUMPY_MODE)
+    return np.quantile(draws, [0.005, 0.995], axis=0, method="nearest")
 
 
 def _support(prior: Tensor, shape: tuple[int, ...]) -> Support | None:
@@ -150,6 +185,6 @@ def _argument(value: Any) -> str:
         return "{" + ", ".join(f"{key!r}: {_argument(v)}" for key, v in value.items()) + "}"
     if isinstance(value, tuple | list):
         return "[" + ", ".join(map(_argument, value)) + "]"
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray | pd.Series | pd.DataFrame):
         return f"<array of shape {value.shape}>"
     return repr(value) if isinstance(value, str) else describe(value)

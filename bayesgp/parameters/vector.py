@@ -10,11 +10,13 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 
 from bayesgp.base.arrays import Array
 from bayesgp.base.errors import listing
 from bayesgp.base.storable import Storable
-from bayesgp.parameters.given import check_hyperparameter, in_days
+from bayesgp.data.frames import in_order_of
+from bayesgp.parameters.given import check_hyperparameter, entries_of, in_days
 from bayesgp.parameters.priors import Prior
 from bayesgp.parameters.support import Support
 
@@ -51,6 +53,17 @@ class Variable(Storable):
     def span(self) -> slice:
         """Its entries' positions in θ."""
         return slice(self.start, self.start + max(len(self.labels), 1))
+
+    def entries_in(self, value: Any) -> list[Any]:
+        """What a user gives for it, in the order of its labels. One plain value stands for all."""
+        entries, count = entries_of(self.name, value), max(len(self.labels), 1)
+        if not isinstance(entries, dict | tuple):
+            return [entries]
+        if len(entries) != count and (len(entries) != 1 or isinstance(entries, dict)):
+            raise ValueError(f"{self.name} takes {count} value(s), not {len(entries)}")
+        if isinstance(entries, dict):
+            return list(in_order_of(self.labels, pd.Series(entries, dtype=object), self.name))
+        return list(entries)
 
 
 @dataclass(frozen=True)
@@ -99,10 +112,8 @@ class ParameterVector(Storable):
                     f"{name!r} is not a free hyperparameter; those are: "
                     f"{listing(by_name) or 'none'}"
                 )
-            variable, entries = by_name[name], list(value) if np.ndim(value) else [value]
-            count = variable.span.stop - variable.span.start
-            if len(entries) not in (1, count):
-                raise ValueError(f"{name} takes {count} value(s), not {len(entries)}")
+            variable = by_name[name]
+            entries = variable.entries_in(value)
             if not variable.is_latent:
                 entries = [
                     in_days(name, check_hyperparameter(name, given, p.support), p.unit == "days")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayesgp.base.arguments import Seed, check_choice, check_count
+from bayesgp.base.arguments import Seed, check_choice, check_count, generator
 from bayesgp.base.arrays import Array
 from bayesgp.base.storable import encode
 from bayesgp.data.schema import Data, Schema
@@ -63,7 +63,7 @@ def sample_functions(
     posterior = Posterior.of(idata)
     quantity = quantity_of(posterior.process, component, derivative)
     rows = read_rows(posterior, quantity, X, None, noise_sd)
-    thetas, rng = posterior.spaced(check_count("draws", draws)), np.random.default_rng(random_seed)
+    thetas, rng = posterior.spaced(check_count("draws", draws)), generator(random_seed)
     marginal = posterior.marginal.ready()
     drawn = {
         "f": _draw(partial(_draw_posterior, posterior, quantity), thetas, rows.X, rng, marginal)
@@ -104,7 +104,7 @@ def sample_prior(
     subset = pointwise_rows(len(data.y)) if groups else slice(None)
     rows = data.take(subset) if X is None else data.schema.read(X)
 
-    rng, thetas = np.random.default_rng(random_seed), np.empty((check_count("draws", draws), 0))
+    rng, thetas = generator(random_seed), np.empty((check_count("draws", draws), 0))
     if vector.size:
         thetas = LogPosterior(problem.declarations, marginal).draw_prior(draws, rng)
     if X is not None and structure.fingerprint is not None:
@@ -137,7 +137,7 @@ def replicate(
     posterior = Posterior.of(idata)
     rows = posterior.data.take(pointwise_rows(len(posterior.data.y)))
     thetas = posterior.spaced(check_count("draws", draws))
-    rng = np.random.default_rng(random_seed)
+    rng = generator(random_seed)
     marginal = posterior.marginal
     drawer: Drawer = marginal.solver.draw_prior
     if given == "data":

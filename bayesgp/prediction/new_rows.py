@@ -7,6 +7,7 @@ import numpy as np
 from bayesgp.base.arrays import Array
 from bayesgp.base.errors import listing, warn
 from bayesgp.base.storable import users_classes
+from bayesgp.basis.cycles import warn_of_clock_change
 from bayesgp.data.schema import Data
 from bayesgp.kernels.validity import few_rows, refuse_invalid
 from bayesgp.likelihoods.base import ObservationModel
@@ -16,6 +17,8 @@ from bayesgp.trace.posterior import Posterior
 #: The user's own classes are tried at the new rows under this many draws of θ, and beside this
 #: many training rows.
 _TRIED_DRAWS, _TRAINING_ROWS = 3, 30
+#: Inputs this many times as large as the training inputs are tried for overflow.
+_FAR = 1e6
 
 
 def read_rows(posterior: Posterior, quantity: Quantity, X: Any, y: Any, noise_sd: Any) -> Data:
@@ -41,12 +44,28 @@ def read_rows(posterior: Posterior, quantity: Quantity, X: Any, y: Any, noise_sd
                 f"the fit has not seen {listing(unseen)} in column {column.name!r}, "
                 "so it uses the prior"
             )
+    for k, periods in posterior.process.periods(posterior.thetas):
+        warn_of_clock_change(data.schema.columns[k], periods, rows.X[:, k], known=data.X[:, k])
     if quantity.column is not None:
         quantity.refuse_rough(posterior.thetas, rows.X, np.ptp(data.X, axis=0))
     if rows is not data and posterior.structure.fingerprint is not None:
         thetas = np.unique(posterior.spaced(_TRIED_DRAWS), axis=0)
         refuse_undefined(quantity, thetas, rows, data)
+    _refuse_overflow(posterior, quantity, rows)
     return rows
+
+
+def _refuse_overflow(posterior: Posterior, quantity: Quantity, rows: Data) -> None:
+    """Far from the data some models return to their prior, and others' powers of x overflow."""
+    far = rows.take((np.abs(rows.X) / _FAR > np.abs(posterior.data.X).max(axis=0) + 1).any(axis=1))
+    if len(far.X):
+        with np.errstate(all="ignore"):
+            [mean], [variance] = posterior.condition(posterior.thetas[:1]).moments(far.X, quantity)
+        if not (is_finite := np.isfinite(mean) & np.isfinite(variance)).all():
+            raise ValueError(
+                f"rows {listing(far.labels[~is_finite])} of X are too large, and so far from the "
+                "data that the prediction overflows"
+            )
 
 
 def refuse_undefined(quantity: Quantity, thetas: Array, rows: Data, training: Data) -> None:

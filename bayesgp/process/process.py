@@ -13,10 +13,11 @@ import numpy as np
 import pytensor.tensor as pt
 
 from bayesgp.base.arrays import Array, Tensor
-from bayesgp.base.storable import Storable
+from bayesgp.base.storable import Storable, contents
+from bayesgp.basis.standard import Fourier
 from bayesgp.data.schema import Schema
 from bayesgp.kernels.bound import BoundKernel, Leaf
-from bayesgp.parameters.settings import free_places
+from bayesgp.parameters.settings import Free, free_places
 from bayesgp.process.linear_part import LinearPart
 from bayesgp.process.mean import BoundMean
 from bayesgp.runtime.memory import Remembers, compiled
@@ -73,6 +74,16 @@ class Process(Storable, Remembers):
         """The columns that are only compared for equality, so that nothing lies between values."""
         used = self.kernel.columns if self.kernel else set()
         return sorted(used - self.measured_columns - self.mean_columns)
+
+    def periods(self, thetas: Array) -> list[tuple[int, Array]]:
+        """For each cycle in the kernel or in a basis: its column, and its period at these θ."""
+        bases = (part for part in contents((self.kernel, self.linear)) if isinstance(part, Fourier))
+        found = [(basis.on[0], np.array([basis.period])) for basis in bases]
+        for leaf in self.leaves:
+            if (period := leaf.setting_for("period")) is not None:
+                values = thetas[:, period.index] if isinstance(period, Free) else np.array([period])
+                found.append((leaf.formula.on[0], values))
+        return found
 
     @property
     def weights_name(self) -> str:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 import pytensor.tensor as pt
 
 from bayesgp.base.arrays import Array
@@ -190,4 +191,8 @@ def _column(process: Process, derivative: Derivative) -> int | None:
         [derivative] = choices
     if derivative is None or isinstance(derivative, bool | np.bool_):
         return None
+    if pd.api.types.is_list_like(derivative):
+        raise TypeError(
+            f"derivative takes one column at a time, not {derivative!r}: make a call for each"
+        )
     return schema.positions([derivative], text=True)[0]

@@ -24,7 +24,7 @@ def upgrade(old: Json) -> Json:
     variables = [_variable(**variable["fields"]) for variable in stored["variables"]]
     process = _node(
         "Process",
-        schema=stored["schema"],
+        schema=_trimmed(stored["schema"]),
         kernel=kernel,
         linear=_trimmed(stored["linear"]),
         means=[],

@@ -85,7 +85,7 @@ class Marginal:
         """
         if not is_observed:
             raise ValueError("bg.Marginal does not take is_observed=False: use pm.gp.Latent")
-        layout = self._layout or Layout.of(X, self.cov_func)
+        layout = self._layout or Layout.of(X, y, self.cov_func)
         self._observed.append(
             Observations(self, layout, X, y, sigma, jitter).observe(name, **kwargs)
         )
@@ -156,7 +156,7 @@ class Marginal:
             data = {"X": source.X, "y": source.y, "sigma": source.sigma}
         if set(data) != {"X", "y", "sigma"}:
             raise ValueError(f"given takes 'X', 'y' and 'sigma' together, not {listing(data)}")
-        layout = source._layout or Layout.of(data["X"], total.cov_func)
+        layout = source._layout or Layout.of(data["X"], data["y"], total.cov_func)
         seen = Observations(total, layout, **data, jitter=jitter)
         new, covariance = seen.schema.tensor(Xnew), layout.as_pymc(self.cov_func)
 

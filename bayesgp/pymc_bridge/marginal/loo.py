@@ -7,7 +7,7 @@ import xarray as xr
 from pytensor.compile import SharedVariable
 from pytensor.graph.traversal import ancestors
 
-from bayesgp.base.arguments import Seed
+from bayesgp.base.arguments import Seed, generator
 from bayesgp.base.arrays import Array
 from bayesgp.base.errors import listing, warn
 from bayesgp.likelihoods.predictive import Normal
@@ -21,7 +21,7 @@ def add_left_out(variables: Sequence[Observed], idata: xr.DataTree, random_seed:
     """Add to `idata` the leave-one-out terms and draws of each of these observed variables."""
     if not isinstance(idata, xr.DataTree) or "posterior" not in idata.children:
         raise TypeError("add_loo takes the trace that pm.sample returned")
-    rng, posterior = np.random.default_rng(random_seed), idata["posterior"].to_dataset()
+    rng, posterior = generator(random_seed), idata["posterior"].to_dataset()
     coords = {dim: posterior[dim].to_numpy() for dim in ("chain", "draw")}
     for observed in variables:
         y = _recorded_y(observed, idata)

@@ -1,6 +1,7 @@
 """The data of a `Marginal`, checked and as tensors, and their density."""
 
 import operator
+from dataclasses import replace
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
@@ -13,7 +14,10 @@ from pymc.pytensorf import rvs_in_graph
 
 from bayesgp.base.arguments import is_number
 from bayesgp.base.arrays import Array, Tensor
+from bayesgp.data.containers import as_floats, as_table, has_index, unwrap
+from bayesgp.data.frames import refuse_misaligned
 from bayesgp.data.schema import Schema
+from bayesgp.data.units import converted_size
 from bayesgp.kernels.base import Kernel, bind_given, grouped_columns
 from bayesgp.kernels.bound import BoundKernel, Pairs
 from bayesgp.kernels.for_pymc import KernelCovariance
@@ -38,15 +42,15 @@ class Observed(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """What the first inputs fix for good: the columns, the dates' origin and a basis's place."""
+    """What the first inputs fix for good: columns, units, the dates' origin, a basis's place."""
 
     schema: Schema
     X: Array | None
 
     @classmethod
-    def of(cls, X: Any, cov_func: Any) -> "Layout":
-        """The layout that these first inputs fix."""
-        schema = Schema.of_any(X)
+    def of(cls, X: Any, y: Any, cov_func: Any) -> "Layout":
+        """The layout that these first data fix."""
+        schema = Schema.of_any(X, y)
         kernels = [term for term in terms_of(cov_func) if isinstance(term, Kernel)]
         schema.refuse_unused_text(
             [k for kernel in kernels for k in grouped_columns(kernel, schema)]
@@ -83,12 +87,16 @@ class Observations:
         self.schema = layout.schema
         if not isinstance(X, pt.TensorVariable):
             self.schema = self.schema.read(X, complete=True).schema
-        self.X, self.sigma = self.schema.tensor(X), _as_sd(sigma)
+        self.X, self.sigma = self.schema.tensor(X), _as_sd(sigma, self.schema.target_unit)
         self.y = self._as_target(X, y)
         rows = self.X.type.shape[0]
         for name, count in [("y", self.y.type.shape), ("sigma", self.sigma.type.shape)]:
             if rows and count not in [(), (rows,), (None,)]:
                 raise ValueError(f"X has {rows:,} rows, but {name} has {count[0]:,} values")
+        given = {"X": X, "y": y, "sigma": sigma}.items()
+        refuse_misaligned(
+            {name: as_table(values, name) for name, values in given if has_index(values)}
+        )
         self._covariance = layout.as_pymc(gp.cov_func)
         self.K = self._covariance(self.X)
 
@@ -112,7 +120,8 @@ class Observations:
             if np.ndim(y) == 2 and np.shape(y)[1] > 1:
                 raise ValueError(f"bg.Marginal takes one y, not a batch of shape {np.shape(y)}")
             rows = np.arange(len(y)) if isinstance(X, pt.TensorVariable) else X
-            return pt.as_tensor(Schema.of(rows).read(rows, y, y_required=True, complete=True).y)
+            schema = replace(Schema.of(rows, y), target_unit=self.schema.target_unit)
+            return pt.as_tensor(schema.read(rows, y, y_required=True, complete=True).y)
         if y.ndim != 1:
             raise ValueError(f"bg.Marginal takes y as a vector, not with {y.ndim} dimensions")
         return y
@@ -153,7 +162,7 @@ class Observations:
         return Observed(pm.modelcontext(None), variable, density, self.y, self.mean, arguments)
 
 
-def _as_sd(sigma: Any) -> Tensor:
+def _as_sd(sigma: Any, y_unit: str | None) -> Tensor:
     if isinstance(sigma, WhiteNoise):
         sigma = sigma.sigma
     if isinstance(sigma, BaseCovariance | Kernel):
@@ -162,7 +171,8 @@ def _as_sd(sigma: Any) -> Tensor:
             " give sigma one value or one for each row, and add any other term to cov_func"
         )
     if not isinstance(sigma, pt.TensorVariable):
-        sigma = np.asarray(sigma, dtype=float)
+        bare, unit = unwrap(sigma, "sigma")
+        sigma = converted_size("sigma", as_floats(bare), unit, y_unit)
         if not (np.isfinite(sigma) & (sigma >= 0)).all():
             raise ValueError("sigma must be finite, and 0 or more")
     if sigma.ndim > 1:

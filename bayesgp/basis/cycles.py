@@ -1,0 +1,122 @@
+"""The period of a cycle, and warnings for when it does not suit the column that it runs along."""
+
+from bisect import bisect_left
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesgp.base.arrays import Array, extents, spacings
+from bayesgp.base.errors import listing, warn
+from bayesgp.data.columns import Column
+from bayesgp.data.schema import Columns, Schema
+from bayesgp.parameters.given import in_unit
+from bayesgp.parameters.priors import central_range, check_prior, is_prior
+from bayesgp.parameters.support import POSITIVE
+
+#: In days: the cycles that people keep by the clock, which are a week, a day and its harmonics.
+_CLOCK_PERIODS = np.array([7, 7 / 2, 1, 1 / 2, 1 / 3, 1 / 4, 1 / 6, 1 / 8, 1 / 12])
+#: On dates these are surely meant as days, however few days the rows span.
+_CALENDAR_PERIODS = np.array([1, 7, 365.25])
+#: A period within this share of one of those counts as it. The tide's 12.42 hours does not.
+_CLOSE = 0.02
+#: A period longer than the range is also a way to fit a smooth trend, so allow this multiple.
+_MOST_RANGES = 4
+
+
+def bind_period(
+    owner: str, given: Any, schema: Schema, on: Columns, X: Array | None
+) -> tuple[tuple[int, ...], Any]:
+    """The one column that a cycle runs along, and the period in that column's units."""
+    positions = schema.positions(on)
+    if len(positions) != 1:
+        raise ValueError(
+            f"{owner} works on one column: choose from {listing(schema.names)} with on="
+        )
+    column = schema.columns[positions[0]]
+    period = in_unit("period", given, column.counts_in)
+    if X is None:
+        return positions, period
+    x = X[:, positions[0]]
+    if isinstance(period, float):
+        _warn_if_short(column, period, x)
+        periods = np.array([period])
+    elif is_prior(period):
+        check_prior("period", period, 1, POSITIVE)
+        periods = central_range(period)
+    else:
+        return positions, period
+    if period is given:  # one that came with a unit cannot be in the wrong one
+        _warn_if_long(column, periods, x)
+    warn_of_clock_change(column, periods, x, known=x[:1])
+    return positions, period
+
+
+def warn_of_clock_change(column: Column, periods: Array, x: Array, known: Array) -> None:
+    """Warn if a cycle may follow the local clock, and some of x are on another clock than `known`.
+
+    Dates count in elapsed time, in which such a cycle jumps when the clocks change.
+    """
+    if column.zone is None or not _reaches(periods, _CLOCK_PERIODS):
+        return
+    changed = x[~np.isin(_utc_offsets(column, x), _utc_offsets(column, known))]
+    if not changed.size:
+        return
+    early, late = sorted([known[0], changed[np.abs(changed - known[0]).argmin()]])
+    warn(
+        f"the clocks of {column.zone} change on {_day_of_change(column, early, late)}, and "
+        f"{column.name!r} counts elapsed time, so a cycle that follows the local clock is out of "
+        "step across that day. For such a cycle, drop the time zone with .tz_localize(None); "
+        "for one that follows the sun, use .tz_convert('UTC')"
+    )
+
+
+def _warn_if_short(column: Column, period: float, x: Array) -> None:
+    if (gaps := spacings(x)).size and period < 2 * gaps.min() * (1 - 1e-9):
+        warn(
+            f"the period {period:g} is under twice the smallest spacing of {column.name!r}, "
+            f"{gaps.min():g}: {_ask_about_units(column)}"
+        )
+
+
+def _warn_if_long(column: Column, periods: Array, x: Array) -> None:
+    extent = float(extents(x))
+    if column.is_time and _reaches(periods, _CALENDAR_PERIODS):
+        return
+    if 0 < extent * (1 if column.is_time else _MOST_RANGES) < periods.min():
+        shown = f"{periods.min():g}" + " or more" * (len(periods) > 1)
+        warn(
+            f"the period {shown} is longer than the range of {column.name!r}, {extent:g}: "
+            f"{_ask_about_units(column)}"
+        )
+
+
+def _ask_about_units(column: Column) -> str:
+    hint = " (dates count in days, unless you give a pd.Timedelta)" * column.is_time
+    return f"is it in the column's units{hint}?"
+
+
+def _reaches(periods: Array, special: Array) -> bool:
+    """Whether the range of these periods holds, or nearly holds, one of the special ones."""
+    lowest, highest = periods.min() * (1 - _CLOSE), periods.max() * (1 + _CLOSE)
+    return bool(((lowest <= special) & (special <= highest)).any())
+
+
+def _local_times(column: Column, x: Array) -> pd.DatetimeIndex:
+    return column.from_numbers(x).tz_convert(column.zone)
+
+
+def _utc_offsets(column: Column, x: Array) -> Array:
+    times = _local_times(column, x)
+    return (times.tz_localize(None) - times.tz_convert(None)).to_numpy()
+
+
+def _day_of_change(column: Column, early: float, late: float) -> str:
+    """The local date of a change of the clocks between two times that differ in their offsets."""
+
+    def at(hour: int) -> pd.Timestamp:
+        return _local_times(column, np.array([min(early + hour / 24, late)]))[0]
+
+    hours = range(int(24 * (late - early)) + 2)
+    first = bisect_left(hours, True, key=lambda hour: at(hour).utcoffset() != at(0).utcoffset())
+    return f"{at(first):%Y-%m-%d}"
