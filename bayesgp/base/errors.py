@@ -1,8 +1,16 @@
 """Our warning and error classes, and lists of items for their messages."""
 
+import contextlib
+import functools
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
+
+#: Our own files, and those whose decorators wrap our functions.
+_NOT_THE_CALLER = (
+    str(Path(__file__).parents[1]),
+    *(str(module.__file__).removesuffix(".py") for module in (contextlib, functools)),
+)
 
 
 class FitWarning(UserWarning):
@@ -15,7 +23,7 @@ class Unsuitable(ValueError):
 
 def warn(message: str) -> None:
     """Issue a `FitWarning` that points at the caller's line, however deep we are."""
-    warnings.warn(message, FitWarning, skip_file_prefixes=(str(Path(__file__).parents[1]),))
+    warnings.warn(message, FitWarning, skip_file_prefixes=_NOT_THE_CALLER)
 
 
 def listing(items: Iterable[object], most: int = 10) -> str:

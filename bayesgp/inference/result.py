@@ -115,6 +115,6 @@ def weight_tail(log_weights: Array) -> tuple[float, float]:
     try:
         with np.errstate(all="ignore"):
             k = float(array_stats.pareto_khat(weights[None], r_eff=1, tail="right"))
-    except ValueError:  # There are too few weights, or the largest are all equal.
+    except (ValueError, IndexError):  # There are too few weights, or the largest are all equal.
         k = np.nan
     return k, float(weights.max())

@@ -61,9 +61,10 @@ def hints_for(
 
 def _free_periods(process: Process) -> Iterator[tuple[Leaf | BoundMean, int]]:
     """Each kernel or mean of one column with a free `period`, and that one's place."""
-    declared = [(leaf, leaf.setting_for("period")) for leaf in process.leaves]
-    for part, period in [*declared, *((mean, None) for mean in process.means)]:
-        period = period or part.settings.get("period")
+    parts: list[Leaf | BoundMean] = [*process.leaves, *process.means]
+    for part in parts:
+        declared = part.setting_for("period") if isinstance(part, Leaf) else None
+        period = declared or part.settings.get("period")
         if isinstance(period, Free) and len(part.formula.on) == 1:
             yield part, period.index
 

@@ -87,14 +87,16 @@ def compare(traces: Mapping[str, xr.DataTree]) -> pd.DataFrame:
 def _warn_of_limits(posterior: Posterior, result: Any, subject: str) -> None:
     if posterior.run.sampler == "map":
         warn(f"{subject} is optimistic: its MAP hyperparameters have seen every row")
+    elif posterior.parameters.size and not posterior.varies:
+        warn(f"{subject} is optimistic: its one draw of the hyperparameters has seen every row")
     if (rows := unreliable_rows(posterior, result)).any():
         labels = result.elpd_i["row"].to_index()[rows]
         warn(
             f"{subject} is optimistic: the hyperparameters hinge on row{'s' * (len(labels) > 1)} "
             f"{listing(labels, 5)}, where Pareto k is above {result.good_k:.2f}"
         )
-    if (scored := result.n_data_points) < (rows := len(posterior.data.y)):
-        warn(f"{subject} covers a fixed random subset of {scored:,} of the {rows:,} rows")
+    if (scored := result.n_data_points) < (count := len(posterior.data.y)):
+        warn(f"{subject} covers a fixed random subset of {scored:,} of the {count:,} rows")
 
 
 def unreliable_rows(posterior: Posterior, result: Any) -> Array:
