@@ -111,7 +111,9 @@ def test_loo_of_a_map_fit_is_the_closed_form_and_is_called_optimistic(base, mode
     idata = fit(model, "map")
     with pytest.warns(bg.FitWarning, match="optimistic"):
         score = bg.loo(idata)
-    assert score.elpd == pytest.approx(idata.log_likelihood.y.sum())
+    terms = idata.log_likelihood.y.values.ravel()
+    assert score.elpd == pytest.approx(terms.sum())
+    assert score.se == pytest.approx(len(terms) * stats.sem(terms))
     (x, y), (a, lengthscale, noise) = base, (value(idata, name) for name in NAMES)
     mean, cov = reference.conditional(
         np.tile(reference.se(x, x, a, lengthscale), (2, 2)), noise**2, y

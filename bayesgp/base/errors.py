@@ -21,9 +21,9 @@ class Unsuitable(ValueError):
     """A solver cannot serve this model or these data. The message says why."""
 
 
-def warn(message: str) -> None:
-    """Issue a `FitWarning` that points at the caller's line, however deep we are."""
-    warnings.warn(message, FitWarning, skip_file_prefixes=_NOT_THE_CALLER)
+def warn(message: str, category: type[Warning] = FitWarning) -> None:
+    """Issue a warning that points at the caller's line, however deep we are."""
+    warnings.warn(message, category, skip_file_prefixes=_NOT_THE_CALLER)
 
 
 def listing(items: Iterable[object], most: int = 10) -> str:

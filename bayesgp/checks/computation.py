@@ -1,5 +1,6 @@
 """Checks on the computation: the sampler or optimiser, and the leave-one-out weights."""
 
+from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -86,7 +87,10 @@ def _describe_modes(posterior: Posterior, modes: list[ModeSummary]) -> str:
     values = [mode.values[name] for mode in modes[:2]]
     # Neighbouring aliases of a period can agree in their first digits.
     digits = next((k for k in range(3, 9) if f"{values[0]:.{k}g}" != f"{values[1]:.{k}g}"), 3)
-    parts = ", ".join(f"{mode.mass:.0%} at {mode.values[name]:.{digits}g}" for mode in modes)
+    mass_at = defaultdict[str, float](float)
+    for mode in modes:
+        mass_at[f"{mode.values[name]:.{digits}g}"] += mode.mass
+    parts = ", ".join(f"{mass:.0%} at {value}" for value, mass in mass_at.items())
     return f" There are {len(modes)} modes, which differ in {name}: {parts}."
 
 

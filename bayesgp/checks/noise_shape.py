@@ -92,10 +92,7 @@ def outliers(residuals: Residuals, posterior: Posterior) -> Finding:
     )
     remedy = "If those rows are mistakes, set their y to NaN and fit again. If they are real, "
     if residuals.is_exact:
-        remedy = (
-            "The rows have next to no noise, so keep them all: f is only harder to predict in some "
-            f"places than in others. Try {residuals.smoother_kernel}a transform of y or the inputs."
-        )
+        remedy = _for_exact_rows(residuals)
     elif isinstance(residuals.structure.observation_model, StudentTNoise):
         remedy += f"lower df if you fixed it{residuals.rougher_kernel}."
     elif len(residuals.data.y) > MOST_STUDENT_ROWS:
@@ -152,7 +149,17 @@ def changing_noise(residuals: Residuals, workers: Workers) -> tuple[Finding, int
         "Intervals are too wide in some places and too narrow in others. "
         f"{remedy}; or, if noise grows with y, fit np.log(y)."
     )
+    if residuals.is_exact:
+        remedy = _for_exact_rows(residuals)
     return test.finding(evidence, remedy), test.worst
+
+
+def _for_exact_rows(residuals: Residuals) -> str:
+    """The remedy where there is no noise to model, as in the runs of a simulator."""
+    return (
+        "The rows have next to no noise, so keep them all: f is only harder to predict in some "
+        f"places than in others. Try {residuals.smoother_kernel}a transform of y or the inputs."
+    )
 
 
 def _stretches(residuals: Residuals, k: int) -> Iterator[tuple[str, Array]]:

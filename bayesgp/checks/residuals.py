@@ -92,9 +92,11 @@ class Residuals:
 
     @property
     def rougher_kernel(self) -> str:
-        """The last clause of a remedy; nothing, if the kernel is that rough or logs come first."""
+        """The last clause of a remedy; nothing, if a rougher kernel is not what is needed."""
         is_rough = any(isinstance(nu, float) and nu <= 0.5 for nu in self._orders)
-        return "" if is_rough or self.logs else ", or try a rougher kernel such as bg.Matern12()"
+        if is_rough or self.is_exact or self.logs:
+            return ""
+        return ", or try a rougher kernel such as bg.Matern12()"
 
     @property
     def smoother_kernel(self) -> str:

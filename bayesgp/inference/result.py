@@ -81,14 +81,12 @@ class Mixing(NamedTuple):
         chains, draws, size = points.shape
         if draws < 8:
             return cls(np.ones(size), np.zeros(size))
-        ess = np.minimum(
-            array_stats.ess(points, 0, 1, method="bulk"),
-            array_stats.ess(points, 0, 1, method="tail", prob=(0.05, 0.95)),
-        )
         # ArviZ needs two chains, so a single chain is split in half.
         halves = points if chains > 1 else points[0, : draws // 2 * 2].reshape(2, -1, size)
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"):  # a chain that is stuck has no variance
             rhat = array_stats.rhat(halves, 0, 1)
+            bulk = array_stats.ess(points, 0, 1, method="bulk")
+            ess = np.minimum(bulk, array_stats.ess(points, 0, 1, method="tail", prob=(0.05, 0.95)))
         return cls(np.where(np.isnan(rhat), np.inf, rhat), np.nan_to_num(ess))
 
 

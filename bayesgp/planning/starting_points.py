@@ -1,7 +1,7 @@
 """Starting points that the kernel's structure suggests, for modes that chance would miss."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,7 +14,6 @@ from bayesgp.kernels.bound import Leaf
 from bayesgp.parameters.settings import Free, free_places
 from bayesgp.planning.choice import Problem
 from bayesgp.planning.periods import PeriodSearch
-from bayesgp.process.mean import BoundMean
 from bayesgp.process.process import Process
 from bayesgp.solvers.base import Solver
 
@@ -34,7 +33,7 @@ def hints_for(
     process, centre = problem.process, np.median(prior_draws, axis=0)
     given = [problem.declarations.vector.filled(centre, initvals)] if initvals else []
     scans, peaks = [], []
-    for part, place in _free_periods(process):
+    for part, place in process.free_periods:
         search = PeriodSearch(
             problem.likelihood.data.X,
             part.formula.on[0],
@@ -57,16 +56,6 @@ def hints_for(
         return given + tuned
 
     return Hints(starts, lambda theta: _with_roles_swapped(process, theta), scans=scans)
-
-
-def _free_periods(process: Process) -> Iterator[tuple[Leaf | BoundMean, int]]:
-    """Each kernel or mean of one column with a free `period`, and that one's place."""
-    parts: list[Leaf | BoundMean] = [*process.leaves, *process.means]
-    for part in parts:
-        declared = part.setting_for("period") if isinstance(part, Leaf) else None
-        period = declared or part.settings.get("period")
-        if isinstance(period, Free) and len(part.formula.on) == 1:
-            yield part, period.index
 
 
 def _harmonics(place: int, shape: list[int], theta: Array) -> list[Array]:

@@ -93,7 +93,8 @@ def _warn_of_limits(posterior: Posterior, result: Any, subject: str) -> None:
         labels = result.elpd_i["row"].to_index()[rows]
         warn(
             f"{subject} is optimistic: the hyperparameters hinge on row{'s' * (len(labels) > 1)} "
-            f"{listing(labels, 5)}, where Pareto k is above {result.good_k:.2f}"
+            f"{listing(labels, 5)}, where Pareto k is above {result.good_k:.2f}",
+            UserWarning,  # as ArviZ's own is, so that the same filters apply to both
         )
     if (scored := result.n_data_points) < (count := len(posterior.data.y)):
         warn(f"{subject} covers a fixed random subset of {scored:,} of the {count:,} rows")

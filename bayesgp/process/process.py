@@ -86,6 +86,18 @@ class Process(Storable, Remembers):
         return found
 
     @property
+    def free_periods(self) -> list[tuple[Leaf | BoundMean, int]]:
+        """Each kernel or mean of one column that has a free `period`, and that one's place in θ."""
+        parts: list[Leaf | BoundMean] = [*self.leaves, *self.means]
+        found = []
+        for part in parts:
+            declared = part.setting_for("period") if isinstance(part, Leaf) else None
+            period = declared or part.settings.get("period")
+            if isinstance(period, Free) and len(part.formula.on) == 1:
+                found.append((part, period.index))
+        return found
+
+    @property
     def weights_name(self) -> str:
         """What the trace calls w."""
         return "weights" if self.is_linear else "mean_weights"

@@ -11,7 +11,8 @@ from bayesgp.trace.labels import draws_in
 from bayesgp.trace.posterior import Posterior
 
 _LEAST_LAPLACE_EFFICIENCY = 0.1
-_LEAST_LAPLACE_MASS = 0.8
+#: A fit that shows one mode is in doubt if that holds less of the posterior than this.
+_LEAST_MASS = 0.8
 _MCMC, _MORE_DRAWS, _TIGHTER_PRIORS = 'use method="mcmc"', "raise draws", "give tighter priors"
 
 
@@ -37,16 +38,31 @@ def doubts(posterior: Posterior, tolerated_divergences: float = 0.0) -> Iterator
     if diagnostics.optimizer_status not in (None, CONVERGED):
         yield Doubt(f"the optimiser {diagnostics.optimizer_status}", ("give initvals", _MCMC))
     if diagnostics.laplace_efficiency is not None:
-        if (mass := run.heaviest_modes[0].mass) < _LEAST_LAPLACE_MASS:
+        if (mass := run.heaviest_modes[0].mass) < _LEAST_MASS:
             cause = "the posterior has several modes, and the one approximated holds about"
             yield Doubt(f"{cause} {mass:.0%} of it", (_MCMC,))
         elif diagnostics.laplace_efficiency < _LEAST_LAPLACE_EFFICIENCY:
             yield Doubt("the posterior is far from its Laplace approximation", (_MCMC,))
+    if run.sampler == "map" and (rivals := _mass_at_other_periods(posterior)) > 1 - _LEAST_MASS:
+        cause = f"other periods fit too, and hold about {rivals:.0%} of the posterior"
+        yield Doubt(cause, (_MCMC, _TIGHTER_PRIORS))
     if share := diagnostics.unsearched_prior:
         cause = f"the search for a period had to leave out the shortest {100 * share:.2g}% of its"
         yield Doubt(f"{cause} prior, which allows too many cycles to try", (_TIGHTER_PRIORS,))
     if run.has_chains:
         yield from _doubts_about_chains(posterior, tolerated_divergences)
+
+
+def _mass_at_other_periods(posterior: Posterior) -> float:
+    """The mass of the modes at which some cycle drifts from the first's by half a turn or more."""
+    if len(modes := posterior.run.modes) < 2:
+        return 0.0
+    names, is_rival = posterior.parameters.hyperparameter_names, np.zeros(len(modes), bool)
+    peaks = np.array([[mode.values[name] for name in names] for mode in modes])
+    for part, place in posterior.process.free_periods:
+        turns = np.ptp(posterior.data.X[:, part.formula.on[0]]) / peaks[:, place]
+        is_rival |= np.abs(turns - turns[0]) > 0.5
+    return float(is_rival @ [mode.mass for mode in modes])
 
 
 def _doubts_about_chains(posterior: Posterior, tolerated_divergences: float) -> Iterator[Doubt]:

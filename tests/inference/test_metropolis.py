@@ -111,15 +111,6 @@ def test_each_mode_gets_its_mass_and_other_methods_say_that_they_cannot():
         fit(model, "laplace", predictive=False)
 
 
-def test_a_period_with_a_wide_prior_is_found():
-    rng = np.random.default_rng(0)
-    x = np.sort(rng.uniform(0, 200, 120))
-    y = np.sin(2 * np.pi * x / 3.7) + 0.4 * rng.normal(size=120)
-    kernel = bg.Periodic(period=pm.LogNormal.dist(np.log(10), 1.5))
-    period = fit(bg.GP(x, y, kernel), predictive=False).posterior.period
-    assert np.median(period) == pytest.approx(3.7, rel=0.01)
-
-
 def test_two_identical_terms_share_their_roles_equally():
     rng, x = np.random.default_rng(0), np.linspace(0, 50, 80)
     y = 10 * np.sin(x / 8) + np.sin(1.5 * x) + 0.1 * rng.normal(size=80)
