@@ -3,7 +3,7 @@
 Other packages' containers are known by their attributes, so that none of them is imported.
 """
 
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +22,8 @@ class Table(NamedTuple):
     units: list[AnyUnit]
     #: Whether the frame's index came with the values, and is not just their positions.
     has_index: bool
+    #: Whether that index is a coordinate of xarray's, which labels one named dimension only.
+    is_coordinate: bool
 
     @property
     def has_names(self) -> bool:
@@ -31,18 +33,18 @@ class Table(NamedTuple):
     def select(self, positions: Sequence[int]) -> "Table":
         """The columns at these positions."""
         units = [self.units[position] for position in positions]
-        return Table(self.frame.iloc[:, list(positions)], units, self.has_index)
+        return self._replace(frame=self.frame.iloc[:, list(positions)], units=units)
 
 
 def as_table(values: Any, argument: str) -> Table:
     """An array, a series, a table or a dictionary as a `Table`. `argument` names it in errors."""
     try:
-        frame, units = _frame_and_units(values, argument)
+        frame, units = _unwrap_columns(*_frame_and_units(values, argument), argument)
     except (ValueError, TypeError) as error:
         raise ValueError(f"{argument} must be a 1-D or 2-D array or a table: {error}") from None
     if frame.empty:
         raise ValueError(f"{argument} is empty: its shape is {frame.shape}")
-    return Table(frame, units, has_index(values))
+    return Table(frame, units, has_index(values), isinstance(values, xr.DataArray | xr.Dataset))
 
 
 def unwrap(values: Any, argument: str) -> tuple[Any, AnyUnit]:
@@ -58,11 +60,13 @@ def unwrap(values: Any, argument: str) -> tuple[Any, AnyUnit]:
         return _unwrap_items(values, argument)
     if sparse.issparse(values):
         values = values.toarray()
+    elif isinstance(values, pd.MultiIndex):
+        values = values.to_frame(index=False)
     elif _has(values, "to_pandas"):
         values = values.to_pandas()
-    elif _has(values, "to_datetime") and _has(values, "jd1"):  # astropy's Time and TimeDelta
+    elif _is_astropy_time(values):
         values = values.datetime64 if unit else np.rint(values.sec * 1e6).astype("timedelta64[us]")
-    elif unit is not None and isinstance(values, pd.Series):
+    elif unit is not None and isinstance(values, pd.Series):  # pint-pandas'
         values = pd.Series(values.array.quantity.magnitude, values.index, name=values.name)
     elif unit is not None:
         values = magnitude(values)
@@ -78,8 +82,8 @@ def unit_of(values: Any) -> AnyUnit:
         return unit_text(values.attrs.get("units")) if own is None else own
     if isinstance(values, pd.Series):
         return getattr(values.dtype, "units", None)
-    if isinstance(values, pd.DataFrame) or not _has(values, "shape"):
-        return None
+    if isinstance(values, pd.DataFrame | np.recarray) or not _has(values, "shape"):
+        return None  # those two may have a column called "unit"
     if _has(values, "sidereal_time"):
         return values.scale
     unit = getattr(values, "unit", None)  # as text, that is the resolution of pandas' dates
@@ -149,14 +153,24 @@ def _frame_and_units(values: Any, argument: str) -> tuple[pd.DataFrame, list[Any
         parts = {name: _column(part, argument) for name, part in values.items()}
         frame = pd.DataFrame({name: column for name, (column, _) in parts.items()})
         return frame, [unit for _, unit in parts.values()]
-    if isinstance(values, pd.DataFrame):
-        frame, units = values.copy(deep=False), [unit_of(part) for _, part in values.items()]
-        for position in (k for k, unit in enumerate(units) if unit is not None):
-            frame.isetitem(position, unwrap(frame.iloc[:, position], argument)[0].array)
-        return frame, units
     bare, unit = unwrap(values, argument)
     frame = pd.DataFrame(_at_least_1d(bare))
     return frame, [unit] * frame.shape[1]
+
+
+def _unwrap_columns(
+    frame: pd.DataFrame, units: list[AnyUnit], argument: str
+) -> tuple[pd.DataFrame, list[AnyUnit]]:
+    """The same frame and units, once any units inside its columns have been taken out."""
+    frame, units = frame.copy(deep=False), list(units)
+    for position, (_, column) in enumerate(frame.items()):
+        if unit_of(column) is not None:
+            bare, units[position] = unwrap(column, argument)
+            frame.isetitem(position, bare.array)
+        elif column.dtype == object and _has_wrapped_items(column):
+            bare, units[position] = _unwrap_items(column.tolist(), argument)
+            frame.isetitem(position, bare)
+    return frame, units
 
 
 def _column(values: Any, argument: str) -> tuple[Any, AnyUnit]:
@@ -169,19 +183,48 @@ def _column(values: Any, argument: str) -> tuple[Any, AnyUnit]:
 def _at_least_1d(values: Any) -> Any:
     if isinstance(values, np.ndarray):
         return np.atleast_1d(values)
-    return values if np.ndim(values) else [np.asarray(values)[()]]
+    if not isinstance(values, list | tuple):
+        return values if np.ndim(values) else [_item(values)]
+    rows = (row for row in values if isinstance(row, list | tuple) or getattr(row, "ndim", 0))
+    if len(set(map(len, rows))) > 1:
+        raise ValueError("its rows have different lengths")
+    return values
+
+
+def _item(values: Any) -> Any:
+    """One value as a scalar of NumPy's, which pandas can infer a type from; several as an array."""
+    return np.asarray(values)[()]
 
 
 def _unwrap_items(items: Sequence[Any], argument: str) -> tuple[Any, AnyUnit]:
     """A list of quantities takes the unit of the first. Any other list is left to pandas."""
-    examples = dict(zip(map(type, items), items, strict=True)).values()
-    if not any(unit_of(item) is not None or _is_masked(item) for item in examples):
+    if not _has_wrapped_items(items):
         return items, None
     pairs = [unwrap(item, argument) for item in items]
     first = next((unit for _, unit in pairs if unit is not None), None)
-    rows = [converted(argument, as_floats(bare), unit, unit_text(first)) for bare, unit in pairs]
-    return np.array(rows), first
+    rows = (converted(argument, _filled(bare), unit, unit_text(first)) for bare, unit in pairs)
+    return [_item(row) for row in rows], first
 
 
-def _is_masked(values: Any) -> bool:
-    return np.ma.isMaskedArray(values) or _has(values, "unmasked")
+def _has_wrapped_items(items: Iterable[Any]) -> bool:
+    """Whether any item has a unit or a mask. One of each class is asked, to be quick."""
+    return any(
+        unit_of(item) is not None
+        or np.ma.isMaskedArray(item)
+        or _has(item, "unmasked")
+        or _is_astropy_time(item)
+        for item in {type(item): item for item in items}.values()
+    )
+
+
+def _filled(values: Any) -> Any:
+    """Unwrapped values, with NaN where a number is masked and NaT where a time is."""
+    array = np.ma.asarray(values)
+    if array.dtype.kind in "mM":
+        return array.filled(np.array("NaT", array.dtype))
+    return as_floats(array) if array.dtype.kind in "iufb" else values
+
+
+def _is_astropy_time(values: Any) -> bool:
+    """Whether this is a `Time` or a `TimeDelta`."""
+    return _has(values, "to_datetime") and _has(values, "jd1")

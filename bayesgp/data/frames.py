@@ -16,7 +16,7 @@ from bayesgp.data.containers import Table, is_numbering
 def storable_labels(labels: pd.Index) -> pd.Index:
     """Row labels that netCDF can hold and ArviZ can align on; failing that, positions."""
     if labels.nlevels == 1 and not labels.hasnans:
-        values = labels.to_numpy()  # dates with a time zone become objects
+        values = labels.infer_objects().to_numpy()  # dates with a time zone become objects
         is_plain = labels.inferred_type == "string" or values.dtype.kind in "iufM"
         if is_plain and (plain := pd.Index(native(values))).is_unique:
             return plain
@@ -42,15 +42,22 @@ def refuse_misaligned(tables: Mapping[str, Table]) -> None:
 
     Rows are paired by position, so a different index would pair the wrong ones.
     """
-    indexes = [(name, table.frame.index) for name, table in tables.items() if table.has_index]
-    for (first, ours), (second, theirs) in itertools.pairwise(indexes):
-        if not ours.equals(theirs):
-            is_shuffled = set(theirs) <= set(ours)
-            cause = "the same index in different orders" if is_shuffled else "different indexes"
-            raise ValueError(
-                f"{first} and {second} have {cause}: align them with .reindex, "
-                "or pair them by position with .to_numpy()"
-            )
+    indexed = [(name, table) for name, table in tables.items() if table.has_index]
+    for (first, one), (second, other) in itertools.pairwise(indexed):
+        ours, theirs = one.frame.index, other.frame.index
+        if ours.equals(theirs):
+            continue
+        is_shuffled = set(theirs) <= set(ours)
+        cause = "the same index in different orders" if is_shuffled else "different indexes"
+        message = (
+            f"{first} and {second} have {cause}: align them with .reindex, "
+            "or pair them by position with .to_numpy()"
+        )
+        # A coordinate says nothing of an index with another name, such as a new frame's numbering.
+        is_unrelated = (one.is_coordinate or other.is_coordinate) and ours.names != theirs.names
+        if is_shuffled or not is_unrelated:
+            raise ValueError(message)
+        warn(f"rows are paired by position, though {message}")
 
 
 def refuse_infinite(values: Array, what: str, labels: pd.Index) -> None:

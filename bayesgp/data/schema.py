@@ -118,6 +118,8 @@ class Schema(Storable):
 
     def _keys(self, on: Any) -> list[Any]:
         """The names or positions in `on`, or those at which it is true if it is a mask."""
+        if isinstance(on, Mapping) and all(map(pd.api.types.is_bool, on.values())):
+            on = pd.Series(on)
         is_one = not pd.api.types.is_list_like(on) or (type(on) is tuple and str(on) in self.names)
         keys = [on] if is_one else list(on)
         if not any(map(pd.api.types.is_bool, keys)):

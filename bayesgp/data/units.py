@@ -15,7 +15,21 @@ DAY = "day"
 
 #: These say no more than plain numbers, or plain dates, do.
 _PLAIN = ("", "1", "dimensionless", "utc")
-_CELSIUS = ("deg_C", "degC", "degree_Celsius")
+#: Common units, each with the ways in which files and packages spell it.
+_SPELLINGS = (
+    "s sec second seconds",
+    "min minute minutes",
+    "h hr hour hours",
+    "day d days",
+    "yr year years",
+    "mm millimeter millimeters millimetre millimetres",
+    "cm centimeter centimeters centimetre centimetres",
+    "m meter meters metre metres",
+    "km kilometer kilometers kilometre kilometres",
+    "K kelvin Kelvin",
+    "degC deg_C degree_Celsius degrees_Celsius celsius Celsius °C",
+)
+_SYMBOLS = {spelling: line.split()[0] for line in _SPELLINGS for spelling in line.split()}
 
 
 def unit_text(unit: AnyUnit) -> str | None:
@@ -23,9 +37,14 @@ def unit_text(unit: AnyUnit) -> str | None:
     return None if unit is None else str(unit)
 
 
+def is_same_unit(unit: AnyUnit, other: str | None) -> bool:
+    """Whether the two are known to be one unit, perhaps spelled in two ways."""
+    return other is not None and _symbol(str(unit)) == _symbol(other)
+
+
 def converted(what: str, values: Any, unit: AnyUnit, wanted: str | None) -> Any:
     """`values`, which are in `unit`, in the `wanted` one. Plain numbers are taken as they are."""
-    if unit is None or str(unit) == wanted:
+    if unit is None or is_same_unit(unit, wanted):
         return values
     if wanted is None:
         if str(unit) not in _PLAIN:
@@ -35,7 +54,14 @@ def converted(what: str, values: Any, unit: AnyUnit, wanted: str | None) -> Any:
             )
         return values
     if isinstance(unit, str):
-        raise _cannot_convert(what, unit, wanted)
+        # Text is never converted, since xarray keeps it through arithmetic that changes the unit.
+        if unit in _SYMBOLS and wanted in _SYMBOLS:
+            raise _cannot_convert(what, unit, wanted)
+        warn(
+            f"{what} is in {unit!r} and the model's unit is {wanted!r}, but its numbers are used "
+            "as they are: unless those are one unit, convert it first"
+        )
+        return values
     try:
         quantity = type(1 * unit)(np.asarray(values, dtype=float), unit)
         return magnitude(quantity.to(wanted))
@@ -49,6 +75,8 @@ def converted_size(what: str, values: Any, unit: AnyUnit, wanted: str | None) ->
         return converted(what, values, unit, wanted)
     if _step(str(unit)) == _step(wanted):
         return values
+    if isinstance(unit, str):
+        return converted(what, values, unit, wanted)
     zero, one, two = converted(what, np.arange(3.0), unit, _step(wanted))
     if not np.isclose(two - one, one - zero, atol=0):  # as from a logarithmic unit to a linear one
         raise _cannot_convert(what, unit, wanted)
@@ -63,7 +91,11 @@ def magnitude(quantity: Any) -> Any:
 def _step(unit: str) -> str:
     """The unit of a difference between two values: K for °C, and mag for mag(AB)."""
     unit = re.sub(r"^(mag|dex|dB)\(.*", r"\1", unit.removeprefix("delta_"))
-    return "K" if unit in _CELSIUS else unit
+    return "K" if _symbol(unit) == "degC" else _symbol(unit)
+
+
+def _symbol(unit: str) -> str:
+    return _SYMBOLS.get(unit, unit)
 
 
 def _cannot_convert(what: str, unit: AnyUnit, wanted: str) -> ValueError:

@@ -12,6 +12,7 @@ from bayesgp.base.arguments import check_flag
 from bayesgp.base.arrays import Tensor
 from bayesgp.base.errors import listing, warn
 from bayesgp.data.schema import Columns
+from bayesgp.data.units import is_same_unit
 from bayesgp.kernels.base import Kernel
 from bayesgp.kernels.derivatives import Derivatives, elementwise_derivative
 from bayesgp.kernels.formula import Spectrum
@@ -130,8 +131,8 @@ class Stationary(Kernel):
             for column, entry in zip(columns, self._lengthscales(scope, on), strict=True)
         ]
 
-        units = dict.fromkeys(column.unit for column in columns if column.unit is not None)
-        if self.isotropic and len(units) > 1:
+        units = list(dict.fromkeys(column.unit for column in columns if column.unit is not None))
+        if self.isotropic and not all(is_same_unit(unit, units[0]) for unit in units):
             warn(
                 f"an isotropic kernel adds up distances, but its columns are in {listing(units)}: "
                 "convert them to one unit"

@@ -12,7 +12,7 @@ from bayesgp.base.errors import listing
 from bayesgp.basis.base import Basis, Joined
 from bayesgp.basis.feature_map import FeatureMap
 from bayesgp.basis.standard import Identity
-from bayesgp.data.containers import unit_of, unwrap
+from bayesgp.data.containers import is_several, unit_of, unwrap
 from bayesgp.data.schema import Data
 from bayesgp.data.units import converted
 from bayesgp.parameters import default_priors
@@ -40,7 +40,7 @@ def bind_mean(
         raise TypeError(f"mean must be an object and not its class: write {mean.__name__}(...)")
     if isinstance(mean, Mean):
         return _with_own_means(summands(mean), mean_scale, data, y, declarations)
-    if unit_of(mean) is not None:
+    if unit_of(mean) is not None and not is_several(mean):
         mean = float(converted("mean", *unwrap(mean, "mean"), data.schema.target_unit))
     if is_number(mean):
         if mean_scale is not None or not np.isfinite(mean):

@@ -12,8 +12,8 @@ import pytensor.tensor as pt
 
 from bayesgp.base.arguments import is_number
 from bayesgp.base.errors import listing
-from bayesgp.data.containers import is_numbering, unwrap
-from bayesgp.data.units import DAY, AnyUnit, converted_size
+from bayesgp.data.containers import unwrap
+from bayesgp.data.units import DAY, AnyUnit, converted_size, is_same_unit
 from bayesgp.parameters.support import POSITIVE, Support
 
 #: None (the default prior); a number, duration or quantity; an unnamed distribution; or a tensor.
@@ -66,14 +66,15 @@ def entries_of(name: str, given: Any) -> Any:
     if not pd.api.types.is_list_like(values):
         return given
     entries = tuple(value if unit is None else Measured(value, unit) for value in values)
-    has_labels = isinstance(values, pd.Series) and not is_numbering(values.index)
+    # Whole numbers are what is left of a table's row numbers, once it is filtered or sorted.
+    has_labels = isinstance(values, pd.Series) and values.index.inferred_type != "integer"
     return dict(zip(values.index, entries, strict=True)) if has_labels else entries
 
 
 def in_unit(name: str, given: Hyperparameter, unit: str | None) -> Hyperparameter:
     """A duration or a quantity as a number, in the unit of what it measures; else `given`."""
     if isinstance(given, pd.Timedelta):
-        if unit != DAY:
+        if not is_same_unit(DAY, unit):
             raise TypeError(f"{name} is a duration, but what it measures is not in dates")
         return given / pd.Timedelta(days=1)
     if not isinstance(given, Measured):
