@@ -22,6 +22,8 @@ _CALENDAR_PERIODS = np.array([1, 7, 365.25])
 _CLOSE = 0.02
 #: A period longer than the range is also a way to fit a smooth trend, so allow this multiple.
 _MOST_RANGES = 4
+#: Clocks are read within this many days of the first date, as they end with the year 9999.
+_MOST_DAYS = 200_000
 
 
 def bind_period(
@@ -39,15 +41,18 @@ def bind_period(
         return positions, period
     x = X[:, positions[0]]
     if isinstance(period, float):
-        _warn_if_short(column, period, x)
         periods = np.array([period])
     elif is_prior(period):
         check_prior("period", period, 1, POSITIVE)
         periods = central_range(period)
     else:
         return positions, period
+    doubt = _too_short(column, period, x)
     if period is given:  # one that came with a unit cannot be in the wrong one
-        _warn_if_long(column, periods, x)
+        doubt = doubt or _too_long(column, periods, x) or _counts_rows(column, period, x)
+    if doubt:
+        hint = " (dates count in days, unless you give a pd.Timedelta)" * column.is_time
+        warn(f"{doubt}: is it in the column's units{hint}?")
     warn_of_clock_change(column, periods, x, known=x[:1])
     return positions, period
 
@@ -71,29 +76,34 @@ def warn_of_clock_change(column: Column, periods: Array, x: Array, known: Array)
     )
 
 
-def _warn_if_short(column: Column, period: float, x: Array) -> None:
-    if (gaps := spacings(x)).size and period < 2 * gaps.min() * (1 - 1e-9):
-        warn(
+def _too_short(column: Column, period: Any, x: Array) -> str | None:
+    gaps = spacings(x)
+    if isinstance(period, float) and gaps.size and period < 2 * gaps.min() * (1 - 1e-9):
+        return (
             f"the period {period:g} is under twice the smallest spacing of {column.name!r}, "
-            f"{gaps.min():g}: {_ask_about_units(column)}"
+            f"{gaps.min():g}"
         )
+    return None
 
 
-def _warn_if_long(column: Column, periods: Array, x: Array) -> None:
+def _too_long(column: Column, periods: Array, x: Array) -> str | None:
     extent = float(extents(x))
     if column.is_time and _reaches(periods, _CALENDAR_PERIODS):
-        return
+        return None
     if 0 < extent * (1 if column.is_time else _MOST_RANGES) < periods.min():
         shown = f"{periods.min():g}" + " or more" * (len(periods) > 1)
-        warn(
-            f"the period {shown} is longer than the range of {column.name!r}, {extent:g}: "
-            f"{_ask_about_units(column)}"
-        )
+        return f"the period {shown} is longer than the range of {column.name!r}, {extent:g}"
+    return None
 
 
-def _ask_about_units(column: Column) -> str:
-    hint = " (dates count in days, unless you give a pd.Timedelta)" * column.is_time
-    return f"is it in the column's units{hint}?"
+def _counts_rows(column: Column, period: Any, x: Array) -> str | None:
+    """As 24 does on hourly dates, and 52 on weekly ones, however long they run."""
+    is_whole = isinstance(period, float) and period.is_integer()
+    if not (column.is_time and is_whole) or _reaches(np.array(period), _CALENDAR_PERIODS):
+        return None
+    if (gaps := spacings(x)).size and _reaches(period * np.median(gaps), _CALENDAR_PERIODS):
+        return f"the period {period:g} is the number of rows in a day, a week or a year"
+    return None
 
 
 def _reaches(periods: Array, special: Array) -> bool:
@@ -103,7 +113,7 @@ def _reaches(periods: Array, special: Array) -> bool:
 
 
 def _local_times(column: Column, x: Array) -> pd.DatetimeIndex:
-    return column.from_numbers(x).tz_convert(column.zone)
+    return column.from_numbers(x.clip(-_MOST_DAYS, _MOST_DAYS)).tz_convert(column.zone)
 
 
 def _utc_offsets(column: Column, x: Array) -> Array:
