@@ -50,12 +50,9 @@ def check_flag(name: str, value: Any) -> bool:
 
 def check_named(name: str, values: Any) -> dict[str, Any]:
     """`values` as a dictionary, once it is known to give each value a name. None gives none."""
-    try:
-        return {} if values is None else dict(values)
-    except (TypeError, ValueError):
-        raise TypeError(
-            f"{name} must give values by name, as in {{'noise': 0.1}}, not {values!r}"
-        ) from None
+    if values is not None and not hasattr(values, "keys"):
+        raise TypeError(f"{name} must give values by name, as in {{'noise': 0.1}}, not {values!r}")
+    return {} if values is None else dict(values)
 
 
 def generator(random_seed: Seed) -> np.random.Generator:

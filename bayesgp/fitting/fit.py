@@ -8,7 +8,7 @@ from typing import Any
 
 import xarray as xr
 
-from bayesgp.base.arguments import Seed, check_named, generator
+from bayesgp.base.arguments import Seed, check_flag, check_named, generator
 from bayesgp.base.errors import warn
 from bayesgp.fitting.derived_groups import derived_groups
 from bayesgp.fitting.model_warnings import warn_about_model
@@ -98,7 +98,7 @@ def fit(
     if not isinstance(model, Model):
         raise TypeError(f"fit takes a bg.GP or a bg.LinearModel, not {type(model).__name__}")
     options = Options(method, draws, chains, tune, target_accept)
-    initvals = check_named("initvals", initvals)
+    initvals, predictive = check_named("initvals", initvals), check_flag("predictive", predictive)
     rng, (structure, description, problem) = generator(random_seed), contents_of(model)
     read_description(description)  # finds a class that has been redefined, before any time is spent
     workers_for = partial(Workers, cores, progressbar, executor=executor)

@@ -17,7 +17,7 @@ from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.model.base import Model, contents_of
 from bayesgp.model.gp import GP
 from bayesgp.parameters.vector import ParameterVector
-from bayesgp.prediction.new_rows import can_observe, read_rows, refuse_undefined
+from bayesgp.prediction.new_rows import can_observe, read_rows, refuse_overflow, refuse_undefined
 from bayesgp.process.quantity import Component, Derivative, Quantity, quantity_of
 from bayesgp.pymc_bridge.log_density import LogPosterior
 from bayesgp.runtime.settings import standard_settings
@@ -32,6 +32,9 @@ from bayesgp.trace.groups import (
     pointwise_rows,
 )
 from bayesgp.trace.posterior import Posterior
+
+#: A draw that is not finite is blamed on the inputs only if they are larger than this.
+_HUGE = 1e30
 
 #: Given θ, X, a count and a generator: that many joint draws of f.
 type Drawer = Callable[[Array, Array, int, np.random.Generator], Array]
@@ -110,6 +113,7 @@ def sample_prior(
     if X is not None and structure.fingerprint is not None:
         refuse_undefined(marginal.solver.f, thetas[:1], rows, data)
     f = _draw(marginal.solver.draw_prior, thetas, rows.X, rng, marginal)
+    refuse_overflow(rows, ~np.isfinite(f).all(axis=0) & (np.abs(rows.X) > _HUGE).any(axis=1))
     groups["prior"] = _settings(vector, thetas).merge(_over_rows(vector, rows, f=f))
     groups["predictions_constant_data"] = inputs_group(rows)
     if can_observe(structure.observation_model, rows):

@@ -51,21 +51,25 @@ def read_rows(posterior: Posterior, quantity: Quantity, X: Any, y: Any, noise_sd
     if rows is not data and posterior.structure.fingerprint is not None:
         thetas = np.unique(posterior.spaced(_TRIED_DRAWS), axis=0)
         refuse_undefined(quantity, thetas, rows, data)
-    _refuse_overflow(posterior, quantity, rows)
+    _try_far_rows(posterior, quantity, rows)
     return rows
 
 
-def _refuse_overflow(posterior: Posterior, quantity: Quantity, rows: Data) -> None:
+def _try_far_rows(posterior: Posterior, quantity: Quantity, rows: Data) -> None:
     """Far from the data some models return to their prior, and others' powers of x overflow."""
     far = rows.take((np.abs(rows.X) / _FAR > np.abs(posterior.data.X).max(axis=0) + 1).any(axis=1))
     if len(far.X):
         with np.errstate(all="ignore"):
             [mean], [variance] = posterior.condition(posterior.thetas[:1]).moments(far.X, quantity)
-        if not (is_finite := np.isfinite(mean) & np.isfinite(variance)).all():
-            raise ValueError(
-                f"rows {listing(far.labels[~is_finite])} of X are too large, and so far from the "
-                "data that the prediction overflows"
-            )
+        refuse_overflow(far, ~(np.isfinite(mean) & np.isfinite(variance)))
+
+
+def refuse_overflow(rows: Data, overflows: Array) -> None:
+    """Raise an error that names the rows at which `overflows` is true, if there are any."""
+    if overflows.any():
+        raise ValueError(
+            f"rows {listing(rows.labels[overflows])} of X are too large: the result overflows there"
+        )
 
 
 def refuse_undefined(quantity: Quantity, thetas: Array, rows: Data, training: Data) -> None:

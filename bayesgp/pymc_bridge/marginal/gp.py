@@ -12,7 +12,7 @@ import xarray as xr
 from pymc.gp.cov import BaseCovariance
 from pytensor.tensor.random.basic import MvNormalRV
 
-from bayesgp.base.arguments import Seed
+from bayesgp.base.arguments import Seed, check_flag
 from bayesgp.base.arrays import Array, Tensor
 from bayesgp.base.errors import listing
 from bayesgp.kernels.base import Kernel
@@ -148,6 +148,7 @@ class Marginal:
     def _moments(
         self, Xnew: Any, diag: bool, noisy: bool, given: Mapping[str, Any] | None, jitter: Any
     ) -> tuple[Tensor, Tensor]:
+        diag, noisy = check_flag("diag", diag), check_flag("pred_noise", noisy)
         data = dict(given or {})
         total = data.pop("gp", self)
         source = total if isinstance(total, Marginal) and total._observed else self
