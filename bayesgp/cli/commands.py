@@ -57,20 +57,20 @@ def fit(options: Namespace) -> int:
     )
     results.save_trace(idata, folder)
     with results.following_trace(folder):
-        _describe(idata, folder, has_model_file=bool(options.model))
+        _describe(idata, folder, options.cores, has_model_file=bool(options.model))
     _say(f"Wrote {', '.join(results.NAMES)} in {options.out}")
     return 0
 
 
-def _describe(idata: xr.DataTree, folder: Path, has_model_file: bool) -> None:
+def _describe(idata: xr.DataTree, folder: Path, cores: int | None, has_model_file: bool) -> None:
     """Print the summary and the verdicts, and write the results that follow from the trace."""
     data = Posterior.of(idata).data
     observed = data.schema.frame(data.X).assign(**{data.schema.target: data.y})
-    fitted = _beside(observed, bg.predict(idata).reset_index("row", drop=True))
+    fitted = _beside(observed, bg.predict(idata, cores=cores).reset_index("row", drop=True))
     with replacing(folder / results.FITTED) as path, path.open("w", encoding="utf-8") as file:
         tables.write_csv(fitted, file)
     _say(f"{summary(idata).to_string()}\n")
-    examination = Examination(idata)
+    examination = Examination(idata, cores=cores)
     examination.report = report_in_flags(examination.report, has_model_file)
     _say(f"{examination.report}\n")
     figure = bg.plot_fit(idata)

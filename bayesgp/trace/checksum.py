@@ -14,18 +14,18 @@ _LINE_BYTES = len(_LABEL) + 2 * hashlib.sha256().digest_size
 _BLOCK_BYTES = 2**20
 
 
-def checksum_line(contents: memoryview) -> bytes:
+def checksum_line(contents: bytes) -> bytes:
     """What to write after these contents."""
     return _LABEL + hashlib.sha256(contents).hexdigest().encode()
 
 
 def fails_checksum(file: BinaryIO) -> bool:
-    """Whether the file ends in a checksum that its contents do not match."""
+    """Whether the file has a checksum and does not match it, or the checksum's label is damaged."""
     size = file.seek(max(file.seek(0, os.SEEK_END) - _LINE_BYTES, 0))
-    if not (line := file.read()).startswith(_LABEL):
-        return False
+    line = file.read()
     file.seek(0)
     digest = hashlib.sha256()
     for start in range(0, size, _BLOCK_BYTES):
         digest.update(file.read(min(_BLOCK_BYTES, size - start)))
-    return line != _LABEL + digest.hexdigest().encode()
+    # A whole file has both the label and the right digest. A file with no checksum has neither.
+    return line.startswith(_LABEL) != line.endswith(digest.hexdigest().encode())

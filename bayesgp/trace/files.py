@@ -1,5 +1,6 @@
 """Traces as netCDF files."""
 
+import io
 import os
 import shutil
 import uuid
@@ -59,15 +60,23 @@ def save(idata: xr.DataTree, path: PathLike) -> None:
     True
     """
     check_trace(idata)
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        # HDF5 can crash the process after a write fails, so it writes to memory, and we to disk.
+        contents = in_a_thread(lambda: _as_netcdf(idata))
+        file.write(contents)
+        file.write(checksum_line(contents))
+
+
+def _as_netcdf(idata: xr.DataTree) -> bytes:
     encoding = {
         node.path: {name: _encoding(v) for name, v in node.to_dataset(False).variables.items()}
         for node in idata.subtree
     }
-    with replacing(path) as temporary, temporary.open("wb") as file:
-        # HDF5 can crash the process after a write fails, so it writes to memory, and we to disk.
-        contents = in_a_thread(lambda: idata.to_netcdf(engine="h5netcdf", encoding=encoding))
-        file.write(contents)
-        file.write(checksum_line(contents))
+    # Given no buffer, xarray returns a view of its own. If a traceback holds that view, Python 3.12
+    # can crash when it collects them.
+    buffer: Any = io.BytesIO()
+    idata.to_netcdf(buffer, engine="h5netcdf", encoding=encoding)
+    return buffer.getvalue()
 
 
 def _encoding(variable: xr.Variable) -> dict[str, Any]:

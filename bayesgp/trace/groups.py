@@ -79,7 +79,8 @@ def inputs_group(data: Data) -> xr.Dataset:
     """X, and whatever else is known about each row, over the dimensions `row` and `column`."""
     coords = {"row": data.stored_labels.to_numpy(), "column": data.schema.names}
     inputs = xr.Dataset({"X": (("row", "column"), data.X)}, coords)
-    return inputs.assign({name: ("row", values) for name, values in data.row_data.items()})
+    inputs = inputs.assign({name: ("row", values) for name, values in data.row_data.items()})
+    return inputs.copy(deep=True)  # so that an edit to this trace changes no model or other trace
 
 
 def _observed_group(data: Data, rows: Array) -> xr.Dataset:
@@ -91,7 +92,7 @@ def data_groups(data: Data) -> dict[str, xr.Dataset]:
     rows = pointwise_rows(len(data.y))
     constant = inputs_group(data)
     if len(rows) < len(data.y):
-        constant["y"] = ("row", data.y)
+        constant["y"] = ("row", data.y.copy())
     return {"observed_data": _observed_group(data, rows), "constant_data": constant}
 
 

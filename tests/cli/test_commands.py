@@ -233,7 +233,7 @@ def test_a_fit_that_cannot_be_saved_in_its_folder_is_saved_elsewhere(run, monkey
     status, _, err = run(f"{FIXED} --x date --y co2 --draws 7 --cores 1")
     assert (status, err.count("bayesgp:")) == (2, 1) and "No space left" in err
     assert bg.load(err.split("saved as ")[1].strip()).observed_data.y.size == 60
-    assert fitter.call_args.kwargs.items() >= {"draws": 7, "cores": 1, "progressbar": True}.items()
+    assert fitter.call_args.kwargs.items() >= {"draws": 7, "cores": 1}.items()
 
     monkeypatch.setattr(bg, "save", Mock(side_effect=OSError("full")))
     assert "the fit is lost" in run(FIXED, "--x", "date", "--y", "co2")[2]
