@@ -5,7 +5,7 @@ import re
 import pandas as pd
 
 from bayesgp.cli.reading import periods
-from bayesgp.cli.reading.options import Spelling, refuse
+from bayesgp.cli.reading.options import TEXT, Spelling, refuse
 
 MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 #: These are the formats for each --date-order, once every separator has become a space.
@@ -104,9 +104,9 @@ def _as_iso(text: pd.Series, spelling: Spelling) -> pd.Series:
     hour, half = parts["hour"].astype(float).fillna(0), parts["half"]
     hour = hour.where(half.isna(), hour.where(hour <= 12) % 12 + 12 * (half == "p"))
     minutes = parts["rest"].fillna("").replace("", ":00").str.replace(",", ".")
-    clock = hour.astype("Int64").astype("str").str.zfill(2) + minutes
+    clock = hour.astype("Int64").astype(TEXT).str.zfill(2) + minutes
     zone = parts["zone"].str.replace("^[a-z]+$", "Z", regex=True).str.lstrip("utcgm").fillna("")
-    return days.dt.strftime("%Y-%m-%dT") + clock + zone
+    return days.dt.strftime("%Y-%m-%dT").astype(TEXT) + clock + zone
 
 
 def _days(words: pd.Series, text: pd.Series, spelling: Spelling) -> pd.Series:
@@ -132,13 +132,16 @@ def _days(words: pd.Series, text: pd.Series, spelling: Spelling) -> pd.Series:
 
 def _first_match(words: pd.Series, forms: list[str], first_year: int | None) -> pd.DataFrame:
     """Read each day by the first form that fits, and note whether its year had only two digits."""
-    distinct = pd.Series(words.dropna().unique(), dtype="str")
+    distinct = pd.Series(words.dropna().unique(), dtype=TEXT)
 
     def read(year: str) -> pd.Series:
         days = pd.Series(pd.NaT, distinct.index, "datetime64[us]")
         for form in forms:
             spelt = " ".join(year if field == "Y" else field for field in form.split())
-            days = days.fillna(pd.to_datetime(distinct, format=spelt, errors="coerce"))
+            found = pd.to_datetime(distinct, format=spelt, errors="coerce")
+            if "%G" in form:  # pandas 2 reads a 53rd week that does not exist as the next year's
+                found = found.where(found.dt.strftime("%G") == distinct.str[:4])
+            days = days.fillna(found)
         return days
 
     days = read("%Y")

@@ -12,7 +12,7 @@ from python_calamine import CalamineError
 from bayesgp.base.errors import listing, warn
 from bayesgp.cli.reading import delimited, missing
 from bayesgp.cli.reading.header import folded, naming_row, split_at_header
-from bayesgp.cli.reading.options import NO_HEADER, Spelling
+from bayesgp.cli.reading.options import NO_HEADER, TEXT, Spelling
 
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 
@@ -80,7 +80,7 @@ def _from_text(content: bytes, names: Sequence[str], spelling: Spelling) -> Shee
     text = delimited.decoded(content, spelling.encoding)
     separator = spelling.sep or delimited.separator_of(text, names)
     rows = delimited.split(text, separator)
-    grid = _tidied(pd.DataFrame(dict(enumerate(zip_longest(*rows, fillvalue=""))), dtype="str"))
+    grid = _tidied(pd.DataFrame(dict(enumerate(zip_longest(*rows, fillvalue=""))), dtype=TEXT))
     header, cells = split_at_header(grid, names, spelling)
     if header is not None:
         _refuse_long_rows(cells, rows[header - 1], header, separator)
@@ -118,7 +118,7 @@ def _tidied(grid: pd.DataFrame) -> pd.DataFrame:
     """Strip the cells, number the rows from 1, and drop the blank rows."""
 
     def strip(column: pd.Series) -> pd.Series:
-        if column.dtype == "str":
+        if column.dtype == TEXT:
             return column.str.strip()
         stripped = [cell.strip() if isinstance(cell, str) else cell for cell in column]
         return pd.Series(stripped, column.index, object)

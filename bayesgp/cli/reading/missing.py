@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from bayesgp.cli.reading.options import caution
+from bayesgp.cli.reading.options import TEXT, caution
 
 _NINES = [float(f"{'9' * whole}.{'9' * rest}") for whole in range(1, 10) for rest in range(6)]
 #: The usual codes, less any sign: runs of one digit, well logs' null, and the 16-bit limits.
@@ -25,7 +25,7 @@ def flag_for(code: str) -> str:
 
 def without_text(cells: pd.Series, codes: Sequence[str]) -> pd.Series:
     """Empty the cells that are spelt as one of `codes`."""
-    if not (coded := cells.astype("str").str.strip().isin(codes)).any():
+    if not (coded := cells.astype(TEXT).str.strip().isin(codes)).any():
         return cells
     # As floats, whole numbers would change their spelling.
     return (cells if cells.dtype.kind == "f" else cells.astype(object)).mask(coded)
@@ -36,7 +36,7 @@ def without_numbers(numbers: pd.Series, codes: Sequence[str]) -> pd.Series:
     spelt = [re.sub(r",(?!\d{3}$)", ".", code).replace("−", "-") for code in codes]
     values = pd.Series(pd.to_numeric(spelt, errors="coerce")).dropna().astype(numbers.dtype)
     numbers = numbers.mask(numbers.isin(values))
-    for row, code in _suspects(numbers.dropna()).astype("str").str.removesuffix(".0").items():
+    for row, code in _suspects(numbers.dropna()).astype(TEXT).str.removesuffix(".0").items():
         caution(
             pd.Series({row: code}, name=numbers.name),
             f"lies far from the other values: if it means missing, give {flag_for(code)}",

@@ -5,7 +5,7 @@ import pandas as pd
 from bayesgp.cli.reading.dates import numeric_forms
 from bayesgp.cli.reading.files import Sheet
 from bayesgp.cli.reading.header import folded
-from bayesgp.cli.reading.options import refuse
+from bayesgp.cli.reading.options import TEXT, refuse
 
 _OTHER = {".": ",", ",": "."}
 #: Spaces and apostrophes can only group digits, and are never a decimal mark.
@@ -61,7 +61,7 @@ def _proven_marks(cells: pd.DataFrame) -> set[str]:
     """Return the decimal marks that whole columns of the file leave no doubt about."""
     proven = set()
     for _, column in cells.head(_EVIDENCE_ROWS).items():
-        text = column[[isinstance(cell, str) for cell in column]].astype("str")
+        text = column[[isinstance(cell, str) for cell in column]].astype(TEXT)
         text = text[text.str.contains("[0-9]")]
         if (
             not numeric_forms(text)

@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from bayesgp.base.errors import warn
 
 NO_HEADER = "none"
+#: This is "str" in pandas 3. In pandas 2, "str" would turn an empty cell into the text "nan".
+TEXT = pd.StringDtype(na_value=np.nan)
 
 
 @dataclass(frozen=True)

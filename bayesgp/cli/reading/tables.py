@@ -17,7 +17,7 @@ from bayesgp.cli.reading.dates import MONTHS, numeric_forms, read_dates
 from bayesgp.cli.reading.files import Sheet
 from bayesgp.cli.reading.header import are_numbers, folded, unescaped
 from bayesgp.cli.reading.numbers import read_numbers
-from bayesgp.cli.reading.options import Spelling, refuse
+from bayesgp.cli.reading.options import TEXT, Spelling, refuse
 
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
 _FIGURE = rf"(?i)^[-+−]?[.,]?[0-9]|\b(?:{MONTHS})[a-z]*\W+[0-9]"
@@ -73,7 +73,7 @@ def _column(sheet: Sheet, name: str) -> pd.Series:
 
 
 def _present(cells: pd.Series) -> pd.Series:
-    text = cells.astype("str").str.strip()
+    text = cells.astype(TEXT).str.strip()
     return text.mask(text.str.casefold().isin(_MISSING))
 
 
@@ -81,7 +81,7 @@ def _as_levels(cells: pd.Series) -> pd.Series:
     """Read a categorical column. "none" is a level; "NA" counts as missing, with a warning."""
     if cells.dtype.kind == "f":
         cells = _spelt(cells)
-    text = cells.astype("str").map(unescaped, "ignore").astype("str")
+    text = cells.astype(TEXT).map(unescaped, "ignore").astype(TEXT)
     levels = _present(text).mask(text.str.casefold() == "none", text)
     if words := sorted(set(text[levels.isna()].dropna()) - {""}):
         warn(
@@ -151,7 +151,7 @@ def _refuse_unread(text: pd.Series, complaint: str) -> None:
 
 def _spelt(floats: pd.Series) -> pd.Series:
     """A missing value turns whole numbers into floats, so 1.0 is spelt 1."""
-    return floats.astype("str").str.removesuffix(".0")
+    return floats.astype(TEXT).str.removesuffix(".0")
 
 
 def _could_be_periods(floats: pd.Series) -> bool:
