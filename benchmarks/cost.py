@@ -10,7 +10,7 @@ from scipy.linalg import lapack
 from threadpoolctl import threadpool_limits
 
 import bayesgp as bg
-from bayesgp.inference.density import Density
+from bayesgp.inference.model_density import ModelDensity
 from bayesgp.runtime.workers import Workers
 from benchmarks.common import in_new_process, sklearn_matern, timed, verdict
 
@@ -31,7 +31,7 @@ def simulated(rows, columns=8):
 def gradient():
     for rows in (1_000, 2_000):
         X, y = simulated(rows)
-        density, point = Density(bg.GP(X, y).pymc_model), np.log([1, *[3] * 8, 0.2])
+        density, point = ModelDensity(bg.GP(X, y).pymc_model), np.log([1, *[3] * 8, 0.2])
         K = bg.Matern52(amplitude=1, lengthscale=3)(X).eval(mode="FAST_COMPILE") + 0.04 * np.eye(
             rows
         )
@@ -80,7 +80,7 @@ def marginal():
 def free_order():
     X, y = simulated(1_000)
     fixed, free = (
-        Density(bg.GP(X, y, kernel).pymc_model) for kernel in (bg.Matern52(), bg.Matern())
+        ModelDensity(bg.GP(X, y, kernel).pymc_model) for kernel in (bg.Matern52(), bg.Matern())
     )
     points = np.log([1, *[3] * 8, 0.2]), np.log([1, *[3] * 8, 1.7, 0.2])
     with Workers(1) as workers:
@@ -102,10 +102,10 @@ def free_order():
 def memory():
     script = """
 import numpy as np, bayesgp as bg
-from bayesgp.inference.density import Density
+from bayesgp.inference.model_density import ModelDensity
 from benchmarks.cost import simulated
 before = peak()
-density = Density(bg.GP(*simulated(5000)).pymc_model)
+density = ModelDensity(bg.GP(*simulated(5000)).pymc_model)
 assert np.isfinite(density.value_and_gradient(np.log([1, *[3] * 8, 0.2]))[0])
 print(peak() - before)
 """

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import bayesgp as bg
-from bayesgp.inference.density import Density
+from bayesgp.inference.model_density import ModelDensity
 from bayesgp.runtime import lapack
 from bayesgp.runtime.workers import Workers
 from tests import reference
@@ -114,7 +114,7 @@ def test_pymc_prior_predictive_has_the_priors_covariance(base, explicit):
 def test_one_factorisation_serves_value_and_gradient_and_a_value_needs_no_inverse(
     explicit, monkeypatch
 ):
-    density, calls = Density(explicit.pymc_model), []
+    density, calls = ModelDensity(explicit.pymc_model), []
     for name in ["cholesky", "invert_from_factor"]:
         real = getattr(lapack, name)
         monkeypatch.setattr(lapack, name, lambda K, n=name, f=real: (calls.append(n), f(K))[1])

@@ -5,7 +5,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import bayesgp as bg
-from bayesgp.inference.density import Density
+from bayesgp.inference.model_density import ModelDensity
 from bayesgp.runtime import lapack, workers
 from bayesgp.runtime.workers import Workers
 
@@ -27,7 +27,7 @@ def restless_threads():
     ],
 )
 def test_threads_that_share_a_program_do_not_disturb_each_other(base, build, restless_threads):
-    density = Density(build(*base).pymc_model, batch=8)
+    density = ModelDensity(build(*base).pymc_model, batch=8)
     points = density.unconstrain(density.draw_prior(800, np.random.default_rng(0)))
     with Workers(1) as one, Workers(4) as four:
         np.testing.assert_array_equal(density.evaluate(points, four), density.evaluate(points, one))

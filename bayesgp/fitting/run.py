@@ -14,7 +14,7 @@ from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.planning.accuracy import MEASURED_DRAWS
 from bayesgp.planning.choice import Problem
 from bayesgp.planning.starting_points import hints_for
-from bayesgp.pymc_bridge.log_density import PRIOR_DRAWS, LogPosterior
+from bayesgp.pymc_bridge.log_density import PRIOR_DRAWS, log_posterior
 from bayesgp.runtime.workers import Workers
 from bayesgp.solvers.tolerance import Error
 from bayesgp.trace.groups import group, hyperparameter_group
@@ -58,7 +58,7 @@ def run_method(
         stats = group({"lp": ((), np.full(shape, marginal.log_density(only).item()))}, shape)
         return Run(marginal, np.empty((*shape, 0)), {"sample_stats": stats}, info, only)
 
-    density = LogPosterior(problem.declarations, marginal, for_map=options.method == "map")
+    density = log_posterior(problem.declarations, marginal, for_map=options.method == "map")
     prior = density.draw_prior(PRIOR_DRAWS, rng)
     hints = replace(hints_for(problem, solver, prior, initvals), known=known_modes)
     draws, modes, mode_masses = infer(density, options, hints, rng, workers)

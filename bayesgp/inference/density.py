@@ -1,80 +1,33 @@
-"""A PyMC model's own log density, as functions of flat vectors."""
+"""What the optimiser and the samplers need to know about a posterior."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Collection
-from functools import cached_property
 
 import numpy as np
-import pymc as pm
-import pytensor.tensor as pt
-from pymc.distributions.shape_utils import change_dist_size
-from pymc.logprob.utils import local_check_parameter_to_ninf_switch
-from pytensor.graph import FunctionGraph, graph_replace, vectorize_graph
-from pytensor.graph.rewriting.basic import in2out
-from pytensor.graph.traversal import ancestors, graph_inputs
-from pytensor.tensor.random.type import RandomType
 
-from bayesgp.base.arrays import Array, Tensor, blocks
-from bayesgp.runtime.numpy_graph import Program, batched, gradient
+from bayesgp.base.arrays import Array, blocks
 from bayesgp.runtime.workers import Workers
 
 
-class Density:
-    """The log prior and log posterior of a PyMC model, as functions of flat vectors.
+class Density(ABC):
+    """A log prior and a log posterior, as functions of flat vectors.
 
     A *point* is a vector of length `size` that joins all the free variables, each transformed to
     PyMC's unconstrained space (a positive variable becomes its log). Its *values* are the same
     variables on their own scales. The log posterior is log prior + log likelihood, unnormalised.
-
-    Parameters
-    ----------
-    model : pymc.Model
-        Its free variables must be continuous, with proper priors.
-    without_jacobian : collection of names
-        The variables whose transform's Jacobian is left out, as `pm.find_MAP` does for all. With
-        none, the density is that of the points, which samplers need.
-    latent : int
-        How many of the free variables, counted from the end, are nuisance variables. Modes that
-        differ only in them count as one.
-    batch : int
-        How many points to evaluate in one call.
-    is_costly : bool
-        Whether an evaluation's arithmetic far outweighs Python's overhead.
     """
 
-    def __init__(
-        self,
-        model: pm.Model,
-        *,
-        without_jacobian: Collection[str] = (),
-        latent: int = 0,
-        batch: int = 1,
-        is_costly: bool = True,
-    ) -> None:
-        self._model, self._latent, self.batch, self.is_costly = model, latent, batch, is_costly
-        self.without_jacobian = without_jacobian
-        self._shapes = [tuple(shape) for shape in Program([], [v.shape for v in model.free_RVs])()]
-        sizes = [int(np.prod(shape)) for shape in self._shapes]
-        free, leading = len(sizes), len(sizes) - latent
-        #: These are the lengths of a point, and of its leading part, before the latent variables.
-        self.size, self.leading_size = sum(sizes), sum(sizes[:leading])
-        self._point = pt.dvector("point")
-        self._point_parts = dict(zip(model.value_vars, self._split(self._point), strict=True))
-
-        variables = model.free_RVs + model.observed_RVs + model.potentials
-        terms = dict(zip(variables, model.logp(variables, sum=False), strict=True))
-        if bare := [variable for variable in variables if variable.name in without_jacobian]:
-            terms.update(zip(bare, model.logp(bare, jacobian=False, sum=False), strict=True))
-        sums = [term.sum() for term in terms.values()]
-        log_prior, log_posterior = self._of_point([pt.add(0.0, *sums[:free]), pt.add(*sums)])
-        self._evaluate = batched(self._point, [log_prior, log_posterior])
-        self._log_prior_expression = log_prior
-        self._gradient = Program(
-            [self._point], [log_posterior, gradient(log_posterior, self._point)]
-        )
-
-    def with_jacobian(self) -> "Density":
-        """Return the density of the same model with the Jacobian included."""
-        return Density(self._model, latent=self._latent, batch=self.batch, is_costly=self.is_costly)
+    #: The lengths of a point, and of its leading part, before any latent variables. Those are
+    #: nuisance variables: modes that differ only in them count as one.
+    size: int
+    leading_size: int
+    #: The variables whose transform's Jacobian is left out, as `pm.find_MAP` does for all. With
+    #: none, the density is that of the points, which samplers need.
+    without_jacobian: Collection[str]
+    #: How many points to evaluate in one call.
+    batch: int
+    #: Whether an evaluation's arithmetic far outweighs Python's overhead.
+    is_costly: bool
 
     def evaluate(self, points: Array, workers: Workers, title: str | None = None) -> Array:
         """Return the log priors and log posteriors of `points`, of shape (count, size).
@@ -83,16 +36,12 @@ class Density:
         the progress bar.
         """
         batches = [points[rows] for rows in blocks(len(points), self.batch)]
-        both = np.hstack(list(workers.spread(Density.evaluate_batch, self, batches, title)))
+        both = np.hstack(list(workers.spread(type(self).evaluate_batch, self, batches, title)))
         return np.where(np.isfinite(both), both, -np.inf)
-
-    def evaluate_batch(self, points: Array) -> list[Array]:
-        """Compute one task of `evaluate` in this thread, leaving any NaN as it is."""
-        return self._evaluate(points)
 
     def log_prior(self, points: Array) -> Array:
         """Return the log prior of each row of `points`, or −inf, without running the likelihood."""
-        [values] = self._log_prior(points)
+        values = self.evaluate_prior(points)
         return np.where(np.isfinite(values), values, -np.inf)
 
     def value_and_gradient(self, point: Array) -> tuple[float, Array]:
@@ -100,85 +49,39 @@ class Density:
 
         If either is not finite, the result is −inf and a gradient of zeros.
         """
-        value, point_gradient = self._gradient(point)
-        if not (np.isfinite(value) and np.isfinite(point_gradient).all()):
+        value, gradient = self.differentiate(point)
+        if not (np.isfinite(value) and np.isfinite(gradient).all()):
             return -np.inf, np.zeros(self.size)
-        return float(value), point_gradient
+        return float(value), gradient
 
+    @abstractmethod
+    def evaluate_batch(self, points: Array) -> list[Array]:
+        """Compute one task of `evaluate` in this thread, leaving any NaN as it is."""
+
+    @abstractmethod
+    def evaluate_prior(self, points: Array) -> Array:
+        """Compute `log_prior`, leaving any NaN as it is."""
+
+    @abstractmethod
+    def differentiate(self, point: Array) -> list[Array]:
+        """Compute `value_and_gradient`, leaving any NaN as it is."""
+
+    @abstractmethod
+    def with_jacobian(self) -> "Density":
+        """Return the density of the same model with the Jacobian included."""
+
+    @abstractmethod
     def constrain(self, points: Array) -> Array:
         """Turn points into values. Both have shape (count, size)."""
-        return self._constrain(points)[0]
 
+    @abstractmethod
     def unconstrain(self, values: Array) -> Array:
         """Turn values into points. Both have shape (count, size)."""
-        return self._unconstrain(values)[0]
 
+    @abstractmethod
     def log_prior_terms(self, points: Array) -> Array:
         """Return the log prior density of each value, without a Jacobian, as (count, size)."""
-        return self._log_prior_terms(points)[0]
 
+    @abstractmethod
     def draw_prior(self, count: int, rng: np.random.Generator) -> Array:
         """Draw values, not points, from the prior, as an array of shape (count, size)."""
-        program, streams = self._prior
-        return program(np.array(count), *rng.spawn(streams))[0]
-
-    def _split(self, vector: Tensor) -> list[Tensor]:
-        parts, start = [], 0
-        for shape in self._shapes:
-            size = int(np.prod(shape))
-            parts.append(vector[start : start + size].reshape(shape) if shape else vector[start])
-            start += size
-        return parts
-
-    def _of_point(self, outputs: list[Tensor]) -> list[Tensor]:
-        """Rewrite expressions of PyMC's value variables as expressions of the point.
-
-        An invalid parameter then gives −inf, where PyMC would raise an error.
-        """
-        graph = FunctionGraph(outputs=outputs, clone=True, copy_inputs=False)
-        in2out(local_check_parameter_to_ninf_switch).rewrite(graph)
-        return graph_replace(graph.outputs, self._point_parts, strict=False)
-
-    @cached_property
-    def _log_prior(self) -> Program:
-        return batched(self._point, [self._log_prior_expression])
-
-    @cached_property
-    def _constrain(self) -> Program:
-        values = self._model.replace_rvs_by_values(self._model.free_RVs)
-        return batched(self._point, [_join(self._of_point(values))])
-
-    @cached_property
-    def _unconstrain(self) -> Program:
-        model, values = self._model, pt.dvector("values")
-        parts = dict(zip(model.free_RVs, self._split(values), strict=True))
-        points = [
-            transform.forward(part, *rv.owner.inputs)
-            if (transform := model.rvs_to_transforms[rv])
-            else part
-            for rv, part in parts.items()
-        ]
-        return batched(values, [graph_replace(_join(points), parts, strict=False)])
-
-    @cached_property
-    def _log_prior_terms(self) -> Program:
-        terms = self._model.logp(self._model.free_RVs, jacobian=False, sum=False)
-        return batched(self._point, [_join(self._of_point(terms))])
-
-    @cached_property
-    def _prior(self) -> tuple[Program, int]:
-        """This is a program that draws from the prior, and how many generators it takes."""
-        count = pt.lscalar("count")
-        many: dict[Tensor, Tensor] = {}
-        for rv in self._model.free_RVs:
-            parents = {v: many[v] for v in ancestors([rv]) if v in many}
-            many[rv] = (
-                vectorize_graph(rv, parents) if parents else change_dist_size(rv, (count,), True)
-            )
-        values = pt.concatenate([draws.reshape((count, -1)) for draws in many.values()], axis=1)
-        streams = [v for v in graph_inputs([values]) if isinstance(v.type, RandomType)]
-        return Program([count, *streams], [values]), len(streams)
-
-
-def _join(parts: list[Tensor]) -> Tensor:
-    return pt.concatenate([part.ravel() if part.ndim else part[None] for part in parts])

@@ -15,14 +15,13 @@ import pytensor.tensor as pt
 
 from bayesgp.base.arrays import Tensor, select_columns
 from bayesgp.base.errors import Unsuitable
-from bayesgp.base.storable import Storable
 from bayesgp.kernels.derivatives import Derivatives, along_column
 from bayesgp.kernels.formula import Formula, Spectrum
 from bayesgp.kernels.state_space_form import StateSpaceForm
 from bayesgp.parameters.settings import Setting, value_of, values_of
 from bayesgp.parameters.signature import with_arguments
 from bayesgp.parameters.users_code import traced
-from bayesgp.runtime.memory import Remembers, compiled
+from bayesgp.runtime.memory import Remembers, SharesPrograms, compiled
 
 
 class Pairs(NamedTuple):
@@ -51,7 +50,7 @@ class Pairs(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class BoundKernel(Storable, Remembers, ABC):
+class BoundKernel(SharesPrograms, ABC):
     """amplitude² times a formula, a sum or a product."""
 
     #: What users call it, as a component.

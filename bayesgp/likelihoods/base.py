@@ -8,16 +8,15 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from bayesgp.base.arrays import Array
-from bayesgp.base.storable import Storable
 from bayesgp.data.schema import Data
 from bayesgp.likelihoods.predictive import Distribution
 from bayesgp.parameters.declare import Declarations
-from bayesgp.runtime.memory import Remembers
+from bayesgp.runtime.memory import Remembers, SharesPrograms
 from bayesgp.solvers.base import Gradients, Solver
 from bayesgp.solvers.sites import FixedSites, Sites
 
 
-class ObservationModel(Storable, Remembers, ABC):
+class ObservationModel(SharesPrograms, ABC):
     """How y scatters about f, as the user states it and as a trace stores it. It holds no data."""
 
     #: Completes the sentence "y is observed with …".

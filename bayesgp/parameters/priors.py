@@ -20,7 +20,7 @@ from pytensor.tensor.random.op import RandomVariable
 from bayesgp.base.arrays import Array, Tensor
 from bayesgp.base.storable import Storable
 from bayesgp.parameters.given import Hyperparameter
-from bayesgp.parameters.support import REAL, Support
+from bayesgp.parameters.support import POSITIVE, REAL, Support
 from bayesgp.runtime.numpy_graph import NUMPY_MODE, Program, evaluate
 
 #: The families that a trace can store. Each turns PyTensor's parameters into PyMC's arguments.
@@ -42,6 +42,8 @@ FAMILIES: dict[str, Callable[..., dict[str, Any]]] = {
 }
 #: An unconstrained value this far out maps onto the bound itself.
 _FAR = 1e4
+#: A log-normal whose parameters are under this has draws that do not overflow.
+_FAR_LOG = 50.0
 _RANGE_DRAWS = 1_000
 
 
@@ -105,6 +107,8 @@ def check_prior(name: str, prior: Tensor, count: int, wanted: Support | None) ->
             f"{name} is, or depends on, a variable of another PyMC model. This model builds its "
             "own: give an unnamed distribution, such as pm.LogNormal.dist(0, 1)"
         )
+    if _is_plain_log_normal(prior):  # the commonest, whose checks below would take 0.1 s
+        return wanted or POSITIVE
     try:
         with np.errstate(all="ignore"):
             draw = pm.draw(prior, random_seed=0, mode=NUMPY_MODE)
@@ -129,6 +133,13 @@ def check_prior(name: str, prior: Tensor, count: int, wanted: Support | None) ->
             f"{name} needs a continuous prior on a line or an interval, not {describe(prior)}"
         )
     return wanted or own
+
+
+def _is_plain_log_normal(prior: Tensor) -> bool:
+    if prior.ndim or _family(prior) != "LogNormal" or (values := _parameters(prior)) is None:
+        return False
+    mu, sigma = values
+    return bool(abs(mu) < _FAR_LOG and 0 < sigma < _FAR_LOG)
 
 
 def _is_valid(prior: Tensor, log_density: Tensor) -> bool:
@@ -177,6 +188,8 @@ def _parameters(prior: Tensor) -> list[Array] | None:
     stored = prior.owner.op.dist_params(prior.owner)
     if any(v.owner and isinstance(v.owner.op, MeasurableOp) for v in ancestors(stored)):
         return None
+    if all(isinstance(parameter, pt.TensorConstant) for parameter in stored):
+        return [parameter.data for parameter in stored]
     return [np.asarray(value) for value in Program([], stored)()]
 
 

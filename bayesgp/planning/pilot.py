@@ -7,6 +7,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from bayesgp.base.arrays import Array, column_sds, evenly_spaced, nearest_others
+from bayesgp.inference.density import Density
 from bayesgp.inference.modes import NEGLIGIBLE_DROP, Mode, masses, typical_points
 from bayesgp.inference.search import Hints, find_modes
 from bayesgp.likelihoods.marginal import MarginalLikelihood
@@ -14,7 +15,7 @@ from bayesgp.planning.accuracy import MEASURED_DRAWS, measure
 from bayesgp.planning.choice import Problem
 from bayesgp.planning.plan import Attempt, Plan, refine
 from bayesgp.planning.starting_points import hints_for
-from bayesgp.pymc_bridge.log_density import PRIOR_DRAWS, LogPosterior
+from bayesgp.pymc_bridge.log_density import PRIOR_DRAWS, log_posterior
 from bayesgp.runtime.workers import Workers
 from bayesgp.solvers.dense import DenseSolver
 
@@ -47,7 +48,7 @@ def pilot_plan(
         thetas = known
         if size:
             with workers_for(marginal.solver.task_bytes) as workers:
-                density = LogPosterior(problem.declarations, marginal)
+                density = log_posterior(problem.declarations, marginal)
                 modes = find_modes(density, Hints(known=list(known)), rng, workers)
                 points = typical_points(density, modes, MEASURED_DRAWS, rng, workers)
             thetas, known = density.constrain(points), _notable(density, modes)
@@ -67,11 +68,11 @@ def _modes_of_few_rows(
     process, likelihood, vector = problem.process, problem.likelihood, problem.declarations.vector
     X, guess = likelihood.data.X, likelihood.guess_of_f
 
-    def search(rows: Array) -> tuple[LogPosterior, list[Mode]]:
+    def search(rows: Array) -> tuple[Density, list[Mode]]:
         few = likelihood.of_rows(likelihood.data.take(rows))
         pilot = MarginalLikelihood(DenseSolver(process, few.data.X, few.fixed_sites), few).ready()
         with workers_for(pilot.solver.task_bytes) as workers:
-            density = LogPosterior(problem.declarations, pilot)
+            density = log_posterior(problem.declarations, pilot)
             hints = hints_for(problem, pilot.solver, density.draw_prior(PRIOR_DRAWS, rng), initvals)
             return density, find_modes(density, hints, rng, workers)
 
@@ -93,7 +94,7 @@ def _modes_of_few_rows(
     return thetas
 
 
-def _notable(density: LogPosterior, modes: list[Mode]) -> Array:
+def _notable(density: Density, modes: list[Mode]) -> Array:
     """θ at each mode that holds some of the mass."""
     return density.constrain(np.array([mode.point for mode in modes])[masses(modes) > _LEAST_MASS])
 

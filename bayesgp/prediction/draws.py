@@ -19,7 +19,7 @@ from bayesgp.model.gp import GP
 from bayesgp.parameters.vector import ParameterVector
 from bayesgp.prediction.new_rows import can_observe, read_rows, refuse_overflow, refuse_undefined
 from bayesgp.process.quantity import Component, Derivative, Quantity, quantity_of
-from bayesgp.pymc_bridge.log_density import LogPosterior
+from bayesgp.pymc_bridge.log_density import log_posterior
 from bayesgp.runtime.settings import standard_settings
 from bayesgp.runtime.workers import Workers
 from bayesgp.solvers.gaussian_draws import MOST_JOINT_ROWS
@@ -109,7 +109,7 @@ def sample_prior(
 
     rng, thetas = generator(random_seed), np.empty((check_count("draws", draws), 0))
     if vector.size:
-        thetas = LogPosterior(problem.declarations, marginal).draw_prior(draws, rng)
+        thetas = log_posterior(problem.declarations, marginal).draw_prior(draws, rng)
     if X is not None and structure.fingerprint is not None:
         refuse_undefined(marginal.solver.f, thetas[:1], rows, data)
     f = _draw(marginal.solver.draw_prior, thetas, rows.X, rng, marginal)

@@ -2,12 +2,15 @@
 
 from typing import Any
 
+import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
 from bayesgp.inference.density import Density
+from bayesgp.inference.model_density import ModelDensity
 from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.parameters.declare import Declarations
+from bayesgp.pymc_bridge.closed_form import ClosedFormPosterior
 from bayesgp.pymc_bridge.ops import observe
 
 #: The size of a trace's `prior` group.
@@ -24,14 +27,30 @@ def pymc_model(declarations: Declarations, marginal: MarginalLikelihood) -> pm.M
     return model
 
 
-class LogPosterior(Density):
+def log_posterior(
+    declarations: Declarations, marginal: MarginalLikelihood, for_map: bool = False
+) -> Density:
     """log p(θ) + log p(y | θ), for the samplers.
-
-    It pickles as what it is built from, which is much smaller than its graphs.
 
     With `for_map`, the user's own priors lose their Jacobian, as in `pm.find_MAP`. Default priors
     keep it: they are wide on the log scale, and on their own scale would peak near zero. The
     noise is also corrected for the degrees of freedom that many lengthscales spend.
+    """
+    vector = declarations.vector
+    if not ClosedFormPosterior.serves(vector):
+        return GraphPosterior(declarations, marginal, for_map)
+    if not for_map:
+        return ClosedFormPosterior(vector, marginal)
+    entries = dict(zip(vector.entry_names, vector.hyperparameters, strict=True))
+    given = [name for name, entry in entries.items() if entry.prior and not entry.prior.is_default]
+    spent = _spent_freedom(declarations, len(marginal.data.y))
+    return ClosedFormPosterior(vector, marginal, given, spent * np.isin(list(entries), "noise"))
+
+
+class GraphPosterior(ModelDensity):
+    """The same under any priors, from the PyMC model.
+
+    It pickles as what it is built from, which is much smaller than its graphs.
     """
 
     def __init__(
@@ -50,7 +69,7 @@ class LogPosterior(Density):
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return LogPosterior, self._recipe
+        return GraphPosterior, self._recipe
 
 
 def _spent_freedom(declarations: Declarations, rows: int) -> float:

@@ -1,18 +1,22 @@
 """What is kept for reuse: an object's own programs, and a bounded store of results."""
 
+import json
 import threading
 from collections.abc import Callable, Hashable
 from functools import cached_property, wraps
-from typing import Any, Concatenate
+from typing import Any, ClassVar, Concatenate
 
 from cachetools import LRUCache
 
 from bayesgp.base.arrays import Array
+from bayesgp.base.storable import Storable, encode, users_classes
 from bayesgp.runtime.numpy_graph import PYTENSOR_LOCK
 from bayesgp.runtime.settings import standard_settings
 
 #: A store holds about this many bytes.
 _STORE_BYTES = 10**8
+#: The programs of this many kernels and noise models are kept, at about half a megabyte each.
+_SHARED_PARTS = 64
 
 
 class Remembers:
@@ -26,6 +30,23 @@ class Remembers:
     def __getstate__(self) -> dict[str, Any]:
         cls, state = type(self), vars(self).items()
         return {k: v for k, v in state if not isinstance(getattr(cls, k, None), cached_property)}
+
+
+class SharesPrograms(Storable, Remembers):
+    """A part whose programs also serve every equal part, such as the same kernel on other data."""
+
+    _recent: ClassVar[LRUCache] = LRUCache(_SHARED_PARTS)
+
+    @cached_property
+    def programs(self) -> dict[Hashable, Any]:
+        if users_classes(self):  # its code may read more than its attributes
+            return super().programs
+        try:
+            description = json.dumps(encode(self))
+        except TypeError:  # outside our models, a setting may be a PyTensor variable
+            return super().programs
+        with PYTENSOR_LOCK:
+            return self._recent.setdefault(description, {})
 
 
 def compiled[Owner: Remembers, **P, T](

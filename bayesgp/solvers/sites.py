@@ -14,6 +14,7 @@ import numpy as np
 import pytensor.tensor as pt
 
 from bayesgp.base.arrays import Array
+from bayesgp.kernels.bound import BoundKernel
 from bayesgp.process.process import Process
 from bayesgp.process.quantity import quantity_of
 from bayesgp.runtime.memory import Remembers, compiled
@@ -98,11 +99,13 @@ class Baseline(Remembers):
 
     @cached_property
     def _floor(self) -> BoundProgram:
-        return _floor_program(self.process, False).bind(self.X)
+        assert self.process.kernel is not None
+        return _floor_program(self.process.kernel, False).bind(self.X)
 
     @cached_property
     def _floor_gradient(self) -> BoundProgram:
-        return _floor_program(self.process, True).bind(self.X)
+        assert self.process.kernel is not None
+        return _floor_program(self.process.kernel, True).bind(self.X)
 
     @cached_property
     def _offset_pullback(self) -> BoundProgram:
@@ -110,9 +113,8 @@ class Baseline(Remembers):
 
 
 @compiled
-def _floor_program(process: Process, as_gradient: bool) -> Program:
-    X, theta, kernel = pt.dmatrix("X"), pt.dvector("theta"), process.kernel
-    assert kernel is not None
+def _floor_program(kernel: BoundKernel, as_gradient: bool) -> Program:
+    X, theta = pt.dmatrix("X"), pt.dvector("theta")
     floor = FLOOR * kernel.variance(X[:1] if kernel.is_shift_invariant else X, theta).mean()
     if as_gradient:
         return Program([theta], [gradient(floor, theta)], [X])

@@ -21,6 +21,7 @@ from bayesgp.inference.density import Density
 from bayesgp.inference.methods import Options, infer
 from bayesgp.inference.metropolis import chains, surrogate
 from bayesgp.inference.metropolis.adaptation import ProposalAdaptation
+from bayesgp.inference.model_density import ModelDensity
 from bayesgp.inference.result import LEAST_ESS, Mixing
 from bayesgp.inference.search import Hints, find_modes
 from bayesgp.runtime.workers import Workers
@@ -120,7 +121,7 @@ def test_two_identical_terms_share_their_roles_equally():
 
 
 def sample(model, is_costly=False, **options):
-    density = Density(model, batch=500, is_costly=is_costly)
+    density = ModelDensity(model, batch=500, is_costly=is_costly)
     with Workers() as workers:
         draws, _, _ = infer(density, Options(**options), Hints(), np.random.default_rng(0), workers)
     return draws, density.constrain(draws.points.reshape(-1, density.size)).reshape(
@@ -140,7 +141,7 @@ def test_any_pymc_model_is_sampled_rightly():
 
 
 def test_the_proposals_density_is_that_of_its_draws(base):
-    density, rng = Density(bg.GP(*base).pymc_model, batch=500), np.random.default_rng(0)
+    density, rng = ModelDensity(bg.GP(*base).pymc_model, batch=500), np.random.default_rng(0)
     with Workers() as workers:
         modes = find_modes(density, Hints(), rng, workers)
         adaptation = ProposalAdaptation(density, modes, workers)
@@ -181,7 +182,7 @@ def test_a_draw_is_never_expected_to_take_under_one_step():
     """From a handful of points, chance often puts the estimated acceptance far above 1."""
     with pm.Model() as model:
         pm.Normal("z")
-    density, rng, estimates = Density(model, batch=8), np.random.default_rng(0), []
+    density, rng, estimates = ModelDensity(model, batch=8), np.random.default_rng(0), []
     with Workers() as workers:
         modes = find_modes(density, Hints(), rng, workers)
         for _ in range(100):
