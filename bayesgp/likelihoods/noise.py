@@ -1,6 +1,7 @@
 """Noise models. Given its parameters each is a variance for each row, so f stays integrated out."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -132,11 +133,7 @@ class StudentTNoise(Noise):
             "noise_df",
             Request(self.df, lambda: pm.Gamma.dist(*np.array(default_priors.STUDENT_DF))),
         )
-
-        def prior(theta: Tensor) -> tuple[Tensor, Transform]:
-            half = value_of(df, theta) / 2
-            return pm.Gamma.dist(half, half, shape=count), _ScaledLog()
-
+        prior = partial(_row_weights_prior, df, count)
         labels = data.labels if data.labels.dtype.kind in "if" else data.labels.astype(str)
         text = "Gamma(noise_df/2, noise_df/2), for each row"
         weights = declarations.latent(
@@ -208,12 +205,7 @@ class VaryingNoise(Noise):
         )
         cosines = int(np.clip(24 // len(on), 3, 12))
         decay = np.tile(1 / np.arange(1, cosines + 1), len(on))
-
-        def prior(theta: Tensor) -> tuple[Tensor, Transform]:
-            sd = value_of(variation, theta) * (decay / np.linalg.norm(decay))
-            # Each row's Fisher information about the log of its sd is 2.
-            return pm.Normal.dist(0.0, sd), _ScaledByInformation(2.0 * len(data.y))
-
+        prior = partial(_cosine_weights_prior, variation, decay, len(data.y))
         labels = [f"cos{k}({name})" for name in names for k in range(1, cosines + 1)]
         text = f"Normal, for {len(labels)} cosines in log noise, of total sd noise_variation"
         weights = declarations.latent("noise_weights", "noise_feature", labels, prior, text, REAL)
@@ -232,6 +224,22 @@ class VaryingNoise(Noise):
         waves = np.sqrt(2) * pt.cos(u[:, :, None] * (np.pi * np.arange(1, self.cosines + 1)))
         log_ratio = value_of(self.weights, theta) @ waves.reshape((X.shape[0], -1)).T
         return pt.sqr(value_of(self.level, theta)) * pt.exp(2 * log_ratio)
+
+
+# These two are not local functions, because a model that holds those cannot be pickled.
+
+
+def _row_weights_prior(df: Any, rows: int, theta: Tensor) -> tuple[Tensor, Transform]:
+    half = value_of(df, theta) / 2
+    return pm.Gamma.dist(half, half, shape=rows), _ScaledLog()
+
+
+def _cosine_weights_prior(
+    variation: Any, decay: Array, rows: int, theta: Tensor
+) -> tuple[Tensor, Transform]:
+    sd = value_of(variation, theta) * (decay / np.linalg.norm(decay))
+    # Each row's Fisher information about the log of its sd is 2.
+    return pm.Normal.dist(0.0, sd), _ScaledByInformation(2.0 * rows)
 
 
 # Both transforms give a latent value a posterior sd near 1 whatever the hyperparameter above it.

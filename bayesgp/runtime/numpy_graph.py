@@ -26,6 +26,7 @@ from pytensor.tensor.subtensor import Subtensor, unflatten_index_variables
 from pytensor.tensor.utils import import_func_from_string
 
 from bayesgp.base.arrays import Array, Tensor
+from bayesgp.runtime.rewrite_caches import forget_ops
 
 # Fused loops have no NumPy equivalent, and in-place steps would overwrite shared arrays.
 NUMPY_MODE = Mode(linker="py", optimizer="fast_run").excluding("fusion", "inplace", "BlasOpt")
@@ -64,6 +65,7 @@ class Program:
         with PYTENSOR_LOCK:
             graph = FunctionGraph([*data, *inputs, *shared], list(outputs), clone=True)
             NUMPY_MODE.optimizer.rewrite(graph)
+            forget_ops()
         variables = list(dict.fromkeys([*graph.inputs, *graph.variables]))
         slot = {variable: position for position, variable in enumerate(variables)}
         self._constants = [v.data if isinstance(v, Constant) else None for v in variables]
