@@ -80,10 +80,7 @@ class NormalDensity(DensityOp):
     def _gram(self, X: Array) -> Gram:
         # `pm.set_data` can change the inputs under a compiled graph, so compare them each time.
         assert self.kernel is not None
-        known, found = self.kernel.programs.get(NormalDensity, (None, None))
+        known, found = self.kernel.latest.get(NormalDensity, (None, None))
         if known is None or not np.array_equal(known, X):
-            known, found = self.kernel.programs[NormalDensity] = (
-                X.copy(),
-                gram(self.kernel, X.copy()),
-            )
+            known, found = self.kernel.latest[NormalDensity] = X.copy(), gram(self.kernel, X.copy())
         return found

@@ -27,6 +27,11 @@ class Remembers:
         """What the functions marked `compiled` have built for this object."""
         return vars(self).setdefault("programs", {})  # one dictionary, even if two threads ask
 
+    @cached_property
+    def latest(self) -> dict[Hashable, Any]:
+        """Results that hold data, and so are never shared with another object."""
+        return {}
+
     def __getstate__(self) -> dict[str, Any]:
         cls, state = type(self), vars(self).items()
         return {k: v for k, v in state if not isinstance(getattr(cls, k, None), cached_property)}
