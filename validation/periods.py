@@ -47,14 +47,16 @@ def simulate(case, rng):
     return x, f + stats.loguniform(0.07, 0.8).rvs(random_state=rng) * rng.normal(size=ROWS)
 
 
-def log_posterior(frequencies, x, y, log_lengthscales):
+def log_posterior(frequencies, x, y, log_lengthscales, amplitude_step=0.6):
     """log p(frequency | y) + a constant, under the default priors that the manual gives.
 
     One eigendecomposition of the correlations serves every amplitude and noise on their grids.
     """
     y = (y - y.mean()) / y.std()
-    amplitude, noise = np.exp(np.meshgrid(np.arange(-3.3, 2.5, 0.6), np.arange(-4.4, 0.7, 0.2)))
+    grids = np.arange(-3.3, 2.5, amplitude_step), np.arange(-4.4, 0.7, 0.2)
+    amplitude, noise = np.exp(np.meshgrid(*grids))
     prior = stats.norm.logpdf(np.log(amplitude)) + stats.halfnorm.logpdf(noise) + np.log(noise)
+    prior += np.log(amplitude_step * (log_lengthscales[1] - log_lengthscales[0]))
     a2, n2 = (np.ravel(sd**2)[:, None] for sd in (amplitude, noise))
 
     def given_lengthscale(sines, log_lengthscale):
@@ -79,6 +81,7 @@ def quadrature(x, y):
 
     A first pass with two lengthscales finds where the mass may be. There the grid is halved until
     it is fine, with ten lengthscales. Elsewhere the first pass stands, scaled to match the second.
+    A sharp cycle pins its lengthscale down to 15%, so the heaviest points get finer grids still.
     """
     lowest, highest = 1 / PRIOR.ppf([0.9999, 0.0002])
     f = np.arange(lowest, highest, 1 / (12 * np.ptp(x)))
@@ -99,6 +102,8 @@ def quadrature(x, y):
         middles = (f[split] + f[split + 1]) / 2
         log_p = np.insert(log_p, split + 1, log_posterior(middles, x, y, lengthscales))
         f = np.insert(f, split + 1, middles)
+    heaviest = np.argsort(-log_p - np.log(np.gradient(f)))[:600]
+    log_p[heaviest] = log_posterior(f[heaviest], x, y, np.arange(-2.25, 2.3, 0.25), 0.3)
     below = cumulative_trapezoid(np.exp(log_p - log_p.max()), f, initial=0)
     return f, below / below[-1]
 
