@@ -185,7 +185,7 @@ def _at_least_1d(values: Any) -> Any:
         return np.atleast_1d(values)
     if not isinstance(values, list | tuple):
         return values if np.ndim(values) else [_item(values)]
-    rows = (row for row in values if isinstance(row, list | tuple) or getattr(row, "ndim", 0))
+    rows = (row for row in values if isinstance(row, list | tuple) or getattr(row, "shape", None))
     if len(set(map(len, rows))) > 1:
         raise ValueError("its rows have different lengths")
     return values
@@ -221,7 +221,7 @@ def _filled(values: Any) -> Any:
     """Unwrapped values, with NaN where a number is masked and NaT where a time is."""
     array = np.ma.asarray(values)
     if array.dtype.kind in "mM":
-        return array.filled(np.array("NaT", array.dtype))
+        return array.filled(np.array(["NaT"], array.dtype)[0])
     return as_floats(array) if array.dtype.kind in "iufb" else values
 
 

@@ -65,8 +65,8 @@ class ClosedFormPosterior(Density):
             value, in_theta = self._marginal.value_and_gradient(theta := np.exp(point))
             z = self._standardised(point)
             of_prior = np.where(self._is_half, -(z**2), -z / self._sigma - 1) + self._has_jacobian
-            value = value + self.evaluate_prior(point) + point @ self._tilt
-            return [value, theta * in_theta + of_prior + self._tilt]
+            height = value + self.evaluate_prior(point) + point @ self._tilt
+            return [height, theta * in_theta + of_prior + self._tilt]
 
     def constrain(self, points: Array) -> Array:
         with np.errstate(over="ignore"):
