@@ -9,6 +9,9 @@ from bayesgp.planning.pilot import pilot_plan
 from bayesgp.planning.plan import Plan
 from bayesgp.runtime.workers import Workers
 
+#: A filter for tests that call ArviZ's own `loo_pit`, which uses a name that xarray is retiring.
+ARVIZ_DEPRECATION = "ignore:DataTree.ds is deprecated:FutureWarning"
+
 
 def fit(model, method="mcmc", **options):
     return bg.fit(model, method, **({"random_seed": 1, "progressbar": False} | options))

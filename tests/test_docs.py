@@ -14,6 +14,7 @@ import pytest
 import bayesgp as bg
 from bayesgp.cli import main
 from scripts.draw_manual import COLUMNS, PAGES, ROOT, examples, run
+from tests.helpers import ARVIZ_DEPRECATION
 
 NUMBER = r"-?\d+(?:\.\d+)?(?:e[+-]\d+)?"
 
@@ -86,8 +87,9 @@ def weights_to_functions(page):
 
 
 def inference(page):
-    quick, full = (width(page["traces"][method], page["x"]) for method in ("map", "mcmc"))
-    assert (quick < full).all()
+    quick, full = (bg.predict(page["traces"][method]) for method in ("map", "mcmc"))
+    assert (quick.f_sd < full.f_sd).all()
+    assert quick.f_mean.std() < page["y"].std() / 10
 
 
 def noise(page):
@@ -117,6 +119,7 @@ CLAIMS = {
 }
 
 
+@pytest.mark.filterwarnings(ARVIZ_DEPRECATION)
 @pytest.mark.parametrize(
     "page",
     # pm.sample compiles for a minute.

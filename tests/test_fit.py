@@ -1,3 +1,5 @@
+import sys
+
 import arviz as az
 import numpy as np
 import pymc as pm
@@ -6,7 +8,7 @@ from scipy import optimize, stats
 
 import bayesgp as bg
 from tests import reference
-from tests.helpers import fit, value
+from tests.helpers import ARVIZ_DEPRECATION, fit, value
 
 PRIORS = [stats.halfnorm(0, 2), stats.lognorm(0.5, 0, np.exp(0.5)), stats.gamma(2, 0, 0.1)]
 NAMES = ["amplitude", "lengthscale", "noise"]
@@ -98,6 +100,7 @@ def test_leave_one_out_groups_equal_really_leaving_each_row_out(base, idata):
     assert stats.kstest(scores, "uniform").pvalue > 1e-3
 
 
+@pytest.mark.filterwarnings(ARVIZ_DEPRECATION)
 def test_arviz_works_with_no_arguments(base_fit):
     table = az.summary(base_fit)
     assert list(table.index) == [*NAMES, "mean_weights[intercept]"]
@@ -149,7 +152,9 @@ def test_short_or_divergent_runs_warn(model):
     assert "diverged" in text and "R-hat is up to" in text and "effective sample size" in text
 
 
-def test_the_progress_bar_goes_to_stderr_and_can_be_turned_off(model, capsys):
+def test_the_progress_bar_goes_to_stderr_and_can_be_turned_off(model, capsys, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     fit(model, "map")
     assert capsys.readouterr() == ("", "")
     fit(model, "map", progressbar=True)

@@ -57,7 +57,7 @@ def test_a_noisy_level_is_named():
     rng, site = np.random.default_rng(0), np.repeat(list("abcdefgh"), 15)
     y = rng.normal(0, np.where(site == "c", 5, 1))
     found = bg.check(fit(bg.GP({"site": site}, y, bg.Group()), "map")).findings["changing_noise"]
-    assert not found.ok and "in level 'c' of 'site'" in found.message
+    assert not found.ok and "as large where 'site' is 'c' as" in found.message
 
 
 @pytest.mark.parametrize(

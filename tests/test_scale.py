@@ -264,7 +264,7 @@ def test_the_births_model_finds_the_weekend(public_data):
     of = quantity_of(problem(model).process, "weekly")
     [weekly], _ = planned(model).condition(theta).moments(problem(model).likelihood.data.X, of)
     found, raw = (
-        pd.Series(v).groupby(table.date.dt.dayofweek).mean() for v in (weekly, table.births)
+        pd.Series(v).groupby(table.date.dt.day_of_week).mean() for v in (weekly, table.births)
     )
     # Each mean is of a thousand days whose noise is about 300.
     np.testing.assert_allclose(found - found.mean(), raw - raw.mean(), atol=30)

@@ -220,8 +220,8 @@ def test_an_error_inside_nuts_reaches_the_caller(base, monkeypatch):
 
 def test_a_posterior_that_no_proposal_fits_goes_to_nuts():
     with pm.Model() as model:  # a thin shell: no small mixture of ellipsoids covers it
-        z = pm.Normal("z", 0, 3, shape=12)
-        pm.Normal("radius", pm.math.sqrt((z**2).sum()), 0.15, observed=10)
+        z = pm.Normal("z", 1, 3, shape=12)  # off centre, so that the shell has just one mode
+        pm.Normal("radius", pm.math.sqrt((z**2).sum()), 0.05, observed=10)
     draws, values = sample(model, draws=150, tune=150)
     assert draws.sampler == "nuts" and draws.diagnostics.handover != "many parameters"
     radius = np.linalg.norm(values, axis=-1)

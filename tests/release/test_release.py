@@ -16,6 +16,8 @@ FORMAT_1 = Path(__file__).parent / "format_1"
 RELEASED = json.loads((FORMAT_1 / "answers.json").read_text(encoding="utf-8"))
 #: Each p-value of `check` is a share of this many replicates.
 REPLICATES = 2_000
+#: Verdicts that 0.1.0 got wrong. This MAP fit reports a period of 8, though 5 fits as well.
+CORRECTED = {("map", "convergence"): "fail"}
 
 
 @pytest.fixture(scope="module", params=cases.CASES)
@@ -41,7 +43,7 @@ def test_a_saved_trace_gets_the_same_verdicts(saved):
     name, idata = saved
     found = cases.verdicts(idata)
     for check, (verdict, p_value) in RELEASED[name]["verdicts"].items():
-        assert found[check][0] == verdict, check
+        assert found[check][0] == CORRECTED.get((name, check), verdict), check
         if p_value is not None:
             # Another processor's rounding can reorder a factor's pivots, and so the replicates.
             tests = 3 if check == "leftover_structure" else 1
@@ -83,9 +85,10 @@ def test_a_pickled_regressor_predicts_and_fits_again():
     regressor = pickle.loads((FORMAT_1 / "regressor.pickle").read_bytes())
     X, new = (table[["u", "v"]] for table in (cases.TABLE, cases.NEW))
     np.testing.assert_allclose(regressor.predict(new), RELEASED["regressor"], rtol=1e-7)
-    mean, sd = regressor.fit(X, cases.TABLE.y).predict(new, return_std=True)
-    # The optimiser stops within 0.15 sd of the peak.
-    assert (np.abs(mean - RELEASED["regressor"]) < 0.15 * sd).all()
+    again, fresh = (
+        each.fit(X, cases.TABLE.y).predict(new) for each in (regressor, cases.regressor())
+    )
+    np.testing.assert_allclose(again, fresh, rtol=1e-7)
 
 
 def test_every_public_name_keeps_its_arguments_and_defaults():

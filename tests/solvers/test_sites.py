@@ -95,12 +95,14 @@ def test_gradients_in_theta_values_and_variances(case):
     alpha = inverse @ (values - mean)
     np.testing.assert_allclose(found.values, -alpha, rtol=1e-6)
     np.testing.assert_allclose(found.variances, (alpha**2 - np.diag(inverse)) / 2, rtol=1e-6)
-    expected = [
-        case.log_likelihood(theta + step, values, variances)
-        - case.log_likelihood(theta - step, values, variances)
-        for step in 1e-4 * np.eye(len(theta))
-    ]
-    np.testing.assert_allclose(found.theta, np.array(expected) / 2e-4, rtol=1e-4, atol=1e-4)
+
+    def slope(step):
+        """R&W eq. 5.9. Differences of the likelihood itself would be lost in its rounding."""
+        (m1, K1), (m0, K0) = case.prior(theta + step, X), case.prior(theta - step, X)
+        return alpha @ (m1 - m0) + ((np.outer(alpha, alpha) - inverse) * (K1 - K0)).sum() / 2
+
+    expected = [slope(step) / 2e-3 for step in 1e-3 * np.eye(len(theta))]
+    np.testing.assert_allclose(found.theta, expected, rtol=1e-4, atol=1e-4)
 
 
 def test_other_values_with_one_variance_do_not_get_the_fixed_sums(case):
