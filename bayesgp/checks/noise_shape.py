@@ -53,8 +53,8 @@ def calibration(residuals: Residuals, pit: Array, rows: int) -> Finding:
         )
     else:
         remedy = (
-            "The errors are not Gaussian: deal first with any failure below, or transform y, "
-            "for example with np.log."
+            "The errors are not Gaussian: deal first with any failure below, or try "
+            f"{residuals.transform_of_y}."
         )
     evidence = f"Leave-one-out 50% and 90% intervals cover {half:.0%} and {most:.0%} of the rows"
     if test.fails:  # those two can look right while the distribution is skewed or lumpy
@@ -109,7 +109,7 @@ def _strays(posterior: Posterior) -> str:
     [errors], sd = (
         posterior.marginal.ready()
         .condition(posterior.spaced(1))
-        .left_out_errors(posterior.data.y[None])
+        .left_out_errors(posterior.marginal.modelled.y[None])
     )
     size = np.abs(errors / sd)
     rows = np.argsort(-size)[: (size > -ndtri(_STRAY_LEVEL / 2 / len(size))).sum()]
@@ -147,7 +147,7 @@ def changing_noise(residuals: Residuals, workers: Workers) -> tuple[Finding, int
         remedy = "See that on= covers this input" if varies else "Use noise=bg.VaryingNoise()"
     remedy = (
         "Intervals are too wide in some places and too narrow in others. "
-        f"{remedy}; or, if noise grows with y, fit np.log(y)."
+        f"{remedy}; or, if the noise depends on y's size, try {residuals.transform_of_y}."
     )
     if residuals.is_exact:
         remedy = _for_exact_rows(residuals)

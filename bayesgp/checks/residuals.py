@@ -41,6 +41,7 @@ class Residuals:
     """Arrays are (draw of θ, data set, row); data set 0 is the observed one."""
 
     structure: Structure
+    #: The rows, with y on the model's scale.
     data: Data
     #: Each value less its prediction from the other rows, in predictive sds.
     z: Array
@@ -60,25 +61,26 @@ class Residuals:
         data = posterior.data.take(pointwise_rows(len(posterior.data.y)))
         rows, is_whole = np.arange(len(data.y)), len(data.y) == len(posterior.data.y)
         marginal = (posterior.marginal if is_whole else posterior.marginal.of_rows(data)).ready()
+        modelled = marginal.modelled
         thetas, streams = posterior.spaced(_SETTINGS), generator(seed).spawn(_SETTINGS)
         z, fitted = np.empty((2, _SETTINGS, 1 + _REPLICATES, len(rows)))
         above_floor, noise_share, variance = np.empty((3, _SETTINGS))
 
         def fill(k: int) -> Array:
             theta, conditional = thetas[[k]], marginal.condition(thetas[[k]])
-            Y = np.vstack([data.y, marginal.simulate(thetas[k], _REPLICATES, streams[k])])
+            Y = np.vstack([modelled.y, marginal.simulate(thetas[k], _REPLICATES, streams[k])])
             errors, sd = conditional.left_out_errors(Y)
             z[k], fitted[k] = errors / sd, Y - errors
             above_floor[k] = np.median(sd**2 / marginal.floor(theta))
             noise_share[k] = np.median(marginal.site_variances(thetas[k]) / sd**2)
             variance[k] = np.median(sd**2)
-            return marginal.predictive(theta, data, *conditional.leave_one_out(rows)).cdf(Y[0])
+            return marginal.predictive(theta, data, *conditional.leave_one_out(rows)).cdf(data.y)
 
         pit = np.vstack(list(workers.map(fill, range(_SETTINGS)))).mean(axis=0)
         is_rounding = np.median(above_floor) < 100 and np.abs(z[:, 0].mean(axis=0)).max() < 5
         is_exact = np.median(noise_share) < _EXACT_NOISE_SHARE
-        is_exact &= np.median(variance) < _EXACT_VARIANCE_SHARE * data.y.var()
-        return cls(posterior.structure, data, z, fitted, pit, bool(is_rounding), bool(is_exact))
+        is_exact &= np.median(variance) < _EXACT_VARIANCE_SHARE * modelled.y.var()
+        return cls(posterior.structure, modelled, z, fitted, pit, bool(is_rounding), bool(is_exact))
 
     @property
     def process(self) -> Process:
@@ -102,6 +104,16 @@ class Residuals:
     def smoother_kernel(self) -> str:
         """The first clause of a remedy; nothing, if the kernel is as smooth as any."""
         return "a smoother kernel such as bg.SE(), or " * any(self._orders)
+
+    @property
+    def transform_of_y(self) -> str:
+        """A remedy's words for the transform that suits y's range, or for a change from it."""
+        if not self.structure.transform.is_identity:
+            return "no transform"
+        has_error_bars = "noise_sd" in self.data.row_data
+        if has_error_bars or (self.data.y <= 0).any():
+            return "a transform of y"
+        return 'transform="log"' + ' or transform="logit"' * bool((self.data.y < 1).all())
 
     @property
     def _orders(self) -> list[Setting | None]:

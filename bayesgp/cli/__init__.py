@@ -48,6 +48,8 @@ def _parser() -> _Parser:
     noise.add_argument("--noise", choices=commands.NOISE_MODELS, help="by default gaussian")
     noise.add_argument("--noise-sd", metavar="COLUMN", help="error bars, as one sd of y")
     fit.add_argument("--extra-noise", action="store_true", help="estimate scatter beyond those")
+    fit.add_argument("--transform", choices=["log", "logit"], help="model this function of y")
+    fit.add_argument("--mean", help="constant (the default), linear or a number")
     fit.add_argument("--method", choices=METHODS, default="mcmc")
     fit.add_argument("--solver", choices=SOLVERS, help="by default auto")
     fit.add_argument("--draws", type=int, default=1000, metavar="COUNT", help="for each chain")

@@ -181,8 +181,21 @@ def _model(options: Namespace) -> Model:
     if options.noise_sd:
         noise = bg.KnownNoise(table[options.noise_sd], extra=None if options.extra_noise else 0)
     return bg.GP(
-        table[options.x], table[options.y], kernel, noise=noise, solver=options.solver or "auto"
+        table[options.x],
+        table[options.y],
+        kernel,
+        mean=_mean(options.mean or "constant"),
+        noise=noise,
+        transform=options.transform,
+        solver=options.solver or "auto",
     )
+
+
+def _mean(text: str) -> str | float:
+    try:
+        return float(text)
+    except ValueError:
+        return text
 
 
 def _levels(kernel: Kernel, inputs: list[str], sheet: Sheet) -> set[str]:
@@ -202,8 +215,9 @@ def _levels(kernel: Kernel, inputs: list[str], sheet: Sheet) -> set[str]:
 def _model_from_file(options: Namespace, names: list[str]) -> Model:
     if options.noise or options.noise_sd:
         raise ValueError("with --model the file sets the noise: leave out --noise and --noise-sd")
-    if options.solver:
-        raise ValueError("with --model the file sets the solver: leave out --solver")
+    for flag in ("solver", "mean", "transform"):
+        if getattr(options, flag):
+            raise ValueError(f"with --model the file sets the {flag}: leave out --{flag}")
     sheet = read_sheet(options.data, names, spelling := _spelling(options))
     names = names or list(filter(None, sheet.cells))
     table = tables.select(sheet, names, spelling, levels=tables.wordy(sheet, names))

@@ -20,7 +20,7 @@ def warn_about_model(marginal: MarginalLikelihood, thetas: Array) -> None:
 
 def _warn_about_floor(marginal: MarginalLikelihood, theta: Array) -> None:
     """The noise floor is meant to be invisible. Warn where it shapes the fit."""
-    data, guess, thetas = marginal.data, marginal.likelihood.guess_of_f, theta[None]
+    data, guess, thetas = marginal.modelled, marginal.likelihood.guess_of_f, theta[None]
     used = np.broadcast_to(marginal.site_variances(theta), len(guess))
     [[floor]], spread = marginal.floor(thetas), guess.std() or np.inf
     if not (raised := np.flatnonzero(used < 2.4 * floor)).size:  # the sd has grown by 5%

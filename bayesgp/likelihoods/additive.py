@@ -1,4 +1,4 @@
-"""y = f + noise, where the noise is Gaussian given its parameters. The sites are then exact."""
+"""y, or its transform, is f + noise that is Gaussian given its parameters. The sites are exact."""
 
 from abc import abstractmethod
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from bayesgp.base.errors import listing
 from bayesgp.base.storable import replaced
 from bayesgp.data.schema import Data
 from bayesgp.likelihoods.base import Likelihood, ObservationModel
-from bayesgp.likelihoods.predictive import Distribution, Normal, NormalPlusT
+from bayesgp.likelihoods.predictive import Distribution, Normal, NormalPlusT, transformed
 from bayesgp.parameters import default_priors
 from bayesgp.parameters.declare import Declarations, Request
 from bayesgp.parameters.given import Hyperparameter, in_unit
@@ -32,7 +32,7 @@ class Noise(ObservationModel):
     with an entry for each row, or with just one if `rows_are_alike`.
     """
 
-    stored_fields: ClassVar[tuple[str, ...]] = ("level",)
+    stored_fields: ClassVar[tuple[str, ...]] = ("level", "transform")
     #: The hyperparameter that the trace calls `noise`.
     level: Hyperparameter
     rows_are_alike: ClassVar[bool] = False
@@ -50,10 +50,10 @@ class Noise(ObservationModel):
         return None
 
     def guess_of_f(self, data: Data) -> Array:
-        return data.y
+        return self.transform.forward(data.y)
 
     def bound_to(self, data: Data, declarations: Declarations, spread: Callable[[], float]) -> Self:
-        level = in_unit("noise", self.level, data.schema.target_unit)
+        level = in_unit("noise", self.level, self.transform.on_model_scale(data).schema.target_unit)
         _refuse_conflicts(data.take(replaced(self, level=level).exact_rows(data)))
         request = Request(level, lambda: default_priors.noise(spread()), "y", NON_NEGATIVE)
         return replaced(self, level=declarations.scalar("noise", request))
@@ -69,7 +69,7 @@ class Noise(ObservationModel):
 
 
 class NoiseLikelihood(Likelihood):
-    """The sites are y and the noise's variances."""
+    """The sites are y, on the model's scale, and the noise's variances."""
 
     observation_model: Noise
 
@@ -78,7 +78,12 @@ class NoiseLikelihood(Likelihood):
         self._is_fixed, variances = not free_places(noise), None
         if self._is_fixed and not noise.rows_are_alike:
             [variances] = _variances(noise)(*_inputs(data), np.empty((1, 0)))
-        self.fixed_sites = FixedSites(data.y, variances, noise.rows_are_alike)
+        # PyMC may ask for the density of a y that is out of range, which is 0.
+        with np.errstate(divide="ignore", invalid="ignore"):
+            self._values = noise.transform.forward(data.y)
+            log_jacobian = float(noise.transform.log_jacobian(data.y).sum())
+        self._log_jacobian = log_jacobian if np.isfinite(log_jacobian) else -np.inf
+        self.fixed_sites = FixedSites(self._values, variances, noise.rows_are_alike)
 
     @cached_property
     def _variances(self) -> BoundProgram:
@@ -95,7 +100,7 @@ class NoiseLikelihood(Likelihood):
         return np.broadcast_to(variances, (len(thetas), variances.shape[-1]))
 
     def sites(self, thetas: Array, solver: Solver) -> Sites:
-        return Sites(self.data.y, self._site_variances(thetas))
+        return Sites(self._values, self._site_variances(thetas), self._log_jacobian)
 
     def pullback(self, theta: Array, gradients: Gradients) -> Array:
         if self._is_fixed:
@@ -108,11 +113,12 @@ class NoiseLikelihood(Likelihood):
     ) -> Distribution:
         squared_scale, *df = _new_error(self.observation_model)(*_inputs(rows), thetas)
         squared_scale = floored(squared_scale, floor)
+        transform = self.observation_model.transform
         if not df:
-            return Normal(*np.broadcast_arrays(mean, np.sqrt(variance + squared_scale)))
-        return NormalPlusT(
-            *np.broadcast_arrays(mean, np.sqrt(variance), np.sqrt(squared_scale), *df)
-        )
+            fields = np.broadcast_arrays(mean, np.sqrt(variance + squared_scale))
+            return transformed(Normal(*fields), transform)
+        fields = np.broadcast_arrays(mean, np.sqrt(variance), np.sqrt(squared_scale), *df)
+        return transformed(NormalPlusT(*fields), transform)
 
     def simulate(self, theta: Array, f: Array, floor: float, rng: np.random.Generator) -> Array:
         return rng.normal(f, np.sqrt(floored(self._site_variances(theta[None]).ravel(), floor)))

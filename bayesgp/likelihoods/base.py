@@ -10,6 +10,7 @@ import numpy as np
 from bayesgp.base.arrays import Array
 from bayesgp.data.schema import Data
 from bayesgp.likelihoods.predictive import Distribution
+from bayesgp.likelihoods.transforms import NoTransform, Transform
 from bayesgp.parameters.declare import Declarations
 from bayesgp.runtime.memory import Remembers, SharesPrograms
 from bayesgp.solvers.base import Gradients, Solver
@@ -25,6 +26,8 @@ class ObservationModel(SharesPrograms, ABC):
     row_data_names: ClassVar[tuple[str, ...]] = ()
     #: How many draws `predict` averages by default, where each costs an integral for each row.
     most_draws: ClassVar[int | None] = None
+    #: From y to the model's scale, which is that of f and of the sites.
+    transform: Transform = NoTransform()
 
     def training_row_data(self) -> dict[str, Any]:
         """What the user gave for each of `row_data_names`, before it is checked."""
@@ -79,7 +82,7 @@ class Likelihood(Remembers, ABC):
 
     @abstractmethod
     def simulate(self, theta: Array, f: Array, floor: float, rng: np.random.Generator) -> Array:
-        """Data sets at the training rows, in f's shape, given f and all of θ, latent values too."""
+        """Data sets on the model's scale, in f's shape, given f and all of θ, latent values too."""
 
     def asks_for_noise(self, rows: Array) -> bool:
         """Whether the user has fixed a variance above 0 for any of these training rows."""

@@ -29,6 +29,11 @@ class MarginalLikelihood:
         """The training rows."""
         return self.likelihood.data
 
+    @property
+    def modelled(self) -> Data:
+        """The training rows, with y on the model's scale."""
+        return self.likelihood.observation_model.transform.on_model_scale(self.data)
+
     def ready(self) -> Self:
         """Do the solver's one-off work now, where Ctrl-C can stop it and no thread repeats it."""
         with single_threaded_blas:
@@ -82,6 +87,6 @@ class MarginalLikelihood:
         return self.likelihood.predictive(thetas, rows, mean, variance, self.floor(thetas))
 
     def simulate(self, theta: Array, count: int, rng: np.random.Generator) -> Array:
-        """Data sets from p(y | θ) at the training rows, with shape (count, rows)."""
+        """Data sets from p(y | θ), on the model's scale, with shape (count, training rows)."""
         f = self.solver.draw_prior(theta, self.data.X, count, rng)
         return self.likelihood.simulate(theta, f, self.floor(theta[None]).item(), rng)

@@ -16,6 +16,7 @@ from bayesgp.base.storable import replaced
 from bayesgp.data.containers import is_several
 from bayesgp.data.schema import Columns, Data
 from bayesgp.likelihoods.additive import Noise
+from bayesgp.likelihoods.transforms import transform_named
 from bayesgp.parameters import default_priors
 from bayesgp.parameters.declare import Declarations, Request
 from bayesgp.parameters.given import Hyperparameter, check_hyperparameter
@@ -105,7 +106,7 @@ class StudentTNoise(Noise):
     """
 
     in_words = "independent Student-t noise"
-    stored_fields = ("level", "df", "weights")
+    stored_fields = (*Noise.stored_fields, "df", "weights")
     most_draws = 400
     weights: Free
 
@@ -118,9 +119,10 @@ class StudentTNoise(Noise):
 
     def guess_of_f(self, data: Data) -> Array:
         """y, clipped so that a few wild values cannot set the scale of the priors."""
-        lower, upper = np.quantile(data.y, [0.1, 0.9])
+        values = super().guess_of_f(data)
+        lower, upper = np.quantile(values, [0.1, 0.9])
         margin = 3 * (upper - lower) or np.inf
-        return np.clip(data.y, lower - margin, upper + margin)
+        return np.clip(values, lower - margin, upper + margin)
 
     def bound_to(self, data: Data, declarations: Declarations, spread: Callable[[], float]) -> Self:
         if (count := len(data.y)) > MOST_STUDENT_ROWS:
@@ -174,7 +176,15 @@ class VaryingNoise(Noise):
     """
 
     in_words = "Gaussian noise whose size changes smoothly with the inputs"
-    stored_fields = ("level", "variation", "positions", "lowest", "extent", "cosines", "weights")
+    stored_fields = (
+        *Noise.stored_fields,
+        "variation",
+        "positions",
+        "lowest",
+        "extent",
+        "cosines",
+        "weights",
+    )
     positions: tuple[int, ...]
     lowest: Array
     extent: Array
@@ -282,8 +292,8 @@ class _ScaledByInformation(Transform):
         return pt.log(self._sd(inputs))
 
 
-def noise_model(noise: Any) -> Noise:
-    """A model's argument `noise`, as a noise model. An array stands for error bars."""
+def noise_model(noise: Any, transform: Any = None) -> Noise:
+    """A model's arguments `noise` and `transform`, as a noise model. An array holds error bars."""
     if isinstance(noise, str | type):
         raise TypeError(
             "noise must be None, a number, a prior, error bars or a noise model such as "
@@ -292,7 +302,17 @@ def noise_model(noise: Any) -> Noise:
     if not isinstance(noise, Noise):
         has_rows = not isinstance(noise, pt.TensorVariable) and is_several(noise)
         noise = KnownNoise(noise) if has_rows else GaussianNoise(noise)
-    return noise
+    chosen = transform_named(transform)
+    if isinstance(noise, KnownNoise) and not chosen.is_identity:
+        values, bars = {
+            "log": ("np.log(y)", "sd / y"),
+            "logit": ("scipy.special.logit(y)", "sd / (y * (1 - y))"),
+        }[transform]
+        raise ValueError(
+            f'error bars (KnownNoise) are in y\'s units, so transform="{transform}" cannot use '
+            f"them: fit {values} with the error bars {bars}, and no transform"
+        )
+    return replaced(noise, transform=chosen)
 
 
 def _call(name: str, **given: Any) -> str:

@@ -4,7 +4,8 @@ Fields are arrays of one shape, (settings of the hyperparameters, rows).
 """
 
 from collections.abc import Iterator
-from functools import reduce
+from dataclasses import dataclass
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -12,10 +13,13 @@ from scipy.optimize.elementwise import find_root
 from scipy.special import gammaln, logsumexp, ndtr, ndtri, stdtrit
 
 from bayesgp.base.arrays import Array
+from bayesgp.likelihoods.transforms import Transform
 
 #: Integrals over a Student-t error's weight stop where the integrand has fallen by e to this power.
 _DEPTH = 16.0
 _MOST_NODES = 400
+#: An average over the draws counts if, in effect, at least this share of them take part in it.
+_LEAST_EFFECTIVE_SHARE = 0.05
 
 
 class Normal(NamedTuple):
@@ -44,6 +48,10 @@ class Normal(NamedTuple):
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
         """Independent draws in `shape`, to which the fields broadcast."""
         return self.mean + self.sd * rng.standard_normal(shape)
+
+    def moments_under(self, transform: Transform) -> tuple[Array, Array]:
+        """The mean and variance of y, if this is the distribution of its transform."""
+        return transform.moments(self.mean, self.sd)
 
 
 class NormalPlusT(NamedTuple):
@@ -82,6 +90,16 @@ class NormalPlusT(NamedTuple):
         error = self.scale * rng.standard_t(self.df, shape)
         return Normal(self.mean, self.sd).draw(rng, shape) + error
 
+    def moments_under(self, transform: Transform) -> tuple[Array, Array]:
+        if not np.isfinite(transform.limits).all():  # a Student-t's tail outweighs exp(−z)
+            return np.full_like(self.mean, np.inf), np.full_like(self.mean, np.inf)
+        median, (first, second) = transform.inverse(self.mean), np.zeros((2, *self.mean.shape))
+        for log_mass, part in self._given_weight(reach=0.0):
+            mean, variance = part.moments_under(transform)
+            first += np.exp(log_mass) * (mean - median)
+            second += np.exp(log_mass) * (variance + (mean - median) ** 2)
+        return median + first, np.maximum(second - first**2, 0)
+
     def _given_weight(self, reach: Array | float) -> Iterator[tuple[Array, Normal]]:
         """The trapezoid rule in log λ: each node's log mass, and the distribution there."""
         half = self.df[:, :1] / 2
@@ -98,7 +116,41 @@ class NormalPlusT(NamedTuple):
             yield constant + half * (u - np.exp(u)), Normal(self.mean, sd)
 
 
-type Distribution = Normal | NormalPlusT
+@dataclass(frozen=True)
+class Transformed:
+    """The distribution of y, when g(y) follows `inner` and g is the transform."""
+
+    inner: Normal | NormalPlusT
+    transform: Transform
+
+    @property
+    def mean(self) -> Array:
+        return self._moments[0]
+
+    @property
+    def variance(self) -> Array:
+        return self._moments[1]
+
+    @cached_property
+    def _moments(self) -> tuple[Array, Array]:
+        return self.inner.moments_under(self.transform)
+
+    def log_density(self, y: Array) -> Array:
+        return self.inner.log_density(self.transform.forward(y)) + self.transform.log_jacobian(y)
+
+    def cdf(self, y: Array) -> Array:
+        return self.inner.cdf(self.transform.forward(y))
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        return self.transform.inverse(self.inner.draw(rng, shape))
+
+
+type Distribution = Normal | NormalPlusT | Transformed
+
+
+def transformed(inner: Normal | NormalPlusT, transform: Transform) -> Distribution:
+    """A distribution on the model's scale, in y's units."""
+    return inner if transform.is_identity else Transformed(inner, transform)
 
 
 class Mixture(NamedTuple):
@@ -112,17 +164,33 @@ class Mixture(NamedTuple):
 
     def mean(self) -> Array:
         """Σ w μ, over the parts' weights w and means μ."""
-        return self.weights @ self.parts.mean
+        return self._average(self.parts.mean)
 
     def sd(self) -> Array:
         """√Σ w (σ² + (μ − mean)²), by the law of total variance."""
-        return np.sqrt(self.weights @ (self.parts.variance + (self.parts.mean - self.mean()) ** 2))
+        means, variances = self.parts.mean, self.parts.variance
+        with np.errstate(over="ignore", invalid="ignore"):
+            squares = variances + (means - self.weights @ means) ** 2
+        return np.sqrt(self._average(np.where(np.isinf(variances), np.inf, squares)))
+
+    def _average(self, values: Array) -> Array:
+        """Σ w v. Under a log, this is NaN where so few parts make the sum that it is only luck."""
+        total = self.weights @ values
+        if not isinstance(self.parts, Transformed) or np.isfinite(self.parts.transform.limits[1]):
+            return total
+        with np.errstate(all="ignore"):
+            is_shared = self.weights @ (values / total) ** 2 < 1 / _LEAST_EFFECTIVE_SHARE
+        is_certain = (values == values[0]).all(axis=0)
+        return np.where(is_shared | is_certain, total, np.nan)
 
     def log_density(self, y: Array) -> Array:
         return logsumexp(self.parts.log_density(y) + np.log(self.weights)[:, None], axis=0)
 
     def quantile(self, probability: float) -> Array:
         """The value below which each row's mixture has this probability, by finding a root."""
+        if isinstance(self.parts, Transformed):
+            inner = Mixture(self.weights, self.parts.inner)
+            return self.parts.transform.inverse(inner.quantile(probability))
         centre = self.mean()
         parts = self.parts._replace(mean=self.parts.mean - centre)
         # The mixture's quantile lies between those of its parts.

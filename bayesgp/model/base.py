@@ -50,6 +50,8 @@ class Model(Remembers):
     ) -> None:
         if not isinstance(noise, GaussianNoise):
             title = f"{title[:-1]}, noise={noise!r})"
+        if not noise.transform.is_identity:
+            title = f"{title[:-1]}, transform={noise.transform.name!r})"
         title += f": {data.schema.target} against {', '.join(data.schema.names)}, "
         title += "1 row" if len(data.y) == 1 else f"{len(data.y):,} rows"
         noise = noise.bound_to(data, declarations, spread)

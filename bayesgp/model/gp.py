@@ -40,6 +40,9 @@ class GP(Model):
         and scaled to the data.
     noise : hyperparameter, array, KnownNoise, StudentTNoise or VaryingNoise
         The noise's standard deviation, in y's units; 0 interpolates. An array holds error bars.
+    transform : None, "log" or "logit"
+        Model log y, or log(y / (1 − y)), in place of y. The mean, the amplitudes and the noise are
+        then on that scale, while predictions of y and all densities stay in y's units.
     solver : "auto", "dense", "state_space", "weight_space" or "vecchia"
         "auto" takes the cheapest that is accurate for this kernel and these data, and prefers
         exact ones. The trace's `attrs["solver"]` says which ran.
@@ -61,21 +64,25 @@ class GP(Model):
         mean: str | Basis | Mean | float = "constant",
         mean_scale: float | None = None,
         noise: Noise | Hyperparameter = None,
+        transform: str | None = None,
         solver: str = "auto",
     ) -> None:
         kernel = Matern52() if kernel is None else kernel
         if not isinstance(kernel, Kernel):
             raise TypeError(f"kernel must be a kernel such as bg.SE(), not {kernel!r}")
-        noise, declarations = noise_model(noise), Declarations()
+        noise, declarations = noise_model(noise, transform), Declarations()
         data = Data.of(
             X, y, noise.training_row_data(), partial(_coded_columns, kernel, mean, noise)
         )
         data.schema.refuse_unused_text(grouped_columns(kernel, data.schema))
+        modelled = noise.transform.on_model_scale(data)
         linear, means, spread = bind_mean(
-            mean, mean_scale, data, noise.guess_of_f(data), declarations
+            mean, mean_scale, modelled, noise.guess_of_f(data), declarations
         )
         has_intercept = linear.intercept_scale is not None
-        scope = Scope(data.schema, declarations, data.X, scale=spread, has_intercept=has_intercept)
+        scope = Scope(
+            modelled.schema, declarations, data.X, scale=spread, has_intercept=has_intercept
+        )
         process = Process(data.schema, kernel.bound_to(scope), linear, means)
         scale = "" if mean_scale is None else f", mean_scale={mean_scale:g}"
         title = f"GP({kernel!r}, mean={mean!r}{scale})"

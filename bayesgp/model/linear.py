@@ -25,7 +25,7 @@ class LinearModel(Model):
 
     Parameters
     ----------
-    X, y, noise
+    X, y, noise, transform
         As for `GP`.
     basis : Basis, optional
         φ; without one, φ(x) = x.
@@ -59,13 +59,15 @@ class LinearModel(Model):
         weight_cov: Any = None,
         intercept: bool = True,
         noise: Noise | Hyperparameter = None,
+        transform: str | None = None,
     ) -> None:
-        noise, declarations = noise_model(noise), Declarations()
+        noise, declarations = noise_model(noise, transform), Declarations()
         data = Data.of(X, y, noise.training_row_data(), coded=lambda schema: ())
         data.schema.refuse_unused_text(grouped=())
+        modelled = noise.transform.on_model_scale(data)
         intercept = check_flag("intercept", intercept)
         weight_scale = check_hyperparameter("weight_scale", weight_scale)
-        weight_scale = in_unit("weight_scale", weight_scale, data.schema.target_unit)
+        weight_scale = in_unit("weight_scale", weight_scale, modelled.schema.target_unit)
         if weight_scale is None and weight_cov is not None:
             weight_scale = 1.0
         guess = noise.guess_of_f(data)

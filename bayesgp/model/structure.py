@@ -9,6 +9,7 @@ from bayesgp.base.arrays import Array, evenly_spaced
 from bayesgp.base.storable import Storable, users_classes
 from bayesgp.kernels.evaluate import cross_covariance
 from bayesgp.likelihoods.base import ObservationModel
+from bayesgp.likelihoods.transforms import Transform
 from bayesgp.parameters.vector import ParameterVector
 from bayesgp.process.process import Process
 from bayesgp.process.quantity import quantity_of
@@ -71,6 +72,16 @@ class Structure(Storable):
     descriptions: dict[str, str]
     #: None unless the model uses a class of the user's own.
     fingerprint: Fingerprint | None
+
+    @property
+    def transform(self) -> Transform:
+        """The map from y to the model's scale, which is that of f."""
+        return self.observation_model.transform
+
+    @property
+    def modelled(self) -> str:
+        """What f describes, such as "sales" or "log sales"."""
+        return self.transform.label(self.process.schema.target)
 
     def __str__(self) -> str:
         width = max(map(len, self.descriptions))

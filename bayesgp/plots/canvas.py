@@ -99,10 +99,10 @@ def band(ax: "Axes", x: Any, found: xr.Dataset, name: str, is_level: bool, **sty
         ax.fill_between(x, *limits, lw=0, **style)
 
 
-def mean_line(ax: "Axes", x: Any, found: xr.Dataset, is_level: bool, **style: Any) -> None:
-    """The mean of f: a line along a measured input, and a dash at each level."""
+def centre_line(ax: "Axes", x: Any, values: xr.DataArray, is_level: bool, **style: Any) -> None:
+    """A mean or a median: a line along a measured input, and a dash at each level."""
     marks = {"ls": "", "marker": "_", "ms": 14, "mew": 2} if is_level else {"lw": 1.2}
-    ax.plot(x, found["f_mean"], **({"color": BLUE} | marks | style))
+    ax.plot(x, values, **({"color": BLUE} | marks | style))
 
 
 def legend_above(ax: "Axes") -> None:

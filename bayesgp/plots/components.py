@@ -9,9 +9,9 @@ from bayesgp.plots.canvas import (
     MOST_PANELS,
     along,
     band,
+    centre_line,
     label_input,
     label_quantity,
-    mean_line,
     panels,
 )
 from bayesgp.plots.grids import Grids
@@ -85,7 +85,8 @@ def plot_components(
             part = found.isel(row=slice(n * len(x), (n + 1) * len(x)))
             colour = {"color": f"C{n}"} if levels else {}
             band(pane, x, part, "f", k in grids.levels, alpha=0.15 if levels else 0.3, **colour)
-            mean_line(pane, x, part, k in grids.levels, label=grids.name(levels, level), **colour)
+            label = grids.name(levels, level)
+            centre_line(pane, x, part["f_mean"], k in grids.levels, label=label, **colour)
         if levels:
             pane.legend(frameon=False, fontsize="x-small", loc="upper left", bbox_to_anchor=(1, 1))
         pane.set_title(
@@ -94,7 +95,7 @@ def plot_components(
             fontsize="medium",
         )
         label_input(pane.xaxis, column)
-        label_quantity(pane, process.schema.target, process.schema.columns, found.attrs)
+        label_quantity(pane, posterior.structure.modelled, process.schema.columns, found.attrs)
     return figure
 
 

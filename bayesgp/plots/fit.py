@@ -14,9 +14,9 @@ from bayesgp.plots.canvas import (
     MOST_PANELS,
     along,
     band,
+    centre_line,
     label_input,
     legend_above,
-    mean_line,
     panels,
     plain,
     scatter,
@@ -49,7 +49,8 @@ def plot_fit(
     One input gives a curve with bands for f and y, and two give maps of f's mean and sd. More give
     a panel for each, with the others at their medians, and one that ranks them by relevance: how
     far the mean of f moves, in y's units, when that input alone is shuffled among the rows.
-    One input beside a `Group` gives a curve for each of the twelve commonest levels.
+    One input beside a `Group` gives a curve for each of the twelve commonest levels. Under a
+    `transform`, curves are medians in y's units; sds and relevance are on the model's scale.
 
     Parameters
     ----------
@@ -81,7 +82,13 @@ class _Scene:
             self.grids.schema,
             posterior.data.take(pointwise_rows(len(posterior.data.y))),
         )
-        self.target = plain(self.schema.target)
+        self.target, self.modelled = plain(self.schema.target), plain(posterior.structure.modelled)
+        self.transform = posterior.structure.transform
+        #: The names under which `predict` gives f in y's units, and the centre that is drawn.
+        self.curve, self.centre = ("f", "mean") if self.transform.is_identity else ("mu", "median")
+
+    def centres(self, found: xr.Dataset) -> xr.DataArray:
+        return found[f"{self.curve}_{self.centre}"]
 
     def at(self, X: Array, draws: int | str = _DRAWS) -> xr.Dataset:
         return predict(self._idata, self.schema.frame(X), ci_prob=self._ci_prob, draws=draws)
@@ -96,8 +103,8 @@ class _Scene:
         x, mass = along(column, sweep[:, k]), f"{100 * self._ci_prob:g}%"
         if "y_lower" in found:
             band(ax, x, found, "y", is_level, alpha=0.16, label=f"new observation, {mass}")
-        band(ax, x, found, "f", is_level, alpha=0.35, label=f"function, {mass}")
-        mean_line(ax, x, found, is_level, label="mean")
+        band(ax, x, found, self.curve, is_level, alpha=0.35, label=f"function, {mass}")
+        centre_line(ax, x, self.centres(found), is_level, label=self.centre)
         label_input(ax.xaxis, column)
         ax.set_ylabel(self.target)
 
@@ -148,11 +155,15 @@ def _maps(scene: _Scene, ax: Any) -> "Figure":
     edges = [along(*pair) for pair in zip(columns, sides, strict=True)]
     sites = [along(*pair) for pair in zip(columns, scene.data.X.T, strict=True)]
     is_marked = len(scene.data.y) <= _MOST_MARKS
-    for ax, name, colours in zip(axes, ["mean", "sd"], ["viridis", "magma"], strict=True):
-        values = found[f"f_{name}"].to_numpy().reshape(_MAP_SIDE, _MAP_SIDE)
+    maps = [
+        (scene.centres(found), f"{scene.centre} of {scene.target}", "viridis"),
+        (found["f_sd"], f"sd of {scene.modelled}", "magma"),
+    ]
+    for ax, (shown, label, colours) in zip(axes, maps, strict=True):
+        values = shown.to_numpy().reshape(_MAP_SIDE, _MAP_SIDE)
         mesh = ax.pcolormesh(*edges, values, cmap=colours, shading="gouraud")
-        figure.colorbar(mesh, ax=ax, label=f"{name} of {scene.target}")
-        if name == "mean":
+        figure.colorbar(mesh, ax=ax, label=label)
+        if ax is axes[0]:
             shades = {"c": scene.data.y, "cmap": colours, "norm": mesh.norm, "color": None}
             scatter(ax, *sites, edgecolors="white", linewidths=0.3 * is_marked, alpha=1, **shades)
         elif is_marked:
@@ -178,15 +189,16 @@ def _slices(scene: _Scene, ax: Any) -> "Figure":
     for k, sweep, found, ax in zip(ranked, sweeps, scene.at_each(sweeps), axes, strict=True):
         scene.bands(ax, k, sweep, found)
         # Each residual is drawn about this slice, which takes out the other inputs' effects.
-        partial = y - fitted + np.interp(X[:, k], sweep[:, k], found["f_mean"])
+        on_slice = np.interp(X[:, k], sweep[:, k], found["f_mean"])
+        partial = scene.transform.inverse(scene.transform.forward(y) - fitted + on_slice)
         shown = np.isin(X[:, k], sweep[:, k]) | (k in scene.grids.measured)
         x = along(scene.schema.columns[k], X[shown, k])
-        scatter(ax, x, partial[shown], alpha=0.45, label="mean + residual")
+        scatter(ax, x, partial[shown], alpha=0.45, label=f"{scene.centre} + residual")
         ax.sharey(axes[0])
     bars.barh(np.arange(len(ranked)), relevance[ranked], color=BLUE)
     bars.set_yticks(np.arange(len(ranked)), [plain(scene.schema.names[k]) for k in ranked])
     bars.invert_yaxis()
     cut = f" (top {len(ranked)} of {count})" if count > len(ranked) else ""
-    bars.set_xlabel(f"relevance, in units of {scene.target}{cut}")
+    bars.set_xlabel(f"relevance, in units of {scene.modelled}{cut}")
     _shared_legend(figure, axes[0])
     return figure

@@ -78,7 +78,8 @@ def plot_functions(
         X = _across(Grids(posterior.process, data)) if X is None else X
         sampled = sample_functions(source, X, draws=draws, random_seed=random_seed)
 
-    process, where = structure_of(sampled).process, sampled["predictions_constant_data"]
+    structure, where = structure_of(sampled), sampled["predictions_constant_data"]
+    process, target = structure.process, structure.modelled
     schema, levels, inputs = process.schema, process.level_columns, where["X"].to_numpy()
     varying = [k for k in np.flatnonzero(np.ptp(inputs, axis=0)) if k not in levels]
     if len(varying) != 1:
@@ -90,6 +91,8 @@ def plot_functions(
     drawn, column = sampled["predictions" if is_posterior else "prior"], schema.columns[k]
     [f] = drawn["f"].to_numpy()
     f, x = f[evenly_spaced(len(f), min(draws, len(f)))], inputs[:, k]
+    if not {"component", "derivative"} & set(drawn.attrs):
+        f, target = structure.transform.inverse(f), schema.target
 
     figure, [ax] = panels(1, ax)
     for n, level in enumerate(np.unique(inputs[:, levels], axis=0)):
@@ -104,8 +107,7 @@ def plot_functions(
     if levels:
         ax.legend(frameon=False, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
     label_input(ax.xaxis, column)
-    target = "f" if isinstance(source, Kernel) else schema.target
-    label_quantity(ax, target, schema.columns, drawn.attrs)
+    label_quantity(ax, "f" if isinstance(source, Kernel) else target, schema.columns, drawn.attrs)
     of = f" of {drawn.attrs['component']}" if "component" in drawn.attrs else ""
     ax.set_title(f"Draws from the {'posterior' if is_posterior else 'prior'}{of}", loc="left")
     return figure

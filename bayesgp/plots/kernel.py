@@ -66,6 +66,6 @@ def plot_kernel(idata: xr.DataTree, *, ci_prob: float | None = None, ax: Any = N
                 f", from {column.show(X[:, k].min()) if column.origin else f'{X[:, k].min():.4g}'}"
             )
         axis.set_xlabel(plain(label))
-        axis.set_ylabel(f"covariance of {plain(process.schema.target)}")
+        axis.set_ylabel(f"covariance of {plain(posterior.structure.modelled)}")
     legend_above(axes[0])
     return figure

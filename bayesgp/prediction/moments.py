@@ -9,7 +9,7 @@ import xarray as xr
 from bayesgp.base.arguments import check_choice, check_count, check_probability
 from bayesgp.base.arrays import Array, blocks
 from bayesgp.data.schema import Data
-from bayesgp.likelihoods.predictive import Mixture, Normal
+from bayesgp.likelihoods.predictive import Mixture, Normal, Transformed
 from bayesgp.prediction.new_rows import can_observe, read_rows
 from bayesgp.process.quantity import Component, Derivative, Quantity, quantity_of
 from bayesgp.runtime.settings import standard_settings
@@ -25,6 +25,7 @@ _DRAW_BUDGET = 10**7
 _HELD_ENTRIES = 2**22
 _TASK_ENTRIES = 2**17
 _ERROR_BATCHES = 20
+_DOMINATED = "is NaN where a few draws dominate it, so that it may be infinite: use the median"
 
 
 @standard_settings
@@ -70,10 +71,14 @@ def predict(
     Returns
     -------
     xarray.Dataset
-        Over `row`, in y's units: `f_mean`, `f_sd`, `f_lower`, `f_upper`, the same for `y_`, and
-        `log_density` when y is given. The attribute `f_mean_mcse` is the largest Monte Carlo
-        error of `f_mean`. A component, a derivative, and new rows that lack their error bars have
-        no `y_` values. Under Student-t noise `y_sd` can be infinite.
+        Over `row`, in y's units: `f_mean`, `f_sd`, `f_lower`, `f_upper`, the same for `y_`,
+        `log_density` when y is given, and `y_median`. The attribute `f_mean_mcse` is the largest
+        Monte Carlo error of `f_mean`. A component, a derivative, and new rows that lack their
+        error bars have no `y_` values. Under Student-t noise `y_sd` can be infinite.
+
+        Under a `transform`, f is on the model's scale, and `mu_mean`, `mu_sd`, `mu_lower`,
+        `mu_upper` and `mu_median` describe it in y's units. Under a log, a mean or an sd is NaN
+        where a few draws dominate it, and the attribute `missing` then says so.
 
     Examples
     --------
@@ -87,11 +92,12 @@ def predict(
     thetas = posterior.spaced(_draw_count(posterior, draws))
     distinct, which, counts = np.unique(thetas, axis=0, return_inverse=True, return_counts=True)
     weights, to_error = counts / len(thetas), _error_contrasts(which)
+    transform = posterior.structure.transform
     has_y = quantity.is_f and can_observe(posterior.structure.observation_model, rows)
 
     def summarise(task: tuple[Data, Array, Array]) -> dict[str, Array]:
         part, means, variances = task
-        f = Mixture(weights, Normal(means, np.sqrt(variances)))
+        f = Mixture(weights, of_f := Normal(means, np.sqrt(variances)))
         columns = _describe("f", f, ci_prob)
         if has_y:
             # A row that lacks its error bar is worked with any, and then blanked.
@@ -104,7 +110,11 @@ def predict(
             of_y = _describe("y", noisy, ci_prob)
             if y is not None:
                 of_y["log_density"] = noisy.log_density(part.y)
+            of_y["y_median"] = noisy.quantile(0.5)
             columns |= {name: np.where(lacking, np.nan, values) for name, values in of_y.items()}
+        if quantity.is_f and not transform.is_identity:
+            mu = Mixture(weights, Transformed(of_f, transform))
+            columns |= _describe("mu", mu, ci_prob) | {"mu_median": mu.quantile(0.5)}
         return columns | {"error": np.linalg.norm(to_error @ (means - f.mean()), axis=0)}
 
     pieces: list[dict[str, Array]] = []
@@ -117,12 +127,18 @@ def predict(
             tasks = [(held.take(part), means[:, part], variances[:, part]) for part in parts]
             pieces += workers.map(summarise, tasks)
     columns = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
-    error = float(columns.pop("error").max())
+    attrs: dict[str, Any] = {"ci_prob": ci_prob, "draws": len(thetas)}
+    attrs["f_mean_mcse"] = float(columns.pop("error").max())
+    if not transform.is_identity:
+        attrs["transform"] = transform.name
+        moments = (name for name in columns if name.endswith(("_mean", "_sd")))
+        if missing := [name for name in moments if np.isnan(columns[name]).any()]:
+            attrs["missing"] = f"{' or '.join(missing)} {_DOMINATED}"
     return xr.Dataset(
         {name: ("row", values) for name, values in columns.items()},
         {"row": rows.labels.to_flat_index().rename(None)}
         | rows.schema.coordinates(rows.X, taken=[*columns, "log_density"]),
-        {"ci_prob": ci_prob, "draws": len(thetas), "f_mean_mcse": error} | quantity.attrs,
+        attrs | quantity.attrs,
     )
 
 

@@ -35,6 +35,8 @@ def read_rows(posterior: Posterior, quantity: Quantity, X: Any, y: Any, noise_sd
     if X is not None or row_data:
         X = data.schema.frame(data.X).set_axis(data.labels) if X is None else X
         rows = data.schema.read(X, y, row_data)
+    if y is not None:
+        model.transform.refuse_outside(rows)
     if y is not None and not can_observe(model, rows):
         raise ValueError("log_density needs the error bars of this y: give noise_sd")
     for known, column in zip(data.schema.columns, rows.schema.columns, strict=True):

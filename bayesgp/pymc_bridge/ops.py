@@ -114,7 +114,8 @@ class Simulate(SolverOp):
 
     def results(self, *inputs: Array) -> list[Array]:
         theta, seed = inputs
-        return list(self.marginal.simulate(theta, 1, np.random.default_rng(int(seed))))
+        [values] = self.marginal.simulate(theta, 1, np.random.default_rng(int(seed)))
+        return [self.marginal.likelihood.observation_model.transform.inverse(values)]
 
 
 def observe(name: str, marginal: MarginalLikelihood, theta: Tensor, dims: str) -> Tensor:

@@ -40,6 +40,7 @@ def harmful_copies(posterior: Posterior) -> Doubt | None:
 
     noise, freedom = _noise_and_freedom(posterior)
     step = _rounding_step(data.y[~is_copy])
+    step *= np.exp(np.median(posterior.structure.transform.log_jacobian(data.y)))
     # Two measurements at one site round to the same value with about this probability.
     chance = np.where(noise > _LEAST_NOISE_IN_STEPS * step, erf(step / (4 * noise)), 0)
     expected = chance * _pairs(sites)

@@ -54,7 +54,9 @@ def _trimmed(value: Json) -> Json:
         case {"class": name, "module": "bayesgp", "fields": stored}:
             # Format 1 left out a field that had its class's default.
             cls = find_class("bayesgp", name)
-            kept = {k: stored[k] if k in stored else getattr(cls, k) for k in field_names(cls)}
+            kept = {
+                k: stored[k] if k in stored else encode(getattr(cls, k)) for k in field_names(cls)
+            }
             return _node(name, **{key: _trimmed(item) for key, item in kept.items()})
     return value
 

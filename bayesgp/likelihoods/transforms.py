@@ -1,0 +1,150 @@
+"""Increasing maps from y to the model's scale, on which f and the noise add up."""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy.special import expit, logit, softmax
+
+from bayesgp.base.arguments import check_choice
+from bayesgp.base.arrays import Array
+from bayesgp.base.errors import listing
+from bayesgp.base.storable import Storable
+from bayesgp.data.schema import Data
+
+#: The trapezoid rule for a logit's moments covers this many sds each way, in at most so many steps.
+_REACH, _MOST_STEPS = 8.0, 400
+
+
+class Transform(Storable, ABC):
+    """z = g(y), for an increasing g. The model describes z, so p(y) = p(z) g′(y)."""
+
+    #: The value of a model's argument `transform`.
+    name: ClassVar[str | None]
+    #: y must lie strictly between these.
+    limits: ClassVar[tuple[float, float]]
+    #: Completes "y must be …", and says what to do where it is not.
+    range_in_words: ClassVar[str]
+    remedy: ClassVar[str]
+
+    @abstractmethod
+    def forward(self, y: Array) -> Array:
+        """z = g(y)."""
+
+    @abstractmethod
+    def inverse(self, z: Array) -> Array:
+        """y = g⁻¹(z)."""
+
+    @abstractmethod
+    def log_jacobian(self, y: Array) -> Array:
+        """log g′(y), entry by entry."""
+
+    @abstractmethod
+    def moments(self, mean: Array, sd: Array) -> tuple[Array, Array]:
+        """The mean and variance of y, entry by entry, where z ~ N(mean, sd²)."""
+
+    @property
+    def is_identity(self) -> bool:
+        """Whether the model's scale is y's own."""
+        return self.name is None
+
+    def label(self, target: str) -> str:
+        """What to call z, if y is called `target`."""
+        return target if self.is_identity else f"{self.name} {target}"
+
+    def refuse_outside(self, rows: Data) -> None:
+        """Raise an error that names the rows where y is out of range. A missing y passes."""
+        lower, upper = self.limits
+        if (is_outside := (rows.y <= lower) | (rows.y >= upper)).any():
+            raise ValueError(
+                f'with transform="{self.name}", y must be {self.range_in_words}, and it is not in '
+                f"rows {listing(rows.labels[is_outside])}: {self.remedy}"
+            )
+
+    def on_model_scale(self, rows: Data) -> Data:
+        """The same rows with z, which has no unit, in place of y."""
+        self.refuse_outside(rows)
+        schema = replace(rows.schema, target=self.label(rows.schema.target), target_unit=None)
+        return replace(rows, schema=schema, y=self.forward(rows.y))
+
+
+class NoTransform(Transform):
+    """z = y."""
+
+    name, limits = None, (-np.inf, np.inf)
+
+    def forward(self, y: Array) -> Array:
+        return y
+
+    def inverse(self, z: Array) -> Array:
+        return z
+
+    def log_jacobian(self, y: Array) -> Array:
+        return np.zeros_like(y)
+
+    def moments(self, mean: Array, sd: Array) -> tuple[Array, Array]:
+        return mean, sd**2
+
+    def refuse_outside(self, rows: Data) -> None:
+        pass
+
+    def on_model_scale(self, rows: Data) -> Data:
+        return rows
+
+
+class LogTransform(Transform):
+    """z = log y."""
+
+    name, limits, range_in_words = "log", (0.0, np.inf), "above 0"
+    remedy = "leave out those rows, add a constant to y, or use no transform"
+
+    def forward(self, y: Array) -> Array:
+        return np.log(y)
+
+    def inverse(self, z: Array) -> Array:
+        with np.errstate(over="ignore"):
+            return np.exp(z)
+
+    def log_jacobian(self, y: Array) -> Array:
+        return -np.log(y)
+
+    def moments(self, mean: Array, sd: Array) -> tuple[Array, Array]:
+        with np.errstate(over="ignore", invalid="ignore"):
+            return np.exp(mean + sd**2 / 2), np.exp(2 * mean + sd**2) * np.expm1(sd**2)
+
+
+class LogitTransform(Transform):
+    """z = log(y / (1 − y))."""
+
+    name, limits, range_in_words = "logit", (0.0, 1.0), "above 0 and below 1"
+    remedy = "divide percentages by 100, and move any 0 or 1 a little inside the range"
+
+    def forward(self, y: Array) -> Array:
+        return logit(y)
+
+    def inverse(self, z: Array) -> Array:
+        return expit(z)
+
+    def log_jacobian(self, y: Array) -> Array:
+        return -np.log(y) - np.log1p(-y)
+
+    def moments(self, mean: Array, sd: Array) -> tuple[Array, Array]:
+        # Steps of at most 1 in z and 0.7 sds make the trapezoid rule good to about eight digits.
+        steps = min(int(2 * _REACH * max(sd.max(), 1 / 0.7)) + 1, _MOST_STEPS)
+        nodes = np.linspace(-_REACH, _REACH, steps + 1)
+        masses = softmax(-(nodes**2) / 2)
+        median, (first, second) = expit(mean), np.zeros((2, *np.broadcast(mean, sd).shape))
+        for node, mass in zip(nodes, masses, strict=True):
+            offset = expit(mean + node * sd) - median
+            first += mass * offset
+            second += mass * offset**2
+        return median + first, np.maximum(second - first**2, 0)
+
+
+def transform_named(name: Any) -> Transform:
+    """A model's argument `transform`, as a transform."""
+    if name is None:
+        return NoTransform()
+    check_choice("transform, unless it is None,", name, ["log", "logit"])
+    return LogTransform() if name == "log" else LogitTransform()
