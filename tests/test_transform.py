@@ -141,12 +141,12 @@ def test_a_mean_that_a_few_draws_dominate_is_missing_with_its_reason(base):
 @pytest.mark.parametrize("model", [bg.GP, bg.LinearModel])
 def test_values_out_of_range_are_refused_by_row(model, name, bad):
     y = pd.Series([0.2, 0.5, bad, 0.4], index=list("abcd"))
-    with pytest.raises(ValueError, match=f'transform="{name}".* rows \'c\''):
+    with pytest.raises(ValueError, match=f"transform=\"{name}\".* rows 'c'"):
         model(pd.Series([1.0, 2, 3, 4], y.index), y, transform=name)
 
 
 def test_other_refusals(pair):
-    with pytest.raises(ValueError, match="y must be above 0.* rows 1"):
+    with pytest.raises(ValueError, match=r"y must be above 0.* rows 1"):
         bg.predict(pair[1], NEW, y=[0.5, -1])
     with pytest.raises(ValueError, match="error bars sd / y"):
         bg.GP([1, 2], [3, 4], noise=[0.1, 0.1], transform="log")
