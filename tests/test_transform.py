@@ -145,6 +145,21 @@ def test_values_out_of_range_are_refused_by_row(model, name, bad):
         model(pd.Series([1.0, 2, 3, 4], y.index), y, transform=name)
 
 
+@pytest.mark.parametrize("argument", [{"mean": 100}, {"noise": 20}])
+def test_a_number_that_seems_to_be_in_the_units_of_y_draws_a_warning(base, argument):
+    x, z = base
+    with pytest.warns(bg.FitWarning, match="is on the scale of log y"):
+        bg.GP(x, 100 * np.exp(z), transform="log", **argument)
+    bg.GP(x, 100 * np.exp(z), transform="log", mean=np.log(100), noise=0.2)
+
+
+def test_a_y_that_spans_decades_is_drawn_on_a_log_axis(base):
+    idata = fit(bg.GP(base[0], 10 ** (4 * base[1]), transform="log"), "map")
+    assert {plot(idata).axes[0].get_yscale() for plot in (bg.plot_fit, bg.plot_functions)} == {
+        "log"
+    }
+
+
 def test_other_refusals(pair):
     with pytest.raises(ValueError, match=r"y must be above 0.* rows 1"):
         bg.predict(pair[1], NEW, y=[0.5, -1])

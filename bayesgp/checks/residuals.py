@@ -122,14 +122,18 @@ class Residuals:
     @property
     def logs(self) -> str:
         """A sentence that advises logs of the inputs that span decades; nothing, if none does."""
-        lowest, low, median, high = np.quantile(self.data.X, [0, 0.05, 0.5, 0.95], axis=0)
-        is_crowded = (lowest > 0) & (high > _CROWDED_FACTOR * low) & (median < high / 10)
+        X = self.data.X
+        lowest, low, median, high = np.quantile(X, [0, 0.05, 0.5, 0.95], axis=0)
+        # A few zeros, such as a control's dose, do not change that. A column of switches does.
+        is_crowded = (lowest >= 0) & (np.mean(X == 0, axis=0) < 0.25) & (median < high / 10)
+        is_crowded &= high > _CROWDED_FACTOR * low
         is_crowded[self.process.level_columns] = False
         if not (names := self.data.schema.names_at(np.flatnonzero(is_crowded))):
             return ""
+        zeros = " Add its smallest value above 0 first." * bool((lowest[is_crowded] == 0).any())
         return (
             f"First try the log of {listing(names, 4)} in its place: it spans several decades, so "
-            "most rows are crowded at its low end."
+            f"most rows are crowded at its low end.{zeros}"
         )
 
     @property

@@ -2,10 +2,12 @@
 
 import argparse
 import io
+import math
 import re
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NoReturn
 
 from bayesgp import FitWarning, __version__
@@ -49,7 +51,9 @@ def _parser() -> _Parser:
     noise.add_argument("--noise-sd", metavar="COLUMN", help="error bars, as one sd of y")
     fit.add_argument("--extra-noise", action="store_true", help="estimate scatter beyond those")
     fit.add_argument("--transform", choices=["log", "logit"], help="model this function of y")
-    fit.add_argument("--mean", help="constant (the default), linear or a number")
+    fit.add_argument(
+        "--mean", type=_mean, help="constant, linear, or a number on the scale of any --transform"
+    )
     fit.add_argument("--method", choices=METHODS, default="mcmc")
     fit.add_argument("--solver", choices=SOLVERS, help="by default auto")
     fit.add_argument("--draws", type=int, default=1000, metavar="COUNT", help="for each chain")
@@ -106,6 +110,15 @@ def _add_reading_flags(parser: argparse.ArgumentParser) -> None:
     add("--date-order", choices=ORDERS, help="whether the day, month or year comes first")
     add("--date-unit", choices=UNITS, help="what follows the year in 1990-4 or 202141")
     add("--first-year", type=_year, metavar="YEAR", help="the earliest that two digits can mean")
+
+
+def _mean(text: str) -> str | float:
+    with suppress(ValueError):
+        if math.isfinite(number := float(text)):
+            return number
+    if text not in ("constant", "linear"):
+        raise argparse.ArgumentTypeError(f"takes constant, linear or a number, not {text!r}")
+    return text
 
 
 def _separator(text: str) -> str:

@@ -15,7 +15,7 @@ import pandas as pd
 import xarray as xr
 
 import bayesgp as bg
-from bayesgp.base.errors import listing
+from bayesgp.base.errors import listing, warn
 from bayesgp.checks.examination import Examination
 from bayesgp.cli import results
 from bayesgp.cli.kernel_text import parse_kernel
@@ -184,18 +184,11 @@ def _model(options: Namespace) -> Model:
         table[options.x],
         table[options.y],
         kernel,
-        mean=_mean(options.mean or "constant"),
+        mean="constant" if options.mean is None else options.mean,
         noise=noise,
         transform=options.transform,
         solver=options.solver or "auto",
     )
-
-
-def _mean(text: str) -> str | float:
-    try:
-        return float(text)
-    except ValueError:
-        return text
 
 
 def _levels(kernel: Kernel, inputs: list[str], sheet: Sheet) -> set[str]:
@@ -216,7 +209,7 @@ def _model_from_file(options: Namespace, names: list[str]) -> Model:
     if options.noise or options.noise_sd:
         raise ValueError("with --model the file sets the noise: leave out --noise and --noise-sd")
     for flag in ("solver", "mean", "transform"):
-        if getattr(options, flag):
+        if getattr(options, flag) is not None:
             raise ValueError(f"with --model the file sets the {flag}: leave out --{flag}")
     sheet = read_sheet(options.data, names, spelling := _spelling(options))
     names = names or list(filter(None, sheet.cells))
@@ -271,4 +264,6 @@ def _grid(schema: Schema, dates: dict[str, str | None], options: Namespace) -> p
 
 def _beside(table: pd.DataFrame, found: xr.Dataset) -> pd.DataFrame:
     """Every row of the table keeps its place, with empty cells if it had no prediction."""
+    if "missing" in found.attrs:
+        warn(found.attrs["missing"].replace("is NaN", "is left empty"))
     return pd.concat([table, found.reset_coords(drop=True).to_dataframe()], axis=1)

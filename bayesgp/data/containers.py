@@ -55,7 +55,7 @@ def unwrap(values: Any, argument: str) -> tuple[Any, AnyUnit]:
         values = values.compute()
     unit = unit_of(values)
     if isinstance(values, xr.DataArray | xr.Dataset):
-        return values.as_numpy().to_pandas(), unit
+        return _decoded(values).as_numpy().to_pandas(), unit
     if isinstance(values, list | tuple):
         return _unwrap_items(values, argument)
     if sparse.issparse(values):
@@ -133,6 +133,13 @@ def with_rows_first(X: Any, column_dim: str | None, names: Sequence[str]) -> Any
         for dim in X.dims
     )
     return X.T if first and not last else X
+
+
+def _decoded(values: xr.DataArray | xr.Dataset) -> xr.DataArray | xr.Dataset:
+    """A file that was opened undecoded leaves its missing code and its packing in attributes."""
+    if isinstance(values, xr.Dataset):
+        return xr.decode_cf(values, decode_times=False, decode_timedelta=False, decode_coords=False)
+    return values.copy(data=_decoded(xr.Dataset({"values": values.variable}))["values"].data)
 
 
 def _has(values: object, attribute: str) -> bool:

@@ -224,6 +224,8 @@ class Schema(Storable):
         lone_series = len(self.columns) == 1 and len(getattr(X, "shape", ())) == 1
         if self.named and table.has_names and not lone_series:
             raise ValueError(f"X lacks the columns {listing(absent)}; it has {listing(given)}")
+        if self.named and table.has_names:
+            warn(f"X is called {given[0]!r}, and is taken for the model's {self.names[0]!r}")
         if frame.shape[1] != len(self.columns):
             raise ValueError(
                 f"X has {frame.shape[1]} column(s), but the model has {len(self.columns)}: "

@@ -54,6 +54,7 @@ class Noise(ObservationModel):
 
     def bound_to(self, data: Data, declarations: Declarations, spread: Callable[[], float]) -> Self:
         level = in_unit("noise", self.level, self.transform.on_model_scale(data).schema.target_unit)
+        self.transform.warn_of_unit("noise", level, np.ptp(self.guess_of_f(data)) + 1)
         _refuse_conflicts(data.take(replaced(self, level=level).exact_rows(data)))
         request = Request(level, lambda: default_priors.noise(spread()), "y", NON_NEGATIVE)
         return replaced(self, level=declarations.scalar("noise", request))

@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.special import expit, logit, softmax
 
-from bayesgp.base.arguments import check_choice
+from bayesgp.base.arguments import check_choice, is_number
 from bayesgp.base.arrays import Array
-from bayesgp.base.errors import listing
+from bayesgp.base.errors import listing, warn
 from bayesgp.base.storable import Storable
 from bayesgp.data.schema import Data
 
@@ -60,6 +60,14 @@ class Transform(Storable, ABC):
             raise ValueError(
                 f'with transform="{self.name}", y must be {self.range_in_words}, and it is not in '
                 f"rows {listing(rows.labels[is_outside])}: {self.remedy}"
+            )
+
+    def warn_of_unit(self, name: str, given: Any, most: float) -> None:
+        """Warn if a number is too large for the model's scale, and so is probably in y's units."""
+        if not self.is_identity and is_number(given) and given > most:
+            warn(
+                f'with transform="{self.name}", {name} is on the scale of {self.label("y")}, where '
+                f"{given:g} is far beyond the data: is it in y's own units?"
             )
 
     def on_model_scale(self, rows: Data) -> Data:

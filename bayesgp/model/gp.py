@@ -76,6 +76,7 @@ class GP(Model):
         )
         data.schema.refuse_unused_text(grouped_columns(kernel, data.schema))
         modelled = noise.transform.on_model_scale(data)
+        noise.transform.warn_of_unit("mean", mean, max(modelled.y.max(), 0) + 2)
         linear, means, spread = bind_mean(
             mean, mean_scale, modelled, noise.guess_of_f(data), declarations
         )

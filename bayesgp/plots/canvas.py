@@ -9,6 +9,7 @@ import xarray as xr
 
 from bayesgp.base.arrays import Array
 from bayesgp.data.columns import Column
+from bayesgp.likelihoods.transforms import Transform
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 BLUE, RED, INK, GREY = "#1f6fb4", "#cf222e", "#222222", "#9a9a9a"
 MOST_PANELS = 12
+_DECADES = 100
 
 
 def panels(
@@ -87,6 +89,12 @@ def label_quantity(ax: "Axes", target: str, columns: tuple[Column, ...], attrs: 
     unit = {c.name: "day" if c.is_time else f"unit of {c.name}" for c in columns}
     per = f" per {unit[attrs['derivative']]}" if "derivative" in attrs else ""
     ax.set_ylabel(plain(target + per))
+
+
+def scale_for_target(ax: "Axes", transform: Transform, y: Array) -> None:
+    """Give the y axis a log scale, if the model is of log y and y spans decades."""
+    if transform.name == "log" and y.max() > _DECADES * y.min():
+        ax.set_yscale("log")
 
 
 def band(ax: "Axes", x: Any, found: xr.Dataset, name: str, is_level: bool, **style: Any) -> None:

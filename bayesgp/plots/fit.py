@@ -19,6 +19,7 @@ from bayesgp.plots.canvas import (
     legend_above,
     panels,
     plain,
+    scale_for_target,
     scatter,
 )
 from bayesgp.plots.grids import Grids
@@ -107,6 +108,7 @@ class _Scene:
         centre_line(ax, x, self.centres(found), is_level, label=self.centre)
         label_input(ax.xaxis, column)
         ax.set_ylabel(self.target)
+        scale_for_target(ax, self.transform, self.data.y)
 
     def points(self, ax: "Axes", k: int, rows: Data) -> None:
         x = along(self.schema.columns[k], rows.X[:, k])

@@ -19,6 +19,7 @@ from bayesgp.plots.canvas import (
     label_quantity,
     panels,
     plain,
+    scale_for_target,
     scatter,
 )
 from bayesgp.plots.grids import Grids
@@ -91,10 +92,11 @@ def plot_functions(
     drawn, column = sampled["predictions" if is_posterior else "prior"], schema.columns[k]
     [f] = drawn["f"].to_numpy()
     f, x = f[evenly_spaced(len(f), min(draws, len(f)))], inputs[:, k]
-    if not {"component", "derivative"} & set(drawn.attrs):
-        f, target = structure.transform.inverse(f), schema.target
 
     figure, [ax] = panels(1, ax)
+    if not {"component", "derivative"} & set(drawn.attrs):
+        f, target = structure.transform.inverse(f), schema.target
+        scale_for_target(ax, structure.transform, f)
     for n, level in enumerate(np.unique(inputs[:, levels], axis=0)):
         rows = np.flatnonzero((inputs[:, levels] == level).all(axis=1))
         rows, colour = rows[np.argsort(x[rows])], f"C{n}" if levels else BLUE

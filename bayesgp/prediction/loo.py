@@ -70,7 +70,7 @@ def compare(traces: Mapping[str, xr.DataTree]) -> pd.DataFrame:
             continue
         raise ValueError(
             f"{first!r} and {name!r} were fitted to different data: {difference}. Scores compare "
-            "only on the same rows, in the same order and units"
+            'only on the same rows, in the same order and units; for log y, use transform="log"'
         )
     scores = {name: score(posterior) for name, posterior in posteriors.items()}
     for name, posterior in posteriors.items():

@@ -19,8 +19,10 @@ from bayesgp.trace.posterior import Posterior
 #: Copies matter from this share of the degrees of freedom, at which the noise is 13% too low.
 _HARMFUL_SHARE = 0.25
 _DRAWS = 10
-#: Inputs, and values of y, are the same if they agree to this many decimals of their sd.
-_INPUT_DECIMALS, _Y_DECIMALS = 9, 5
+#: Values of y are the same if they agree to this many decimals of their sd.
+_Y_DECIMALS = 5
+#: Inputs are the same within this share of their usual spacing, as one export may round them.
+_SAME_INPUT = 0.01
 #: Rounding y to a step adds noise of sd 0.29 steps, so no honest noise is far below that.
 _LEAST_NOISE_IN_STEPS = 0.1
 
@@ -31,8 +33,8 @@ def harmful_copies(posterior: Posterior) -> Doubt | None:
     if not free_places(posterior.structure.observation_model):
         return None
     used = sorted(process.mean_columns.union(*(term.columns for term in process.terms.values())))
-    y = _rounded(data.y[:, None], _Y_DECIMALS)[:, 0]
-    table = pd.DataFrame(_rounded(data.X[:, used], _INPUT_DECIMALS)).assign(constant=0)
+    y = ((data.y - data.y.mean()) / column_sds(data.y[:, None])).round(_Y_DECIMALS)
+    table = pd.DataFrame({k: _places(data.X[:, k]) for k in used}, range(len(y))).assign(constant=0)
     sites = table.groupby(list(table), sort=False).ngroup().to_numpy()
     alike = pd.Series(y).groupby([sites, y], sort=False).ngroup().to_numpy()
     if not (is_copy := pd.Index(alike).duplicated()).any():
@@ -58,8 +60,14 @@ def harmful_copies(posterior: Posterior) -> Doubt | None:
     return Doubt(cause, ("keep one of each and fit again", "fix the noise if you know it"))
 
 
-def _rounded(columns: Array, decimals: int) -> Array:
-    return ((columns - columns.mean(axis=0)) / column_sds(columns)).round(decimals)
+def _places(x: Array) -> Array:
+    """A number for each value, which those share that are all but equal."""
+    distinct, which = np.unique(x, return_inverse=True)
+    if not (gaps := np.diff(distinct)).size:
+        return which
+    # Half of the gaps may lie between a value and its own copy.
+    usual = min(np.quantile(gaps, 0.75), gaps.mean())
+    return np.append(0, np.cumsum(gaps > _SAME_INPUT * usual))[which]
 
 
 def _pairs(groups: Array) -> float:

@@ -24,6 +24,13 @@ def test_copies_that_pull_the_noise_down_are_named(sites, copied, method):
     assert not report.ok and "keep one of each" in report.findings["calibration"].remedy
 
 
+@pytest.mark.parametrize("export", [np.float32, lambda x: x.round(3)])
+def test_copies_are_found_though_their_inputs_were_rounded(export):
+    x = np.linspace(0, 10, 40)
+    with pytest.warns(bg.FitWarning, match="40 of the 80 rows are copies"):
+        fit(bg.GP(np.append(x, export(x)), np.tile(noisy_sine(x), 2)), "map", predictive=False)
+
+
 def test_copies_are_named_by_label_though_an_unused_column_tells_them_apart():
     x = np.linspace(0, 10, 20)
     X = pd.DataFrame({"x": np.tile(x, 2), "batch": np.repeat([1, 2], 20)}, range(100, 140))

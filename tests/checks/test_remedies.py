@@ -37,6 +37,8 @@ def test_an_input_that_spans_decades_gets_its_log_and_that_works():
     remedy = failures(fit(bg.GP(x, y), "map", predictive=False))["leftover_structure"].remedy
     assert remedy.startswith("First try the log of 'x'") and "Matern12" not in remedy
     assert not failures(fit(bg.GP(np.log(x), y), "map", predictive=False))
+    from_zero = failures(fit(bg.GP(x - x.min(), y), "map", predictive=False))
+    assert "Add its smallest value above 0" in from_zero["leftover_structure"].remedy
 
 
 def test_noise_that_differs_by_a_column_of_zeros_and_ones_is_described_by_its_values():

@@ -18,6 +18,7 @@ from scipy import sparse
 
 import bayesgp as bg
 from tests.data.common import Q, X, fitted, model, reloaded, rows, textbook_mean, x, y, z
+from tests.helpers import fit, problem
 
 MASK = x == 3
 DAYS = pd.period_range("2020-01-01", periods=12, freq="D")
@@ -120,3 +121,18 @@ def test_the_package_imports_neither_astropy_nor_pint():
     for path in Path(bg.__file__).parent.rglob("*.py"):
         source = path.read_text(encoding="utf-8")
         assert not re.search(r"^\s*(from|import) (astropy|pint)", source, re.MULTILINE), path
+
+
+def test_undecoded_xarray_values_are_unpacked_and_masked():
+    packing = {"_FillValue": -9999, "scale_factor": 0.01, "add_offset": 5.0}
+    y = xr.DataArray(np.array([10, -9999, 30, 50], "int16"), dims="t", attrs=packing)
+    with pytest.warns(bg.FitWarning, match="left out 1 of 4"):
+        model = bg.GP(np.arange(4.0), y)
+    np.testing.assert_allclose(problem(model).likelihood.data.y, [5.1, 5.3, 5.5])
+
+
+def test_a_series_with_another_name_is_used_with_a_warning(base):
+    idata = fit(bg.GP(pd.Series(base[0], name="time"), base[1]), "map")
+    with pytest.warns(bg.FitWarning, match="called 'depth', and is taken for the model's 'time'"):
+        found = bg.predict(idata, pd.Series([2.0], name="depth"))
+    assert found.f_mean == bg.predict(idata, pd.Series([2.0])).f_mean
