@@ -67,6 +67,8 @@ def test_an_upgraded_description_is_todays_less_what_format_1_lacked(name, descr
         stored = each["fields"]
         if each["class"] == "Parameter":
             stored["support"]["fields"]["includes_lower"] = stored["unit"] = stored["prior"] = None
+        if each["class"] == "Column" and stored["origin"]:
+            stored["origin"] = stored["origin"][:26]  # pandas 2 counts nanoseconds
         if each["class"] == "Structure":
             stored["fingerprint"] = stored["fingerprint"] is not None
         if each["module"] != "bayesgp":

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from bayesgp.base.arrays import Array, native
+from bayesgp.base.arrays import Array
 from bayesgp.base.storable import Storable
 from bayesgp.data.units import DAY, AnyUnit, converted, unit_text
 
@@ -176,8 +176,7 @@ def _plain(series: pd.Series) -> pd.Series:
     dtype = series.dtype
     if isinstance(dtype, pd.ArrowDtype) and pa.types.is_dictionary(dtype.pyarrow_dtype):
         return series.astype(pd.ArrowDtype(dtype.pyarrow_dtype.value_type)).astype("category")
-    is_swapped = isinstance(dtype, np.dtype) and not dtype.isnative
-    return pd.Series(native(series.to_numpy())) if is_swapped else series
+    return series
 
 
 def _zone(dates: pd.Series) -> str | None:

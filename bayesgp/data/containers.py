@@ -11,6 +11,7 @@ import pandas as pd
 import xarray as xr
 from scipy import sparse
 
+from bayesgp.base.arrays import native
 from bayesgp.data.units import AnyUnit, converted, magnitude, unit_text
 
 
@@ -161,14 +162,16 @@ def _frame_and_units(values: Any, argument: str) -> tuple[pd.DataFrame, list[Any
         frame = pd.DataFrame({name: column for name, (column, _) in parts.items()})
         return frame, [unit for _, unit in parts.values()]
     bare, unit = unwrap(values, argument)
-    frame = pd.DataFrame(_at_least_1d(bare))
+    # Left to guess a type for objects, pandas 2 warns.
+    holds_objects = isinstance(bare, pd.Series | pd.Index) and bare.dtype == object
+    frame = pd.DataFrame(_at_least_1d(bare), dtype=object if holds_objects else None)
     return frame, [unit] * frame.shape[1]
 
 
 def _unwrap_columns(
     frame: pd.DataFrame, units: list[AnyUnit], argument: str
 ) -> tuple[pd.DataFrame, list[AnyUnit]]:
-    """The same frame and units, once any units inside its columns have been taken out."""
+    """The same frame and units, once its columns hold plain values in a native byte order."""
     frame, units = frame.copy(deep=False), list(units)
     for position, (_, column) in enumerate(frame.items()):
         if unit_of(column) is not None:
@@ -177,6 +180,8 @@ def _unwrap_columns(
         elif column.dtype == object and _has_wrapped_items(column):
             bare, units[position] = _unwrap_items(column.tolist(), argument)
             frame.isetitem(position, bare)
+        elif isinstance(column.dtype, np.dtype) and not column.dtype.isnative:
+            frame.isetitem(position, native(column.to_numpy()))
     return frame, units
 
 

@@ -6,6 +6,7 @@ import stat
 import subprocess
 import sys
 import threading
+from functools import partial
 
 import h5py
 import numpy as np
@@ -54,7 +55,9 @@ bg.save(idata, "second.nc")
     assert len(list(folder.iterdir())) == 2
 
 
-def test_ctrl_c_gets_through_a_save_and_spoils_nothing(base_fit, point_fit, saved, monkeypatch):
+def test_ctrl_c_gets_through_a_save_and_spoils_nothing(
+    base_fit, point_fit, saved, monkeypatch, request
+):
     def interrupted(*arguments, real=xr.DataTree.to_netcdf, **options):
         signal.raise_signal(signal.SIGINT)
         return real(*arguments, **options)
@@ -63,6 +66,9 @@ def test_ctrl_c_gets_through_a_save_and_spoils_nothing(base_fit, point_fit, save
         pytest.skip("only the main thread receives signals")
     before = base_fit.copy(deep=True)
     monkeypatch.setattr(xr.DataTree, "to_netcdf", interrupted)
+    # A shell's background job starts with this signal ignored.
+    request.addfinalizer(partial(signal.signal, signal.SIGINT, signal.getsignal(signal.SIGINT)))
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
         bg.save(base_fit, saved)
     assert list(saved.parent.iterdir()) == [saved]
