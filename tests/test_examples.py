@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from tests.helpers import ARVIZ_DEPRECATION
+
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
@@ -43,6 +45,7 @@ def test_map_against_mcmc(run):
 
 
 @pytest.mark.study
+@pytest.mark.filterwarnings(ARVIZ_DEPRECATION)
 @pytest.mark.parametrize("method", ["map", "mcmc"])
 def test_the_demo_forecasts_the_years_that_followed(run, method):
     may = run("co2_forecast", "--method", method)["forecast"].loc["2002-05-15"]

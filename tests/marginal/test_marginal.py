@@ -9,7 +9,7 @@ from scipy import stats
 
 import bayesgp as bg
 from tests import reference
-from tests.helpers import fit
+from tests.helpers import ARVIZ_DEPRECATION, fit
 
 QUICK = {"mode": "FAST_COMPILE"}
 rng = np.random.default_rng(0)
@@ -203,6 +203,7 @@ def test_what_a_prediction_lacks_is_named():
 
 
 @pytest.mark.study
+@pytest.mark.filterwarnings(ARVIZ_DEPRECATION)
 @pytest.mark.parametrize("sampler", ["nutpie", "pymc"])
 def test_pm_sample_and_az_loo_agree_with_the_library(base, sampler):
     with pm.Model():
