@@ -9,8 +9,8 @@ from bayesgp.planning.pilot import pilot_plan
 from bayesgp.planning.plan import Plan
 from bayesgp.runtime.workers import Workers
 
-#: A filter for tests that call ArviZ's own `loo_pit`, which uses a name that xarray is retiring.
-ARVIZ_DEPRECATION = "ignore:DataTree.ds is deprecated:FutureWarning"
+#: For tests that call ArviZ's own functions, some of which use names that xarray is retiring.
+ARVIZ_DEPRECATION = "ignore:(DataTree.ds|Dataset.to_array) is deprecated:FutureWarning"
 
 
 def fit(model, method="mcmc", **options):
