@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 import bayesgp as bg
 from bayesgp.parameters import default_priors
 from bayesgp.parameters.default_priors import MEAN_WIDTH
-from bayesgp.runtime.blas_threads import available_cores
+from bayesgp.runtime.machine import available_cores
 from benchmarks import common
 from benchmarks.common import in_new_process, timed, verdict
 

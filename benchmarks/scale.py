@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 
 import bayesgp as bg
 from bayesgp.parameters.default_priors import MEAN_WIDTH
-from bayesgp.runtime.blas_threads import available_cores
+from bayesgp.runtime.machine import available_cores
 from bayesgp.trace.convergence import mixing_of
 from bayesgp.trace.posterior import Posterior
 from benchmarks.common import data_file, in_new_process, timed, verdict
