@@ -250,8 +250,15 @@ def test_a_run_that_is_a_little_short_goes_on_and_wastes_nothing(base, monkeypat
     )
 
 
+def test_the_last_run_goes_on_while_that_is_cheaper_than_nuts(base, monkeypatch):
+    report_ess(monkeypatch, *[LEAST_ESS / 3] * 3, 2 * LEAST_ESS)
+    idata = fit(bg.GP(*base), predictive=False)
+    assert (idata.attrs["sampler"], idata.attrs["thin"]) == ("metropolis", 4)
+
+
 def test_three_runs_that_are_far_too_short_hand_over_to_nuts(base, monkeypatch):
     report_ess(monkeypatch, 1, 1, 1)
+    monkeypatch.setattr(chains, "LEAST_ESS", 10 * LEAST_ESS)
     with pytest.warns(bg.FitWarning):
         idata = fit(bg.GP(*base), draws=30, tune=30, predictive=False)
     assert (idata.attrs["sampler"], idata.attrs["handover"]) == ("nuts", "slow mixing")

@@ -1,5 +1,7 @@
 """Learns the Metropolis proposal from the points that have been tried."""
 
+from dataclasses import dataclass, field
+
 import numpy as np
 from scipy.special import logsumexp
 
@@ -21,6 +23,22 @@ _MOST_PATCHES, _TOLERATED_WEIGHT = 16, 15.0
 _MOST_PARAMETERS_WITHOUT_SURROGATE = 4
 
 
+@dataclass
+class _Use:
+    """A proposal q, and how many of the points tried have come from it."""
+
+    proposal: Proposal | SurrogateProposal
+    count: int = 0
+    _known: Array = field(default_factory=lambda: np.empty(0))
+
+    def log_density(self, tried: Sample) -> Array:
+        """Return log q at all the points tried. It is costly, so each is computed only once."""
+        if (done := len(self._known)) < len(tried.points):
+            new = self.proposal.log_density(tried.points[done:], tried.log_prior[done:])
+            self._known = np.concatenate([self._known, new])
+        return self._known
+
+
 class ProposalAdaptation:
     """Improves a proposal q from all the points tried so far.
 
@@ -33,36 +51,38 @@ class ProposalAdaptation:
     def __init__(self, density: Density, modes: list[Mode], workers: Workers) -> None:
         self._density, self._workers = density, workers
         self.mixture = Proposal.around(modes + find_plateaus(density, modes, workers))
-        self._proposal: Proposal | SurrogateProposal = self.mixture
+        #: The last is the current proposal.
+        self._uses = [_Use(self.mixture)]
         self._added_components = 0
         self.evaluations = 0
         #: This is how many Metropolis steps an independent draw is expected to take.
         self.steps_per_draw = np.inf
-        self._used: list[tuple[int, Proposal | SurrogateProposal]] = []
         self._tried = Sample(np.empty((0, density.size)), np.empty(0), np.empty(0))
-        #: This is log Σ n_k q_k at each point tried.
-        self._log_coverage = np.empty(0)
 
     def propose(self, count: int, rng: np.random.Generator, title: str) -> tuple[Sample, Array]:
         """Draw `count` points from the current proposal q, evaluate them and remember them.
 
         Returns them with their log importance weights, log p − log q, of shape (count,).
         """
-        points = self._proposal.draw(self._density, count, rng)
+        current = self._uses[-1]
+        points = current.proposal.draw(self._density, count, rng)
         sample = Sample(points, *self._density.evaluate(points, self._workers, title))
         self.evaluations += count
-        self._used.append((count, self._proposal))
-        if len(self._log_coverage):
-            again = np.log(count) + self._proposal.log_density(*self._tried[:2])
-            self._log_coverage = np.logaddexp(self._log_coverage, again)
-        terms = [np.log(n) + q.log_density(points, sample.log_prior) for n, q in self._used]
-        self._log_coverage = np.concatenate([self._log_coverage, logsumexp(terms, axis=0)])
+        current.count += count
         self._tried = Sample(*map(np.concatenate, zip(self._tried, sample, strict=True)))
-        return sample, sample.log_posterior - terms[-1] + np.log(count)
+        return sample, sample.log_posterior - current.log_density(self._tried)[-count:]
 
     def log_weights(self, sample: Sample) -> Array:
         """Return log p − log q for each point of `sample`, where q is the current proposal."""
-        return sample.log_posterior - self._proposal.log_density(sample.points, sample.log_prior)
+        return sample.log_posterior - self._uses[-1].proposal.log_density(*sample[:2])
+
+    @property
+    def _log_coverage(self) -> Array:
+        """This is log Σ n_k q_k at each point tried."""
+        terms = [
+            np.log(use.count) + use.log_density(self._tried) for use in self._uses if use.count
+        ]
+        return logsumexp(terms, axis=0)
 
     @property
     def weights(self) -> Array:
@@ -71,21 +91,21 @@ class ProposalAdaptation:
 
     def resample(self, count: int, rng: np.random.Generator) -> Sample:
         """Pick `count` of the points tried by their weights, as approximate posterior draws."""
-        return self._tried.take(rng.choice(len(self._log_coverage), size=count, p=self.weights))
+        return self._tried.take(rng.choice(self.evaluations, size=count, p=self.weights))
 
     def refit(self, new_components: int, rng: np.random.Generator) -> None:
         """Fit the proposal again, with up to `new_components` more, and update `steps_per_draw`."""
         # The old proposal's time is pessimistic. The new one's is optimistic, since it is judged
         # on the points that it was fitted to. The estimate is their geometric mean.
         pessimistic = self._autocorrelation_time()
-        self._proposal = self.mixture = self._refitted_mixture(new_components)
+        self.mixture = self._refitted_mixture(new_components)
+        proposal: Proposal | SurrogateProposal = self.mixture
         is_wanted = (
             self._density.is_costly and self._density.size > _MOST_PARAMETERS_WITHOUT_SURROGATE
         )
         if is_wanted and (knots := knots_among(self._tried)):
-            self._proposal = SurrogateProposal(
-                self.mixture, knots, self._density, rng, self._workers
-            )
+            proposal = SurrogateProposal(self.mixture, knots, self._density, rng, self._workers)
+        self._uses.append(_Use(proposal))
         self.steps_per_draw = np.sqrt(pessimistic * self._autocorrelation_time())
 
     def patch(self) -> None:
@@ -136,7 +156,7 @@ class ProposalAdaptation:
         A state that is left with probability a is held for a geometric time, which gives
         E[2/a − 1]; and a = E[min(1, w'/w)] over proposals, with w the importance weight.
         """
-        log_proposal = self._proposal.log_density(*self._tried[:2])
+        log_proposal = self._uses[-1].log_density(self._tried)
         order = np.argsort(self._tried.log_posterior - log_proposal)
         posterior = self.weights[order]
         proposed = np.exp(log_proposal - self._log_coverage)[order]

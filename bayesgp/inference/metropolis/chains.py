@@ -19,7 +19,8 @@ _DEFAULT_TOTAL_DRAWS = 4_000
 #: Beyond this many steps a draw, NUTS is cheaper.
 _MOST_STEPS_PER_DRAW = 24
 _MOST_RUNS = 3
-#: A run that is short by more than this factor has a poor proposal, and starts again.
+#: A run that is short by more than this factor has a poor proposal, and starts again. The last
+#: run goes on instead, for as long as that is cheaper than NUTS.
 _MOST_EXTENSION_FACTOR = 2.5
 _ADAPTATION_ROUNDS = range(3, 12)
 
@@ -52,7 +53,7 @@ def metropolis(
     _adapt(adaptation, size, None if tune is None else tune * shape[0], rng)
 
     outcome = Outcome(None, None)
-    for _ in range(_MOST_RUNS):
+    for runs_left in reversed(range(_MOST_RUNS)):
         needed = math.ceil(adaptation.steps_per_draw * _TARGET_ESS * relative_length / total)
         if needed > _MOST_STEPS_PER_DRAW and may_give_up:
             return Outcome(None, "low acceptance")
@@ -65,7 +66,7 @@ def metropolis(
             if (factor := _shortfall(draws, relative_length)) <= 1:
                 return Outcome(draws, None)
             outcome, thin = Outcome(draws, "slow mixing"), math.ceil(1.3 * factor * thin)
-            if factor > _MOST_EXTENSION_FACTOR or thin > _MOST_STEPS_PER_DRAW:
+            if (runs_left and factor > _MOST_EXTENSION_FACTOR) or thin > _MOST_STEPS_PER_DRAW:
                 break
         adaptation.patch()
         adaptation.refit(new_components=3, rng=rng)
