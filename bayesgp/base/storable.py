@@ -91,7 +91,7 @@ def encode(value: Any, where: str = "", is_users: bool = False) -> Any:
             return {"list": encode(tuple(value), where, is_users)}
         case dict():
             return {"dict": encode(tuple(value.items()), where, is_users)}
-        case np.ndarray() if value.dtype.kind in "bif":
+        case np.ndarray() if value.dtype.kind in "bif" and not hasattr(value, "unit"):
             return {"array": value.tolist()}
         case Storable():
             name, is_users = type(value).__name__, is_users or is_user_defined(value)

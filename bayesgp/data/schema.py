@@ -268,11 +268,17 @@ class Data:
     def of(
         cls, X: Any, y: Any, row_data: Mapping[str, Any], coded: Callable[[Schema], Collection[int]]
     ) -> "Data":
-        """A model's training rows. `coded` finds the columns whose numbers only name levels."""
-        if y is None:
+        """A model's training rows. `coded` finds the columns whose numbers only name levels.
+
+        X may also be rows that have been read already, with their y, as when a model is refitted.
+        """
+        if isinstance(X, Data):
+            data = replace(X, X=X.X.copy(), y=X.y.copy())
+        elif y is None:
             raise TypeError("y must hold one number for each row of X, not None")
-        schema = Schema.of(X, y)
-        data = schema.with_levels(coded(schema)).read(X, y, row_data, y_required=True)
+        else:
+            schema = Schema.of(X, y)
+            data = schema.with_levels(coded(schema)).read(X, y, row_data, y_required=True)
         # Made exactly constant here, such a column is constant for all that comes later.
         is_constant = extents(data.X) == 0
         data.X[:, is_constant] = data.X[0, is_constant]
