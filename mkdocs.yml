@@ -52,6 +52,8 @@ nav:
       - weights-to-functions.md
       - examples.md
   - Guides:
+      - auto-gp.md
+      - forecasting.md
       - models.md
       - kernels.md
       - priors.md

@@ -7,6 +7,8 @@ from bayesgp.basis.base import Basis
 from bayesgp.basis.standard import Fourier, Polynomial, RadialBasis
 from bayesgp.checks import check
 from bayesgp.fitting.fit import fit
+from bayesgp.forecasting.backtest import backtest
+from bayesgp.forecasting.forecast import forecast
 from bayesgp.kernels.base import Kernel
 from bayesgp.kernels.dot_product import Constant, Features, Group
 from bayesgp.kernels.matern import Matern, Matern12, Matern32, Matern52
@@ -26,6 +28,7 @@ from bayesgp.prediction.moments import predict, weight_posterior
 from bayesgp.process.mean import Mean
 from bayesgp.pymc_bridge.marginal.gp import Marginal
 from bayesgp.report.page import write_report
+from bayesgp.selection.auto import auto_gp
 from bayesgp.trace.files import load, save
 
 __version__ = _version("bayesgp")
@@ -55,9 +58,12 @@ __all__ = [
     "Stationary",
     "StudentTNoise",
     "VaryingNoise",
+    "auto_gp",
+    "backtest",
     "check",
     "compare",
     "fit",
+    "forecast",
     "load",
     "loo",
     "plot_checks",

@@ -1,4 +1,4 @@
-"""Fit the Mauna Loa CO2 record, take it apart, and forecast twenty years: `make demo`.
+"""Forecast the Mauna Loa CO2 record for seventeen years, and see what came true: `make demo`.
 
 Run it from the top of the repository, as `python -m examples.co2_forecast`.
 """
@@ -11,7 +11,9 @@ import pandas as pd
 
 import bayesgp as bg
 from examples.common import read
-from models import mauna_loa
+
+#: Each December's mean in ppm, as NOAA's Global Monitoring Laboratory later measured it.
+MEASURED = {2002: 373.98, 2006: 382.02, 2010: 389.99, 2014: 399.08, 2018: 409.27}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--method", default="mcmc")
@@ -20,34 +22,25 @@ options = parser.parse_args()
 options.out.mkdir(parents=True, exist_ok=True)
 
 table = read("co2_monthly.csv", parse_dates=["date"])
-model = mauna_loa.build(table)
+model = bg.auto_gp(table["date"], table["co2"])
 print(model, end="\n\n")
 
 idata = bg.fit(model, options.method, random_seed=1)
 bg.save(idata, options.out / "trace.nc")
-print("\nLengthscales in time are in days; amplitudes and noise are in ppm.")
+print("\nLengthscales in time are in days.")
 print(az.summary(idata).to_string(), end="\n\n")
 print(bg.check(idata), end="\n\n")
-if options.method != "map":  # ArviZ's diagnostics need more than one draw
-    print(az.loo(idata), end="\n\n")
-    # Its test wants independent draws, and a rejected proposal repeats the last one.
-    thinned = idata.sel(draw=slice(None, None, 10))
-    ranks = az.plot_rank(thinned, var_names="amplitude", filter_vars="like")
-    ranks.savefig(options.out / "ranks.png")
-    az.plot_loo_pit(idata).savefig(options.out / "loo_pit.png")
 
-future = pd.date_range(table["date"].max(), periods=241, freq=pd.DateOffset(months=1))[1:]
-forecast = bg.predict(idata, future, ci_prob=0.95).to_dataframe().set_index("date")
-forecast.round(3).to_csv(options.out / "forecast.csv")
-print(forecast[["y_mean", "y_lower", "y_upper"]].iloc[11::48].round(1), end="\n\n")
+forecast = bg.forecast(idata, until="2018-12-31", ci_prob=0.95).to_dataframe().set_index("date")
+forecast.to_csv(options.out / "forecast.csv")
+measured = pd.Series(MEASURED).rename(lambda year: pd.Timestamp(year, 12, 15))
+outcome = forecast.loc[measured.index, ["y_lower", "y_median", "y_upper"]].assign(measured=measured)
+outcome["inside"] = measured.between(outcome["y_lower"], outcome["y_upper"])
+print(f"From the data up to {table['date'].max():%B %Y}, with 95% intervals, in ppm:")
+print(outcome.round(1), end="\n\n")
 
-bg.plot_fit(idata, future, ci_prob=0.95).savefig(options.out / "forecast.png", dpi=150)
+figure = bg.plot_fit(idata, forecast.index, ci_prob=0.95)
+figure.axes[0].plot(measured, "x", color="crimson")
+figure.savefig(options.out / "forecast.png", dpi=150)
 bg.plot_components(idata, ci_prob=0.95).savefig(options.out / "components.png", dpi=150)
-
-growth = {"component": ["trend", "irregular"], "derivative": True, "ci_prob": 0.95}
-decades = pd.date_range("1960", "2000", freq="10YS")
-rate = bg.predict(idata, decades, **growth).to_dataframe().set_index("date")
-print("Growth without the seasons and the weather, in ppm a year:")
-print((365.25 * rate[["f_mean", "f_lower", "f_upper"]]).round(2), end="\n\n")
-bg.plot_components(idata, **growth).savefig(options.out / "growth.png", dpi=150)
 print(f"Wrote the trace, the forecast and the figures in {options.out}")

@@ -8,8 +8,6 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from tests.helpers import ARVIZ_DEPRECATION
-
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
@@ -45,11 +43,12 @@ def test_map_against_mcmc(run):
 
 
 @pytest.mark.study
-@pytest.mark.filterwarnings(ARVIZ_DEPRECATION)
-@pytest.mark.parametrize("method", ["map", "mcmc"])
-def test_the_demo_forecasts_the_years_that_followed(run, method):
-    may = run("co2_forecast", "--method", method)["forecast"].loc["2002-05-15"]
+def test_the_demo_forecasts_the_years_that_followed(run):
+    names = run("co2_forecast")
+    may, outcome = names["forecast"].loc["2002-05-15"], names["outcome"]
     assert may.y_lower < 375.55 < may.y_upper  # as measured
+    naive_error = outcome.measured - names["table"].co2.iloc[-1]
+    assert ((outcome.measured - outcome.y_median).abs() < naive_error).all()
 
 
 @pytest.mark.study

@@ -50,6 +50,7 @@ def test_the_fields_are_those_in_the_manual(base, descriptions):
     written = [
         *descriptions.values(),
         json.loads(contents_of(bg.GP(*base, mean=own.Wave(height=1))).description),
+        json.loads(contents_of(bg.GP([1, 2], [0, 1], bg.SE().warped("log"))).description),
         *(
             json.loads(contents_of(bg.GP([0, 1], [0.2, 0.4], transform=name)).description)
             for name in ("log", "logit")

@@ -84,12 +84,22 @@ def test_components_are_drawn_as_predicted(base):
     kernel = bg.SE(lengthscale=8).named("slow") + bg.Periodic(period=6.3).named("cycle")
     idata = fit(bg.GP(*base, kernel), "map")
     for derivative, label in [(None, "y"), (True, "y per unit of x")]:
-        axes = bg.plot_components(idata, derivative=derivative).axes
+        axes = bg.plot_components(idata, derivative=derivative, center=False).axes
         assert [ax.get_title("left").split(",")[0] for ax in axes] == ["slow + mean", "cycle"]
         assert axes[0].get_ylabel() == label
         total = sum(ax.lines[0].get_ydata() for ax in axes)
         whole = bg.predict(idata, axes[0].lines[0].get_xdata(), derivative=derivative)
         np.testing.assert_allclose(total, whole.f_mean, atol=1e-9)
+
+
+def test_components_are_centred_by_default(base):
+    kernel = bg.SE(lengthscale=8).named("slow") + bg.Periodic(period=6.3).named("cycle")
+    idata = fit(bg.GP(base[0], base[1] + 50, kernel), "map")
+    for name, ax in zip(["slow", "cycle"], bg.plot_components(idata).axes, strict=True):
+        x, drawn = ax.lines[0].get_data()
+        plain = [bg.predict(idata, at, component=name).f_mean.values for at in (x, base[0])]
+        np.testing.assert_allclose(drawn, plain[0] - plain[1].mean(), atol=1e-9)
+        assert ax.get_ylabel() == "y, centred"
 
 
 @pytest.mark.filterwarnings("ignore:the fit has not seen")
@@ -110,5 +120,5 @@ def test_each_panel_of_checks_carries_its_verdict(base):
     titles = {ax.get_title("left") for ax in bg.plot_checks(line).axes}
     findings = bg.check(line).findings
     assert "leftover_structure: fail" in titles
-    drawn = {name: f for name, f in findings.items() if name != "convergence"}
+    drawn = {name: f for name, f in findings.items() if name not in ("convergence", "forecast")}
     assert titles == {f"{name}: {f.verdict}" for name, f in drawn.items() if f.verdict != "n/a"}

@@ -78,7 +78,7 @@ def test_plots_show_the_median_among_the_data(pair):
     np.testing.assert_allclose(curve, bg.predict(ours, x).mu_median)
     assert ax.get_ylabel() == "y"
     assert min(line.get_ydata().min() for line in bg.plot_functions(ours).axes[0].lines) > 0
-    assert bg.plot_components(ours).axes[0].get_ylabel() == f"{pair[0]} y"
+    assert bg.plot_components(ours).axes[0].get_ylabel() == f"{pair[0]} y, centred"
 
 
 def test_the_pymc_model_has_the_lognormal_density(base):

@@ -9,8 +9,17 @@ from bayesgp.runtime.settings import standard_settings
 
 
 @standard_settings
-def check(idata: xr.DataTree, *, random_seed: Seed = 0, cores: int | None = None) -> Report:
+def check(
+    idata: xr.DataTree,
+    *,
+    horizon: int | None = None,
+    random_seed: Seed = 0,
+    cores: int | None = None,
+) -> Report:
     """Check the sampler, the model's fit to the data, and the priors.
+
+    The checks cover predictions within the data's range. Give a `horizon` to test forecasts of
+    that many steps too, which refits the model five times.
 
     `cores` is the number of threads, as in `fit`. The findings do not depend on it.
 
@@ -27,4 +36,4 @@ def check(idata: xr.DataTree, *, random_seed: Seed = 0, cores: int | None = None
     >>> bg.check(line).findings["leftover_structure"].ok
     False
     """
-    return Examination(idata, random_seed, cores).report
+    return Examination(idata, random_seed, cores, horizon).report

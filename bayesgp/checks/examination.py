@@ -8,6 +8,7 @@ from bayesgp.base.arguments import Seed
 from bayesgp.checks import computation, leftover_structure, noise_shape, sensitivity
 from bayesgp.checks.approximation import approximation
 from bayesgp.checks.findings import Finding, Report, not_applicable
+from bayesgp.checks.forecasts import forecast_finding
 from bayesgp.checks.residuals import Residuals
 from bayesgp.runtime.workers import Workers
 from bayesgp.trace.copied_rows import harmful_copies
@@ -20,7 +21,13 @@ _OF_RESIDUALS = ("calibration", "outliers", "changing_noise", "leftover_structur
 class Examination:
     """All the checks of one trace: `report` holds the findings, and the rest their evidence."""
 
-    def __init__(self, idata: xr.DataTree, random_seed: Seed = 0, cores: int | None = None) -> None:
+    def __init__(
+        self,
+        idata: xr.DataTree,
+        random_seed: Seed = 0,
+        cores: int | None = None,
+        horizon: int | None = None,
+    ) -> None:
         self.idata, self.posterior = idata, Posterior.of(idata)
         self.pareto_k = computation.pareto_k(self.posterior)
         self.residuals: Residuals | None = None
@@ -31,7 +38,10 @@ class Examination:
         }
         with self.posterior.workers(cores) as workers:
             findings |= self._of_residuals(random_seed, workers)
-        findings["prior_sensitivity"] = sensitivity.prior_sensitivity(self.posterior)
+            findings["prior_sensitivity"] = sensitivity.prior_sensitivity(self.posterior)
+            findings["forecast"] = forecast_finding(
+                self.posterior, horizon, random_seed, cores, workers
+            )
         self.report = Report(findings)
 
     def _of_residuals(self, seed: Seed, workers: Workers) -> dict[str, Finding]:

@@ -52,7 +52,13 @@ class Report:
         """One sentence that says whether to trust the fit, and which checks failed."""
         failed = [name for name, finding in self.findings.items() if not finding.ok]
         if not failed:
-            return "The checks found no reason to distrust this fit."
+            # Only a forecast that was tested by refits has a p-value.
+            is_tested = getattr(self.findings.get("forecast"), "p_value", None) is not None
+            scope = ", and forecasts up to the horizon" if is_tested else " only"
+            return (
+                "The checks found no reason to distrust this fit. They cover predictions within "
+                f"the data's range{scope}."
+            )
         return f"Do not trust this fit yet: it fails {', '.join(failed)}."
 
     def __repr__(self) -> str:
@@ -85,4 +91,5 @@ class Report:
         )
         # The two classes keep a notebook from reading dollar signs as mathematics.
         classes = "findings tex2jax_ignore mathjax_ignore"
-        return f'<p><strong>{self.headline}</strong></p><table class="{classes}">{rows}</table>'
+        headline = html.escape(self.headline, quote=False)
+        return f'<p><strong>{headline}</strong></p><table class="{classes}">{rows}</table>'

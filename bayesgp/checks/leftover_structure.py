@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesgp.base.arrays import Array, column_sds, nearest_others
-from bayesgp.base.periodogram import periodogram
+from bayesgp.base.periodogram import fundamental, periodogram
 from bayesgp.checks.findings import Finding
 from bayesgp.checks.residuals import LEVEL, Residuals, Test, relative
 from bayesgp.runtime.workers import Workers
@@ -95,6 +95,11 @@ def leftover(residuals: Residuals, workers: Workers) -> tuple[Finding, Pattern]:
         evidence = f"The residuals {shape} {residuals.covariate_name(trend.worst)}. {evidence}"
     elif 3 * cycle.p_value < LEVEL:
         evidence = f"The residuals swing along {residuals.covariate_name(cycle.worst)}. {evidence}"
+    if not residuals.is_chosen:
+        # A cycle that was missed is seldom all: added by hand, it leaves a series with no trend.
+        choose = "let bg.auto_gp(X, y) choose the model"
+        by_hand = f"{remedy} Or {choose}."
+        remedy = f"First {choose}, trend and all. Or by hand: {remedy}" if period else by_hand
     pattern = Pattern(
         trend.worst if period is None else cycle.worst, cycle.worst, spectra[cycle.worst]
     )
@@ -107,10 +112,7 @@ def _period(residuals: Residuals, cycle: Test, spectrum: Periodogram) -> float |
         return None
     x = residuals.data.X[:, cycle.worst]
     frequency = spectrum.frequencies[spectrum.observed.argmax()]
-    # The grid is too coarse for a period that is to stay in phase over the whole range.
-    nearby = frequency + np.linspace(-0.4, 0.4, 81) / np.ptp(x)
-    power = np.abs(np.exp(2j * np.pi * np.outer(nearby, x - x.min())) @ residuals.observed)
-    frequency = nearby[power.argmax()]
+    frequency = fundamental(x, residuals.observed, frequency, _LEAST_CYCLES)
     return float(1 / frequency) if frequency * np.ptp(x) >= _LEAST_CYCLES else None
 
 

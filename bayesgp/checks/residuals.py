@@ -53,6 +53,8 @@ class Residuals:
     is_rounding: bool
     #: Whether the residuals are errors of interpolation and not noise, as for a simulator's runs.
     is_exact: bool
+    #: Whether `auto_gp` chose the model, so that no remedy need point to it.
+    is_chosen: bool
 
     @classmethod
     def of(cls, posterior: Posterior, seed: Seed, workers: Workers) -> "Residuals":
@@ -80,7 +82,8 @@ class Residuals:
         is_rounding = np.median(above_floor) < 100 and np.abs(z[:, 0].mean(axis=0)).max() < 5
         is_exact = np.median(noise_share) < _EXACT_NOISE_SHARE
         is_exact &= np.median(variance) < _EXACT_VARIANCE_SHARE * modelled.y.var()
-        return cls(posterior.structure, modelled, z, fitted, pit, bool(is_rounding), bool(is_exact))
+        flags = bool(is_rounding), bool(is_exact), posterior.is_chosen
+        return cls(posterior.structure, modelled, z, fitted, pit, *flags)
 
     @property
     def process(self) -> Process:

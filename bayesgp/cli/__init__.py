@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 from bayesgp import FitWarning, __version__
 from bayesgp.cli import commands
+from bayesgp.cli.models import NOISE_MODELS
 from bayesgp.cli.reading.dates import ORDERS
 from bayesgp.cli.reading.options import NO_HEADER
 from bayesgp.cli.reading.periods import UNITS
@@ -40,28 +41,17 @@ def _parser() -> _Parser:
 
     fit = subparsers.add_parser("fit", help="fit a model to a table", allow_abbrev=False)
     fit.set_defaults(run=commands.fit)
-    fit.add_argument("data", help="a CSV, TSV, Excel or Parquet file")
-    fit.add_argument("--x", nargs="+", action="extend", metavar="COLUMN", help="the inputs")
-    fit.add_argument("--y", metavar="COLUMN", help="the column to explain")
-    model = fit.add_mutually_exclusive_group()
-    model.add_argument("--kernel", help='such as "SE() + Periodic(period=365.25) * SE()"')
-    model.add_argument("--model", metavar="FILE", help="a Python file with build(table), to run")
-    noise = fit.add_mutually_exclusive_group()
-    noise.add_argument("--noise", choices=commands.NOISE_MODELS, help="by default gaussian")
-    noise.add_argument("--noise-sd", metavar="COLUMN", help="error bars, as one sd of y")
-    fit.add_argument("--extra-noise", action="store_true", help="estimate scatter beyond those")
-    fit.add_argument("--transform", choices=["log", "logit"], help="model this function of y")
-    fit.add_argument(
-        "--mean", type=_mean, help="constant, linear, or a number on the scale of any --transform"
+    _add_fitting_flags(fit)
+
+    forecast = subparsers.add_parser(
+        "forecast", help="choose a model of a series, test it and forecast", allow_abbrev=False
     )
-    fit.add_argument("--method", choices=METHODS, default="mcmc")
-    fit.add_argument("--solver", choices=SOLVERS, help="by default auto")
-    fit.add_argument("--draws", type=int, default=1000, metavar="COUNT", help="for each chain")
-    fit.add_argument("--target-accept", type=float, metavar="RATE", help="for NUTS (default 0.9)")
-    fit.add_argument("--cores", type=int, metavar="COUNT", help="by default all")
-    fit.add_argument("--seed", type=int, help="makes the run repeatable")
-    fit.add_argument("--out", required=True, metavar="FOLDER", help="where the results go")
-    fit.add_argument("--force", action="store_true", help="replace earlier results there")
+    forecast.set_defaults(run=commands.forecast)
+    _add_fitting_flags(forecast)
+    forecast.add_argument("--horizon", type=int, required=True, metavar="COUNT", help="of steps")
+    forecast.add_argument("--step", type=_step, help="for uneven times: a number, or D, W, MS")
+    forecast.add_argument("--future", metavar="FILE", help="the other inputs, a row for each step")
+    forecast.add_argument("--ci-prob", type=float, help="the intervals' mass (default 0.89)")
 
     predict = subparsers.add_parser("predict", help="print predictions as CSV", allow_abbrev=False)
     predict.set_defaults(run=commands.predict)
@@ -85,6 +75,7 @@ def _parser() -> _Parser:
     check = subparsers.add_parser("check", help="say whether to trust a fit; exit 1 if not")
     check.set_defaults(run=commands.check)
     check.add_argument("trace", help="a trace.nc from bayesgp fit")
+    check.add_argument("--horizon", type=int, metavar="COUNT", help="backtest so many steps ahead")
 
     compare = subparsers.add_parser("compare", help="rank fits of the same data")
     compare.set_defaults(run=commands.compare)
@@ -94,9 +85,38 @@ def _parser() -> _Parser:
         reader.add_argument(
             "--model", action="append", default=[], metavar="FILE", help="defines your own classes"
         )
-    for reader in (fit, predict):
+    for reader in (fit, forecast, predict):
         _add_reading_flags(reader)
     return parser
+
+
+def _add_fitting_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", help="a CSV, TSV, Excel or Parquet file")
+    parser.add_argument("--x", nargs="+", action="extend", metavar="COLUMN", help="the inputs")
+    parser.add_argument("--y", metavar="COLUMN", help="the column to explain")
+    model = parser.add_mutually_exclusive_group()
+    model.add_argument("--kernel", help='auto, or such as "SE() + Periodic(period=365.25) * SE()"')
+    model.add_argument("--model", metavar="FILE", help="a Python file with build(table), to run")
+    noise = parser.add_mutually_exclusive_group()
+    noise.add_argument("--noise", choices=NOISE_MODELS, help="by default gaussian")
+    noise.add_argument("--noise-sd", metavar="COLUMN", help="error bars, as one sd of y")
+    parser.add_argument("--extra-noise", action="store_true", help="estimate scatter beyond those")
+    parser.add_argument(
+        "--transform", choices=["log", "logit", "none"], help="model this function of y"
+    )
+    parser.add_argument(
+        "--mean", type=_mean, help="constant, linear, or a number on the scale of any --transform"
+    )
+    parser.add_argument("--method", choices=METHODS, default="mcmc")
+    parser.add_argument("--solver", choices=SOLVERS, help="by default auto")
+    parser.add_argument("--draws", type=int, default=1000, metavar="COUNT", help="for each chain")
+    parser.add_argument(
+        "--target-accept", type=float, metavar="RATE", help="for NUTS (default 0.9)"
+    )
+    parser.add_argument("--cores", type=int, metavar="COUNT", help="by default all")
+    parser.add_argument("--seed", type=int, help="makes the run repeatable")
+    parser.add_argument("--out", required=True, metavar="FOLDER", help="where the results go")
+    parser.add_argument("--force", action="store_true", help="replace earlier results there")
 
 
 def _add_reading_flags(parser: argparse.ArgumentParser) -> None:
@@ -119,6 +139,13 @@ def _mean(text: str) -> str | float:
     if text not in ("constant", "linear"):
         raise argparse.ArgumentTypeError(f"takes constant, linear or a number, not {text!r}")
     return text
+
+
+def _step(text: str) -> str | float:
+    try:
+        return float(text)
+    except ValueError:
+        return text
 
 
 def _separator(text: str) -> str:

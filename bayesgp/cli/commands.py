@@ -1,51 +1,79 @@
 """What each command does. Each returns its exit status."""
 
 import os
-import runpy
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import fields
+from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
 import bayesgp as bg
-from bayesgp.base.errors import listing, warn
+from bayesgp.base.errors import warn
 from bayesgp.checks.examination import Examination
 from bayesgp.cli import results
-from bayesgp.cli.kernel_text import parse_kernel
-from bayesgp.cli.reading import periods, tables
-from bayesgp.cli.reading.files import Sheet, read_sheet
+from bayesgp.cli.forecast_request import ForecastRequest
+from bayesgp.cli.models import model_of, run_file
+from bayesgp.cli.new_rows import measured_y, rows_of_file, rows_of_grid
+from bayesgp.cli.reading import tables
 from bayesgp.cli.reading.options import Spelling
 from bayesgp.cli.wording import report_in_flags
-from bayesgp.data.columns import Column
-from bayesgp.data.schema import Data, Schema
-from bayesgp.kernels.base import Kernel, leaves_of
 from bayesgp.model.base import Model
+from bayesgp.plots.forecast import leading_columns
 from bayesgp.report.page import write_page
 from bayesgp.trace.files import replacing
 from bayesgp.trace.posterior import Posterior
 from bayesgp.trace.summary import summary
 
-NOISE_MODELS = {"gaussian": None, "student-t": bg.StudentTNoise(), "varying": bg.VaryingNoise()}
-_MOST_GRID_POINTS = 1_000_000
-_NAMING = "Name the columns with --x and --y, spelt as the model spells them"
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_ROWS_SHOWN = 12
 
 
 def fit(options: Namespace) -> int:
     """Fit a model to a file, and write the trace, the fitted values, a plot and the report."""
+    idata = _fit_and_save(model_of(options), options, results.OF_FIT)
+    with results.following_trace(folder := Path(options.out), results.OF_FIT):
+        data = Posterior.of(idata).data
+        observed = data.schema.frame(data.X).assign(**{data.schema.target: data.y})
+        fitted = bg.predict(idata, cores=options.cores).reset_index("row", drop=True)
+        _write_table(_beside(observed, fitted), folder / results.FITTED)
+        _report(idata, options, None, lambda: bg.plot_fit(idata), results.FIT_PLOT)
+    _say(f"Wrote {', '.join(results.OF_FIT)} in {options.out}")
+    return 0
+
+
+def forecast(options: Namespace) -> int:
+    """Choose a model, fit it, and write its forecast, a plot, and a report with a backtest."""
+    model = model_of(options, default_kernel="auto")
+    request = ForecastRequest.of(model, options)
+    idata = _fit_and_save(model, options, results.OF_FORECAST)
+    with results.following_trace(folder := Path(options.out), results.OF_FORECAST):
+        found = bg.predict(idata, request.rows, ci_prob=request.ci_prob, cores=options.cores)
+        leading = leading_columns(found)
+        table = _beside(request.rows, found[list(dict.fromkeys([*leading, *found]))])
+        _write_table(table, folder / results.FORECAST)
+        draw = partial(request.plot, found)
+        _report(idata, options, request.testable_horizon(), draw, results.FORECAST_PLOT)
+    shown = table.iloc[:, : request.rows.shape[1] + len(leading)]
+    _say(f"The forecast, with {100 * request.ci_prob:g}% intervals:")
+    _say(f"{shown.to_string(index=False, max_rows=_ROWS_SHOWN)}\n")
+    _say(f"Wrote {', '.join(results.OF_FORECAST)} in {options.out}")
+    return 0
+
+
+def _fit_and_save(model: Model, options: Namespace, names: Sequence[str]) -> xr.DataTree:
     import matplotlib as mpl
 
     mpl.use("agg")
     if options.seed is not None and options.seed < 0:
         raise ValueError(f"--seed must be 0 or more, not {options.seed}")
-    model = _model(options)
-    results.prepare(folder := Path(options.out), options.force)
+    results.prepare(folder := Path(options.out), names, options.force)
     _say(f"{model}\n")
     idata = bg.fit(
         model,
@@ -56,55 +84,80 @@ def fit(options: Namespace) -> int:
         random_seed=options.seed,
     )
     results.save_trace(idata, folder)
-    with results.following_trace(folder):
-        _describe(idata, folder, options.cores, has_model_file=bool(options.model))
-    _say(f"Wrote {', '.join(results.NAMES)} in {options.out}")
-    return 0
+    return idata
 
 
-def _describe(idata: xr.DataTree, folder: Path, cores: int | None, has_model_file: bool) -> None:
-    """Print the summary and the verdicts, and write the results that follow from the trace."""
-    data = Posterior.of(idata).data
-    observed = data.schema.frame(data.X).assign(**{data.schema.target: data.y})
-    fitted = _beside(observed, bg.predict(idata, cores=cores).reset_index("row", drop=True))
-    with replacing(folder / results.FITTED) as path, path.open("w", encoding="utf-8") as file:
-        tables.write_csv(fitted, file)
+def _write_table(table: pd.DataFrame, target: Path) -> None:
+    with replacing(target) as path, path.open("w", encoding="utf-8") as file:
+        tables.write_csv(table, file)
+
+
+def _report(
+    idata: xr.DataTree,
+    options: Namespace,
+    horizon: int | None,
+    draw: Callable[[], "Figure"],
+    plot_name: str,
+) -> None:
+    """Print the summary and the verdicts, and write the plot and the page."""
     _say(f"{summary(idata).to_string()}\n")
-    examination = Examination(idata, cores=cores)
-    examination.report = report_in_flags(examination.report, has_model_file)
+    if horizon:
+        _say("Backtesting: the model is built and fitted again at each origin.\n")
+    examination = Examination(idata, cores=options.cores, horizon=horizon)
+    examination.report = report_in_flags(examination.report, has_model_file=bool(options.model))
     _say(f"{examination.report}\n")
-    figure = bg.plot_fit(idata)
-    with replacing(folder / results.PLOT) as path:
-        figure.savefig(path, dpi=150)
-    with replacing(folder / results.PAGE) as path:
+    with replacing(Path(options.out, plot_name)) as path:
+        (figure := draw()).savefig(path, dpi=150)
+    with replacing(Path(options.out, results.PAGE)) as path:
         write_page(examination, figure, path)
 
 
 def predict(options: Namespace) -> int:
-    """Print predictions as CSV, at a file's rows or on a grid."""
+    """Print predictions as CSV, at a file's rows or on a grid. Score them if the file has y."""
     [idata] = _load([options.trace], options.model)
-    posterior = Posterior.of(idata)
-    schema, dates = posterior.process.schema, _date_units(posterior.data)
+    posterior, spelling, y = Posterior.of(idata), Spelling.of(options), None
     if options.grid and options.noise_sd:
         raise ValueError("--noise-sd names a column, so it needs a file and not --grid")
-    table = (_grid if options.grid else _new_rows)(schema, dates, options)
+    if options.grid:
+        table = rows_of_grid(posterior.data, options)
+    else:
+        names = [*posterior.data.schema.names, *filter(None, [options.noise_sd])]
+        table = rows_of_file(options.data, names, posterior.data, spelling)
+        has_error_bars = bool(options.noise_sd) or not posterior.data.row_data
+        if has_error_bars and not (options.component or options.derivative):
+            y = measured_y(options.data, posterior, spelling)
     found = bg.predict(
         idata,
         table,
+        y=y,
         ci_prob=options.ci_prob,
         component=options.component,
         derivative=options.derivative,
         noise_sd=table[options.noise_sd] if options.noise_sd else None,
     )
+    printed = _beside(table, found)
     with _standard_output() as output:
-        tables.write_csv(_beside(table, found), output)
+        tables.write_csv(printed, output)
+    if y is not None:
+        print(f"bayesgp: {_scores(y, printed, found.attrs['ci_prob'])}", file=sys.stderr)
     return 0
+
+
+def _scores(y: pd.Series, printed: pd.DataFrame, ci_prob: float) -> str:
+    found = printed.loc[:, ~printed.columns.duplicated(keep="last")].dropna(subset="log_density")
+    y = y[found.index]
+    return (
+        f"on the {len(y):,} rows that have {y.name!r}, the median's mean absolute error is "
+        f"{(y - found.y_median).abs().mean():.4g}, the mean log density is "
+        f"{found.log_density.mean():.3f}, and {100 * ci_prob:g}% intervals cover "
+        f"{y.between(found.y_lower, found.y_upper).mean():.1%}"
+    )
 
 
 def check(options: Namespace) -> int:
     """Print the verdicts. The status is 1 if any check fails."""
     [idata] = _load([options.trace], options.model)
-    report = bg.check(idata)
+    report = bg.check(idata, horizon=options.horizon)
     _say(report_in_flags(report, has_model_file=bool(options.model)))
     return 0 if report.ok else 1
 
@@ -136,130 +189,8 @@ def _say(message: object) -> None:
 def _load(paths: list[str], model_files: list[str]) -> list[xr.DataTree]:
     traces = [bg.load(path) for path in paths]
     for file in model_files:
-        _run(file)
+        run_file(file)
     return traces
-
-
-def _date_units(data: Data) -> dict[str, str | None]:
-    """For each input of dates, whether the fit saw only quarters or only weeks."""
-    return {
-        column.name: periods.unit_of(column.from_numbers(values))
-        for column, values in zip(data.schema.columns, data.X.T, strict=True)
-        if column.origin
-    }
-
-
-def _new_rows(schema: Schema, dates: dict[str, str | None], options: Namespace) -> pd.DataFrame:
-    levels = [column.name for column in schema.columns if column.is_text]
-    names = [*schema.names, *filter(None, [options.noise_sd])]
-    spelling = _spelling(options)
-    return tables.select(read_sheet(options.data, names, spelling), names, spelling, dates, levels)
-
-
-def _spelling(options: Namespace) -> Spelling:
-    flags = {flag.name: getattr(options, flag.name) for flag in fields(Spelling)}
-    # Early releases of Python 3.12 parse --missing=-- as an empty list.
-    flags["missing"] = ["--" if code == [] else code for code in options.missing]
-    return Spelling(**flags)
-
-
-def _model(options: Namespace) -> Model:
-    if (options.x is None) != (options.y is None) or not (options.x or options.model):
-        raise ValueError("name the columns with --x and --y, or give --model")
-    names = [*(options.x or ()), *filter(None, [options.y, options.noise_sd])]
-    if len(set(names)) < len(names):
-        raise ValueError("--x, --y and --noise-sd must name different columns, each once")
-    if options.extra_noise and not options.noise_sd:
-        raise ValueError("--extra-noise adds to error bars: name their column with --noise-sd")
-    if options.model:
-        return _model_from_file(options, names)
-
-    kernel = bg.Matern52() if options.kernel is None else parse_kernel(options.kernel)
-    sheet = read_sheet(options.data, names, spelling := _spelling(options))
-    table = tables.select(sheet, names, spelling, levels=_levels(kernel, options.x, sheet))
-    noise: Any = NOISE_MODELS[options.noise or "gaussian"]
-    if options.noise_sd:
-        noise = bg.KnownNoise(table[options.noise_sd], extra=None if options.extra_noise else 0)
-    return bg.GP(
-        table[options.x],
-        table[options.y],
-        kernel,
-        mean="constant" if options.mean is None else options.mean,
-        noise=noise,
-        transform=options.transform,
-        solver=options.solver or "auto",
-    )
-
-
-def _levels(kernel: Kernel, inputs: list[str], sheet: Sheet) -> set[str]:
-    """The inputs to read as text: those that only a Group names, and for a bare Group any words."""
-    schema = Schema(tuple(map(Column, inputs)))
-    grouped: set[str] = set()
-    measured: set[str] = set()
-    for leaf in leaves_of(kernel):
-        if leaf.on is not None:
-            named = (inputs[k] for k in schema.positions(leaf.on))
-            (grouped if leaf.compares_levels else measured).update(named)
-        elif leaf.compares_levels:
-            grouped.update(tables.wordy(sheet, inputs))
-    return grouped - measured
-
-
-def _model_from_file(options: Namespace, names: list[str]) -> Model:
-    if options.noise or options.noise_sd:
-        raise ValueError("with --model the file sets the noise: leave out --noise and --noise-sd")
-    for flag in ("solver", "mean", "transform"):
-        if getattr(options, flag) is not None:
-            raise ValueError(f"with --model the file sets the {flag}: leave out --{flag}")
-    sheet = read_sheet(options.data, names, spelling := _spelling(options))
-    names = names or list(filter(None, sheet.cells))
-    table = tables.select(sheet, names, spelling, levels=tables.wordy(sheet, names))
-    build = _run(options.model).get("build")
-    if not callable(build):
-        raise ValueError(f"{options.model} has no function build(table)")
-    with _blaming(options.model, f"; the table has {listing(table)}. {_NAMING}"):
-        model = build(table)
-    if not isinstance(model, Model):
-        raise ValueError(f"build in {options.model} must return a bg.GP or a bg.LinearModel")
-    return model
-
-
-def _run(path: str) -> dict[str, Any]:
-    with _blaming(path):
-        return runpy.run_path(path, run_name=Path(path).stem)
-
-
-@contextmanager
-def _blaming(path: str, hint: str = "") -> Iterator[None]:
-    """The user's code can raise anything; report it in one line, like our own errors."""
-    try:
-        yield
-    except OSError:
-        raise
-    except Exception as error:
-        hint = hint if isinstance(error, KeyError | AttributeError) else ""
-        message = " ".join([f"{error}{hint}", *getattr(error, "__notes__", [])])
-        raise ValueError(f"{path} raised {type(error).__name__}: {message}") from error
-
-
-def _grid(schema: Schema, dates: dict[str, str | None], options: Namespace) -> pd.DataFrame:
-    start, stop, count = options.grid
-    if len(schema.columns) != 1 or schema.columns[0].is_text:
-        raise ValueError(
-            f"--grid serves one measured input; give a file with {listing(schema.names)}"
-        )
-    if not (count.isdecimal() and 1 <= int(count) <= _MOST_GRID_POINTS):
-        raise ValueError(f"--grid needs a COUNT from 1 to {_MOST_GRID_POINTS:,}, not {count!r}")
-    [column] = schema.columns
-    ends = pd.Series([start, stop], index=["START", "STOP"], name="--grid")
-    sheet, unit = Sheet(ends.to_frame()), dates.get(column.name)
-    limits = column.to_numbers(tables.convert(ends, sheet, _spelling(options), bool(dates), unit))
-    if not np.isfinite(limits).all():
-        raise ValueError(f"--grid needs a finite START and STOP, not {start!r} and {stop!r}")
-    grid = schema.frame(np.linspace(limits[0], limits[1], int(count))[:, None])
-    if column.origin and abs(limits[1] - limits[0]) / int(count) > 1 / 24:
-        grid[column.name] = grid[column.name].dt.round("s")
-    return grid
 
 
 def _beside(table: pd.DataFrame, found: xr.Dataset) -> pd.DataFrame:

@@ -69,9 +69,9 @@ def _build(node: ast.expr | None, depth: int) -> Any:
             if not all(isinstance(part, Kernel | bg.Basis) for part in parts):
                 raise ValueError(f"+ and * join kernels, which {ast.unparse(node)!r} does not")
             return _OPERATORS[type(op)](*parts)
-        case ast.Call(func=ast.Attribute(value=owner, attr="named"), args=[name], keywords=[]):
-            if isinstance(kernel := build(owner), Kernel):
-                return kernel.named(build(name))
+        case ast.Call(func=ast.Attribute(value=owner, attr=method), args=[text], keywords=[]):
+            if method in ("named", "warped") and isinstance(kernel := build(owner), Kernel):
+                return getattr(kernel, method)(build(text))
         case ast.Call(func=ast.Name(id=name), args=arguments, keywords=keywords):
             if name not in _CALLABLE:
                 raise ValueError(f"{name} is not one of {listing(_CALLABLE, len(_CALLABLE))}")

@@ -1,8 +1,8 @@
-"""The folder that `fit` writes. A failure there loses no fit, and leaves nothing stale."""
+"""The folder of results. A failure there loses no fit, and leaves nothing stale."""
 
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -12,12 +12,13 @@ import bayesgp as bg
 from bayesgp.base.errors import listing
 from bayesgp.trace.files import replacing
 
-TRACE, FITTED, PLOT, PAGE = NAMES = ("trace.nc", "fitted.csv", "fit.png", "report.html")
+TRACE, FITTED, FIT_PLOT, PAGE = OF_FIT = ("trace.nc", "fitted.csv", "fit.png", "report.html")
+_, FORECAST, FORECAST_PLOT, _ = OF_FORECAST = (TRACE, "forecast.csv", "forecast.png", PAGE)
 
 
-def prepare(folder: Path, force: bool) -> None:
+def prepare(folder: Path, names: Sequence[str], force: bool) -> None:
     """Make the folder. Any obstacle is found now, before the fit has cost anything."""
-    if not force and (earlier := [name for name in NAMES if (folder / name).exists()]):
+    if not force and (earlier := [name for name in names if (folder / name).exists()]):
         raise ValueError(
             f"{folder} already holds {listing(earlier)}: use --force, or another --out"
         )
@@ -45,9 +46,9 @@ def save_trace(idata: xr.DataTree, folder: Path) -> None:
 
 
 @contextmanager
-def following_trace(folder: Path) -> Iterator[None]:
+def following_trace(folder: Path, names: Sequence[str]) -> Iterator[None]:
     """Surround the writing of the other results, so that none from an earlier fit outlives it."""
-    earlier = [path for name in (FITTED, PLOT, PAGE) if (path := folder / name).is_file()]
+    earlier = [path for name in names[1:] if (path := folder / name).is_file()]
     try:
         # An empty file, unlike none, hands its permissions on to the one that replaces it.
         for path in earlier:

@@ -10,6 +10,13 @@ from bayesgp.data.columns import CONVERT_TEXT
 _CALLS = {
     r"\bbg\.loo and bg\.compare\b": "the scores of bayesgp compare",
     r"\bbg\.(loo|compare)\b": "bayesgp compare",
+    r"\bgive bg\.check a horizon\b": "run bayesgp check with --horizon",
+    r"\bUse bg\.backtest on the model\b": "Use bayesgp forecast",
+    r"\bgive it as X\b": "give it with --future FILE",
+    r"^X has\b(?=.* steps$)": "--future has",
+    r"\ba pd\.Timedelta, or a pandas offset or its alias\b": "or a pandas alias",
+    r"\bgive a step, such as step='?([\w.+-]+)'?": r"give a step, such as --step \1",
+    r"^(horizon|step) must\b": r"--\1 must",
     r"\bbg\.(fit|predict|check)\b": r"bayesgp \1",
     r"""\bmethod=["'](\w+)["']""": r"--method \1",
     r"\b(raise|lower) (draws|cores)\b": r"\1 --\2",
@@ -28,6 +35,7 @@ _CALLS = {
 _KERNEL_PARTS = "SE|Matern[0-9]*|RQ|Periodic|Constant|Group|Features|Polynomial|Fourier|RadialBasis"
 #: How flags describe a model. One that comes from --model is in Python, so these do not apply.
 _MODELS = {
+    r"\bbg\.auto_gp\(X, y\)": "--kernel auto",
     r"""\bsolver=["'](\w+)["']""": r"--solver \1",
     r"(noise=)?\bbg\.StudentTNoise(\(\))?|^StudentTNoise": "--noise student-t",
     r"(noise=)?\bbg\.VaryingNoise(\(\))?": "--noise varying",

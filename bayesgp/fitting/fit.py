@@ -99,7 +99,7 @@ def fit(
         raise TypeError(f"fit takes a bg.GP or a bg.LinearModel, not {type(model).__name__}")
     options = Options(method, draws, chains, tune, target_accept)
     initvals, predictive = check_named("initvals", initvals), check_flag("predictive", predictive)
-    rng, (structure, description, problem) = generator(random_seed), contents_of(model)
+    rng, (structure, description, problem, recipe, _) = generator(random_seed), contents_of(model)
     read_description(description)  # finds a class that has been redefined, before any time is spent
     workers_for = partial(Workers, cores, progressbar, executor=executor)
     plan, pilot_modes = pilot_plan(problem, workers_for, initvals)
@@ -120,6 +120,8 @@ def fit(
     posterior = hyperparameter_group(structure.parameters, run.thetas).merge(weights)
     groups = {"posterior": posterior} | run.groups | pointwise | data_groups(marginal.data)
     idata = assemble(groups, description, priors=str(model), **run.info.attrs)
+    if stored := recipe.as_json():
+        idata.attrs["recipe"] = stored
     fitted = Posterior.of(idata)
     for doubt in filter(None, [*doubts(fitted), harmful_copies(fitted)]):
         warn(str(doubt))

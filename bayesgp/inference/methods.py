@@ -19,7 +19,7 @@ from bayesgp.runtime.workers import Workers
 METHODS = ("mcmc", "nuts", "metropolis", "map", "laplace")
 
 #: An independence proposal's acceptance falls off exponentially with the dimension.
-_MOST_METROPOLIS_PARAMETERS = 25
+MOST_METROPOLIS_PARAMETERS = 25
 _LAPLACE_CHECK_DRAWS = 300
 _NUTS_STARTING_POINTS = 200
 
@@ -112,7 +112,7 @@ def _mcmc(
     It does not if there are several modes, because NUTS cannot cross from one to another.
     """
     automatic = options.method == "mcmc"
-    if options.method == "nuts" or (automatic and density.size > _MOST_METROPOLIS_PARAMETERS):
+    if options.method == "nuts" or (automatic and density.size > MOST_METROPOLIS_PARAMETERS):
         reason: str | None = "many parameters"
         sources = rng.choice(len(modes), size=_NUTS_STARTING_POINTS, p=masses(modes))
         jitter = rng.uniform(-1, 1, size=(_NUTS_STARTING_POINTS, density.size))

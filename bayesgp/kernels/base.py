@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial, reduce
@@ -12,12 +12,13 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from bayesgp.base.arguments import check_count
+from bayesgp.base.arguments import check_choice, check_count
 from bayesgp.base.arrays import Array, Tensor, evenly_spaced
 from bayesgp.base.errors import listing
 from bayesgp.base.storable import replaced
-from bayesgp.data.schema import Columns, Schema
+from bayesgp.data.schema import Columns, Data, Schema
 from bayesgp.kernels.bound import BoundKernel, Composite, Leaf, Pairs
+from bayesgp.kernels.derivatives import Derivatives
 from bayesgp.kernels.evaluate import prior_variance
 from bayesgp.kernels.for_pymc import KernelCovariance
 from bayesgp.kernels.formula import Formula
@@ -32,8 +33,13 @@ from bayesgp.parameters.given import (
 )
 from bayesgp.parameters.outside import GivenValues
 from bayesgp.parameters.priors import describe, describe_call, is_prior
-from bayesgp.parameters.settings import Setting
-from bayesgp.parameters.signature import check_arguments, declare_arguments, further_arguments
+from bayesgp.parameters.settings import Free, Setting
+from bayesgp.parameters.signature import (
+    check_arguments,
+    declare_arguments,
+    further_arguments,
+    with_arguments,
+)
 
 #: Names that mean something else to a kernel's constructor, or in a trace.
 _RESERVED = (
@@ -98,6 +104,20 @@ class Kernel(Formula):
         if check_part_name(name) == "mean":
             raise ValueError("the name 'mean' is kept for the model's mean: choose another")
         return replaced(self, name=name)
+
+    def warped(self, how: str) -> "Kernel":
+        """This kernel of its inputs' logs, for `how="log"`. Lengthscales are then in logs too.
+
+        It suits an input that spans decades, where a step from 1 to 2 matters as much as one from
+        100 to 200. To take the log of some columns only, multiply by a kernel of the others.
+
+        Examples
+        --------
+        >>> bg.Matern52(on="pressure") * bg.Matern52(on="dose").warped("log")
+        Matern52(on='pressure') * Matern52(on='dose').warped('log')
+        """
+        check_choice("how", how, ["log"])
+        return self if self.compares_levels else Warped(self)
 
     def __add__(self, other: "Kernel") -> "Kernel":
         return Sum(self, _check_kernel(other))
@@ -210,6 +230,9 @@ class Combination(Kernel):
         groups = [p.parts if isinstance(p, type(self)) and not p.name else (p,) for p in parts]
         self.parts: tuple[Kernel, ...] = tuple(part for group in groups for part in group)
 
+    def warped(self, how: str) -> "Kernel":
+        return replaced(self, parts=tuple(part.warped(how) for part in self.parts))
+
 
 class Sum(Combination):
     """Independent functions added up. Each term has an amplitude, and the sum has none."""
@@ -274,6 +297,72 @@ class Product(Combination):
         return math.prod(part.typical_sd(scope) for part in self.parts)
 
 
+class Warped(Kernel):
+    """k(log x, log x'), for a kernel k that is neither a sum nor a product."""
+
+    stored_fields = ("on", "inner")
+
+    def __init__(self, inner: Kernel) -> None:
+        self.on, self.amplitude = inner.on, inner.amplitude
+        vars(self).update({"name": inner.name} if inner.name else {})
+        self.inner = replaced(inner, name=None)
+
+    @property
+    def unwarped(self) -> Formula:
+        return self.inner.unwarped
+
+    def covariance(self, x: Tensor, x2: Tensor, **settings: Any) -> Tensor:
+        return with_arguments(self.inner.covariance, settings)(pt.log(x), pt.log(x2))
+
+    def own_variance(self, x: Tensor, /, *args: Any, **settings: Any) -> Tensor:
+        return with_arguments(self.inner.own_variance, settings)(pt.log(x))
+
+    def covariance_derivatives(
+        self, x: Tensor, x2: Tensor, axis: int, /, *args: Any, **settings: Any
+    ) -> Derivatives:
+        in_logs = with_arguments(self.inner.covariance_derivatives, settings)
+        k, a, b = in_logs(pt.log(x), pt.log(x2), axis), x[..., axis], x2[..., axis]
+        return Derivatives(k.value, k.left / a, k.right / b, k.both / (a * b))
+
+    def why_not_differentiable(self, /, *args: Any, **draws: Any) -> str | None:
+        return with_arguments(self.inner.why_not_differentiable, draws)()
+
+    def finite_features(self, x: Tensor) -> Tensor | None:
+        return self.inner.finite_features(pt.log(x))
+
+    def column_positions(self, schema: Schema) -> tuple[int, ...]:
+        return self.inner.column_positions(schema)
+
+    def bound_at_unit_amplitude(self, scope: Scope, has_default_amplitude: bool) -> BoundKernel:
+        logs = scope.in_logs(self.column_positions(scope.schema))
+        leaf = self.inner.bound_at_unit_amplitude(logs, has_default_amplitude)
+        assert isinstance(leaf, Leaf)
+        if isinstance(leaf.settings.get("period"), Free):
+            raise ValueError("a warped kernel cannot search for a period: take the log yourself")
+        formula = replaced(self, on=leaf.formula.on, amplitude=None, inner=leaf.formula)
+        return replace(leaf, name=self._name_in(scope), formula=formula)
+
+    def typical_sd(self, scope: Scope) -> float:
+        return self.inner.typical_sd(scope.in_logs(self.column_positions(scope.schema)))
+
+    def _as_python(self) -> str:
+        return f"{self.inner!r}.warped('log')"
+
+
+def refuse_outside_logs(formulas: Iterable[Formula], rows: Data) -> None:
+    """Raise an error that names the rows at which a warped kernel has no log to take."""
+    for formula in (each for each in formulas if isinstance(each, Warped)):
+        is_bound = isinstance(formula.on, tuple) and all(type(k) is int for k in formula.on)
+        for k in formula.on if is_bound else formula.column_positions(rows.schema):
+            if (column := rows.schema.columns[k]).origin:
+                raise TypeError(f"column {column.name!r} holds dates, which have no log")
+            if (is_outside := rows.X[:, k] <= 0).any():
+                raise ValueError(
+                    f"a kernel takes the log of {column.name!r}, which is not above 0 in rows "
+                    f"{listing(rows.labels[is_outside])}"
+                )
+
+
 def leaves_of(kernel: Kernel) -> list[Kernel]:
     """The kernels inside `kernel` that are neither sums nor products, from left to right."""
     if not isinstance(kernel, Combination):
@@ -302,7 +391,7 @@ def bind_given(
 
 
 def _names_of(parts: Sequence[Kernel]) -> list[str]:
-    return part_names([(part.name, type(part).__name__) for part in parts])
+    return part_names([(part.name, type(part.unwarped).__name__) for part in parts])
 
 
 def _has_own_amplitudes(kernel: Kernel) -> bool:

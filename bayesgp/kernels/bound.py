@@ -83,6 +83,18 @@ class BoundKernel(SharesPrograms, ABC):
         """The terms of a sum; for any other kernel, itself."""
         return (self,)
 
+    @compiled
+    def by_invariance(self) -> tuple["BoundKernel", ...]:
+        """Kernels that add up to it: the shift-invariant terms, and then the others.
+
+        The first can use distinct lags, and share its programs with models of other data.
+        """
+        invariant = tuple(term for term in self.terms if term.is_shift_invariant)
+        others = tuple(term for term in self.terms if not term.is_shift_invariant)
+        if not (invariant and others):
+            return (self,)
+        return tuple(Composite("sum", self.amplitude, "sum", own) for own in (invariant, others))
+
     def squared_amplitude(self, theta: Tensor) -> Tensor:
         """amplitude², as a scalar expression of θ."""
         return pt.sqr(value_of(self.amplitude, theta))
@@ -141,7 +153,7 @@ class Leaf(BoundKernel):
 
     @property
     def title(self) -> str:
-        return type(self.formula).__name__
+        return type(self.formula.unwarped).__name__
 
     def combine[T](
         self, of_leaf: Callable[["Leaf"], T], constant: Callable[[Tensor], T], theta: Tensor

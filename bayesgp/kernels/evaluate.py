@@ -3,6 +3,8 @@
 `thetas` is a matrix with one value of θ in each row, and results have a leading axis to match.
 """
 
+from functools import reduce
+
 import numpy as np
 import pytensor.tensor as pt
 
@@ -51,6 +53,13 @@ def cross_covariance(kernel: Covariance, thetas: Array, X: Array, X2: Array) -> 
     for rows in blocks(len(X), 4 * BLOCK_ENTRIES // (max(len(thetas), 2) * len(X2))):
         [result[:, rows]] = program(X[rows], X2, thetas)
     return result
+
+
+def average_covariance(kernel: Covariance, thetas: Array, X: Array, X2: Array) -> Array:
+    """k(X, X2) averaged over the rows of X, with shape (batch, len(X2))."""
+    parts = blocks(len(X), max(8 * BLOCK_ENTRIES // (len(thetas) * len(X2)), 1))
+    sums = (cross_covariance(kernel, thetas, X[rows], X2).sum(axis=1) for rows in parts)
+    return reduce(np.add, sums) / len(X)
 
 
 def matched_covariance(kernel: Covariance, thetas: Array, X: Array, X2: Array) -> Array:

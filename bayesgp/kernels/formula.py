@@ -77,6 +77,11 @@ class Formula(Storable, ABC):
             if valid and valid[0] is not declaring[0]:
                 setattr(cls, form, vars(valid[0])[form])
 
+    @property
+    def unwarped(self) -> "Formula":
+        """The formula that it applies to warped inputs; for all but a warped kernel, itself."""
+        return self
+
     def covariance(self, x: Tensor, x2: Tensor, *args: Any, **hyperparameters: Any) -> Tensor:
         """k(x, x2) at an amplitude of 1, as a PyTensor expression.
 
@@ -116,9 +121,8 @@ class Formula(Storable, ABC):
 
 def has_users_expression(formula: Formula) -> bool:
     """Whether its values come from code outside the package, which no test of ours has seen."""
-    return any(
-        is_user_defined(getattr(formula, name)) for name in _EXPRESSIONS if hasattr(formula, name)
-    )
+    methods = (getattr(formula.unwarped, name, None) for name in _EXPRESSIONS)
+    return any(map(is_user_defined, filter(None, methods)))
 
 
 def _has_same_expression(base: type, cls: type) -> bool:

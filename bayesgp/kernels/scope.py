@@ -4,6 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
+from bayesgp.data.columns import Column
 from bayesgp.data.schema import Schema
 from bayesgp.parameters import default_priors
 from bayesgp.parameters.declare import Declarations, Request
@@ -44,6 +47,14 @@ class Scope:
     def of_part(self, name: str) -> "Scope":
         """The scope of a term or factor with this name."""
         return replace(self, name=name, prefix=f"{self.prefix}{name}_")
+
+    def in_logs(self, on: Sequence[int]) -> "Scope":
+        """The scope of a kernel that sees the logs of these columns, which are plain numbers."""
+        columns = (Column(c.name) if k in on else c for k, c in enumerate(self.schema.columns))
+        if (X := self.X) is not None:
+            X = X.copy()
+            X[:, on] = np.log(X[:, on])
+        return replace(self, schema=replace(self.schema, columns=tuple(columns)), X=X)
 
     def unit_of(self, on: Sequence[int]) -> Unit:
         """The unit of a distance along these columns."""

@@ -29,6 +29,10 @@ class ObservationModel(SharesPrograms, ABC):
     #: From y to the model's scale, which is that of f and of the sites.
     transform: Transform = NoTransform()
 
+    def without_row_data(self) -> Self:
+        """The same, less what `training_row_data` gives, so that it suits any rows."""
+        return self
+
     def training_row_data(self) -> dict[str, Any]:
         """What the user gave for each of `row_data_names`, before it is checked."""
         return {}

@@ -69,6 +69,9 @@ class KnownNoise(Noise):
     def __repr__(self) -> str:
         return f"KnownNoise(<error bars>, extra={describe(self.level)})"
 
+    def without_row_data(self) -> Self:
+        return replaced(self, sd=None)
+
     def training_row_data(self) -> dict[str, Any]:
         return {"noise_sd": self.sd}
 
@@ -81,7 +84,7 @@ class KnownNoise(Noise):
 
     def bound_to(self, data: Data, declarations: Declarations, spread: Callable[[], float]) -> Self:
         # The error bars are data, and the trace holds them as such.
-        return replaced(super().bound_to(data, declarations, spread), sd=None)
+        return super().bound_to(data, declarations, spread).without_row_data()
 
     def squared_scale(self, X: Tensor, error_bars: Tensor, theta: Tensor) -> Tensor:
         return pt.sqr(error_bars) + pt.sqr(value_of(self.level, theta))

@@ -14,6 +14,7 @@ from bayesgp.data.schema import Data
 from bayesgp.kernels.validity import TRIAL_DRAWS, few_rows, refuse_invalid, refuse_slips
 from bayesgp.likelihoods.additive import Noise
 from bayesgp.likelihoods.noise import GaussianNoise
+from bayesgp.model.recipe import Recipe
 from bayesgp.model.structure import Fingerprint, Structure
 from bayesgp.parameters.declare import Declarations
 from bayesgp.planning.choice import Problem, candidates
@@ -33,6 +34,9 @@ class Contents(NamedTuple):
     #: The structure as JSON, for the trace.
     description: str
     problem: Problem
+    recipe: Recipe
+    #: Why it is this model and no other, if the package chose it.
+    explanation: str = ""
 
 
 class Model(Remembers):
@@ -47,7 +51,10 @@ class Model(Remembers):
         noise: Noise,
         spread: Callable[[], float],
         solver: str,
+        recipe: Recipe,
     ) -> None:
+        shared = {"noise": noise.without_row_data(), "transform": noise.transform.name}
+        recipe = Recipe(recipe.builder, recipe.arguments | shared)
         if not isinstance(noise, GaussianNoise):
             title = f"{title[:-1]}, noise={noise!r})"
         if not noise.transform.is_identity:
@@ -63,7 +70,7 @@ class Model(Remembers):
         description = json.dumps(encode(structure))
         likelihood = noise.likelihood_of(data)
         problem = Problem(declarations, likelihood, candidates(solver, process, likelihood))
-        self._contents = Contents(structure, description, problem)
+        self._contents = Contents(structure, description, problem, recipe)
 
     @property
     def pymc_model(self) -> pm.Model:
@@ -97,12 +104,17 @@ class Model(Remembers):
         return log_likelihood_at(self._contents.problem, theta)
 
     def __repr__(self) -> str:
-        return str(self._contents.structure)
+        return f"{self._contents.structure}\n\n{self._contents.explanation}".rstrip()
 
 
 def contents_of(model: Model) -> Contents:
     """What a model holds. This is no method, so that users see only what is meant for them."""
     return model._contents
+
+
+def mark_as_chosen(model: Model, recipe: Recipe, explanation: str) -> None:
+    """Record that a new model was chosen from its data, by a call that a refit must repeat."""
+    model._contents = model._contents._replace(recipe=recipe, explanation=explanation)
 
 
 def _examine_users_classes(

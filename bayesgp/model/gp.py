@@ -4,14 +4,16 @@ from functools import partial
 from typing import Any
 
 from bayesgp.basis.base import Basis
+from bayesgp.data.containers import unit_of
 from bayesgp.data.schema import Data, Schema
-from bayesgp.kernels.base import Kernel, grouped_columns, leaves_of
+from bayesgp.kernels.base import Kernel, grouped_columns, leaves_of, refuse_outside_logs
 from bayesgp.kernels.matern import Matern52
 from bayesgp.kernels.scope import Scope
 from bayesgp.likelihoods.additive import Noise
 from bayesgp.likelihoods.noise import noise_model
 from bayesgp.model.base import Model
 from bayesgp.model.gp_mean import bind_mean
+from bayesgp.model.recipe import Recipe
 from bayesgp.parameters.declare import Declarations
 from bayesgp.parameters.given import Hyperparameter
 from bayesgp.process.mean import Mean, summands
@@ -75,6 +77,7 @@ class GP(Model):
             X, y, noise.training_row_data(), partial(_coded_columns, kernel, mean, noise)
         )
         data.schema.refuse_unused_text(grouped_columns(kernel, data.schema))
+        refuse_outside_logs(leaves_of(kernel), data)
         modelled = noise.transform.on_model_scale(data)
         noise.transform.warn_of_unit("mean", mean, max(modelled.y.max(), 0) + 2)
         linear, means, spread = bind_mean(
@@ -87,7 +90,10 @@ class GP(Model):
         process = Process(data.schema, kernel.bound_to(scope), linear, means)
         scale = "" if mean_scale is None else f", mean_scale={mean_scale:g}"
         title = f"GP({kernel!r}, mean={mean!r}{scale})"
-        super().__init__(title, data, declarations, process, noise, spread, solver)
+        mean = mean if unit_of(mean) is None else linear.offset  # a trace stores no quantity
+        arguments = {"kernel": kernel, "mean": mean, "mean_scale": mean_scale, "solver": solver}
+        recipe = Recipe("GP", arguments)
+        super().__init__(title, data, declarations, process, noise, spread, solver, recipe)
 
 
 def _coded_columns(kernel: Kernel, mean: Any, noise: Noise, schema: Schema) -> set[int]:

@@ -10,6 +10,7 @@ from bayesgp.data.schema import Data
 from bayesgp.likelihoods.additive import Noise
 from bayesgp.likelihoods.noise import noise_model
 from bayesgp.model.base import Model
+from bayesgp.model.recipe import Recipe
 from bayesgp.parameters import default_priors
 from bayesgp.parameters.declare import Declarations, Request
 from bayesgp.parameters.given import Hyperparameter, check_hyperparameter, in_unit
@@ -67,6 +68,8 @@ class LinearModel(Model):
         modelled = noise.transform.on_model_scale(data)
         intercept = check_flag("intercept", intercept)
         weight_scale = check_hyperparameter("weight_scale", weight_scale)
+        arguments = {"basis": basis, "weight_scale": weight_scale, "weight_cov": weight_cov}
+        recipe = Recipe("LinearModel", arguments | {"intercept": intercept})
         weight_scale = in_unit("weight_scale", weight_scale, modelled.schema.target_unit)
         if weight_scale is None and weight_cov is not None:
             weight_scale = 1.0
@@ -89,4 +92,4 @@ class LinearModel(Model):
         )
         process = Process(data.schema, None, LinearPart(level, intercept_scale, features, scale))
         title = f"LinearModel({f'{basis!r}, ' if basis else ''}intercept={intercept})"
-        super().__init__(title, data, declarations, process, noise, spread, "auto")
+        super().__init__(title, data, declarations, process, noise, spread, "auto", recipe)

@@ -13,7 +13,7 @@ from bayesgp.solvers.base import Solver
 from bayesgp.solvers.registry import SOLVERS, solver_classes
 
 #: Up to these numbers of rows, the dense solver is done before another has been compiled or sized.
-_FEW_ROWS, _FEW_ROWS_FOR_APPROXIMATIONS = 600, 2_000
+FEW_ROWS, _FEW_ROWS_FOR_APPROXIMATIONS = 600, 2_000
 #: A solver that needs no sizing is worth this many times the cost.
 _PREFERENCE = 4
 
@@ -46,7 +46,7 @@ def candidates(name: str, process: Process, likelihood: Likelihood) -> tuple[Sol
     def make(kind: str) -> Solver:
         return classes[kind](process, X, likelihood.fixed_sites)
 
-    if len(classes) == 1 or (name == "auto" and len(X) <= _FEW_ROWS):
+    if len(classes) == 1 or (name == "auto" and len(X) <= FEW_ROWS):
         return (make(next(iter(classes))),)
     if name != "auto":
         try:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
+from bayesgp.base.arguments import check_flag
 from bayesgp.plots.canvas import (
     MOST_PANELS,
     along,
@@ -35,14 +36,14 @@ def plot_components(
     *,
     component: Component = None,
     derivative: Derivative = None,
+    center: bool = True,
     ci_prob: float | None = None,
     ax: Any = None,
 ) -> "Figure":
     """Draw the posterior of each term of a GP's kernel, along each input that the term uses.
 
     Other inputs are at their medians, and a `Group` gives a line for each of its eight commonest
-    levels. A constant mean is drawn with the first term, since data cannot tell a level from a
-    slow term. There are at most twelve panels.
+    levels. There are at most twelve panels.
 
     Parameters
     ----------
@@ -50,6 +51,9 @@ def plot_components(
         As for `plot_fit`.
     component, derivative
         As for `predict`: draw just that component, or derivatives in place of values.
+    center : bool
+        Draw each term less its average over the training rows, since data cannot say which term a
+        level belongs to. Otherwise a constant mean goes with the first. Derivatives have no level.
 
     Examples
     --------
@@ -57,8 +61,9 @@ def plot_components(
     """
     posterior, ci_prob = Posterior.of(idata), interval_mass(ci_prob)
     process, grids = posterior.process, Grids(posterior.process, posterior.data, X)
-    views = []
-    for names in _every_component(process) if component is None else [component]:
+    center = check_flag("center", center) and quantity_of(process, None, derivative).column is None
+    target, views = posterior.structure.modelled + ", centred" * center, []
+    for names in _every_component(process, center) if component is None else [component]:
         used = quantity_of(process, names, derivative).columns
         levels = [k for k in grids.levels if k in used]
         axes = [k for k in grids.measured if k in used] or levels[:1] or grids.measured[:1] or [0]
@@ -79,6 +84,7 @@ def plot_components(
             draws=_DRAWS,
             component=names,
             derivative=derivative,
+            center=center,
         )
         x = along(column, sweeps[0][:, k])
         for n, level in enumerate(lines):
@@ -95,12 +101,13 @@ def plot_components(
             fontsize="medium",
         )
         label_input(pane.xaxis, column)
-        label_quantity(pane, posterior.structure.modelled, process.schema.columns, found.attrs)
+        label_quantity(pane, target, process.schema.columns, found.attrs)
     return figure
 
 
-def _every_component(process: Process) -> list[Component]:
+def _every_component(process: Process, center: bool) -> list[Component]:
     if not process.terms or process.linear.features is not None or process.means:
         return [MEAN, *process.terms]
     first, *others = process.terms
-    return [[first, MEAN] if process.linear.width or process.linear.offset else first, *others]
+    has_level = (process.linear.width or process.linear.offset) and not center
+    return [[first, MEAN] if has_level else first, *others]

@@ -12,7 +12,7 @@ from bayesgp.base.arguments import Seed, check_choice, check_count, generator
 from bayesgp.base.arrays import Array
 from bayesgp.base.storable import encode
 from bayesgp.data.schema import Data, Schema
-from bayesgp.kernels.base import Kernel, bind_given
+from bayesgp.kernels.base import Kernel, bind_given, refuse_outside_logs
 from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.model.base import Model, contents_of
 from bayesgp.model.gp import GP
@@ -35,6 +35,7 @@ from bayesgp.trace.posterior import Posterior
 
 #: A draw that is not finite is blamed on the inputs only if they are larger than this.
 _HUGE = 1e30
+_SHARED_DRAWS = 100
 
 #: Given θ, X, a count and a generator: that many joint draws of f.
 type Drawer = Callable[[Array, Array, int, np.random.Generator], Array]
@@ -102,10 +103,11 @@ def sample_prior(
         groups = data_groups(contents_of(model).problem.likelihood.data) if X is None else {}
     else:
         raise TypeError(f"sample_prior takes a model or a kernel, not {type(model).__name__}")
-    structure, description, problem = contents_of(model)
+    structure, description, problem, *_ = contents_of(model)
     vector, data, marginal = structure.parameters, problem.likelihood.data, problem.unplanned
     subset = pointwise_rows(len(data.y)) if groups else slice(None)
     rows = data.take(subset) if X is None else data.schema.read(X)
+    refuse_outside_logs((leaf.formula for leaf in structure.process.leaves), rows)
 
     rng, thetas = generator(random_seed), np.empty((check_count("draws", draws), 0))
     if vector.size:
@@ -158,6 +160,16 @@ def replicate(
         "posterior_predictive": replicates,
     }
     return _derived_trace(groups, posterior)
+
+
+def draw_observations(
+    posterior: Posterior, rows: Data, count: int, rng: np.random.Generator
+) -> Array:
+    """Joint draws of a new y at these rows, as (count, rows). A few draws of θ share the work."""
+    thetas = np.resize(posterior.spaced(_SHARED_DRAWS), (count, posterior.parameters.size))
+    marginal = posterior.marginal.ready()
+    f = _draw(partial(_draw_posterior, posterior, marginal.solver.f), thetas, rows.X, rng, marginal)
+    return _observe(marginal, thetas, rows, f, rng)
 
 
 def _derived_trace(groups: dict[str, xr.Dataset], posterior: Posterior) -> xr.DataTree:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from bayesgp.base.arguments import check_choice, check_count, check_probability
+from bayesgp.base.arguments import check_choice, check_count, check_flag, check_probability
 from bayesgp.base.arrays import Array, blocks
 from bayesgp.data.schema import Data
 from bayesgp.likelihoods.predictive import Mixture, Normal, Transformed
@@ -15,7 +15,7 @@ from bayesgp.process.quantity import Component, Derivative, Quantity, quantity_o
 from bayesgp.runtime.settings import standard_settings
 from bayesgp.runtime.workers import Workers
 from bayesgp.solvers.base import Conditional
-from bayesgp.trace.groups import MOST_POINTWISE_ROWS
+from bayesgp.trace.groups import MOST_POINTWISE_ROWS, pointwise_rows
 from bayesgp.trace.posterior import Posterior
 
 _LEAST_DRAWS = 100
@@ -38,6 +38,7 @@ def predict(
     draws: int | str = "auto",
     component: Component = None,
     derivative: Derivative = None,
+    center: bool = False,
     noise_sd: Any = None,
     cores: int | None = None,
 ) -> xr.Dataset:
@@ -63,6 +64,9 @@ def predict(
         The name of a term of the kernel, or "mean", to predict in place of f; a list adds them up.
     derivative : column name or position, or True with one input
         Predict ∂f/∂x, in y's units for each unit of x, or per day for dates.
+    center : bool
+        Subtract the component's own average over the training rows. Terms can trade a level, and
+        this takes that doubt out of each.
     noise_sd : array or number, optional
         Under `KnownNoise`, the error bars of the new rows.
     cores : int, optional
@@ -88,12 +92,15 @@ def predict(
     """
     posterior, ci_prob = Posterior.of(idata), interval_mass(ci_prob)
     quantity = quantity_of(posterior.process, component, derivative)
-    rows = read_rows(posterior, quantity, X, y, noise_sd)
+    if check_flag("center", center) and (y is not None or noise_sd is not None):
+        raise ValueError("a centred function is never observed: leave out y and noise_sd")
+    rows, is_f = read_rows(posterior, quantity, X, y, noise_sd), quantity.is_f and not center
+    anchors = posterior.data.X[pointwise_rows(len(posterior.data.y))] if center else None
     thetas = posterior.spaced(_draw_count(posterior, draws))
     distinct, which, counts = np.unique(thetas, axis=0, return_inverse=True, return_counts=True)
     weights, to_error = counts / len(thetas), _error_contrasts(which)
     transform = posterior.structure.transform
-    has_y = quantity.is_f and can_observe(posterior.structure.observation_model, rows)
+    has_y = is_f and can_observe(posterior.structure.observation_model, rows)
 
     def summarise(task: tuple[Data, Array, Array]) -> dict[str, Array]:
         part, means, variances = task
@@ -112,7 +119,7 @@ def predict(
                 of_y["log_density"] = noisy.log_density(part.y)
             of_y["y_median"] = noisy.quantile(0.5)
             columns |= {name: np.where(lacking, np.nan, values) for name, values in of_y.items()}
-        if quantity.is_f and not transform.is_identity:
+        if is_f and not transform.is_identity:
             mu = Mixture(weights, Transformed(of_f, transform))
             columns |= _describe("mu", mu, ci_prob) | {"mu_median": mu.quantile(0.5)}
         return columns | {"error": np.linalg.norm(to_error @ (means - f.mean()), axis=0)}
@@ -122,7 +129,7 @@ def predict(
         # Each block conditions afresh, which costs more the more training rows there are.
         entries = _HELD_ENTRIES * (4 if len(posterior.data.y) > MOST_POINTWISE_ROWS else 1)
         for held in map(rows.take, blocks(len(rows.X), entries // len(distinct))):
-            means, variances = _moments(posterior, quantity, distinct, held.X, workers)
+            means, variances = _moments(posterior, quantity, distinct, held.X, workers, anchors)
             parts = blocks(len(held.X), _TASK_ENTRIES // len(distinct))
             tasks = [(held.take(part), means[:, part], variances[:, part]) for part in parts]
             pieces += workers.map(summarise, tasks)
@@ -184,6 +191,14 @@ def weight_posterior(idata: xr.DataTree) -> WeightPosterior:
     )
 
 
+def predictive_mixture(posterior: Posterior, rows: Data) -> Mixture:
+    """The distribution of a new y at each of a modest number of rows, over a few draws of θ."""
+    thetas, counts = np.unique(posterior.spaced(_LEAST_DRAWS), axis=0, return_counts=True)
+    with posterior.workers() as workers:
+        moments = _moments(posterior, quantity_of(posterior.process), thetas, rows.X, workers)
+    return Mixture(counts / counts.sum(), posterior.marginal.predictive(thetas, rows, *moments))
+
+
 def interval_mass(ci_prob: float | None) -> float:
     """The user's `ci_prob`, checked; by default ArviZ's."""
     from arviz_base import rcParams
@@ -202,13 +217,21 @@ def _draw_count(posterior: Posterior, draws: int | str) -> int:
 
 
 def _moments(
-    posterior: Posterior, quantity: Quantity, thetas: Array, X: Array, workers: Workers
+    posterior: Posterior,
+    quantity: Quantity,
+    thetas: Array,
+    X: Array,
+    workers: Workers,
+    anchors: Array | None = None,
 ) -> tuple[Array, Array]:
-    """The mean and variance for each θ and row."""
+    """The mean and variance for each θ and row, less the average over any `anchors`."""
     means, variances = np.empty((2, len(thetas), len(X)))
 
     def store(conditional: Conditional, covered: Array, member: Array) -> None:
-        mean, variance = conditional.moments(X, quantity)
+        if anchors is None:
+            mean, variance = conditional.moments(X, quantity)
+        else:
+            mean, variance = conditional.centred_moments(X, anchors, quantity, len(thetas))
         means[covered], variances[covered] = mean[member], variance[member]
 
     list(posterior.for_each_distinct(thetas, store, workers))

@@ -9,6 +9,7 @@ from bayesgp.base.errors import listing, warn
 from bayesgp.base.storable import users_classes
 from bayesgp.basis.cycles import warn_of_clock_change
 from bayesgp.data.schema import Data
+from bayesgp.kernels.base import refuse_outside_logs
 from bayesgp.kernels.validity import few_rows, refuse_invalid
 from bayesgp.likelihoods.base import ObservationModel
 from bayesgp.process.quantity import Quantity
@@ -39,6 +40,7 @@ def read_rows(posterior: Posterior, quantity: Quantity, X: Any, y: Any, noise_sd
         model.transform.refuse_outside(rows)
     if y is not None and not can_observe(model, rows):
         raise ValueError("log_density needs the error bars of this y: give noise_sd")
+    refuse_outside_logs((leaf.formula for leaf in posterior.process.leaves), rows)
     for known, column in zip(data.schema.columns, rows.schema.columns, strict=True):
         # It may be meant, but a slip of spelling would look just the same.
         if unseen := column.levels[len(known.levels) :]:

@@ -58,6 +58,15 @@ class Conditional(ABC):
         """The mean and variance of a quantity, by default f, each with shape (batch, len(X))."""
 
     @abstractmethod
+    def centred_moments(
+        self, X: Array, anchors: Array, of: Quantity, settings: int
+    ) -> tuple[Array, Array]:
+        """`moments` of a quantity less its own average over the rows `anchors`.
+
+        The caller will average over this many `settings` of θ, which share any simulation's error.
+        """
+
+    @abstractmethod
     def leave_one_out(self, rows: Array) -> tuple[Array, Array]:
         """The mean and variance of f at these training rows, each given all the other sites."""
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesgp.base.arrays import Array, blocks
 from bayesgp.base.errors import Unsuitable
-from bayesgp.kernels.evaluate import cross_covariance, prior_variance
+from bayesgp.kernels.evaluate import average_covariance, cross_covariance, prior_variance
 from bayesgp.process.process import Process
 from bayesgp.process.quantity import Quantity
 from bayesgp.runtime import lapack
@@ -135,13 +135,15 @@ class _DenseConditional(Conditional):
 
     def _project(self, X: Array, of: Quantity) -> tuple[Array, Array, Array]:
         """The mean at X, and V and R, where the covariance is k(X, X) − V Vᵀ + R Rᵀ (eq. 2.41)."""
-        solver = self._solver
-        V = cross_covariance(of.with_f, self._thetas, X, solver.X)
+        cross = cross_covariance(of.with_f, self._thetas, X, self._solver.X)
+        return self._project_parts(of.offset(self._thetas, X), of.design(X), cross)
+
+    def _project_parts(self, offset: Array, design: Array, V: Array) -> tuple[Array, Array, Array]:
+        """The same from the offset, the features, and the covariance with the rows, made into V."""
         lapack.solve(self.factor, V)
-        design = of.design(X) * solver.scales
+        design = design * self._solver.scales
         mean = self.regression.mean @ design.T + np.matvec(V, self._residual)
-        R = (design - V @ self._design.mT) @ self.regression.root
-        return of.offset(self._thetas, X) + mean, V, R
+        return offset + mean, V, (design - V @ self._design.mT) @ self.regression.root
 
     def moments(self, X: Array, of: Quantity | None = None) -> tuple[Array, Array]:
         (count, size), of = self._target.shape, of or self._solver.f
@@ -151,6 +153,24 @@ class _DenseConditional(Conditional):
             mean[:, rows], V, R = self._project(X[rows], of)
             variance[:, rows] += squared_norms(R) - squared_norms(V)
         return mean, np.maximum(variance, 0)
+
+    def centred_moments(
+        self, X: Array, anchors: Array, of: Quantity, settings: int
+    ) -> tuple[Array, Array]:
+        (count, size), thetas = self._target.shape, self._thetas
+        level, of_level, root_of_level = self._project_parts(
+            of.offset(thetas, anchors).mean(axis=1, keepdims=True),
+            of.design(anchors).mean(axis=0, keepdims=True),
+            average_covariance(of.with_f, thetas, anchors, self._solver.X)[:, None],
+        )
+        variance = prior_variance(of.with_itself, thetas, X)
+        variance -= 2 * average_covariance(of.with_itself, thetas, anchors, X)
+        variance += average_covariance(of.with_itself, thetas, anchors, anchors).mean(1)[:, None]
+        mean = np.empty((count, len(X)))
+        for rows in blocks(len(X), max(2 * BATCH_ENTRIES // (count * size), 256)):
+            mean[:, rows], V, R = self._project(X[rows], of)
+            variance[:, rows] += squared_norms(R - root_of_level) - squared_norms(V - of_level)
+        return mean - level, np.maximum(variance, 0)
 
     @cached_property
     def _precision(self) -> Array:

@@ -1,6 +1,6 @@
 """The Gram matrix k(X, X) of the training rows, and gradients through it, for many θ in turn."""
 
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -26,6 +26,9 @@ class Gram(Protocol):
 
 def gram(kernel: BoundKernel, X: Array) -> Gram:
     """The quickest way to evaluate this kernel at these rows again and again."""
+    first, *others = kernel.by_invariance()
+    if others and isinstance(on_lags := gram(first, X), _DistinctLags):
+        return _Sum(on_lags, _Strips(others[0], X))
     columns = kernel.columns
     if kernel.is_shift_invariant and len(columns) == 1 and len(X) <= _MOST_ROWS_FOR_LAGS:
         x = X[:, columns.pop()]
@@ -33,6 +36,20 @@ def gram(kernel: BoundKernel, X: Array) -> Gram:
         if len(lags) <= index.size / 4:
             return _DistinctLags(kernel, lags[:, None] * np.ones(X.shape[1]), index)
     return _Strips(kernel, X)
+
+
+class _Sum(NamedTuple):
+    first: Gram
+    second: Gram
+
+    def upper(self, thetas: Array) -> Array:
+        total = self.first.upper(thetas)
+        with np.errstate(all="ignore"):  # the lower triangles hold anything
+            total += self.second.upper(thetas)
+        return total
+
+    def pullback(self, theta: Array, weights: Array) -> Array:
+        return self.first.pullback(theta, weights) + self.second.pullback(theta, weights)
 
 
 class _DistinctLags:

@@ -29,6 +29,9 @@ from bayesgp.solvers.gaussian_draws import distinct_rows
 from bayesgp.solvers.regression import Regression
 from bayesgp.solvers.sites import Batch, FixedSites
 
+#: Over all the values of θ, a centred variance rests on this many draws: its sd is good to 2%.
+_CENTRING_DRAWS = 1_200
+
 
 @dataclass(frozen=True, eq=False)
 class Instance:
@@ -186,6 +189,27 @@ class InverseBasedConditional(Conditional):
     def moments(self, X: Array, of: Quantity | None = None) -> tuple[Array, Array]:
         mean, variance, root = self._project(X, of or self._solver.f)
         return mean, variance + squared_norms(root)
+
+    def centred_moments(
+        self, X: Array, anchors: Array, of: Quantity, settings: int
+    ) -> tuple[Array, Array]:
+        """The mean and the weights' share of the variance are exact. The rest is simulated.
+
+        Its closed form is a small difference of large terms, which no approximation would survive.
+        """
+        points, where = distinct_rows(np.vstack([X, anchors]))
+        own, others = where[: len(X)], where[len(X) :]
+
+        def centred(values: Array) -> Array:
+            return values[:, own] - values[:, others].mean(axis=1, keepdims=True)
+
+        mean, _, root = self._project(points, of)
+        variance, count = squared_norms(centred(root)), -(-_CENTRING_DRAWS // settings)
+        for k, instance in enumerate(self.instances):
+            rng = np.random.default_rng(np.frombuffer(instance.theta.tobytes(), np.uint32))
+            drawn = self._solver.draw_residual(instance, points, of, count, rng)
+            variance[k] += np.mean(centred(drawn) ** 2, axis=0)
+        return centred(mean), variance
 
     def inverse(self, k: int, rows: Array) -> tuple[Array, Array, Array]:
         """For instance k, these rows of α, of U, and of the diagonal of C⁻¹ = K⁻¹ − U Uᵀ.

@@ -151,6 +151,14 @@ class _LinearConditional(Conditional):
             variance[:, rows] = squared_norms(design @ root)
         return mean, variance
 
+    def centred_moments(
+        self, X: Array, anchors: Array, of: Quantity, settings: int
+    ) -> tuple[Array, Array]:
+        (weights, root), thetas = self.weights(), self.batch.thetas
+        design = of.design(X) - of.design(anchors).mean(axis=0)
+        offset = of.offset(thetas, X) - of.offset(thetas, anchors).mean(axis=1, keepdims=True)
+        return offset + weights @ design.T, np.array([squared_norms(design @ S) for S in root])
+
     def leave_one_out(self, rows: Array) -> tuple[Array, Array]:
         """By each row's leverage h: the residual and the variance both grow by 1/(1 − h)."""
         solver, batch = self._solver, self.batch

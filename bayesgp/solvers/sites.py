@@ -76,14 +76,15 @@ class Baseline(Remembers):
 
     def floor(self, thetas: Array) -> Array:
         """The least variance that a site is given, with shape (batch, 1)."""
-        floor = self._linear_floor if self.process.is_linear else self._floor(thetas)[0]
-        return np.broadcast_to(floor, (len(thetas), 1))
+        if self.process.is_linear:
+            return np.broadcast_to(self._linear_floor, (len(thetas), 1))
+        return np.broadcast_to(sum(part(thetas)[0] for part in self._floor), (len(thetas), 1))
 
     def floor_pullback(self, theta: Array, in_floor: float) -> Array:
         """The gradient in θ of `in_floor` times the floor."""
         if self.process.is_linear:
             return np.zeros_like(theta)
-        return in_floor * self._floor_gradient(theta)[0]
+        return in_floor * np.sum([part(theta)[0] for part in self._floor_gradient], axis=0)
 
     def offset_pullback(self, theta: Array, in_offset: Array) -> Array:
         """The gradient in θ of Σ in_offset ∘ m(X)."""
@@ -98,14 +99,14 @@ class Baseline(Remembers):
         return FLOOR**2 * np.mean(residuals**2)
 
     @cached_property
-    def _floor(self) -> BoundProgram:
+    def _floor(self) -> list[BoundProgram]:
         assert self.process.kernel is not None
-        return _floor_program(self.process.kernel, False).bind(self.X)
+        return [_floor_program(k, False).bind(self.X) for k in self.process.kernel.by_invariance()]
 
     @cached_property
-    def _floor_gradient(self) -> BoundProgram:
+    def _floor_gradient(self) -> list[BoundProgram]:
         assert self.process.kernel is not None
-        return _floor_program(self.process.kernel, True).bind(self.X)
+        return [_floor_program(k, True).bind(self.X) for k in self.process.kernel.by_invariance()]
 
     @cached_property
     def _offset_pullback(self) -> BoundProgram:

@@ -12,6 +12,7 @@ import xarray as xr
 from bayesgp.base.arrays import Array, evenly_spaced
 from bayesgp.data.schema import Data
 from bayesgp.likelihoods.marginal import MarginalLikelihood
+from bayesgp.model.recipe import Recipe
 from bayesgp.model.structure import Structure
 from bayesgp.parameters.vector import ParameterVector
 from bayesgp.process.process import Process
@@ -62,6 +63,21 @@ class Posterior:
     def varies(self) -> bool:
         """Whether the draws differ. They do not for a MAP fit, or if every parameter is fixed."""
         return bool((self.thetas != self.thetas[0]).any())
+
+    @property
+    def is_chosen(self) -> bool:
+        """Whether `auto_gp` chose the model."""
+        return Recipe.builder_in(self.idata.attrs.get("recipe")) == "auto_gp"
+
+    @property
+    def recipe(self) -> Recipe:
+        """How to build the model again, on other rows."""
+        if "recipe" not in self.idata.attrs:
+            raise ValueError(
+                "this needs to refit the model, and the trace lacks its priors: it is from version "
+                "0.1.0, or has a prior that a file cannot hold. Use bg.backtest on the model"
+            )
+        return Recipe.from_json(self.idata.attrs["recipe"])
 
     def left_out(self) -> xr.DataTree:
         """The groups that ArviZ's leave-one-out functions read, with draws and rows paired."""

@@ -26,7 +26,7 @@ def findings(model, method="map", **options):
 def test_a_sound_fit_passes_and_prints_every_finding(base_fit):
     report = bg.check(base_fit)
     names = ["convergence", "approximation", "loo_reliability", *OF_RESIDUALS, "prior_sensitivity"]
-    assert report.ok and list(report.findings) == names
+    assert report.ok and list(report.findings) == [*names, "forecast"]
     assert all(name in str(report) and name in report._repr_html_() for name in names)
     assert report.findings == bg.check(base_fit).findings
 
@@ -180,7 +180,7 @@ def test_checks_that_do_not_apply_say_so(base):
     assert skipped(bg.GP(*base)) == ["loo_reliability", "prior_sensitivity"]
     assert skipped(bg.GP(*base), "laplace") == []
     assert skipped(bg.GP(*base), "mcmc", predictive=False) == ["loo_reliability"]
-    assert skipped(bg.LinearModel(base[0][:5], base[1][:5]), "mcmc") == OF_RESIDUALS
+    assert skipped(bg.LinearModel(base[0][:5], base[1][:5]), "mcmc") == [*OF_RESIDUALS, "forecast"]
 
 
 @pytest.mark.study

@@ -205,7 +205,7 @@ def test_quarters_codes_and_a_name_like_a_formula(run, no_page):
         "--grid 1990-1 1992-4 2 --date-unit quarter",
     ]:
         status, out, err = run(f"predict run/trace.nc {where}")
-        assert (status, err) == (0, "")
+        assert status == 0 and ("mean absolute error" in err if "csv" in where else not err)
         assert pd.read_csv(io.StringIO(out)).f_mean.iloc[-1] == pytest.approx(fitted.f_mean[11])
     assert "a quarter or a month" in run("predict run/trace.nc --grid 1990-1 1992-4 2")[2]
     assert "error: --ci-prob must" in run("predict run/trace.nc run/fitted.csv --ci-prob 2")[2]

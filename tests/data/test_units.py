@@ -104,7 +104,9 @@ def test_hyperparameters_are_converted(inputs, lengthscale):
 
 
 def test_a_fixed_mean_is_converted():
-    assert bg.predict(fitted(x, y * u.m, mean=50 * u.cm), [1e3]).f_mean.item() == 0.5
+    idata = fitted(x, y * u.m, mean=50 * u.cm)
+    assert bg.predict(idata, [1e3]).f_mean.item() == 0.5
+    assert '["mean", 0.5]' in idata.attrs["recipe"]  # for a refit
     with pytest.raises(ValueError, match="mean, unless it is a basis, a Mean or a number"):
         model(x, y * u.m, mean=[1, 2] * u.m)
 

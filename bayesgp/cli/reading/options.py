@@ -1,7 +1,8 @@
 """What the user has said about how a file is written, and the errors that ask for more."""
 
+from argparse import Namespace
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 import pandas as pd
@@ -30,6 +31,14 @@ class Spelling:
     date_order: str | None = None
     date_unit: str | None = None
     first_year: int | None = None
+
+    @classmethod
+    def of(cls, options: Namespace) -> "Spelling":
+        """From the parsed command line."""
+        flags = {flag.name: getattr(options, flag.name) for flag in fields(cls)}
+        # Early releases of Python 3.12 parse --missing=-- as an empty list.
+        flags["missing"] = ["--" if code == [] else code for code in options.missing]
+        return cls(**flags)
 
 
 def refuse(cells: pd.Series, complaint: str) -> None:

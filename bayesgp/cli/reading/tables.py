@@ -55,6 +55,11 @@ def wordy(sheet: Sheet, names: Iterable[str]) -> list[str]:
     return [name for name, text in values.items() if text.str.contains(_FIGURE).mean() <= 0.5]
 
 
+def has_column(sheet: Sheet, name: str) -> bool:
+    """Whether `select` would find a column of this name."""
+    return any(folded(title) == folded(name) for title in sheet.cells.columns)
+
+
 def _column(sheet: Sheet, name: str) -> pd.Series:
     """Find the column called `name`, ignoring letter case if none has exactly that name."""
     titles = sheet.cells.columns.tolist()

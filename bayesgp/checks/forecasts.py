@@ -1,0 +1,125 @@
+"""Whether the model forecasts the ends of its own series well, and better than a naive rule."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtr, ndtri
+
+from bayesgp.base.arguments import Seed, check_count, generator
+from bayesgp.base.arrays import Array, evenly_spaced
+from bayesgp.checks.findings import Finding, not_applicable
+from bayesgp.data.series import Series
+from bayesgp.forecasting.backtest import ORIGINS, refits
+from bayesgp.forecasting.scores import Quantiles, Trial, score_table
+from bayesgp.forecasting.splits import Split, TooShort, splits_of
+from bayesgp.likelihoods.predictive import Mixture
+from bayesgp.prediction.draws import draw_observations
+from bayesgp.runtime.workers import Workers
+from bayesgp.solvers.sites import FixedSites, Sites
+from bayesgp.trace.posterior import Posterior
+
+_MASS = 0.9
+#: There are two tests, so chance alone fails a right model at most about twice this often.
+_LEVEL = 0.025
+_REPLICATES = 400
+#: Without a refit: this many origins and draws of θ, and at most these rows before and after each.
+_QUICK_ORIGINS, _QUICK_DRAWS, _MOST_PAST, _MOST_FUTURE = 3, 10, 2_000, 200
+_CHOOSE = "bg.auto_gp(X, y) chooses a trend and cycles that carry on beyond the data."
+
+
+def forecast_finding(
+    posterior: Posterior, horizon: int | None, seed: Seed, cores: int | None, workers: Workers
+) -> Finding:
+    """A note from the fitted hyperparameters; or with a `horizon`, a verdict from refits."""
+    data, levels = posterior.data, posterior.process.level_columns
+    if horizon is not None:
+        return _from_refits(posterior, check_count("horizon", horizon), seed, cores)
+    if (found := Series.find(data, levels)) is None or not found.is_in_time:
+        return not_applicable("no input holds dates or even steps, so this is not a series")
+    length = int(found.steps.max()) + 1
+    horizon = max(min(max(found.season, length // 10), length // 4), 1)
+    try:
+        splits = splits_of(found, horizon, _QUICK_ORIGINS)
+    except TooShort:
+        return not_applicable("the series is too short to hold out its end")
+    trials = list(workers.map(partial(_without_refit, posterior), splits))
+    table = score_table(trials, _MASS)
+    evidence = f"{_comparison(table, horizon)}. That flatters it: the fit has seen those rows."
+    remedy = "For a fair test, give bg.check a horizon."
+    if not posterior.is_chosen:
+        remedy = f"{_CHOOSE} {remedy}"
+    return Finding("note", evidence, remedy)
+
+
+def _without_refit(posterior: Posterior, split: Split) -> Trial:
+    marginal, times = posterior.marginal, split.series.times
+    past = np.sort(split.past[np.argsort(times[split.past], kind="stable")[-_MOST_PAST:]])
+    future = split.future[evenly_spaced(len(split.future), min(len(split.future), _MOST_FUTURE))]
+    thetas = np.unique(posterior.spaced(_QUICK_DRAWS), axis=0)
+    values, variances, _ = marginal.sites(thetas)
+    sites = Sites(values[..., past], variances[..., past] if variances.shape[-1] > 1 else variances)
+    solver = marginal.solver.with_rows(posterior.data.X[past], FixedSites())
+    rows, moments = posterior.data.take(future), np.empty((2, len(thetas), len(future)))
+    for k, theta in enumerate(thetas):
+        own = Sites(*(each if each.ndim == 1 else each[[k]] for each in sites[:2]))
+        moments[:, [k]] = solver.condition(theta[None], own).moments(rows.X)
+    weights = np.full(len(thetas), 1 / len(thetas))
+    mixture = Mixture(weights, marginal.predictive(thetas, rows, *moments))
+    return Trial(Split(split.series, split.past, future), Quantiles.of(mixture, _MASS))
+
+
+def _from_refits(posterior: Posterior, horizon: int, seed: Seed, cores: int | None) -> Finding:
+    """The errors are ranked among those of futures that each refit simulates for itself."""
+    recipe, levels = posterior.recipe, posterior.process.level_columns
+    series = Series.of(posterior.data, levels, "a check with a horizon")
+    splits, rng = splits_of(series, horizon, ORIGINS), generator(seed)
+    options = {"method": posterior.run.method, "cores": cores, "random_seed": rng}
+    trials, surprises = [], []
+    for trial, idata in refits(recipe, splits, _MASS, options | {"progressbar": False}):
+        rows = series.data.take(trial.split.future)
+        Y = np.vstack([rows.y, draw_observations(Posterior.of(idata), rows, _REPLICATES, rng)])
+        trials.append(trial)
+        surprises.append(_surprises(trial, Y))
+    table = score_table(trials, _MASS)
+    p_narrow, p_beaten = ndtr(-np.mean(surprises, axis=0) / np.sqrt(_overlap(splits)))
+    faults = []
+    if p_beaten < _LEVEL and table.mae["model"] > table.mae["naive"]:
+        faults.append("The naive forecast does better than chance explains.")
+    if p_narrow < _LEVEL and table.coverage["model"] < _MASS:
+        faults.append("The intervals are too narrow.")
+    remedy = _CHOOSE
+    if posterior.is_chosen:
+        remedy = "The series may have changed its ways: fit a recent stretch, or add what drove it."
+    evidence, p_value = f"{_comparison(table, horizon)}.", min(2 * min(p_narrow, p_beaten), 1.0)
+    if faults:
+        return Finding("fail", " ".join([evidence, *faults]), remedy, float(p_value))
+    if table.mae["model"] > table.mae["naive"] and not posterior.is_chosen:
+        return Finding("note", evidence, _CHOOSE, float(p_value))
+    return Finding("ok", evidence, p_value=float(p_value))
+
+
+def _surprises(trial: Trial, Y: Array) -> list[float]:
+    """Normal scores of row 0 of Y among the rest: for its CRPS, and for the naive rule's lead."""
+    forecast, [naive] = trial.quantiles, trial.split.naive.mean
+    losses = [forecast.crps(Y), np.abs(Y - forecast.median) - np.abs(Y - naive)]
+    totals = (loss.mean(axis=1) for loss in losses)
+    ranks = ((t[1:] < t[0]).sum() + (t[1:] == t[0]).sum() / 2 + 0.5 for t in totals)
+    return [ndtri(rank / len(Y)) for rank in ranks]
+
+
+def _overlap(splits: Sequence[Split]) -> float:
+    """The variance of the mean of normal scores that correlate as far as their futures overlap."""
+    shared = np.array([[np.isin(a.future, b.future).sum() for a in splits] for b in splits])
+    return float(np.mean(shared / np.sqrt(np.outer(shared.diagonal(), shared.diagonal()))))
+
+
+def _comparison(table: pd.DataFrame, horizon: int) -> str:
+    naive = "seasonal naive" if table.attrs["naive_lag"] > 1 else "naive"
+    count = len(table.attrs["origins"])
+    return (
+        f"Up to {horizon:,} step{'s' * (horizon > 1)} ahead of {count} origin{'s' * (count > 1)}, "
+        f"the mean error is {table.mae['model']:.3g}, against {table.mae['naive']:.3g} for the "
+        f"{naive} forecast, and {_MASS:.0%} intervals cover {table.coverage['model']:.0%}"
+    )

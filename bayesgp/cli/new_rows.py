@@ -1,0 +1,98 @@
+"""The rows that a prediction is asked for: those of a file, or of a grid."""
+
+from argparse import Namespace
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from bayesgp.base.arrays import Array
+from bayesgp.base.errors import listing, warn
+from bayesgp.cli.reading import periods, tables
+from bayesgp.cli.reading.files import Sheet, read_sheet
+from bayesgp.cli.reading.options import Spelling
+from bayesgp.data.columns import Column
+from bayesgp.data.schema import Data, Schema
+from bayesgp.data.series import Series
+from bayesgp.trace.posterior import Posterior
+
+_MOST_GRID_POINTS = 1_000_000
+
+
+def date_units(data: Data) -> dict[str, str | None]:
+    """For each input of dates, whether the fit saw only quarters or only weeks."""
+    return {
+        column.name: periods.unit_of(column.from_numbers(values))
+        for column, values in zip(data.schema.columns, data.X.T, strict=True)
+        if column.origin
+    }
+
+
+def rows_of_file(path: str, names: list[str], data: Data, spelling: Spelling) -> pd.DataFrame:
+    """These columns of a file, read as the training rows `data` were."""
+    levels = [column.name for column in data.schema.columns if column.is_text]
+    sheet = read_sheet(path, names, spelling)
+    return tables.select(sheet, names, spelling, date_units(data), levels)
+
+
+def rows_of_future(
+    path: str, series: Series, levels: list[int], spelling: Spelling
+) -> pd.DataFrame:
+    """A series' future inputs. The file need not name the times, or the levels at `levels`."""
+    schema = series.data.schema
+    optional = schema.names_at([series.column, *levels])
+    needed = [name for name in schema.names if name not in optional]
+    sheet = read_sheet(path, needed, spelling)
+    names = needed + [name for name in optional if tables.has_column(sheet, name)]
+    return rows_of_file(path, names or optional, series.data, spelling)
+
+
+def measured_y(path: str, posterior: Posterior, spelling: Spelling) -> pd.Series | None:
+    """The file's y, if it has that column and it can be scored. Predictions never need it."""
+    schema = posterior.data.schema
+    sheet = read_sheet(path, schema.names, spelling)
+    if schema.target in schema.names or not tables.has_column(sheet, schema.target):
+        return None
+    try:
+        y = tables.select(sheet, [schema.target], spelling, dates={})[schema.target]
+        rows = Schema.of(y.index).read(y.index, y)
+        posterior.structure.transform.refuse_outside(replace(rows, labels=y.index))
+    except ValueError as error:
+        warn(f"the predictions are not scored, because {error}")
+        return None
+    return y if y.notna().any() else None
+
+
+def rows_of_grid(data: Data, options: Namespace) -> pd.DataFrame:
+    """The evenly spaced values of the one input that --grid asks for."""
+    (start, stop, count), schema, dates = options.grid, data.schema, date_units(data)
+    if len(schema.columns) != 1 or schema.columns[0].is_text:
+        raise ValueError(
+            f"--grid serves one measured input; give a file with {listing(schema.names)}"
+        )
+    if not (count.isdecimal() and 1 <= int(count) <= _MOST_GRID_POINTS):
+        raise ValueError(f"--grid needs a COUNT from 1 to {_MOST_GRID_POINTS:,}, not {count!r}")
+    [column] = schema.columns
+    ends = pd.Series([start, stop], index=["START", "STOP"], name="--grid")
+    sheet, unit = Sheet(ends.to_frame()), dates.get(column.name)
+    limits = column.to_numbers(tables.convert(ends, sheet, Spelling.of(options), bool(dates), unit))
+    if not np.isfinite(limits).all():
+        raise ValueError(f"--grid needs a finite START and STOP, not {start!r} and {stop!r}")
+    if column.origin and (months := _whole_months(column, limits, int(count))) is not None:
+        return pd.DataFrame({column.name: months})
+    grid = schema.frame(np.linspace(limits[0], limits[1], int(count))[:, None])
+    if column.origin and abs(limits[1] - limits[0]) / int(count) > 1 / 24:
+        grid[column.name] = grid[column.name].dt.round("s")
+    return grid
+
+
+def _whole_months(column: Column, limits: Array, count: int) -> pd.DatetimeIndex | None:
+    """The grid as steps of whole months, if those lead from its start to its stop."""
+    start, stop = column.from_numbers(limits).round("ms")
+    months = 12 * (stop.year - start.year) + stop.month - start.month
+    if count < 2 or months == 0 or months % (count - 1):
+        return None
+    day = 31 if start.is_month_end and stop.is_month_end else start.day
+    steps = range(0, months + months // (count - 1), months // (count - 1))
+    dates = pd.DatetimeIndex([start + pd.DateOffset(months=step, day=day) for step in steps])
+    return dates if dates[-1] == stop else None

@@ -1,0 +1,1 @@
+"""Predictions beyond the end of a series, and tests of them on its own past."""

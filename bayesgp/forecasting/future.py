@@ -1,0 +1,69 @@
+"""The rows that a forecast is made at: its times, beside each series' other inputs."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesgp.base.arrays import Array
+from bayesgp.base.errors import listing
+from bayesgp.data.series import Series
+
+#: A number that was rounded still matches its step, if it is within this share of one.
+_ROUNDING = 0.1
+_SECOND = 1 / 86_400
+
+
+def future_rows(
+    series: Series, levels: list[int], times: Array, others: pd.DataFrame | None
+) -> dict[str, Any]:
+    """The inputs by name, without labels, so that any further argument is paired by position."""
+    schema, time = series.data.schema, series.time
+    rows = pd.DataFrame(index=range(len(times))) if others is None else others
+    steps = _steps_of(series, levels, times, rows)
+    rows = rows[steps >= 0].assign(**{time.name: time.from_numbers(times[steps[steps >= 0]]).array})
+    if absent := [k for k in levels if schema.names[k] not in rows]:
+        every = schema.frame(series.data.X)[schema.names_at(absent)].drop_duplicates()
+        rows = every.merge(rows, how="cross")
+    if lacking := [name for name in schema.names if name not in rows]:
+        raise ValueError(f"a forecast needs the future of {listing(lacking)}: give it as X")
+    return {name: rows[name].array for name in schema.names}
+
+
+def steps_in(series: Series, levels: list[int], others: pd.DataFrame) -> int:
+    """How many steps these future inputs reach: the most rows that any one series has."""
+    return max(map(len, _streams(series, levels, others).values()), default=0)
+
+
+def _steps_of(series: Series, levels: list[int], times: Array, rows: pd.DataFrame) -> Array:
+    """Each row's position in `times`, or −1: by its time if it has one, and otherwise in turn."""
+    time, steps = series.time, np.full(len(rows), -1)
+    if is_dated := time.name in rows:
+        step = times[0] - series.times.max()
+        tolerance = min(_ROUNDING * step, _SECOND if time.is_time else np.inf)
+        given = time.to_numbers(rows[time.name])
+        nearest = np.searchsorted(times, given - tolerance).clip(max=len(times) - 1)
+        steps = np.where(np.abs(times[nearest] - given) <= tolerance, nearest, -1)
+    for whose, own in _streams(series, levels, rows).items():
+        if not is_dated:
+            if len(own) != len(times):
+                raise ValueError(
+                    f"X has {len(own):,} rows{whose}, but the forecast has {len(times):,} steps"
+                )
+            steps[own] = range(len(times))
+        counts = np.bincount(steps[own] + 1, minlength=len(times) + 1)[1:]
+        if (wrong := np.flatnonzero(counts != 1)).size:
+            raise ValueError(
+                f"X has {counts[wrong[0]]} rows{whose} where {time.name!r} is "
+                f"{time.show(times[wrong[0]])}, and needs one for each of the next steps"
+            )
+    return steps
+
+
+def _streams(series: Series, levels: list[int], rows: pd.DataFrame) -> dict[str, Array]:
+    """The positions of each series' rows, by the words that name it in a message."""
+    names = [name for name in series.data.schema.names_at(levels) if name in rows]
+    if not names or rows.empty:
+        return {"": np.arange(len(rows))}
+    groups = rows[names].reset_index(drop=True).groupby(names, dropna=False, observed=True)
+    return {f" for {listing(key)}": own.index.to_numpy() for key, own in groups}

@@ -1,0 +1,79 @@
+"""How good forecasts were: their errors, their CRPS and their coverage, beside the naive ones'."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayesgp.base.arrays import Array
+from bayesgp.forecasting.splits import Split
+from bayesgp.likelihoods.predictive import Mixture
+
+#: The CRPS is an integral over the quantiles. These Gauss–Legendre nodes give it to about 0.2%.
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(24)
+PROBABILITIES = (_NODES + 1) / 2
+
+
+class Quantiles(NamedTuple):
+    """A forecast of some rows. Quantiles exist even where means do not."""
+
+    median: Array
+    lower: Array
+    upper: Array
+    #: One row for each of `PROBABILITIES`.
+    grid: Array
+
+    @classmethod
+    def of(cls, mixture: Mixture, ci_prob: float) -> "Quantiles":
+        """The median, the central interval and the grid of this predictive distribution."""
+        wanted = [0.5, (1 - ci_prob) / 2, (1 + ci_prob) / 2, *PROBABILITIES]
+        median, lower, upper, *grid = map(mixture.quantile, wanted)
+        return cls(median, lower, upper, np.array(grid))
+
+    def crps(self, y: Array) -> Array:
+        """The continuous ranked probability score of each y: twice its mean pinball loss.
+
+        `y` has the rows on its last axis, and the result has its shape.
+        """
+        errors = y[..., None, :] - self.grid
+        return _WEIGHTS @ ((PROBABILITIES[:, None] - (errors < 0)) * errors)
+
+    def covers(self, y: Array) -> Array:
+        """Whether each y lies in its interval."""
+        return (self.lower <= y) & (y <= self.upper)
+
+
+class Trial(NamedTuple):
+    """The model's forecast of one split's future."""
+
+    split: Split
+    quantiles: Quantiles
+
+    @property
+    def actual(self) -> Array:
+        """What was measured."""
+        return self.split.series.data.y[self.split.future]
+
+
+def score_table(trials: Sequence[Trial], ci_prob: float) -> pd.DataFrame:
+    """The rows `model` and `naive`, with each score averaged over all the held-out rows."""
+    actual = [trial.actual for trial in trials]
+
+    def scores(forecasts: list[Quantiles]) -> dict[str, float]:
+        pairs = list(zip(forecasts, actual, strict=True))
+        errors = [np.abs(y - forecast.median) for forecast, y in pairs]
+        by_row = {
+            "mae": errors,
+            "mase": [each / trial.split.scale for each, trial in zip(errors, trials, strict=True)],
+            "crps": [forecast.crps(y) for forecast, y in pairs],
+            "coverage": [forecast.covers(y) for forecast, y in pairs],
+        }
+        return {name: float(np.concatenate(values).mean()) for name, values in by_row.items()}
+
+    naive = [Quantiles.of(Mixture(np.ones(1), trial.split.naive), ci_prob) for trial in trials]
+    rows = {"model": scores([trial.quantiles for trial in trials]), "naive": scores(naive)}
+    table = pd.DataFrame.from_dict(rows, orient="index")
+    origins = [trial.split.origin for trial in trials]
+    table.attrs = {"ci_prob": ci_prob, "origins": origins, "naive_lag": trials[-1].split.lag}
+    return table

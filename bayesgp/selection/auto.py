@@ -1,0 +1,175 @@
+"""`auto_gp`: from data to a model."""
+
+import inspect
+import re
+import warnings
+from functools import partial
+from typing import Any
+
+import numpy as np
+from pandas.tseries.api import guess_datetime_format
+
+from bayesgp.base.arrays import Array, extents
+from bayesgp.base.errors import FitWarning
+from bayesgp.basis.base import Basis
+from bayesgp.data.columns import CONVERT_TEXT, Column
+from bayesgp.data.schema import Data
+from bayesgp.data.series import Series
+from bayesgp.kernels.base import leaves_of
+from bayesgp.likelihoods.noise import StudentTNoise, VaryingNoise, noise_model
+from bayesgp.likelihoods.transforms import transform_named
+from bayesgp.model.base import contents_of, mark_as_chosen
+from bayesgp.model.gp import GP
+from bayesgp.model.recipe import Recipe
+from bayesgp.parameters import default_priors
+from bayesgp.planning.choice import FEW_ROWS
+from bayesgp.runtime.settings import standard_settings
+from bayesgp.runtime.workers import Workers
+from bayesgp.selection.explanation import explain
+from bayesgp.selection.menu import Design, Menu, Option
+from bayesgp.selection.search import Candidate, search
+from bayesgp.selection.series import SeriesMenu
+from bayesgp.selection.table import MeanMenu, TableMenu
+
+_LEAST_ROWS = 5
+#: Of the rows that score a long series, this many are its last, so that short cycles show.
+_LATEST_ROWS = 250
+#: Where data could be a series or a table, the less obvious reading must win by this much.
+_SECOND_READING = 3.0
+_TRANSFORMS = [
+    Option("log", "It varies by percentages, so the model is of its log.", family="transform"),
+    Option("logit", "It is a share, so the model is of its logit.", family="transform"),
+]
+
+
+@standard_settings
+def auto_gp(X: Any, y: Any, **arguments_of_GP: Any) -> GP:
+    """A `GP` whose kernel, mean and transform suit the data. Print it to see what and why.
+
+    For a series it considers trends, the calendar's cycles and other periods. For a table it
+    considers a linear mean, joint and additive terms, smoothness, logs of inputs, and a `Group` for
+    text. It scores candidates by their evidence, and prefers the simpler.
+
+    Parameters
+    ----------
+    X, y
+        As for `GP`.
+    **arguments_of_GP
+        These are kept, and the rest are chosen. `transform=None` rules a transform out, and so
+        does any argument that is in y's units.
+
+    Examples
+    --------
+    >>> model = bg.auto_gp(x, np.exp(2 * y))
+    >>> "transform='log'" in str(model)
+    True
+    """
+    given = {k: v for k, v in arguments_of_GP.items() if v is not None or k == "transform"}
+    inspect.signature(GP).bind(X, y, **arguments_of_GP)
+    data = _read(X, y, given)
+    if len(data.y) < _LEAST_ROWS:
+        raise ValueError(f"auto_gp needs at least {_LEAST_ROWS} rows, not {len(data.y)}")
+    if np.ptp(data.y) == 0 and not given:
+        raise ValueError(f"y is {data.y[0]:g} in every row, so there is no model to choose")
+    text = [k for k, column in enumerate(data.schema.columns) if column.is_text]
+    series = Series.find(data, text)
+    series = series if series and extents(series.times) > 0 else None
+    if series:
+        series.warn_of_coded_dates()
+    scored, transforms = data.take(_scored_rows(len(data.y), series)), _transforms(data, given)
+
+    def arguments(menu: Menu, design: Design) -> dict[str, Any]:
+        name = given.get("transform", next((o.name for o in transforms if o in design), None))
+        noise = noise_model(given.get("noise"), name)
+        guess = noise.guess_of_f(data)
+        chosen = menu.arguments(design, default_priors.spread(guess, float(guess.mean())))
+        return chosen | {"transform": name} | given
+
+    def build(menu: Menu, design: Design) -> GP:
+        own: dict[str, Any] = arguments(menu, design) | {"solver": "dense"}
+        if isinstance(own.get("noise"), StudentTNoise | VaryingNoise):
+            del own["noise"]  # Laplace's method does not suit their many latent values
+        return GP(scored, None, **own)
+
+    rankings: list[tuple[Menu, list[Candidate]]] = []
+    # Only the model that is returned has warnings worth giving.
+    with Workers(1) as workers, warnings.catch_warnings(action="ignore", category=FitWarning):
+        for menu in _menus(data, series, given):
+            ranked = search(menu, transforms, partial(build, menu), workers)
+            rankings.append((menu, ranked))
+    menu, ranked = rankings[0]
+    if rankings[-1][1][0].score > ranked[0].score + _SECOND_READING:
+        menu, ranked = rankings[-1]
+
+    model = GP(data, None, **(chosen := arguments(menu, ranked[0].design)))
+    rows = f"{len(scored.y):,} of the rows" if len(scored.y) < len(data.y) else "all the rows"
+    if data.row_data:
+        given["noise"] = noise_model(given["noise"]).without_row_data()
+    explanation = explain(chosen, ranked, [*menu.options, *menu.nulls, *transforms], rows)
+    mark_as_chosen(model, Recipe("auto_gp", given), explanation)
+    return model
+
+
+def _read(X: Any, y: Any, given: dict[str, Any]) -> Data:
+    if "kernel" in given:  # it knows which numbers stand for levels
+        return contents_of(GP(X, y, **given)).problem.likelihood.data
+    noise = noise_model(given.get("noise"), given.get("transform"))
+    data = Data.of(X, y, noise.training_row_data(), coded=lambda schema: ())
+    noise.transform.refuse_outside(data)
+    for column in data.schema.columns:
+        _refuse_unread_text(column, len(data.y))
+    return data
+
+
+def _refuse_unread_text(column: Column, rows: int) -> None:
+    """Any text gets a `Group`, which would hide that dates or numbers were never converted."""
+    if len(column.levels) < _LEAST_ROWS:
+        return
+    with warnings.catch_warnings(action="ignore"):  # the order of day and month does not matter
+        formats = (guess_datetime_format(level) or "" for level in column.levels)
+        are_dates = all(re.search("%[mbB]", each) and re.search("%[yY]", each) for each in formats)
+    if are_dates or len(column.levels) == rows:
+        what = "dates as text" if are_dates else "another text in every row"
+        raise TypeError(
+            f"column {column.name!r} holds {what}, such as {column.levels[0]!r}. {CONVERT_TEXT}; "
+            "or leave the column out"
+        )
+
+
+def _menus(data: Data, series: Series | None, given: dict[str, Any]) -> list[Menu]:
+    """The ways to read these data, the more obvious first."""
+    is_mean_open = not {"mean", "mean_scale"} & set(given)
+    if "kernel" in given:
+        return [MeanMenu(is_mean_open)]
+    table = TableMenu(data, is_mean_open)
+    if series is None:
+        return [table]
+    in_time = SeriesMenu(series, is_mean_open)
+    if not series.is_in_time:
+        return [table, in_time]
+    is_alone = sum(not column.is_text for column in data.schema.columns) == 1
+    return [in_time] if is_alone else [in_time, table]
+
+
+def _transforms(data: Data, given: dict[str, Any]) -> list[Option]:
+    """Those that y's range allows; none if one would change the meaning of what the user gave."""
+    noise = noise_model(given.get("noise"))
+    is_in_units = (
+        noise.level is not None
+        or data.row_data
+        or "mean_scale" in given
+        or not isinstance(given.get("mean", "constant"), str | Basis)
+        or ("kernel" in given and any(k.amplitude is not None for k in leaves_of(given["kernel"])))
+    )
+    if "transform" in given or is_in_units:
+        return []
+    limits = {option: transform_named(option.name).limits for option in _TRANSFORMS}
+    return [o for o, (low, high) in limits.items() if low < data.y.min() and data.y.max() < high]
+
+
+def _scored_rows(count: int, series: Series | None) -> Array:
+    """As many rows as the dense solver scores quickly. Given θ, any subset is a fair data set."""
+    priority = np.random.default_rng(0).random(count)
+    if series is not None:
+        priority[np.argsort(series.times, kind="stable")[-_LATEST_ROWS:]] = -1
+    return np.sort(np.argsort(priority, kind="stable")[:FEW_ROWS])

@@ -1,0 +1,88 @@
+"""The cycles that a series may have: those of the calendar, and others that its spectrum shows."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy.ndimage import median_filter
+
+from bayesgp.base.arrays import Array, spacings
+from bayesgp.base.periodogram import fundamental, periodogram
+from bayesgp.data.calendar import DAYS_IN_YEAR
+from bayesgp.data.series import Series
+
+_CALENDAR = {"daily": 1.0, "weekly": 7.0, "yearly": DAYS_IN_YEAR}
+#: A cycle that is known of in advance must be seen about twice, and any other three times.
+_LEAST_KNOWN_REPEATS, _LEAST_REPEATS = 1.95, 3.0
+_MOST_FOUND, _HARMONICS = 2, 6
+_OVERSAMPLING, _MOST_BINS = 4, 2**18
+#: A peak is set against this many independent frequencies on each side.
+_FLANK = 12
+#: A peak's frequency is known to about this many cycles over the whole series.
+_RESOLUTION = 0.2
+
+
+class Cycle(NamedTuple):
+    """A period, in the time's units."""
+
+    name: str
+    period: float
+    #: The sd of the log of the period, which is 0 if that is exact.
+    doubt: float = 0.0
+    #: How many periods were looked through to find it.
+    trials: float = 1.0
+
+
+def typical_step(series: Series) -> float:
+    """The usual interval between times."""
+    return series.calendar.step if series.calendar else float(np.median(spacings(series.times)))
+
+
+def calendar_cycles(series: Series) -> list[Cycle]:
+    """The day, the week and the year, where the steps resolve them and the series repeats them."""
+    step, periods = typical_step(series), _CALENDAR
+    if not series.time.is_time:
+        periods = {"yearly": series.season * step} if series.season > 1 else {}
+    longest = (np.ptp(series.times) + step) / _LEAST_KNOWN_REPEATS
+    return [Cycle(name, p) for name, p in periods.items() if 1.99 * step <= p <= longest]
+
+
+def found_cycles(series: Series, known: list[Cycle]) -> Iterator[Cycle]:
+    """The periodogram's clearest peaks that are no harmonics of a known cycle or of each other."""
+    x, span = series.times, np.ptp(series.times)
+    y = _without_trend(series)
+    frequencies, [power] = periodogram(x, y[None], _OVERSAMPLING, _MOST_BINS)
+    if (trials := len(frequencies) / _OVERSAMPLING) < 2 * _LEAST_REPEATS:
+        return
+    # Power is exponential about its level, so the highest of n ratios is about log n by chance.
+    level = median_filter(power, 2 * _FLANK * _OVERSAMPLING + 1, mode="reflect") / np.log(2)
+    ratios = power / np.maximum(level, 1e-12 * power.max() or 1)
+    is_open = (ratios > np.log(trials) + 1) & (frequencies * span >= _LEAST_REPEATS)
+    explained = [1 / cycle.period for cycle in known]
+    for number in range(1, _MOST_FOUND + 1):
+        for harmonic in np.outer(explained, range(1, _HARMONICS + 1)).flat:
+            is_open &= np.abs(frequencies - harmonic) > 1.5 / span + 0.01 * harmonic
+        if not is_open.any():
+            return
+        peak = frequencies[np.argmax(power * is_open)]
+        explained.append(frequency := fundamental(x, y, peak, _LEAST_REPEATS))
+        period, doubt = 1 / frequency, _RESOLUTION / (frequency * span)
+        yield _in_whole_steps(series, Cycle(f"cycle{number}", period, doubt, trials))
+
+
+def _without_trend(series: Series) -> Array:
+    """y less each series' level and a cubic in time, whose leakage would drown a weak cycle."""
+    y = series.data.y
+    y = y - (np.bincount(series.streams, y) / np.bincount(series.streams))[series.streams]
+    powers = np.vander(2 * (series.times - series.times.min()) / np.ptp(series.times) - 1, 4)
+    return y - powers @ np.linalg.lstsq(powers, y)[0]
+
+
+def _in_whole_steps(series: Series, cycle: Cycle) -> Cycle:
+    """People's cycles last a whole number of steps. Take that, if just one number is in reach."""
+    if series.calendar is None:
+        return cycle
+    steps = cycle.period / series.calendar.step
+    if abs(steps - round(steps)) <= steps * cycle.doubt < 0.5:
+        return cycle._replace(period=round(steps) * series.calendar.step, doubt=0.0)
+    return cycle

@@ -1,0 +1,39 @@
+"""A model's evidence, log p(y), with its hyperparameters integrated out by Laplace's method."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesgp.inference.optimiser import gaussian_at, maximise
+from bayesgp.model.base import Model, contents_of
+from bayesgp.pymc_bridge.log_density import log_posterior
+from bayesgp.runtime.workers import Workers
+
+#: Enough draws to place each prior's centre and width roughly.
+_PRIOR_DRAWS = 200
+
+
+class Evidence(NamedTuple):
+    """log p(y), and where the mode is: for each name in θ, its offset from the prior's centre."""
+
+    log_value: float
+    offsets: Mapping[str, float]
+
+
+def evidence_of(model: Model, near: Mapping[str, float], workers: Workers) -> Evidence:
+    """Climb to one mode, from the offsets `near` of a similar model. The solver must be exact."""
+    problem = contents_of(model).problem
+    vector, marginal = problem.declarations.vector, problem.unplanned
+    if not vector.size:
+        return Evidence(marginal.log_density(np.empty((1, 0))).item(), {})
+    density = log_posterior(problem.declarations, marginal)
+    points = density.unconstrain(density.draw_prior(_PRIOR_DRAWS, np.random.default_rng(0)))
+    centre, scales = np.median(points, axis=0), np.minimum(points.std(axis=0), 1)
+    start = centre + [near.get(name, 0.0) for name in vector.entry_names]
+    height, point = maximise(density, start, scales, workers)
+    if height == -np.inf:
+        return Evidence(height, {})
+    mode = gaussian_at(density, point, scales, workers)
+    offsets = dict(zip(vector.entry_names, mode.point - centre, strict=True))
+    return Evidence(mode.log_mass + vector.size / 2 * np.log(2 * np.pi), offsets)

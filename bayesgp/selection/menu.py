@@ -1,0 +1,78 @@
+"""What a search can choose from: options that a model may take or leave."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+import pymc as pm
+
+from bayesgp.base.arrays import Tensor
+from bayesgp.kernels.base import Kernel
+from bayesgp.kernels.dot_product import Constant
+from bayesgp.parameters.default_priors import LogNormal
+
+#: An option that claims something about the data must raise the evidence by a factor of e.
+CLAIM = 1.0
+#: By this margin, under a tenth of simulated random walks are taken for anything more.
+_OVER_NULL = 0.5
+
+
+@dataclass(frozen=True)
+class Option:
+    """One part of a model."""
+
+    name: str
+    #: What it says about the data.
+    sentence: str
+    #: How much log evidence it must add. One with a negative price stays unless it costs that much.
+    price: float = CLAIM
+    #: Options of one family exclude each other.
+    family: str | None = None
+    is_required: bool = False
+
+
+#: The options that one candidate takes.
+type Design = frozenset[Option]
+
+
+class Menu(ABC):
+    """The options for one kind of data, in the order to try them, and the model that any make."""
+
+    options: list[Option]
+    #: Where the search begins.
+    start: Design
+    #: Models that claim nothing at all, and that the search's winner must beat.
+    nulls: tuple[Option, ...] = ()
+
+    def price(self, design: Design) -> float:
+        """What a design pays for its claims, and for each doubt that it leaves out."""
+        claims = sum(max(option.price, 0) for option in design)
+        if not design.isdisjoint(self.nulls):
+            return claims - _OVER_NULL
+        return claims - sum(min(o.price, 0) for o in self.options if o not in design)
+
+    @abstractmethod
+    def arguments(self, design: Design, spread: float) -> dict[str, Any]:
+        """`kernel` and `mean` for `GP`, where y has this spread on the model's scale."""
+
+
+def toggled(design: Design, option: Option) -> Design:
+    """The design without the option if it has it, and otherwise with it in place of its rivals."""
+    if option in design:
+        return design - {option}
+    rivals = {other for other in design if option.family and other.family == option.family}
+    return design - rivals | {option}
+
+
+def summed(terms: Iterable[Kernel]) -> Kernel:
+    """The sum of these kernels. With none, f is only a level."""
+    return reduce(add, list(terms) or [Constant()])
+
+
+def as_prior(prior: LogNormal, decimals: int = 3) -> Tensor:
+    """The prior as a user would give it, rounded so that its printed form is the same prior."""
+    return pm.LogNormal.dist(round(np.log(prior.median), decimals), float(f"{prior.log_sd:.3g}"))
