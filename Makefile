@@ -2,6 +2,7 @@ VENV := .venv
 PYTHON := $(VENV)/bin/python
 READY := $(VENV)/.ready
 LOWEST := .venv-lowest
+PEERS := .venv-peers
 INSTALL := -m pip install --quiet --disable-pip-version-check --editable
 
 .PHONY: demo test test-lowest lint docs study validate benchmark
@@ -33,13 +34,19 @@ study: $(READY)
 validate: $(READY)
 	$(PYTHON) -m validation
 
-benchmark: $(READY)
+benchmark: $(READY) $(PEERS)/.ready
 	$(PYTHON) $(INSTALL) '.[benchmarks]'
 	$(PYTHON) -m benchmarks
 
 $(READY): pyproject.toml
 	@sh scripts/make-venv $(VENV)
 	$(PYTHON) $(INSTALL) '.[dev]'
+	@touch $@
+
+# Other packages' forecasters need older libraries than ours.
+$(PEERS)/.ready:
+	@sh scripts/make-venv $(PEERS)
+	$(PEERS)/bin/python -m pip install --quiet --disable-pip-version-check statsforecast prophet
 	@touch $@
 
 $(LOWEST)/.ready: pyproject.toml

@@ -10,7 +10,7 @@ import warnings
 cache = tempfile.TemporaryDirectory()
 os.environ["PYTENSOR_FLAGS"] = f"base_compiledir={cache.name}"
 
-from benchmarks import accuracy, cost, sampling, satellite, scale  # noqa: E402
+from benchmarks import accuracy, cost, forecasting, sampling, satellite, scale  # noqa: E402
 
 BENCHMARKS = {
     "gradient": cost.gradient,
@@ -34,6 +34,12 @@ BENCHMARKS = {
     "growth": scale.growth,
     "noise": accuracy.noise_models,
     "accuracy": accuracy.held_out,
+    "m3-monthly": lambda: forecasting.m3("monthly"),
+    "m3-quarterly": lambda: forecasting.m3("quarterly"),
+    "one-series": forecasting.one_series,
+    "autostat": forecasting.automatic_statistician,
+    "births-forecast": forecasting.births,
+    "auto-concrete": forecasting.concrete,
 }
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

@@ -4,7 +4,7 @@ import argparse
 import sys
 import time
 
-from validation import calibration, faults, periods
+from validation import calibration, faults, forecasts, periods
 
 STUDIES = {
     "calibration": calibration.core,
@@ -14,6 +14,8 @@ STUDIES = {
     "false-alarms": faults.false_alarms,
     "power": faults.power,
     "period": periods.free_period,
+    "invented": forecasts.invented_structure,
+    "forecast": forecasts.forecast_finding,
 }
 
 if __name__ == "__main__":
