@@ -30,6 +30,7 @@ _CALLS = {
     r"\bleave out y and noise_sd\b": "leave out --noise-sd",
     r"(^|give )noise_sd\b": r"\1--noise-sd",
     r"Use tz_localize;": "Add Z or an offset such as +01:00 to each;",
+    r"\bconvert it with pd\.to_datetime\(.*\)": "write it like 2024-01 or 2024-01-31",
     re.escape(CONVERT_TEXT): "Write dates like 2024-01-31 and numbers like 1.5",
 }
 _KERNEL_PARTS = "SE|Matern[0-9]*|RQ|Periodic|Constant|Group|Features|Polynomial|Fourier|RadialBasis"
