@@ -9,8 +9,10 @@ import pytest
 from scipy import integrate, stats
 
 import bayesgp as bg
+from bayesgp.data.series import Series
 from bayesgp.model.base import contents_of
 from bayesgp.runtime.workers import Workers
+from bayesgp.selection.cycles import calendar_cycles, found_cycles
 from bayesgp.selection.evidence import evidence_of
 from tests.helpers import fit, problem
 
@@ -67,6 +69,32 @@ def test_a_long_series_gets_two_cycles_and_the_kalman_filter():
     model = bg.auto_gp(times, y.to_numpy())
     assert {"daily", "weekly"} <= parts(model) and "on 600 of the rows" in str(model)
     assert "state_space" in [solver.name for solver in problem(model).candidates]
+
+
+def periods_found_in(y):
+    model = bg.GP(pd.date_range("2001-01-01", periods=len(y)), y + noise(len(y), 0.3))
+    series = Series.find(problem(model).likelihood.data, ())
+    return [cycle.period for cycle in found_cycles(series, calendar_cycles(series))]
+
+
+def test_a_week_that_changes_with_the_season_is_no_new_cycle():
+    days = np.arange(4 * 365)
+    week = np.sin(2 * np.pi * days / 7) * (1 + 0.5 * np.sin(2 * np.pi * days / 365.25))
+    first, *_ = periods_found_in(week + 0.2 * np.sin(2 * np.pi * days / 29.5))
+    assert first == pytest.approx(29.5, abs=29.5**2 / len(days) / 5)  # a fifth of a turn in all
+
+
+def test_holidays_are_no_new_cycle_but_paydays_are():
+    dates = pd.date_range("2001", "2016")
+    holidays = -5.0 * dates.strftime("%m-%d").isin(["01-01", "07-04", "12-25"])
+    assert periods_found_in(holidays) == []
+    first, *_ = periods_found_in(holidays + (dates.day <= 10))
+    assert first == pytest.approx(365.25 / 12, abs=30**2 / len(dates) / 5)
+
+
+def test_the_many_harmonics_of_a_spike_are_one_cycle():
+    assert periods_found_in(5.0 * (np.arange(900) % 10 == 0))[0] == 10
+    assert periods_found_in(5.0 * (np.arange(900) % 45 == 0))[0] == 45
 
 
 def test_a_table_gets_logs_curves_and_groups():

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.ndimage import median_filter
+from scipy.signal import find_peaks
 
 from bayesgp.base.arrays import Array, spacings
 from bayesgp.base.periodogram import fundamental, periodogram
@@ -20,6 +21,12 @@ _OVERSAMPLING, _MOST_BINS = 4, 2**18
 _FLANK = 12
 #: A peak's frequency is known to about this many cycles over the whole series.
 _RESOLUTION = 0.2
+#: A peak reaches this far to each side, in the same units.
+_PEAK_WIDTH = 1.5
+#: So many like peaks are a crowd.
+_CROWD = 10
+#: A shape that changes over twenty periods or more adds peaks this near to each harmonic.
+_SIDEBAND = 0.05
 
 
 class Cycle(NamedTuple):
@@ -58,16 +65,53 @@ def found_cycles(series: Series, known: list[Cycle]) -> Iterator[Cycle]:
     level = median_filter(power, 2 * _FLANK * _OVERSAMPLING + 1, mode="reflect") / np.log(2)
     ratios = power / np.maximum(level, 1e-12 * power.max() or 1)
     is_open = (ratios > np.log(trials) + 1) & (frequencies * span >= _LEAST_REPEATS)
+    for cycle in known:
+        is_open &= ~_is_sideband(frequencies * cycle.period, power)
     explained = [1 / cycle.period for cycle in known]
     for number in range(1, _MOST_FOUND + 1):
-        for harmonic in np.outer(explained, range(1, _HARMONICS + 1)).flat:
-            is_open &= np.abs(frequencies - harmonic) > 1.5 / span + 0.01 * harmonic
+        is_open &= ~_is_harmonic(frequencies, explained, span)
         if not is_open.any():
             return
-        peak = frequencies[np.argmax(power * is_open)]
-        explained.append(frequency := fundamental(x, y, peak, _LEAST_REPEATS))
+        peak = int(np.argmax(power * is_open))
+        frequency = fundamental(x, y, frequencies[peak], _LEAST_REPEATS)
+        # A month divides the half-year, but the yearly term is too smooth to follow it.
+        if _is_harmonic(np.array([frequency]), explained, span).item():
+            frequency = fundamental(x, y, frequencies[peak], least_cycles=np.inf)
+        explained.append(frequency)
+        multiples, width = frequencies / frequency, _PEAK_WIDTH / (frequency * span)
+        # Uneven times give even a true cycle a crowd of aliases.
+        if series.calendar and _is_one_of_a_crowd(ratios * is_open, peak, multiples, width):
+            return
         period, doubt = 1 / frequency, _RESOLUTION / (frequency * span)
         yield _in_whole_steps(series, Cycle(f"cycle{number}", period, doubt, trials))
+
+
+def _is_harmonic(frequencies: Array, fundamentals: list[float], span: float) -> Array:
+    """Which frequencies are low harmonics of these, as far as a series of this span can tell."""
+    harmonics = np.outer(fundamentals, range(1, _HARMONICS + 1)).reshape(-1, 1)
+    return (np.abs(frequencies - harmonics) <= _PEAK_WIDTH / span + 0.01 * harmonics).any(axis=0)
+
+
+def _is_one_of_a_crowd(ratios: Array, peak: int, multiples: Array, width: float) -> bool:
+    """Whether many peaks are nearly as clear as this one, and not within `width` of its harmonics.
+
+    Holidays raise dozens of peaks across the spectrum, and none of them is a cycle.
+    """
+    others = ratios * (np.abs(multiples - np.rint(multiples)) > width)
+    rivals, _ = find_peaks(others, height=ratios[peak] / 3)
+    return len(rivals) >= _CROWD
+
+
+def _is_sideband(multiples: Array, power: Array) -> Array:
+    """Which multiples of a cycle's frequency lie beside a stronger harmonic of it.
+
+    A week that differs with the season shows at 6.87 and 7.14 days. That is drift, not a new cycle.
+    """
+    found = np.zeros(len(power), bool)
+    for harmonic in range(1, _HARMONICS + 1):
+        distances = np.abs(multiples - harmonic)
+        found |= (distances < _SIDEBAND) & (power < power[distances.argmin()])
+    return found
 
 
 def _without_trend(series: Series) -> Array:
