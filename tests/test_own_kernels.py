@@ -225,7 +225,7 @@ def test_a_corner_in_the_expression_does_not_spoil_a_derivative(expression, vari
         (lambda x, x2, noise: x, {"noise": 1}, "cannot call a hyperparameter 'noise'"),
         (lambda x, x2, amplitude=1: x, {}, "cannot call a hyperparameter 'amplitude'"),
         (lambda x, x2, a: x, {}, "Mine needs a number or a prior for 'a'"),
-        (lambda x, x2, a=1: x, {"b": 1}, "Mine takes no argument 'b'.* are 'a'"),
+        (lambda x, x2, a=1: x, {"b": 1}, "Mine takes no argument 'b'.* are .*'a'"),
         (lambda x, x2, a: x, {"a": np.nan}, "a must be finite"),
         (lambda x, x2, a: x, {"a": pm.Poisson.dist(3)}, "a needs a continuous prior"),
         (lambda x, x2, a: x, {"a": pm.Flat.dist()}, "a needs a proper prior"),
@@ -234,6 +234,13 @@ def test_a_corner_in_the_expression_does_not_spoil_a_derivative(expression, vari
 def test_what_is_no_covariance_is_refused_by_name(expression, given, message):
     with pytest.raises((ValueError, TypeError), match=message):
         bg.GP(UNEVEN, wavy(UNEVEN), bg.SE() + kernel_of(expression, **given))
+
+
+def test_a_misspelt_argument_is_answered_with_the_right_ones():
+    with pytest.raises(
+        TypeError, match=r"'length_scale'; its arguments are 'alpha', .*'lengthscale'"
+    ):
+        bg.RQ(length_scale=2)
 
 
 def test_a_fixed_number_acts_as_a_default_does_and_keeps_every_digit():

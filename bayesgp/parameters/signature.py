@@ -32,16 +32,23 @@ def with_arguments[T](method: Callable[..., T], values: Mapping[str, Any]) -> Ca
     return partial(method, **{a.name: values[a.name] for a in arguments if a.name in values})
 
 
+def _keywords_of(owner: type) -> dict[str, None]:
+    """The keywords of a class's constructor, and of those to which it passes the rest on."""
+    keywords: dict[str, None] = {}
+    for constructor in (vars(c)["__init__"] for c in owner.__mro__ if "__init__" in vars(c)):
+        if inspect.isfunction(constructor):
+            keywords |= dict.fromkeys(inspect.getfullargspec(constructor).kwonlyargs)
+    return keywords
+
+
 def check_arguments(
     owner: type, wanted: Mapping[str, Any], given: Mapping[str, Any], reserved: Collection[str]
 ) -> dict[str, Hyperparameter]:
     """What a constructor was given for the `wanted` arguments, once each is known to be usable."""
     title = owner.__name__
     if unknown := [name for name in given if name not in wanted]:
-        raise TypeError(
-            f"{title} takes no argument {listing(unknown)}. After self and the inputs, the further "
-            f"arguments of its formula are {listing(wanted) or 'none'}"
-        )
+        known = listing([*_keywords_of(owner), *wanted]) or "none"
+        raise TypeError(f"{title} takes no argument {listing(unknown)}; its arguments are {known}")
     if taken := [name for name in wanted if name in reserved or hasattr(owner, name)]:
         raise ValueError(
             f"{title} cannot call a hyperparameter {listing(taken)}, a name that is already in "
