@@ -69,10 +69,18 @@ def test_future_inputs_are_matched_by_time_and_series():
         (later[:3], "0 rows for 'b' where 't' is 16"),
         (pd.concat([later, later[:1]]), "2 rows for 'a' where 't' is 16"),
         (later.assign(t=later.t + 100), "0 rows for 'a' where 't' is 15"),
+        (later.assign(shop=["a", None, "b", "b"]), "rows with no 'shop'"),
         (in_turn[:3], "1 rows for 'b', but the forecast has 2 steps"),
     ]:
         with pytest.raises(ValueError, match=words):
             bg.forecast(idata, 2, X=rows)
+
+
+def test_two_unicode_spellings_of_a_level_are_one_series():
+    X = pd.DataFrame({"t": [*range(15)] * 2, "shop": ["Nord"] * 15 + ["S\u00fcd"] * 15})
+    idata = fitted(X, kernel=bg.Matern12(amplitude=1, lengthscale=3) + bg.Group(amplitude=1))
+    mixed = bg.forecast(idata, X={"t": [15, 16], "shop": ["S\u00fcd", "Su\u0308d"]})
+    np.testing.assert_allclose(mixed.f_mean, bg.forecast(idata, 2).f_mean[2:])
 
 
 def test_months_in_a_zone_keep_their_local_names():

@@ -7,6 +7,7 @@ import pandas as pd
 
 from bayesgp.base.arrays import Array
 from bayesgp.base.errors import listing
+from bayesgp.data.columns import Column
 from bayesgp.data.series import Series
 
 #: A number that was rounded still matches its step, if it is within this share of one.
@@ -62,8 +63,17 @@ def _steps_of(series: Series, levels: list[int], times: Array, rows: pd.DataFram
 
 def _streams(series: Series, levels: list[int], rows: pd.DataFrame) -> dict[str, Array]:
     """The positions of each series' rows, by the words that name it in a message."""
-    names = [name for name in series.data.schema.names_at(levels) if name in rows]
-    if not names or rows.empty:
+    columns = [series.data.schema.columns[k] for k in levels]
+    labels = {c.name: _as_spelled(c, rows[c.name]) for c in columns if c.name in rows}
+    if not labels or rows.empty:
         return {"": np.arange(len(rows))}
-    groups = rows[names].reset_index(drop=True).groupby(names, dropna=False, observed=True)
+    groups = pd.DataFrame(labels).groupby(list(labels))
     return {f" for {listing(key)}": own.index.to_numpy() for key, own in groups}
+
+
+def _as_spelled(column: Column, values: pd.Series) -> pd.Index:
+    """Each row's level as the model spells it, so that two spellings make one series."""
+    column = column.with_levels_of(values)
+    if np.isnan(numbers := column.to_numbers(values)).any():
+        raise ValueError(f"X has rows with no {column.name!r}, which says whose future they are")
+    return column.from_numbers(numbers)
