@@ -225,7 +225,11 @@ def test_a_corner_in_the_expression_does_not_spoil_a_derivative(expression, vari
         (lambda x, x2, noise: x, {"noise": 1}, "cannot call a hyperparameter 'noise'"),
         (lambda x, x2, amplitude=1: x, {}, "cannot call a hyperparameter 'amplitude'"),
         (lambda x, x2, a: x, {}, "Mine needs a number or a prior for 'a'"),
-        (lambda x, x2, a=1: x, {"b": 1}, "Mine takes no argument 'b'.* are .*'a'"),
+        (
+            lambda x, x2, a=1: x,
+            {"b": 1},
+            "Mine takes no argument 'b'; its arguments are 'amplitude', 'on', 'a'$",
+        ),
         (lambda x, x2, a: x, {"a": np.nan}, "a must be finite"),
         (lambda x, x2, a: x, {"a": pm.Poisson.dist(3)}, "a needs a continuous prior"),
         (lambda x, x2, a: x, {"a": pm.Flat.dist()}, "a needs a proper prior"),
