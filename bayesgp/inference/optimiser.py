@@ -1,7 +1,10 @@
 """Climbs to one maximum of the log density, and measures the curvature there.
 
-`scales` holds a fair size of step for each parameter, of shape (size,).
+`scales` holds a fair size of step for each parameter, of shape (size,). `steps` is more general:
+each of its columns is a fair step in some direction, and no other direction is taken.
 """
+
+from collections.abc import Callable, Iterable
 
 import numpy as np
 from scipy.optimize import minimize
@@ -15,32 +18,35 @@ from bayesgp.runtime.workers import Workers
 _LOG_DENSITY_TOLERANCE = 0.01
 #: Where the density is flat, as at a boundary, the approximation gets this sd.
 _WIDEST_SD = 4.0
+#: A one-sided difference goes this fraction of a step.
+_NUDGE = 1e-3
 
 
 def maximise(
-    density: Density, start: Array, scales: Array, workers: Workers
+    density: Density, start: Array, steps: Array, workers: Workers, roughly: bool = False
 ) -> tuple[float, Array]:
     """Run L-BFGS from `start`, and return the highest log density that it met, and where."""
     best, best_point = -np.inf, start
 
-    def objective(scaled: Array) -> tuple[float, Array]:
+    def objective(taken: Array) -> tuple[float, Array]:
         nonlocal best, best_point
         workers.checkpoint()
-        value, gradient = density.value_and_gradient(point := scaled * scales)
+        value, gradient = density.value_and_gradient(point := start + steps @ taken)
         if value > best:
             best, best_point = value, point
         # The line search backs away from a bad point only if its value is finite.
         cost = -value if np.isfinite(value) else np.nan_to_num(abs(best) - best + 1)
-        return cost, -gradient * scales
+        return cost, -gradient @ steps
 
-    options = {"maxcor": 30, "maxfun": 500, "ftol": 1e-10, "gtol": 0.03}
-    minimize(objective, start / scales, jac=True, method="L-BFGS-B", options=options)
+    limits = {"maxfun": 15, "gtol": 0.3} if roughly else {"maxfun": 500, "gtol": 0.03}
+    options = {"maxcor": 30, "ftol": 1e-10} | limits
+    minimize(objective, np.zeros(steps.shape[1]), jac=True, method="L-BFGS-B", options=options)
     return best, best_point
 
 
-def gaussian_at(density: Density, point: Array, scales: Array, workers: Workers) -> Mode:
-    """Measure the curvature at `point`, and use it to finish the search with Newton steps."""
-    curvature, axes = np.linalg.eigh(precision_at(density, point, scales, workers))
+def gaussian_at(density: Density, point: Array, precision: Array) -> Mode:
+    """Use the curvature at `point` to finish the search with Newton steps."""
+    curvature, axes = np.linalg.eigh(precision)
     root = axes / np.sqrt(np.maximum(np.abs(curvature), _WIDEST_SD**-2))
     value, gradient = density.value_and_gradient(point)
     for _ in range(8):
@@ -72,3 +78,22 @@ def precision_at(density: Density, point: Array, scales: Array, workers: Workers
 
     matrix = np.array(list(workers.map(column, range(len(point)))))
     return (matrix + matrix.T) / 2
+
+
+def precision_along(
+    density: Density, point: Array, steps: Array, each: Callable[..., Iterable[Array]] = map
+) -> Array:
+    """Return stepsᵀ P steps, where P is `precision_at`: a little less exact, at half the cost."""
+    points = [point, *(point + _NUDGE * steps.T)]
+    here, *nudged = each(lambda own: density.value_and_gradient(own)[1] @ steps, points)
+    matrix = (here - np.reshape(nudged, (len(here), len(here)))) / _NUDGE
+    return (matrix + matrix.T) / 2
+
+
+def fitted_steps(steps: Array, precision: Array, most_growth: float) -> Array:
+    """Turn and scale `steps` into a root of the covariance, given `precision_along` them.
+
+    Where the density is flat or bends upwards, a step grows by the factor `most_growth`.
+    """
+    curvature, axes = np.linalg.eigh(precision)
+    return steps @ axes / np.sqrt(np.maximum(curvature, most_growth**-2))

@@ -10,7 +10,7 @@ from bayesgp.base.errors import warn
 from bayesgp.inference.combs import Comb, Scan, Scanner
 from bayesgp.inference.density import Density
 from bayesgp.inference.modes import NEGLIGIBLE_DROP, Mode, masses
-from bayesgp.inference.optimiser import gaussian_at, maximise
+from bayesgp.inference.optimiser import gaussian_at, maximise, precision_at
 from bayesgp.inference.result import normalised
 from bayesgp.runtime.workers import Workers
 
@@ -89,13 +89,14 @@ class _Search:
         """The height and the place that the optimiser reaches from each start."""
 
         def climb(start: Array) -> tuple[float, Array]:
-            return maximise(self._density, start, self._scales(start), self._workers)
+            return maximise(self._density, start, np.diag(self._scales(start)), self._workers)
 
         return list(self._workers.map(climb, starts, title))
 
     def gaussian_at(self, point: Array) -> Mode:
         """The mode that the optimiser has come close to at `point`."""
-        return gaussian_at(self._density, point, self._scales(point), self._workers)
+        precision = precision_at(self._density, point, self._scales(point), self._workers)
+        return gaussian_at(self._density, point, precision)
 
     def climb(self, starts: list[Array]) -> None:
         """Add the modes that these starts lead to, and then their relatives."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesgp.inference.optimiser import gaussian_at, maximise
+from bayesgp.inference.optimiser import gaussian_at, maximise, precision_along
 from bayesgp.model.base import Model, contents_of
 from bayesgp.pymc_bridge.log_density import log_posterior
 from bayesgp.runtime.workers import Workers
@@ -31,9 +31,10 @@ def evidence_of(model: Model, near: Mapping[str, float], workers: Workers) -> Ev
     points = density.unconstrain(density.draw_prior(_PRIOR_DRAWS, np.random.default_rng(0)))
     centre, scales = np.median(points, axis=0), np.minimum(points.std(axis=0), 1)
     start = centre + [near.get(name, 0.0) for name in vector.entry_names]
-    height, point = maximise(density, start, scales, workers)
+    height, point = maximise(density, start, np.diag(scales), workers)
     if height == -np.inf:
         return Evidence(height, {})
-    mode = gaussian_at(density, point, scales, workers)
+    precision = precision_along(density, point, np.diag(scales)) / np.outer(scales, scales)
+    mode = gaussian_at(density, point, precision)
     offsets = dict(zip(vector.entry_names, mode.point - centre, strict=True))
     return Evidence(mode.log_mass + vector.size / 2 * np.log(2 * np.pi), offsets)

@@ -146,7 +146,7 @@ def test_the_proposals_density_is_that_of_its_draws(base):
         modes = find_modes(density, Hints(), rng, workers)
         adaptation = ProposalAdaptation(density, modes, workers)
         adaptation.propose(500, rng, None)
-        adaptation.refit(new_components=2, rng=rng)
+        adaptation.refit(2, rng)
         drawn, _ = adaptation.propose(40_000, rng, None)
     # Any normalised density with lighter tails, over the proposal's, averages 1.
     proposal = adaptation.mixture
@@ -171,7 +171,7 @@ def test_a_surrogate_proposal_is_exact_even_if_its_surrogate_is_wrong(misleading
     monkeypatch.setattr(surrogate, "RBFInterpolator", interpolant)
     with pm.Model() as model:
         pm.Poisson("count", pm.Gamma("rate", 2, 1, shape=6), observed=np.arange(6))
-    draws, values = sample(model, is_costly=True, method="metropolis")
+    draws, values = sample(model, is_costly=True, method="metropolis", draws=4_000)
     assert built and (misleading or draws.stats["acceptance_rate"].mean() > 0.75)
     for count, rates in enumerate(np.moveaxis(values, -1, 0)):
         for mass, cut in zip(TAILS, stats.gamma(2 + count, scale=0.5).ppf(TAILS), strict=True):

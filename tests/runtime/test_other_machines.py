@@ -72,7 +72,7 @@ def test_blas_is_restored_when_the_first_thread_in_is_the_first_out():
 
 def test_other_libraries_settings_change_nothing_and_come_back(base):
     def answers():
-        idata = fit(bg.GP(*base, noise=pm.Gamma.dist(2, 8)), draws=300)
+        idata = fit(bg.GP(*base, noise=pm.Gamma.dist(2, 8)))
         return bg.predict(idata, [3.0]).f_mean.item(), str(bg.check(idata))
 
     expected = answers()

@@ -11,14 +11,17 @@ from bayesgp.inference.metropolis.plateaus import find_plateaus
 from bayesgp.inference.metropolis.proposal import Proposal, Sample
 from bayesgp.inference.metropolis.surrogate import SurrogateProposal, knots_among
 from bayesgp.inference.modes import Mode
-from bayesgp.inference.optimiser import precision_at
+from bayesgp.inference.optimiser import fitted_steps, precision_along
 from bayesgp.inference.result import effective_size, normalised
 from bayesgp.runtime.workers import Workers
 
-_MOST_ADDED_COMPONENTS = 12
 _MOST_FITTED_POINTS = 6_000
-#: After a failed run, up to this many components go where a weight is this many times the mean.
-_MOST_PATCHES, _TOLERATED_WEIGHT = 16, 15.0
+#: A patch goes on one of this many heaviest points, if its weight is this many times the mean.
+_PATCH_CANDIDATES, _TOLERATED_WEIGHT = 800, 15.0
+#: A patch is at most this much wider than the mixture's average component.
+_MOST_PATCH_GROWTH = 1.4
+#: With no more parameters than this, the draws from the prior fill the gaps between components.
+_MOST_PARAMETERS_WITHOUT_UMBRELLA, _UMBRELLA_SHARE = 5, 0.2
 #: With no more parameters than this, the mixture alone seldom needs thinning.
 _MOST_PARAMETERS_WITHOUT_SURROGATE = 4
 
@@ -53,7 +56,6 @@ class ProposalAdaptation:
         self.mixture = Proposal.around(modes + find_plateaus(density, modes, workers))
         #: The last is the current proposal.
         self._uses = [_Use(self.mixture)]
-        self._added_components = 0
         self.evaluations = 0
         #: This is how many Metropolis steps an independent draw is expected to take.
         self.steps_per_draw = np.inf
@@ -93,62 +95,54 @@ class ProposalAdaptation:
         """Pick `count` of the points tried by their weights, as approximate posterior draws."""
         return self._tried.take(rng.choice(self.evaluations, size=count, p=self.weights))
 
-    def refit(self, new_components: int, rng: np.random.Generator) -> None:
-        """Fit the proposal again, with up to `new_components` more, and update `steps_per_draw`."""
+    def refit(self, most_patches: int, rng: np.random.Generator) -> None:
+        """Fit the proposal again, with up to so many new components; update `steps_per_draw`."""
         # The old proposal's time is pessimistic. The new one's is optimistic, since it is judged
         # on the points that it was fitted to. The estimate is their geometric mean.
         pessimistic = self._autocorrelation_time()
-        self.mixture = self._refitted_mixture(new_components)
-        proposal: Proposal | SurrogateProposal = self.mixture
+        self._patch(most_patches)
+        points, weights = self._heaviest()
+        self.mixture = mixture = self.mixture.fitted_to(points, weights).evened()
+        if self._density.size > _MOST_PARAMETERS_WITHOUT_UMBRELLA:
+            mixture = _under_umbrella(mixture, points, weights)
+        proposal: Proposal | SurrogateProposal = mixture
         is_wanted = (
             self._density.is_costly and self._density.size > _MOST_PARAMETERS_WITHOUT_SURROGATE
         )
         if is_wanted and (knots := knots_among(self._tried)):
-            proposal = SurrogateProposal(self.mixture, knots, self._density, rng, self._workers)
+            proposal = SurrogateProposal(mixture, knots, self._density, rng, self._workers)
         self._uses.append(_Use(proposal))
         self.steps_per_draw = np.sqrt(pessimistic * self._autocorrelation_time())
 
-    def patch(self) -> None:
+    def _patch(self, most: int) -> None:
         """Add components at the points that the mixture serves worst, shaped by their curvature.
 
-        After a failed run those are on peaks that the search missed. Such a peak is narrow, and
-        holds too few of the points for its shape to be learned from them.
+        Those are on ridges and peaks that the search missed, which hold too few of the points for
+        their shape to be learned from them.
         """
-        weights = self.weights
-        heaviest = np.argsort(-weights)[: 50 * _MOST_PATCHES]
+        density, weights = self._density, self.weights
+        heaviest = np.argsort(-weights)[:_PATCH_CANDIDATES]
         sample = self._tried.take(heaviest)
         total = logsumexp(self._tried.log_posterior - self._log_coverage)
-        for _ in range(_MOST_PATCHES):
+        for _ in range(most):
             log_weights = sample.log_posterior - self.mixture.log_density(*sample[:2]) - total
             if log_weights.max() < np.log(_TOLERATED_WEIGHT):
                 return
-            point, steps = sample.points[worst := log_weights.argmax()], np.ones(self._density.size)
-            precision = precision_at(self._density, point, steps / 100, self._workers)
+            point = sample.points[worst := log_weights.argmax()]
+            steps = np.linalg.cholesky(self.mixture.average_scale_matrix)
+            precision = precision_along(density, point, steps, self._workers.map)
+            root = fitted_steps(steps, precision, _MOST_PATCH_GROWTH)
             share = min(3 * weights[heaviest[worst]] + 0.002, 0.1)
-            self.mixture = self.mixture.with_peak_at(point, precision, share)
+            self.mixture = self.mixture.with_component(share, point, root @ root.T)
 
-    def _refitted_mixture(self, new_components: int) -> Proposal:
-        """Refit, adding components where the proposal is thinnest while the points allow it."""
+    def _heaviest(self) -> tuple[Array, Array]:
+        """The points to fit the mixture to, and their normalised weights."""
         weights = self.weights
         # Truncation stops one lucky point from drawing a whole component onto itself.
         weights = np.minimum(weights, np.sqrt(len(weights)) * weights.mean())
         heaviest = np.argsort(-weights)[:_MOST_FITTED_POINTS]
         heaviest = heaviest[weights[heaviest] > 1e-6 * weights.max()]
-        sample = self._tried.take(heaviest)
-        weights = weights[heaviest] / weights[heaviest].sum()
-
-        affordable = min(
-            effective_size(weights) / (12 * self._density.size), _MOST_ADDED_COMPONENTS
-        )
-        proposal = self.mixture.fitted_to(sample.points, weights)
-        for _ in range(new_components):
-            if self._added_components + 1 > affordable:
-                break
-            shortfall = np.log(weights) + sample.log_posterior - proposal.log_density(*sample[:2])
-            self._added_components += 1
-            grown = proposal.with_component_at(sample.points[shortfall.argmax()])
-            proposal = grown.fitted_to(sample.points, weights)
-        return proposal.evened()
+        return self._tried.points[heaviest], weights[heaviest] / weights[heaviest].sum()
 
     def _autocorrelation_time(self) -> float:
         """Estimate the autocorrelation time under the current proposal, from the points tried.
@@ -166,3 +160,11 @@ class ProposalAdaptation:
         downwards = (np.cumsum(posterior) - posterior)[held] * proposed[held] / posterior[held]
         # These are estimates, which one lucky point can push far above 1.
         return float(posterior[held] @ (2 / np.clip(upwards[held] + downwards, 1e-12, 1) - 1))
+
+
+def _under_umbrella(mixture: Proposal, points: Array, weights: Array) -> Proposal:
+    """Add one component as wide as the whole posterior, for whatever lies between the others."""
+    offsets, count = points - weights @ points, effective_size(weights)
+    trust = count / (count + 2 * points.shape[1])
+    matrix = trust * (offsets.T * weights) @ offsets + (1 - trust) * mixture.main_scale_matrix
+    return mixture.with_component(_UMBRELLA_SHARE, weights @ points, matrix)

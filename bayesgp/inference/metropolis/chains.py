@@ -23,6 +23,8 @@ _MOST_RUNS = 3
 #: run goes on instead, for as long as that is cheaper than NUTS.
 _MOST_EXTENSION_FACTOR = 2.5
 _ADAPTATION_ROUNDS = range(3, 12)
+#: The proposal gains at most so many components after a round of adaptation, and after a run.
+_PATCHES_PER_ROUND, _PATCHES_AFTER_RUN = 3, 16
 
 
 class Outcome(NamedTuple):
@@ -68,8 +70,7 @@ def metropolis(
             outcome, thin = Outcome(draws, "slow mixing"), math.ceil(1.3 * factor * thin)
             if (runs_left and factor > _MOST_EXTENSION_FACTOR) or thin > _MOST_STEPS_PER_DRAW:
                 break
-        adaptation.patch()
-        adaptation.refit(new_components=3, rng=rng)
+        adaptation.refit(_PATCHES_AFTER_RUN, rng)
     return outcome
 
 
@@ -80,7 +81,7 @@ def _adapt(
     count = 300 + 20 * size if budget is None else max(budget // _ADAPTATION_ROUNDS.start, 20)
     for done in range(1, _ADAPTATION_ROUNDS.stop):
         adaptation.propose(count, rng, "Adapting")
-        adaptation.refit(new_components=min(done - 1, 2), rng=rng)
+        adaptation.refit(_PATCHES_PER_ROUND * (done > 1), rng)
         if done in _ADAPTATION_ROUNDS:
             steps = adaptation.steps_per_draw * _TARGET_ESS
             if budget is not None or steps <= max(_DEFAULT_TOTAL_DRAWS, 2 * adaptation.evaluations):

@@ -8,17 +8,21 @@ twenty standard deviations from the mode, where no proposal fitted to the mode w
 import itertools
 
 import numpy as np
+from scipy.linalg import null_space
 
 from bayesgp.inference.density import Density
 from bayesgp.inference.modes import Mode, masses
+from bayesgp.inference.optimiser import fitted_steps, maximise, precision_along
 from bayesgp.runtime.workers import Workers
 
 #: The search looks this far from the mode along each axis.
 _DISTANCES_IN_SDS = (3.5, 7.0, 14.0, 28.0)
 #: At the first distance a Gaussian is down by 6 in log density; a plateau is down by less.
-_FIRST_LOG_DENSITY_DROP = 4.0
-_DEEPEST_LOG_DENSITY_DROP = 11.0
-_NEWTON_STEPS = 3
+_PLATEAU_DROP = 4.0
+#: A walk ends where the log density is down by this much, at the first distance and at later ones.
+_DEEPEST_FIRST_DROP, _DEEPEST_DROP = 6.0, 11.0
+#: From one distance to the next, the Gaussian widens by at most this factor.
+_MOST_GROWTH = 3.0
 _LEAST_MODE_MASS = 0.02
 _MOST_COMPONENTS = 24
 
@@ -30,44 +34,35 @@ def find_plateaus(density: Density, modes: list[Mode], workers: Workers) -> list
     """
     notable = itertools.compress(modes, masses(modes) > _LEAST_MODE_MASS)
     walks = itertools.product(notable, range(density.leading_size), (-1, 1))
-    found = workers.map(lambda walk: _walk(density, *walk), walks)
+    found = workers.map(lambda walk: _walk(density, *walk, workers), walks)
     return sorted(itertools.chain(*found), key=lambda part: -part.log_mass)[:_MOST_COMPONENTS]
 
 
-def _walk(density: Density, mode: Mode, axis: int, sign: int) -> list[Mode]:
+def _walk(density: Density, mode: Mode, axis: int, sign: int, workers: Workers) -> list[Mode]:
     """Move one parameter outwards, optimising the others, until the density has fallen away."""
-    covariance = mode.root @ mode.root.T
     # `stride` moves this parameter by one sd, and the others by their regression on it.
-    # `others` is their covariance when this parameter is held fixed.
-    stride = covariance[axis] / np.sqrt(covariance[axis, axis])
-    others = covariance - np.outer(stride, stride)
+    # `others` is a root of their covariance when this parameter is held fixed.
+    own = mode.root[axis] / np.linalg.norm(mode.root[axis])
+    stride, others = sign * mode.root @ own, mode.root @ null_space(own[None])
     straight = stride * (np.arange(density.size) == axis)
 
     gaussians: list[Mode] = []
     point, reached = mode.point, 0.0
     for distance in _DISTANCES_IN_SDS:
         # On a ridge the others keep following; on a plateau they stay.
-        starts = [point + sign * (distance - reached) * way for way in (stride, straight)]
-        trials = [(*density.value_and_gradient(start), start) for start in starts]
-        value, gradient, moved = max(trials, key=lambda trial: trial[0])
-        length = 1.0
-        for _ in range(_NEWTON_STEPS):
-            trial = moved + length * others @ gradient
-            if (result := density.value_and_gradient(trial))[0] > value:
-                (value, gradient), moved = result, trial
-            else:
-                length /= 3
-        drop = mode.log_density - value
-        if drop > _DEEPEST_LOG_DENSITY_DROP or (
-            not gaussians and drop > 1.5 * _FIRST_LOG_DENSITY_DROP
-        ):
+        starts = point + (distance - reached) * np.array([stride, straight])
+        start = starts[np.nan_to_num(density.evaluate_batch(starts)[1], nan=-np.inf).argmax()]
+        value, moved = maximise(density, start, others, workers, roughly=True)
+        if mode.log_density - value > (_DEEPEST_DROP if gaussians else _DEEPEST_FIRST_DROP):
             break
+        # Where one term has gone, another takes its place, and its parameters are then held tight.
+        others = fitted_steps(others, precision_along(density, moved, others), _MOST_GROWTH)
         along = (moved - point) / (2 if gaussians else 3)
-        root, leading = np.linalg.cholesky(others + np.outer(along, along)), density.leading_size
+        root, leading = np.column_stack([others, along]), density.leading_size
+        root = np.linalg.qr(root.T, mode="r").T
         gaussians.append(Mode(moved, value, root, False, root[:leading, :leading]))
-        point, reached = moved, distance
+        stride, point, reached = (moved - point) / (distance - reached), moved, distance
     # A single point that is about as low as a Gaussian would put it is not a plateau.
-    is_plateau = len(gaussians) > 1 or (
-        gaussians and mode.log_density - gaussians[0].log_density < _FIRST_LOG_DENSITY_DROP
-    )
-    return gaussians if is_plateau else []
+    if len(gaussians) == 1 and mode.log_density - gaussians[0].log_density > _PLATEAU_DROP:
+        return []
+    return gaussians

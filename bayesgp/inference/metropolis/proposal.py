@@ -74,6 +74,12 @@ class Proposal:
         """This is the scale matrix of the largest component that has no warp."""
         return self.scale_matrices[np.argmax(self.shares * [not warp for warp in self.warps])]
 
+    @property
+    def average_scale_matrix(self) -> Array:
+        """This is the average over the components that have no warp, by their shares."""
+        plain = self.shares * [not warp for warp in self.warps]
+        return np.average(self.scale_matrices, axis=0, weights=plain)
+
     def evened(self) -> "Proposal":
         """Return this proposal with its shares moved towards being equal.
 
@@ -143,30 +149,14 @@ class Proposal:
         falls = (_STUDENT_DF + size) / 2 * np.log1p(squares / _STUDENT_DF)
         return heights[:, None] + log_slopes - falls, squares, offsets
 
-    def with_component_at(self, point: Array) -> "Proposal":
-        """Add a component centred on `point`, with the scale matrix of the likeliest one there."""
-        nearest = self._components(point[None])[0].argmax()
-        return self._with(0.1, point, self.scale_matrices[nearest], self.warps[nearest])
-
-    def with_peak_at(self, point: Array, precision: Array, share: float) -> "Proposal":
-        """Add a component centred on `point`, where the log density has this curvature.
-
-        Where that is flat or bends upwards, the mixture's own spread bounds the component's.
-        """
-        plain = self.shares * [not warp for warp in self.warps]
-        root = np.linalg.cholesky(np.average(self.scale_matrices, axis=0, weights=plain))
-        curvature, axes = np.linalg.eigh(root.T @ precision @ root)
-        root = root @ axes / np.sqrt(np.maximum(curvature, 0.5))
-        return self._with(share, point, root @ root.T, None)
-
-    def _with(self, share: float, centre: Array, matrix: Array, warp: Warp | None) -> "Proposal":
-        grown = Proposal(
+    def with_component(self, share: float, centre: Array, scale_matrix: Array) -> "Proposal":
+        """Add a component, which takes its share from all the others alike."""
+        return Proposal(
             np.append((1 - share) * self.shares, share),
             np.vstack([self.centres, centre]),
-            np.concatenate([self.scale_matrices, [matrix]]),
-            (*self.warps, warp),
+            np.concatenate([self.scale_matrices, [scale_matrix]]),
+            (*self.warps, None),
         )
-        return _standard_where_warped(grown)
 
     def fitted_to(self, points: Array, weights: Array) -> "Proposal":
         """Fit the components by EM to `points`, of shape (count, size), with normalised `weights`.
@@ -188,9 +178,9 @@ class Proposal:
             )
             offsets = points - centres[:, None]
             scale_matrices = (offsets * scaled_weights[..., None]).mT @ offsets
-            scale_matrices = (
-                trust[..., None] * scale_matrices + (1 - trust[..., None]) * self.scale_matrices
-            )
+            # A matrix has far more entries to learn than a centre has.
+            trust = (evidence / (evidence + 2 * size**2))[:, None, None]
+            scale_matrices = trust * scale_matrices + (1 - trust) * self.scale_matrices
             fit = Proposal(shares / shares.sum(), centres, scale_matrices, self.warps)
             fit = _standard_where_warped(fit)
         return fit
