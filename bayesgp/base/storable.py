@@ -65,6 +65,19 @@ def contents(value: object) -> Iterator[object]:
             yield from contents(item)
 
 
+def substituted[T](value: Any, kind: type[T], change: Callable[[T], T]) -> Any:
+    """`value`, with `change(item)` in place of each item of this kind among its `contents`."""
+    if isinstance(value, kind):
+        return change(value)
+    if not any(isinstance(item, kind) for item in contents(value)):
+        return value
+    if isinstance(value, tuple):
+        return tuple(substituted(item, kind, change) for item in value)
+    if isinstance(value, dict):
+        return {key: substituted(item, kind, change) for key, item in value.items()}
+    return replaced(value, **substituted(_fields(value, is_user_defined(value)), kind, change))
+
+
 def users_classes(value: object) -> list[str]:
     """The names of the user's own classes among the `contents` of `value`, each once."""
     parts = (part for part in contents(value) if isinstance(part, Storable))

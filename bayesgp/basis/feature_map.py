@@ -17,11 +17,23 @@ from bayesgp.data.containers import as_floats, unwrap
 from bayesgp.data.frames import in_order_of
 from bayesgp.data.schema import Schema
 from bayesgp.data.units import converted
+from bayesgp.runtime.memory import SharesPrograms, compiled
 from bayesgp.runtime.numpy_graph import Program
 
 type WeightCov = Array | pd.Series | pd.DataFrame
 
 _BLOCK_ENTRIES = 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class _BoundBasis(SharesPrograms):
+    """Lets all the models that bind one basis to one data set share a program of its features."""
+
+    basis: Basis
+
+    @compiled
+    def program(self) -> Program:
+        return Program([rows := pt.dmatrix("X")], [self.basis.features_at(rows)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +72,7 @@ class FeatureMap(Storable):
         if X is None or not (adapt or centred or drop_ones):
             return cls(bound, everything, np.zeros(len(names)), root)
 
-        features = Program([rows := pt.dmatrix("X")], [bound.features_at(rows)])
+        features = _BoundBasis(bound).program()
         mean, sd = _moments(features, X, names)
         constant = sd <= 4 * np.spacing(np.abs(mean))
         # A feature that merely happens to be 1 in these rows is no intercept.

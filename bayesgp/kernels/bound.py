@@ -13,12 +13,12 @@ from typing import Any, Literal, NamedTuple
 
 import pytensor.tensor as pt
 
-from bayesgp.base.arrays import Tensor, select_columns
+from bayesgp.base.arrays import Array, Tensor, select_columns
 from bayesgp.base.errors import Unsuitable
 from bayesgp.kernels.derivatives import Derivatives, along_column
 from bayesgp.kernels.formula import Formula, Spectrum
 from bayesgp.kernels.state_space_form import StateSpaceForm
-from bayesgp.parameters.settings import Setting, value_of, values_of
+from bayesgp.parameters.settings import Setting, renumbered, value_of, values_of
 from bayesgp.parameters.signature import with_arguments
 from bayesgp.parameters.users_code import traced
 from bayesgp.runtime.memory import Remembers, SharesPrograms, compiled
@@ -84,16 +84,13 @@ class BoundKernel(SharesPrograms, ABC):
         return (self,)
 
     @compiled
-    def by_invariance(self) -> tuple["BoundKernel", ...]:
-        """Kernels that add up to it: the shift-invariant terms, and then the others.
+    def summands(self) -> tuple["Summand", ...]:
+        """Kernels that add up to it, each with a θ of its own.
 
-        The first can use distinct lags, and share its programs with models of other data.
+        A summand is the same in every model that has it, so they all share its programs.
         """
-        invariant = tuple(term for term in self.terms if term.is_shift_invariant)
-        others = tuple(term for term in self.terms if not term.is_shift_invariant)
-        if not (invariant and others):
-            return (self,)
-        return tuple(Composite("sum", self.amplitude, "sum", own) for own in (invariant, others))
+        is_plain = isinstance(self.amplitude, float) and self.amplitude == 1
+        return tuple(Summand(*renumbered(term)) for term in (self.terms if is_plain else [self]))
 
     def squared_amplitude(self, theta: Tensor) -> Tensor:
         """amplitude², as a scalar expression of θ."""
@@ -259,5 +256,20 @@ class DerivativeKernel(Remembers):
         """The same for each row of X with itself."""
         return self.covariance(Pairs(X, X, is_matched=True), theta)
 
+    @compiled
+    def summands(self) -> tuple["Summand", ...]:
+        """The same for each summand of the kernel."""
+        return tuple(
+            Summand(kernel.differentiated(self.column, self.both), places)
+            for kernel, places in self.kernel.summands()
+        )
+
 
 type Covariance = BoundKernel | DerivativeKernel
+
+
+class Summand(NamedTuple):
+    """One term of a covariance, whose own θ is the model's at `places`."""
+
+    kernel: Any
+    places: Array

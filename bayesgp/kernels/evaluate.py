@@ -3,18 +3,46 @@
 `thetas` is a matrix with one value of θ in each row, and results have a leading axis to match.
 """
 
+from collections.abc import Callable, Sequence
 from functools import reduce
+from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 
 from bayesgp.base.arrays import Array, blocks
-from bayesgp.kernels.bound import BoundKernel, Covariance, Pairs
+from bayesgp.kernels.bound import BoundKernel, Covariance, Pairs, Summand
 from bayesgp.runtime.memory import compiled
 from bayesgp.runtime.numpy_graph import Program, batched, gradient
 
 #: About this many pairs of rows are evaluated at one time.
 BLOCK_ENTRIES = 24_000
+
+
+class Termwise:
+    """One program for each term of a sum, all bound to the same data.
+
+    Compiling takes far longer than running, and sums of the same terms are many.
+    """
+
+    def __init__(
+        self, summands: Sequence[Summand], program_of: Callable[[Any], Program], *data: Array
+    ) -> None:
+        self._terms = [(program_of(kernel).bind(*data), places) for kernel, places in summands]
+        self.nbytes = sum(program.nbytes for program, _ in self._terms)
+
+    def total(self, thetas: Array) -> Array:
+        """The sum of the terms' values, for each row of `thetas`."""
+        values = (program(thetas[:, places])[0] for program, places in self._terms)
+        with np.errstate(all="ignore"):  # samplers try absurd values
+            return reduce(np.add, values)
+
+    def gradient(self, theta: Array, *inputs: Array) -> Array:
+        """The gradient in θ, where each program gives that in its own term's entries."""
+        gradient = np.zeros_like(theta)
+        for program, places in self._terms:
+            gradient[places] += program(theta[places], *inputs)[0]
+        return gradient
 
 
 @compiled
@@ -32,7 +60,7 @@ def matched_program(kernel: Covariance) -> Program:
 
 
 @compiled
-def pullback_program(kernel: BoundKernel, is_matched: bool) -> Program:
+def pullback_program(kernel: BoundKernel, is_matched: bool = False) -> Program:
     """The program X, X2, θ, G ↦ the gradient in θ of Σ G ∘ k, over all or matched pairs."""
     X, X2, theta = pt.dmatrix("X"), pt.dmatrix("X2"), pt.dvector("theta")
     weights = pt.dvector("G") if is_matched else pt.dmatrix("G")
@@ -49,9 +77,8 @@ def _variance_program(kernel: Covariance) -> Program:
 def cross_covariance(kernel: Covariance, thetas: Array, X: Array, X2: Array) -> Array:
     """k(X, X2), with shape (batch, len(X), len(X2))."""
     result = np.empty((len(thetas), len(X), len(X2)))
-    program = matrix_program(kernel)
     for rows in blocks(len(X), 4 * BLOCK_ENTRIES // (max(len(thetas), 2) * len(X2))):
-        [result[:, rows]] = program(X[rows], X2, thetas)
+        result[:, rows] = Termwise(kernel.summands(), matrix_program, X[rows], X2).total(thetas)
     return result
 
 
@@ -75,5 +102,5 @@ def prior_variance(kernel: Covariance, thetas: Array, X: Array) -> Array:
     """k(x, x) for each row, with shape (batch, len(X))."""
     result = np.empty((len(thetas), len(X)))
     for rows in blocks(len(X), 8 * BLOCK_ENTRIES // len(thetas)):
-        [result[:, rows]] = _variance_program(kernel)(X[rows], thetas)
+        result[:, rows] = Termwise(kernel.summands(), _variance_program, X[rows]).total(thetas)
     return result

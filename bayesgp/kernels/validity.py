@@ -72,7 +72,7 @@ def refuse_slips(kernel: BoundKernel, thetas: Array, X: Array) -> None:
         reason = why_unlike_numpy(formula, [x[:, None], x[None]], matrices[0])
         usable = thetas[np.isfinite(matrices).all(axis=(1, 2))]
         if not reason and free_places(leaf.settings):
-            pullback = pullback_program(leaf, False).bind(rows, rows)
+            pullback = pullback_program(leaf).bind(rows, rows)
             gradients = [pullback(theta, np.ones(matrices[0].shape))[0] for theta in usable]
             reason = why_no_gradient(leaf.settings, np.array(gradients))
         if reason:

@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 
 from bayesgp.base.arguments import is_number
 from bayesgp.base.arrays import Array, Tensor
-from bayesgp.base.storable import Storable, contents
+from bayesgp.base.storable import Storable, contents, substituted
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,17 @@ def free_places(part: object) -> list[int]:
     """The positions in θ that a setting, or a bound part of a model, depends on."""
     found = (item for item in contents(part) if isinstance(item, Free))
     return [k for free in found for k in range(free.index, free.stop or free.index + 1)]
+
+
+def renumbered[T](part: T) -> tuple[T, Array]:
+    """The part as if θ held only what it depends on, and the positions of that in the real θ."""
+    places = sorted(set(free_places(part)))
+
+    def moved(free: Free) -> Free:
+        shift = free.index - places.index(free.index)
+        return Free(free.index - shift, free.stop and free.stop - shift)
+
+    return substituted(part, Free, moved), np.array(places, dtype=int)
 
 
 def numbers_of(settings: Mapping[str, Setting], theta: Array) -> dict[str, Any]:

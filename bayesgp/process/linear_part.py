@@ -7,13 +7,13 @@ import numpy as np
 import pytensor.tensor as pt
 
 from bayesgp.base.arrays import Tensor
-from bayesgp.base.storable import Storable
 from bayesgp.basis.feature_map import FeatureMap
 from bayesgp.parameters.settings import value_of
+from bayesgp.runtime.memory import SharesPrograms
 
 
 @dataclass(frozen=True, eq=False)
-class LinearPart(Storable):
+class LinearPart(SharesPrograms):
     """offset + h(x)ᵀw, where h is an optional intercept followed by optional features."""
 
     offset: float = 0.0

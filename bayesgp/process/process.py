@@ -126,9 +126,10 @@ class Process(Storable, Remembers):
 
     def weight_scales(self, thetas: Array) -> Array:
         """The prior sd of each entry of w, with shape (batch, width)."""
-        return self._weight_scales()(thetas)[0] * np.ones((len(thetas), 1))
+        return _weight_scales(self.linear)(thetas)[0] * np.ones((len(thetas), 1))
 
-    @compiled
-    def _weight_scales(self) -> Program:
-        theta = pt.dvector("theta")
-        return batched(theta, [self.linear.scales(theta)])
+
+@compiled
+def _weight_scales(linear: LinearPart) -> Program:
+    theta = pt.dvector("theta")
+    return batched(theta, [linear.scales(theta)])

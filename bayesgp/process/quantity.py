@@ -18,6 +18,7 @@ from bayesgp.kernels.derivatives import along_column, elementwise_derivative
 from bayesgp.kernels.dot_product import Constant
 from bayesgp.kernels.evaluate import cross_covariance, prior_variance
 from bayesgp.kernels.validity import why_not_differentiable
+from bayesgp.process.linear_part import LinearPart
 from bayesgp.process.process import Process
 from bayesgp.runtime.memory import Remembers, compiled
 from bayesgp.runtime.numpy_graph import Program, batched
@@ -74,7 +75,7 @@ class Quantity(Remembers):
 
     def design(self, X: Array) -> Array:
         """What multiplies the linear part's weights, with shape (rows, weights)."""
-        [design] = self._design()(X)
+        [design] = _design(self.process.linear, self.column, self._has_mean)(X)
         if not np.isfinite(design).all():
             raise ValueError("the basis gives a missing or infinite feature at some rows of X")
         return design
@@ -136,13 +137,12 @@ class Quantity(Remembers):
             offset = elementwise_derivative(offset, X)[:, self.column]
         return batched(theta, [offset], [X])
 
-    @compiled
-    def _design(self) -> Program:
-        X = pt.dmatrix("X")
-        design = self.process.linear.design(X)
-        if self.column is not None:
-            design = along_column(design, X, self.column)
-        return Program([X], [design if self._has_mean else pt.zeros_like(design)])
+
+@compiled
+def _design(linear: LinearPart, column: int | None, has_mean: bool) -> Program:
+    X = pt.dmatrix("X")
+    design = linear.design(X) if column is None else along_column(linear.design(X), X, column)
+    return Program([X], [design if has_mean else pt.zeros_like(design)])
 
 
 def quantity_of(

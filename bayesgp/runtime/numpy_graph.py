@@ -21,6 +21,7 @@ from pytensor.graph.traversal import graph_inputs
 from pytensor.scalar import Add, Cast, Clip, Mul
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.math import Sum
 from pytensor.tensor.shape import Reshape
 from pytensor.tensor.subtensor import Subtensor, unflatten_index_variables
 from pytensor.tensor.utils import import_func_from_string
@@ -170,6 +171,8 @@ def _translate(node: Apply) -> tuple[Callable[..., Any], list[Variable]]:
     if isinstance(op, Subtensor) and all(isinstance(v, Constant) for v in operands[1:]):
         index = unflatten_index_variables([int(v.data) for v in operands[1:]], op.idx_list)
         return operator.itemgetter(index), operands[:1]
+    if isinstance(op, Sum) and operands[0].dtype == node.outputs[0].dtype == "float64":
+        return partial(np.add.reduce, axis=op.axis), operands
     if isinstance(op, Reshape):
         return lambda x, shape: x.reshape(shape), operands
     # These two name no NumPy function, so `perform` would loop over the entries in Python.

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache, reduce
 from operator import add
 from typing import Any
 
@@ -19,6 +19,8 @@ from bayesgp.parameters.default_priors import LogNormal
 CLAIM = 1.0
 #: By this margin, under a tenth of simulated random walks are taken for anything more.
 _OVER_NULL = 0.5
+#: Candidates share most of their priors, and PyMC takes milliseconds to build each.
+_REMEMBERED_PRIORS = 64
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,7 @@ def summed(terms: Iterable[Kernel]) -> Kernel:
     return reduce(add, list(terms) or [Constant()])
 
 
+@lru_cache(_REMEMBERED_PRIORS)
 def as_prior(prior: LogNormal, decimals: int = 3) -> Tensor:
     """The prior as a user would give it, rounded so that its printed form is the same prior."""
     return pm.LogNormal.dist(round(np.log(prior.median), decimals), float(f"{prior.log_sd:.3g}"))

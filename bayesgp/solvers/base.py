@@ -26,6 +26,8 @@ BATCH_ENTRIES = 2**18
 _LARGEST_BATCH = 128
 #: Beyond the cache, a batch still takes this many values of θ, if they fit in so many entries.
 _SMALL_BATCH, _SMALL_BATCH_ENTRIES = 8, 3 * 2**20
+#: A floor that is this far below the variances changes the gradient by the square of this ratio.
+_IDLE_FLOOR = 1e-6
 
 
 class Gradients(NamedTuple):
@@ -165,8 +167,9 @@ class Solver(ABC):
             if in_variances is not None:
                 [used], [[floor]] = batch.variances, batch.floor
                 in_variances = in_variances.sum(keepdims=True) if len(used) == 1 else in_variances
-                in_floor = in_variances @ (floor / used)
-                in_theta = in_theta + self.baseline.floor_pullback(theta, in_floor)
+                if floor > _IDLE_FLOOR * used.min():
+                    in_floor = in_variances @ (floor / used)
+                    in_theta = in_theta + self.baseline.floor_pullback(theta, in_floor)
                 in_variances = in_variances * (sites.variances.ravel() / used)
         return Gradients(log_likelihood, in_theta, in_values, in_variances)
 

@@ -1,13 +1,16 @@
 """The Gram matrix k(X, X) of the training rows, and gradients through it, for many θ in turn."""
 
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
 from bayesgp.base.arrays import Array
-from bayesgp.kernels.bound import BoundKernel
-from bayesgp.kernels.evaluate import BLOCK_ENTRIES, matrix_program, pullback_program
-from bayesgp.runtime.numpy_graph import BoundProgram, Program
+from bayesgp.kernels.bound import BoundKernel, Summand
+from bayesgp.kernels.evaluate import BLOCK_ENTRIES, Termwise, matrix_program, pullback_program
+from bayesgp.parameters.settings import free_places
+from bayesgp.runtime.numpy_graph import Program
 
 #: Differences between rows are kept up to this size, and recomputed beyond it.
 _KEPT_BYTES = 160e6
@@ -26,80 +29,114 @@ class Gram(Protocol):
 
 def gram(kernel: BoundKernel, X: Array) -> Gram:
     """The quickest way to evaluate this kernel at these rows again and again."""
-    first, *others = kernel.by_invariance()
-    if others and isinstance(on_lags := gram(first, X), _DistinctLags):
-        return _Sum(on_lags, _Strips(others[0], X))
-    columns = kernel.columns
-    if kernel.is_shift_invariant and len(columns) == 1 and len(X) <= _MOST_ROWS_FOR_LAGS:
-        x = X[:, columns.pop()]
-        lags, index = np.unique(np.abs(x[:, None] - x), return_inverse=True)
-        if len(lags) <= index.size / 4:
-            return _DistinctLags(kernel, lags[:, None] * np.ones(X.shape[1]), index)
-    return _Strips(kernel, X)
+    invariant = [term for term in kernel.summands() if term.kernel.is_shift_invariant]
+    columns = set().union(*(term.kernel.columns for term in invariant))
+    if len(columns) != 1 or len(X) > _MOST_ROWS_FOR_LAGS:
+        return _Strips(kernel.summands(), X)
+    x = X[:, columns.pop()]
+    lags, index = np.unique(np.abs(x[:, None] - x), return_inverse=True)
+    if len(lags) > index.size / 4:
+        return _Strips(kernel.summands(), X)
+    total: Gram = _DistinctLags(invariant, lags[:, None] * np.ones(X.shape[1]), index)
+    for term in kernel.summands():
+        if not term.kernel.is_shift_invariant:
+            total = (_PlusScaled if _is_only_scaled(term) else _Plus)(total, term, X)
+    return total
 
 
-class _Sum(NamedTuple):
-    first: Gram
-    second: Gram
+def _is_only_scaled(term: Summand) -> bool:
+    """Whether its amplitude is free, and nothing else is."""
+    return len(term.places) == len(free_places(term.kernel.amplitude)) == 1
+
+
+class _Plus:
+    """A Gram matrix, plus that of one more term."""
+
+    def __init__(self, first: Gram, term: Summand, X: Array) -> None:
+        self._first, self._second = first, _Strips([term], X)
 
     def upper(self, thetas: Array) -> Array:
-        total = self.first.upper(thetas)
+        total = self._first.upper(thetas)
         with np.errstate(all="ignore"):  # the lower triangles hold anything
-            total += self.second.upper(thetas)
+            total += self._second.upper(thetas)
         return total
 
     def pullback(self, theta: Array, weights: Array) -> Array:
-        return self.first.pullback(theta, weights) + self.second.pullback(theta, weights)
+        return self._first.pullback(theta, weights) + self._second.pullback(theta, weights)
+
+
+class _PlusScaled:
+    """The same for a term, such as a line, that θ only scales: its matrix is worked out once."""
+
+    def __init__(self, first: Gram, term: Summand, X: Array) -> None:
+        self._first, [self._place] = first, term.places
+        self._unit = np.triu(_Strips([term], X).upper(np.ones((1, self._place + 1)))[0])
+
+    def upper(self, thetas: Array) -> Array:
+        total = self._first.upper(thetas)
+        with np.errstate(all="ignore"):
+            for matrix, amplitude in zip(total, thetas[:, self._place], strict=True):
+                matrix += amplitude**2 * self._unit
+        return total
+
+    def pullback(self, theta: Array, weights: Array) -> Array:
+        gradient = self._first.pullback(theta, weights)
+        gradient[self._place] += 2 * theta[self._place] * np.vdot(np.triu(weights), self._unit)
+        return gradient
 
 
 class _DistinctLags:
     """On a regular grid, even with gaps, few distances occur: evaluate each just once."""
 
-    def __init__(self, kernel: BoundKernel, lags: Array, index: Array) -> None:
-        self._kernel, self._index = kernel, index
+    def __init__(self, terms: Sequence[Summand], lags: Array, index: Array) -> None:
+        self._terms, self._index = terms, index
         self._points = (np.zeros_like(lags[:1]), lags)
-        self._values = matrix_program(kernel).bind(*self._points)
+        self._values = Termwise(terms, matrix_program, *self._points)
+
+    @cached_property
+    def _pullback(self) -> Termwise:
+        return Termwise(self._terms, pullback_program, *self._points)
 
     def upper(self, thetas: Array) -> Array:
         values = np.empty((len(thetas), 1, len(self._points[1])))
-        [values[:]] = self._values(thetas)
+        values[:] = self._values.total(thetas)
         return values[:, 0].take(self._index, axis=1, mode="clip")
 
     def pullback(self, theta: Array, weights: Array) -> Array:
         totals = np.bincount(self._index.ravel(), np.triu(weights).ravel())
-        return pullback_program(self._kernel, False)(*self._points, theta, totals[None])[0]
+        return self._pullback.gradient(theta, totals[None])
 
 
 class _Strips:
     """Covers the upper triangle with strips of rows that start at the diagonal."""
 
-    def __init__(self, kernel: BoundKernel, X: Array) -> None:
-        self._kernel, self._X = kernel, np.asfortranarray(X)
+    def __init__(self, terms: Sequence[Summand], X: Array) -> None:
+        self._terms, self._X = terms, np.asfortranarray(X)
         self._strips: list[slice] = []
         start, size = 0, len(X)
         while start < size:
             height = max(min(BLOCK_ENTRIES // (size - start), max(size // 4, 48)), 1)
             self._strips.append(slice(start, min(start + height, size)))
             start += height
-        self._kept: dict[tuple[Program, int], BoundProgram] = {}
+        self._kept: dict[tuple[Callable[..., Program], int], Termwise] = {}
 
-    def _bound(self, program: Program, strip: slice) -> BoundProgram:
-        if (bound := self._kept.get((program, strip.start))) is None:
-            bound = program.bind(self._X[strip], self._X[strip.start :])
+    def _bound(self, program_of: Callable[..., Program], strip: slice) -> Termwise:
+        if (bound := self._kept.get((program_of, strip.start))) is None:
+            bound = Termwise(self._terms, program_of, self._X[strip], self._X[strip.start :])
             if bound.nbytes * len(self._strips) <= _KEPT_BYTES:
-                self._kept[program, strip.start] = bound
+                self._kept[program_of, strip.start] = bound
         return bound
 
     def upper(self, thetas: Array) -> Array:
-        program, size = matrix_program(self._kernel), len(self._X)
-        result = np.empty((len(thetas), size, size))
+        result = np.empty((len(thetas), len(self._X), len(self._X)))
         for strip in self._strips:
-            [result[:, strip, strip.start :]] = self._bound(program, strip)(thetas)
+            result[:, strip, strip.start :] = self._bound(matrix_program, strip).total(thetas)
         return result
 
     def pullback(self, theta: Array, weights: Array) -> Array:
-        program, total = pullback_program(self._kernel, False), np.zeros_like(theta)
+        total = np.zeros_like(theta)
         for strip in self._strips:
             weights[strip, strip] = np.triu(weights[strip, strip])
-            total += self._bound(program, strip)(theta, weights[strip, strip.start :])[0]
+            own = weights[strip, strip.start :]
+            total += self._bound(pullback_program, strip).gradient(theta, own)
         return total

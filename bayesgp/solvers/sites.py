@@ -13,8 +13,9 @@ from typing import NamedTuple
 import numpy as np
 import pytensor.tensor as pt
 
-from bayesgp.base.arrays import Array
+from bayesgp.base.arrays import Array, Tensor
 from bayesgp.kernels.bound import BoundKernel
+from bayesgp.kernels.evaluate import Termwise
 from bayesgp.process.process import Process
 from bayesgp.process.quantity import quantity_of
 from bayesgp.runtime.memory import Remembers, compiled
@@ -78,13 +79,13 @@ class Baseline(Remembers):
         """The least variance that a site is given, with shape (batch, 1)."""
         if self.process.is_linear:
             return np.broadcast_to(self._linear_floor, (len(thetas), 1))
-        return np.broadcast_to(sum(part(thetas)[0] for part in self._floor), (len(thetas), 1))
+        return np.broadcast_to(self._floor.total(thetas), (len(thetas), 1))
 
     def floor_pullback(self, theta: Array, in_floor: float) -> Array:
         """The gradient in θ of `in_floor` times the floor."""
         if self.process.is_linear:
             return np.zeros_like(theta)
-        return in_floor * np.sum([part(theta)[0] for part in self._floor_gradient], axis=0)
+        return in_floor * self._floor_gradient.gradient(theta)
 
     def offset_pullback(self, theta: Array, in_offset: Array) -> Array:
         """The gradient in θ of Σ in_offset ∘ m(X)."""
@@ -99,27 +100,34 @@ class Baseline(Remembers):
         return FLOOR**2 * np.mean(residuals**2)
 
     @cached_property
-    def _floor(self) -> list[BoundProgram]:
+    def _floor(self) -> Termwise:
         assert self.process.kernel is not None
-        return [_floor_program(k, False).bind(self.X) for k in self.process.kernel.by_invariance()]
+        return Termwise(self.process.kernel.summands(), _floor_program, self.X)
 
     @cached_property
-    def _floor_gradient(self) -> list[BoundProgram]:
+    def _floor_gradient(self) -> Termwise:
         assert self.process.kernel is not None
-        return [_floor_program(k, True).bind(self.X) for k in self.process.kernel.by_invariance()]
+        return Termwise(self.process.kernel.summands(), _floor_gradient_program, self.X)
 
     @cached_property
     def _offset_pullback(self) -> BoundProgram:
         return _offset_pullback(self.process).bind(self.X)
 
 
+def _floor_of(kernel: BoundKernel, X: Tensor, theta: Tensor) -> Tensor:
+    return FLOOR * kernel.variance(X[:1] if kernel.is_shift_invariant else X, theta).mean()
+
+
 @compiled
-def _floor_program(kernel: BoundKernel, as_gradient: bool) -> Program:
+def _floor_program(kernel: BoundKernel) -> Program:
     X, theta = pt.dmatrix("X"), pt.dvector("theta")
-    floor = FLOOR * kernel.variance(X[:1] if kernel.is_shift_invariant else X, theta).mean()
-    if as_gradient:
-        return Program([theta], [gradient(floor, theta)], [X])
-    return batched(theta, [floor[None]], [X])
+    return batched(theta, [_floor_of(kernel, X, theta)[None]], [X])
+
+
+@compiled
+def _floor_gradient_program(kernel: BoundKernel) -> Program:
+    X, theta = pt.dmatrix("X"), pt.dvector("theta")
+    return Program([theta], [gradient(_floor_of(kernel, X, theta), theta)], [X])
 
 
 @compiled
