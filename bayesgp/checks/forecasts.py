@@ -10,6 +10,7 @@ from scipy.special import ndtr, ndtri
 from bayesgp.base.arguments import Seed, check_count, generator
 from bayesgp.base.arrays import Array, evenly_spaced
 from bayesgp.checks.findings import Finding, not_applicable
+from bayesgp.checks.residuals import LEVEL
 from bayesgp.data.series import Series
 from bayesgp.forecasting.backtest import ORIGINS, refits
 from bayesgp.forecasting.scores import Quantiles, Trial, score_table
@@ -21,8 +22,8 @@ from bayesgp.solvers.sites import FixedSites, Sites
 from bayesgp.trace.posterior import Posterior
 
 _MASS = 0.9
-#: There are two tests, so chance alone fails a right model at most about twice this often.
-_LEVEL = 0.025
+#: There are two tests, which share the false alarms that each other finding is allowed.
+_LEVEL = LEVEL / 2
 _REPLICATES = 400
 #: Without a refit: this many origins and draws of θ, and at most these rows before and after each.
 _QUICK_ORIGINS, _QUICK_DRAWS, _MOST_PAST, _MOST_FUTURE = 3, 10, 2_000, 200
