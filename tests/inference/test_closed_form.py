@@ -55,3 +55,14 @@ def test_only_equal_kernels_share_a_program(base):
     assert program(bg.Matern32()) is program(bg.Matern32(), scale=3)
     assert program(bg.Matern32()) is not program(bg.Matern52())
     assert program(bg.SE(lengthscale=1)) is not program(bg.SE(lengthscale=2))
+
+
+def test_a_term_has_one_program_wherever_it_stands_in_a_sum(base):
+    def programs(kernel):
+        summands = problem(bg.GP(*base, kernel)).process.kernel.summands()
+        return [(matrix_program(term), places.tolist()) for term, places in summands]
+
+    [(first, at_first), _] = programs(bg.Matern32() + bg.SE())
+    [_, (second, at_second)] = programs(bg.RQ() + bg.Matern32())
+    assert first is second
+    assert (at_first, at_second) == ([0, 1], [3, 4])

@@ -21,6 +21,7 @@ from bayesgp.inference.density import Density
 from bayesgp.inference.methods import Options, infer
 from bayesgp.inference.metropolis import chains, surrogate
 from bayesgp.inference.metropolis.adaptation import ProposalAdaptation
+from bayesgp.inference.metropolis.proposal import Sample
 from bayesgp.inference.model_density import ModelDensity
 from bayesgp.inference.result import LEAST_ESS, Mixing
 from bayesgp.inference.search import Hints, find_modes
@@ -138,6 +139,28 @@ def test_any_pymc_model_is_sampled_rightly():
     _, values = sample(model)
     for draws, mean in zip(np.moveaxis(values, -1, 0), [2, 2.5, 1 / 12], strict=True):
         assert abs(draws.mean() - mean) < 4 * reference.mcse(draws)
+
+
+def test_the_proposal_covers_the_thin_ridge_on_which_one_term_stands_in_for_another():
+    """Only a²/ℓ + noise² is known, as when a rough term can pass for noise."""
+    centres, sds = np.array([-1.0, 0, -1]), np.array([1.0, 1.5, 1.5])
+    with pm.Model() as model:
+        a, length, noise = (pm.LogNormal(f"v{k}", centres[k], sds[k]) for k in range(3))
+        pm.Normal("seen", pm.math.log(a**2 / length + noise**2), 0.1, observed=0.0)
+    density, rng = ModelDensity(model, batch=500), np.random.default_rng(0)
+    with Workers() as workers:
+        modes = find_modes(density, Hints(), rng, workers)
+        adaptation = ProposalAdaptation(density, modes[:1], workers)
+        # Exact draws, by rejection from the prior. The share that is kept gives the evidence.
+        points = rng.normal(centres, sds, (200_000, 3))
+        misses = np.logaddexp(2 * points[:, 0] - points[:, 1], 2 * points[:, 2]) / 0.1
+        is_kept = rng.random(len(points)) < np.exp(-(misses**2) / 2)
+        exact = Sample(points[is_kept], *density.evaluate(points[is_kept], workers))
+    log_evidence = np.log(is_kept.mean() / (0.1 * np.sqrt(2 * np.pi)))
+    weights = np.exp(adaptation.log_weights(exact) - log_evidence)
+    # The mode has much noise. Even before adaptation, chains move freely where there is little.
+    assert modes[0].point[2] > -0.5
+    assert np.median(weights[exact.points[:, 2] < -2]) < 10
 
 
 def test_the_proposals_density_is_that_of_its_draws(base):

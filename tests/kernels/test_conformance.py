@@ -131,6 +131,23 @@ def test_an_even_grid_gives_the_same_matrix(example):
     assert_close(np.triu(upper), np.triu(example.matrix(grid, grid)))
 
 
+@pytest.mark.parametrize("other", [bg.Features(on=1), bg.SE(on=1).warped("log")], ids=repr)
+def test_an_even_grid_serves_a_sum_whose_other_term_is_not_shift_invariant(other):
+    example = Example(bg.Matern32(on=0) + other + bg.Periodic(period=1.5, on=0))
+    grid = np.column_stack([np.arange(40) / 8, X[:, 1:]])
+    found, theta = gram(example.kernel, grid), example.thetas[0]
+    expected = cross_covariance(example.kernel, example.thetas, grid, grid)
+    assert_close(np.triu(found.upper(example.thetas)), np.triu(expected))
+
+    weights = np.random.default_rng(1).normal(size=(40, 40))
+    steps = 1e-5 * np.diag(theta)
+    above, below = (
+        cross_covariance(example.kernel, theta + s, grid, grid) for s in (steps, -steps)
+    )
+    slopes = ((above - below) * np.triu(weights)).sum(axis=(1, 2)) / 2e-5
+    assert_close(theta * found.pullback(theta, weights), slopes, 1e-6)
+
+
 def test_it_is_shift_invariant_exactly_if_it_says_so(example):
     is_unmoved = np.allclose(example.matrix(X + 2, X + 2), example.matrix(), rtol=1e-9)
     assert example.kernel.is_shift_invariant == is_unmoved

@@ -16,8 +16,8 @@ from bayesgp.inference.result import effective_size, normalised
 from bayesgp.runtime.workers import Workers
 
 _MOST_FITTED_POINTS = 6_000
-#: A patch goes on one of this many heaviest points, if its weight is this many times the mean.
-_PATCH_CANDIDATES, _TOLERATED_WEIGHT = 800, 15.0
+#: A patch goes on one of this many heaviest points.
+_PATCH_CANDIDATES = 800
 #: A patch is at most this much wider than the mixture's average component.
 _MOST_PATCH_GROWTH = 1.4
 #: With no more parameters than this, the draws from the prior fill the gaps between components.
@@ -124,9 +124,11 @@ class ProposalAdaptation:
         heaviest = np.argsort(-weights)[:_PATCH_CANDIDATES]
         sample = self._tried.take(heaviest)
         total = logsumexp(self._tried.log_posterior - self._log_coverage)
+        # Even under a good proposal, the weights spread further with each parameter.
+        tolerated = 3 + density.size
         for _ in range(most):
             log_weights = sample.log_posterior - self.mixture.log_density(*sample[:2]) - total
-            if log_weights.max() < np.log(_TOLERATED_WEIGHT):
+            if log_weights.max() < np.log(tolerated):
                 return
             point = sample.points[worst := log_weights.argmax()]
             steps = np.linalg.cholesky(self.mixture.average_scale_matrix)
