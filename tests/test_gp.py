@@ -174,3 +174,15 @@ class TestDefaultPriors:
         idata = fit(bg.GP(x, function(x), bg.SE()))
         assert value(idata, "noise") < 1e-3 * function(x).std()
         np.testing.assert_allclose(bg.predict(idata, new).f_mean, function(new), atol=1e-3)
+
+
+@pytest.mark.parametrize("shift, unit", [(0, 1), (2_000, 1 / 12)])
+def test_standardized_features_take_an_amplitude_in_the_units_of_y(base, shift, unit):
+    x, y = base
+    kernel = bg.Features(standardize=True, amplitude=0.7)
+    model = bg.GP(shift + unit * x, y, kernel, mean_scale=2, noise=0.3)
+    z = stats.zscore(x)
+    covariance = 2**2 + 0.7**2 * np.outer(z, z) + 0.3**2 * np.eye(len(x))
+    assert model.log_marginal_likelihood() == pytest.approx(reference.log_marginal(covariance, y))
+    with pytest.raises(ValueError, match="give it or standardize, not both"):
+        bg.Features(standardize=True, weight_cov=[1])

@@ -4,6 +4,7 @@ from typing import Any
 
 import pytensor.tensor as pt
 
+from bayesgp.base.arguments import check_flag
 from bayesgp.base.arrays import Tensor
 from bayesgp.base.errors import listing
 from bayesgp.base.storable import replaced
@@ -93,6 +94,9 @@ class Features(Kernel):
         Σ, or its diagonal, for the raw features. Giving it fixes `amplitude` at 1 unless that is
         given too. With `amplitude` alone Σ is the identity; with neither, it follows each
         feature's scale.
+    standardize : bool
+        Whether Σ follows each feature's scale even if `amplitude` is given, which is then the
+        term's typical size in y's units. If the mean has an intercept, the features are centred.
     amplitude, on
         As for `Stationary`.
 
@@ -104,17 +108,22 @@ class Features(Kernel):
     stored_fields = ("on", "feature_map")
     is_normalised = True  # under a default amplitude, by the scaling of the features
     feature_map: FeatureMap
+    standardize = False
 
     def __init__(
         self,
         basis: Basis | None = None,
         *,
         weight_cov: Any = None,
+        standardize: bool = False,
         amplitude: Hyperparameter = None,
         on: Columns = None,
     ) -> None:
         self.basis = check_basis(basis)
         self.weight_cov = check_weight_cov(weight_cov)
+        self.standardize = check_flag("standardize", standardize)
+        if standardize and weight_cov is not None:
+            raise ValueError("weight_cov is for the raw features: give it or standardize, not both")
         if amplitude is None and weight_cov is not None:
             amplitude = 1.0
         super().__init__(amplitude=amplitude, on=on)
@@ -142,13 +151,14 @@ class Features(Kernel):
         if self.on is not None and any(part.on is not None for part in parts):
             raise ValueError("give on= to Features or to its basis, not to both")
         basis = Joined(*(replaced(part, on=self.on) if part.on is None else part for part in parts))
+        adapt = has_default_amplitude or self.standardize
         feature_map = FeatureMap.build(
             basis,
             scope.schema,
             scope.X,
             weight_cov=self.weight_cov,
-            adapt=has_default_amplitude,
-            centred=has_default_amplitude and scope.has_intercept,
+            adapt=adapt,
+            centred=adapt and scope.has_intercept,
             drop_ones=False,
         )
         on = scope.schema.names_at(sorted(feature_map.columns))

@@ -17,8 +17,6 @@ from bayesgp.parameters.default_priors import LogNormal
 
 #: An option that claims something about the data must raise the evidence by a factor of e.
 CLAIM = 1.0
-#: By this margin, under a tenth of simulated random walks are taken for anything more.
-_OVER_NULL = 0.5
 #: Candidates share most of their priors, and PyMC takes milliseconds to build each.
 _REMEMBERED_PRIORS = 64
 
@@ -47,14 +45,14 @@ class Menu(ABC):
     options: list[Option]
     #: Where the search begins.
     start: Design
-    #: Models that claim nothing at all, and that the search's winner must beat.
+    #: Models that claim nothing at all, which the search's winner must beat by minus their price.
     nulls: tuple[Option, ...] = ()
 
     def price(self, design: Design) -> float:
         """What a design pays for its claims, and for each doubt that it leaves out."""
-        claims = sum(max(option.price, 0) for option in design)
         if not design.isdisjoint(self.nulls):
-            return claims - _OVER_NULL
+            return sum(option.price for option in design)
+        claims = sum(max(option.price, 0) for option in design)
         return claims - sum(min(o.price, 0) for o in self.options if o not in design)
 
     @abstractmethod

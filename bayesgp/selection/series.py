@@ -27,6 +27,8 @@ _SHARE = LogNormal(0.4, 1.0)
 _CYCLE_SHARE = LogNormal(0.4, 1.3)
 #: Only a stretch of a long wander is seen, so the whole is larger than y's spread.
 _LONG_SHARE = LogNormal(2.0, 1.0)
+#: A random walk's lengthscale, in spans. Over one span its variance is then about amplitude²/90.
+_WALK_SPANS, _WALK_SHARE = 30, LogNormal(10.0, 0.7)
 #: Above this many rows a cycle's shape gets a fixed lengthscale. A free one shrinks to follow
 #: holidays, and the Kalman filter's cost grows with the square of the harmonics that this needs.
 _MOST_ROWS_FOR_SHARP_CYCLES = 2_000
@@ -34,8 +36,9 @@ _MOST_ROWS_FOR_SHARP_CYCLES = 2_000
 _CYCLE_SHAPE, _SHORT_CYCLE_SHAPE = 0.5, 1.0
 
 _LINE = Option("line", "It may rise or fall along a straight line.", _DOUBT)
-_LEVEL = Option("level", "It is only noise about one level.", 0.0)
-_WALK = Option("walk", "It is a random walk, with no trend and no cycle.", 0.0)
+_LEVEL = Option("level", "It is only noise about one level.", -0.5)
+#: By this margin, under a tenth of simulated random walks are taken for anything more.
+_WALK = Option("walk", "It is a random walk, with no trend and no cycle.", -1.5)
 
 #: Builds a term, given the spread of y.
 type Term = Callable[[float], Kernel]
@@ -49,14 +52,13 @@ class SeriesMenu(Menu):
         self._on = schema.names[series.column] if len(schema.names) > 1 else None
         self._step, self._span = typical_step(series), float(np.ptp(series.times))
         self._unit = " days" * series.time.is_time
-        self._long_scales = LogNormal.between(self._span / 2, 10 * self._span)
         self._may_be_sharp = len(X) <= _MOST_ROWS_FOR_SHARP_CYCLES
         known = calendar_cycles(series)
         likely = self._wander() | self._cycles(known)
         # As a term, a weak slope shrinks towards none. As the mean, it allows the Kalman filter.
         self._is_line_a_term = len(X) <= FEW_ROWS
         if may_add_line:
-            likely[_LINE] = lambda spread: Features(on=self._on)
+            likely[_LINE] = self._line
         text = [column.name for column in schema.columns if column.is_text]
         others = set(schema.names_at(np.flatnonzero(extents(X)))) - {*text, self._on}
         others = others if self._on else set()
@@ -65,7 +67,7 @@ class SeriesMenu(Menu):
         self.options, self.start = list(self._terms), frozenset(likely)
         if not (text or others):
             self.nulls = _LEVEL, _WALK
-            self._terms[_WALK] = partial(self._along_time, Matern12, _LONG_SHARE, self._long_scales)
+            self._terms[_WALK] = self._walk
 
     def arguments(self, design: Design, spread: float) -> dict[str, Any]:
         mean: Any = "constant"
@@ -73,6 +75,16 @@ class SeriesMenu(Menu):
             design, mean = design - {_LINE}, Polynomial(1, on=self._on) if self._on else "linear"
         terms = (term(spread).named(o.name) for o, term in self._terms.items() if o in design)
         return {"kernel": summed(terms), "mean": mean}
+
+    def _line(self, spread: float) -> Kernel:
+        """A series with no trend has candidates of its own, so this prior need not allow for it."""
+        return Features(standardize=True, amplitude=_amplitude(_SHARE, spread), on=self._on)
+
+    def _walk(self, spread: float) -> Kernel:
+        """Well within its lengthscale, a Matérn 1/2 function is drawn back to no level."""
+        lengthscale = float(f"{_WALK_SPANS * self._span:.3g}")
+        amplitude = _amplitude(_WALK_SHARE, spread)
+        return Matern12(amplitude=amplitude, lengthscale=lengthscale, on=self._on)
 
     def _wander(self) -> dict[Option, Term]:
         rough = Option("rough", "Its level wanders in jerks, like a random walk.", _DOUBT)
@@ -87,7 +99,8 @@ class SeriesMenu(Menu):
         option = Option(
             "slope", "Its slope drifts, and forecasts carry on as it was last going.", 0.0
         )
-        return {option: partial(self._along_time, Matern52, _LONG_SHARE, self._long_scales)}
+        scales = LogNormal.between(self._span / 2, 10 * self._span)
+        return {option: partial(self._along_time, Matern52, _LONG_SHARE, scales)}
 
     def _cycles(self, cycles: list[Cycle]) -> dict[Option, Term]:
         def term(cycle: Cycle, spread: float) -> Kernel:
@@ -108,7 +121,9 @@ class SeriesMenu(Menu):
         def option(cycle: Cycle) -> Option:
             every = f"{'about ' * bool(cycle.doubt)}every {cycle.period:.4g}{self._unit}"
             sentence = f"It repeats {every}, in a shape that drifts."
-            return Option(cycle.name, sentence, CLAIM + float(np.log(cycle.trials)))
+            # The calendar's cycles are as likely as not. Any other was picked out from many.
+            price = CLAIM + float(np.log(cycle.trials)) if cycle.trials > 1 else 0.0
+            return Option(cycle.name, sentence, price)
 
         return {option(cycle): partial(term, cycle) for cycle in cycles}
 
