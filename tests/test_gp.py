@@ -186,3 +186,5 @@ def test_standardized_features_take_an_amplitude_in_the_units_of_y(base, shift, 
     assert model.log_marginal_likelihood() == pytest.approx(reference.log_marginal(covariance, y))
     with pytest.raises(ValueError, match="give it or standardize, not both"):
         bg.Features(standardize=True, weight_cov=[1])
+    with pytest.raises(ValueError, match="needs a model's data"):
+        kernel(x)

@@ -90,7 +90,7 @@ class FeatureMap(Storable):
             if not scale.all():
                 raise ValueError(
                     f"the feature {listing(names[scale == 0])} is constant, so its weight has no "
-                    "default prior: leave it out, or give the weights' scale"
+                    "default prior: leave it out, or give the scale of the raw features' weights"
                 )
             root = 1 / (scale * (np.linalg.norm((size / scale)[keep]) or 1.0))
         kept = tuple(np.flatnonzero(keep).tolist())

@@ -5,6 +5,7 @@ each of its columns is a fair step in some direction, and no other direction is 
 """
 
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize
@@ -81,13 +82,17 @@ def precision_at(density: Density, point: Array, scales: Array, workers: Workers
 
 
 def precision_along(
-    density: Density, point: Array, steps: Array, each: Callable[..., Iterable[Array]] = map
+    density: Density, point: Array, steps: Array, each: Callable[..., Iterable[Any]] = map
 ) -> Array:
     """Return stepsᵀ P steps, where P is `precision_at`: a little less exact, at half the cost."""
     points = [point, *(point + _NUDGE * steps.T)]
-    here, *nudged = each(lambda own: density.value_and_gradient(own)[1] @ steps, points)
-    matrix = (here - np.reshape(nudged, (len(here), len(here)))) / _NUDGE
-    return (matrix + matrix.T) / 2
+    values, gradients = map(np.array, zip(*each(density.value_and_gradient, points), strict=True))
+    matrix = (gradients[0] - gradients[1:]) @ steps / _NUDGE
+    # A nudge that leaves the support measures nothing, so that step is taken to be right as it is.
+    is_measured = np.isfinite(values[1:])
+    return np.where(
+        is_measured[:, None] & is_measured, (matrix + matrix.T) / 2, np.eye(len(matrix))
+    )
 
 
 def fitted_steps(steps: Array, precision: Array, most_growth: float) -> Array:

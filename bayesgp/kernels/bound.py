@@ -87,7 +87,7 @@ class BoundKernel(SharesPrograms, ABC):
     def summands(self) -> tuple["Summand", ...]:
         """Kernels that add up to it, each with a θ of its own.
 
-        A summand is the same in every model that has it, so they all share its programs.
+        A summand does not know its place in the sum, so other sums can share its programs.
         """
         is_plain = isinstance(self.amplitude, float) and self.amplitude == 1
         return tuple(Summand(*renumbered(term)) for term in (self.terms if is_plain else [self]))
@@ -272,4 +272,4 @@ class Summand(NamedTuple):
     """One term of a covariance, whose own θ is the model's at `places`."""
 
     kernel: Any
-    places: Array
+    places: Array | slice

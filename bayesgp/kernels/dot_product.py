@@ -151,6 +151,8 @@ class Features(Kernel):
         if self.on is not None and any(part.on is not None for part in parts):
             raise ValueError("give on= to Features or to its basis, not to both")
         basis = Joined(*(replaced(part, on=self.on) if part.on is None else part for part in parts))
+        if self.standardize and scope.X is None:
+            raise ValueError("standardize=True needs a model's data: scale the inputs yourself")
         adapt = has_default_amplitude or self.standardize
         feature_map = FeatureMap.build(
             basis,

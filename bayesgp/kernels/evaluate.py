@@ -17,6 +17,8 @@ from bayesgp.runtime.numpy_graph import Program, batched, gradient
 
 #: About this many pairs of rows are evaluated at one time.
 BLOCK_ENTRIES = 24_000
+#: With more rows, compiling is a small part of the work, and terms gain by sharing their distances.
+_MOST_ROWS_TERMWISE = 600
 
 
 class Termwise:
@@ -43,6 +45,11 @@ class Termwise:
         for program, places in self._terms:
             gradient[places] += program(theta[places], *inputs)[0]
         return gradient
+
+
+def summands_for(kernel: Covariance, rows: int) -> Sequence[Summand]:
+    """The kernel's summands; or for many rows, the whole of it as one."""
+    return kernel.summands() if rows <= _MOST_ROWS_TERMWISE else [Summand(kernel, slice(None))]
 
 
 @compiled
@@ -77,8 +84,9 @@ def _variance_program(kernel: Covariance) -> Program:
 def cross_covariance(kernel: Covariance, thetas: Array, X: Array, X2: Array) -> Array:
     """k(X, X2), with shape (batch, len(X), len(X2))."""
     result = np.empty((len(thetas), len(X), len(X2)))
+    terms = summands_for(kernel, len(X2))
     for rows in blocks(len(X), 4 * BLOCK_ENTRIES // (max(len(thetas), 2) * len(X2))):
-        result[:, rows] = Termwise(kernel.summands(), matrix_program, X[rows], X2).total(thetas)
+        result[:, rows] = Termwise(terms, matrix_program, X[rows], X2).total(thetas)
     return result
 
 

@@ -15,7 +15,7 @@ from bayesgp.runtime.settings import standard_settings
 
 #: A store holds about this many bytes.
 _STORE_BYTES = 10**8
-#: The programs of this many kernels and noise models are kept, at about half a megabyte each.
+#: The programs of this many parts of models are kept, at up to half a megabyte each.
 _SHARED_PARTS = 64
 
 

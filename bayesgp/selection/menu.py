@@ -45,7 +45,7 @@ class Menu(ABC):
     options: list[Option]
     #: Where the search begins.
     start: Design
-    #: Models that claim nothing at all, which the search's winner must beat by minus their price.
+    #: Models that claim nothing, which the winner must beat. A negative price is a head start.
     nulls: tuple[Option, ...] = ()
 
     def price(self, design: Design) -> float:

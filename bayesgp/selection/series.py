@@ -77,7 +77,7 @@ class SeriesMenu(Menu):
         return {"kernel": summed(terms), "mean": mean}
 
     def _line(self, spread: float) -> Kernel:
-        """A series with no trend has candidates of its own, so this prior need not allow for it."""
+        """The default prior also allows for no line at all, but the search tries that itself."""
         return Features(standardize=True, amplitude=_amplitude(_SHARE, spread), on=self._on)
 
     def _walk(self, spread: float) -> Kernel:

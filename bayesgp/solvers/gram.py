@@ -8,7 +8,13 @@ import numpy as np
 
 from bayesgp.base.arrays import Array
 from bayesgp.kernels.bound import BoundKernel, Summand
-from bayesgp.kernels.evaluate import BLOCK_ENTRIES, Termwise, matrix_program, pullback_program
+from bayesgp.kernels.evaluate import (
+    BLOCK_ENTRIES,
+    Termwise,
+    matrix_program,
+    pullback_program,
+    summands_for,
+)
 from bayesgp.parameters.settings import free_places
 from bayesgp.runtime.numpy_graph import Program
 
@@ -32,28 +38,24 @@ def gram(kernel: BoundKernel, X: Array) -> Gram:
     invariant = [term for term in kernel.summands() if term.kernel.is_shift_invariant]
     columns = set().union(*(term.kernel.columns for term in invariant))
     if len(columns) != 1 or len(X) > _MOST_ROWS_FOR_LAGS:
-        return _Strips(kernel.summands(), X)
+        return _Strips(summands_for(kernel, len(X)), X)
     x = X[:, columns.pop()]
     lags, index = np.unique(np.abs(x[:, None] - x), return_inverse=True)
     if len(lags) > index.size / 4:
-        return _Strips(kernel.summands(), X)
-    total: Gram = _DistinctLags(invariant, lags[:, None] * np.ones(X.shape[1]), index)
-    for term in kernel.summands():
-        if not term.kernel.is_shift_invariant:
-            total = (_PlusScaled if _is_only_scaled(term) else _Plus)(total, term, X)
-    return total
+        return _Strips(summands_for(kernel, len(X)), X)
+    on_lags = _DistinctLags(invariant, lags[:, None] * np.ones(X.shape[1]), index)
+    match [term for term in kernel.summands() if not term.kernel.is_shift_invariant]:
+        case []:
+            return on_lags
+        case [term] if free_places(term.kernel) == free_places(term.kernel.amplitude) == [0]:
+            return _PlusScaled(on_lags, term, X)
+        case others:
+            return _Sum(on_lags, _Strips(others, X))
 
 
-def _is_only_scaled(term: Summand) -> bool:
-    """Whether its amplitude is free, and nothing else is."""
-    return len(term.places) == len(free_places(term.kernel.amplitude)) == 1
-
-
-class _Plus:
-    """A Gram matrix, plus that of one more term."""
-
-    def __init__(self, first: Gram, term: Summand, X: Array) -> None:
-        self._first, self._second = first, _Strips([term], X)
+class _Sum:
+    def __init__(self, first: Gram, second: Gram) -> None:
+        self._first, self._second = first, second
 
     def upper(self, thetas: Array) -> Array:
         total = self._first.upper(thetas)
@@ -66,10 +68,10 @@ class _Plus:
 
 
 class _PlusScaled:
-    """The same for a term, such as a line, that θ only scales: its matrix is worked out once."""
+    """Adds a term that θ only scales, such as a line, whose matrix is worked out just once."""
 
     def __init__(self, first: Gram, term: Summand, X: Array) -> None:
-        self._first, [self._place] = first, term.places
+        self._first, self._place = first, np.asarray(term.places).item()
         self._unit = np.triu(_Strips([term], X).upper(np.ones((1, self._place + 1)))[0])
 
     def upper(self, thetas: Array) -> Array:

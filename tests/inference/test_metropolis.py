@@ -23,6 +23,7 @@ from bayesgp.inference.metropolis import chains, surrogate
 from bayesgp.inference.metropolis.adaptation import ProposalAdaptation
 from bayesgp.inference.metropolis.proposal import Sample
 from bayesgp.inference.model_density import ModelDensity
+from bayesgp.inference.optimiser import precision_along
 from bayesgp.inference.result import LEAST_ESS, Mixing
 from bayesgp.inference.search import Hints, find_modes
 from bayesgp.runtime.workers import Workers
@@ -161,6 +162,14 @@ def test_the_proposal_covers_the_thin_ridge_on_which_one_term_stands_in_for_anot
     # The mode has much noise. Even before adaptation, chains move freely where there is little.
     assert modes[0].point[2] > -0.5
     assert np.median(weights[exact.points[:, 2] < -2]) < 10
+
+
+def test_a_wall_of_the_support_is_not_taken_for_curvature():
+    with pm.Model() as model:
+        x = pm.Normal("x", 0, [0.5, 0.25])
+        pm.Potential("wall", pm.math.switch(x[0] > 1, -np.inf, 0))
+    precision = precision_along(ModelDensity(model), np.array([1.0, 0.3]), np.eye(2))
+    np.testing.assert_allclose(precision, np.diag([1, 16]))
 
 
 def test_the_proposals_density_is_that_of_its_draws(base):

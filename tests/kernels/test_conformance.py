@@ -148,6 +148,15 @@ def test_an_even_grid_serves_a_sum_whose_other_term_is_not_shift_invariant(other
     assert_close(theta * found.pullback(theta, weights), slopes, 1e-6)
 
 
+def test_a_sum_is_the_same_whether_it_is_compiled_whole_or_by_terms(monkeypatch):
+    example, weights = Example(bg.RQ() + bg.Matern32(on=1)), np.ones((40, 40))
+    theta = example.thetas[0]
+    matrix, gradient = example.matrix(), gram(example.kernel, X).pullback(theta, weights)
+    monkeypatch.setattr("bayesgp.kernels.evaluate._MOST_ROWS_TERMWISE", 0)
+    assert_close(example.matrix(), matrix)
+    assert_close(gram(example.kernel, X).pullback(theta, weights), gradient)
+
+
 def test_it_is_shift_invariant_exactly_if_it_says_so(example):
     is_unmoved = np.allclose(example.matrix(X + 2, X + 2), example.matrix(), rtol=1e-9)
     assert example.kernel.is_shift_invariant == is_unmoved

@@ -65,7 +65,7 @@ class Proposal:
         ]
         sources = [k for k, _ in warps]
         centres = np.array([mode.point for mode in modes])[sources]
-        scale_matrices = np.array([mode.root @ mode.root.T for mode in modes])[sources]
+        scale_matrices = np.array([_definite(mode.root @ mode.root.T) for mode in modes])[sources]
         proposal = cls(masses(modes)[sources], centres, scale_matrices, tuple(w for _, w in warps))
         return _standard_where_warped(proposal).evened()
 
@@ -154,7 +154,7 @@ class Proposal:
         return Proposal(
             np.append((1 - share) * self.shares, share),
             np.vstack([self.centres, centre]),
-            np.concatenate([self.scale_matrices, [scale_matrix]]),
+            np.concatenate([self.scale_matrices, [_definite(scale_matrix)]]),
             (*self.warps, None),
         )
 
@@ -184,6 +184,11 @@ class Proposal:
             fit = Proposal(shares / shares.sum(), centres, scale_matrices, self.warps)
             fit = _standard_where_warped(fit)
         return fit
+
+
+def _definite(matrix: Array) -> Array:
+    """Beside a wall of the support, a component can be so thin that rounding leaves it singular."""
+    return matrix + 1e-10 * np.diag(np.diag(matrix))
 
 
 def _standard_where_warped(proposal: Proposal) -> Proposal:
