@@ -25,7 +25,7 @@ def read(name):
 
 def failures(report):
     """The checks that fail, apart from one that the tutorial says can go either way."""
-    return set(re.findall(r"^(\w+) +FAIL", report, re.MULTILINE)) - {"loo_reliability"}
+    return set(re.findall(r"^(\w+) +FAIL", report, re.MULTILINE)) - {"outliers"}
 
 
 def assert_shows(code, shown, printed):
@@ -55,7 +55,10 @@ def tutorial(page):
     assert width(mended, [500]) < width(first, [500])
     assert width(mended, [2000]) > width(first, [2000])
     # "The curve has also lost its waves."
-    assert mended.posterior["lengthscale"].median() > 3 * first.posterior["lengthscale"].median()
+    incomes = np.linspace(400, 2800, 25)
+    falls = [(np.diff(bg.predict(fit, incomes).y_median) < 0).any() for fit in (first, mended)]
+    assert falls == [True, False]
+    assert all(finding.ok for finding in bg.check(mended).findings.values())
     assert 0.9 < page["inside"].mean() < 0.99
     np.testing.assert_allclose(page["again"].f_mean, page["answer"].f_mean[1000])
 
@@ -145,7 +148,7 @@ def test_examples_do_what_the_page_says(page, tmp_path, monkeypatch):
 def test_the_tutorials_commands_print_what_it_shows(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     text = read("tutorial.md").replace("examples/", f"{shlex.quote(ROOT.as_posix())}/examples/")
-    for command in re.findall(r"^bayesgp (.*)", text, re.MULTILINE):
+    for command in re.findall(r"^bayesgp (.*)", text.replace("\\\n", ""), re.MULTILINE):
         assert main(shlex.split(command)) == 0
         printed = capsys.readouterr().out
     [shown] = re.findall(r"```csv\n(.*?)```", text, re.DOTALL)

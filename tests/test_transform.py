@@ -59,6 +59,15 @@ def test_scores_include_the_jacobian_and_checks_do_not_depend_on_it(pair, base):
         assert found[check].p_value == expected[check].p_value
 
 
+def test_a_finding_says_when_its_fitted_values_are_logs():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(size=(400, 4))
+    z = X.sum(axis=1)
+    y = np.exp(z + 0.002 * np.exp(1.5 * z) * rng.standard_normal(400))
+    idata = fit(bg.LinearModel(X, y, transform="log"), "map")
+    assert "where the fitted log value is" in bg.check(idata).findings["changing_noise"].evidence
+
+
 def test_draws_of_y_are_in_its_units_and_survive_a_file(pair, tmp_path):
     name, ours, plain = pair
     bg.save(ours, tmp_path / "trace.nc")

@@ -154,7 +154,8 @@ class Residuals:
 
     def covariate_name(self, k: int) -> str:
         """What a message calls covariate k."""
-        return [*map(repr, self.data.schema.names), "the fitted value"][k]
+        fitted = f"the fitted {self.structure.transform.label('value')}"
+        return [*map(repr, self.data.schema.names), fitted][k]
 
     def trend(self, values: Array, k: int) -> Array:
         """How far `values` follow a covariate, in standard deviations of what chance gives."""
