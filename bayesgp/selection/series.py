@@ -19,8 +19,10 @@ from bayesgp.planning.choice import FEW_ROWS
 from bayesgp.selection.cycles import Cycle, calendar_cycles, found_cycles, typical_step
 from bayesgp.selection.menu import CLAIM, Design, Menu, Option, as_prior, summed
 
-#: To leave out wander or a slope is to claim that there is none. So each stays unless ruled out.
+#: To leave out wander or a line is to claim that there is none. So each stays unless ruled out.
 _DOUBT = -2.0
+#: Laplace's method misjudges a gain by about 0.15. One this small is a tie, and the simpler wins.
+_TIE = 0.25
 #: The prior of a term's amplitude, in spreads of y: a few terms share the variance.
 _SHARE = LogNormal(0.4, 1.0)
 #: A cycle is often much fainter than the trend.
@@ -97,7 +99,7 @@ class SeriesMenu(Menu):
     def _slope(self) -> dict[Option, Term]:
         """Well within its lengthscale, a Matérn 5/2 function keeps its slope and its curvature."""
         option = Option(
-            "slope", "Its slope drifts, and forecasts carry on as it was last going.", 0.0
+            "slope", "Its slope drifts, and forecasts carry on as it was last going.", _TIE
         )
         scales = LogNormal.between(self._span / 2, 10 * self._span)
         return {option: partial(self._along_time, Matern52, _LONG_SHARE, scales)}
