@@ -7,6 +7,7 @@ from bayesgp.basis.base import Basis
 from bayesgp.basis.standard import Fourier, Polynomial, RadialBasis
 from bayesgp.checks import check
 from bayesgp.fitting.fit import fit
+from bayesgp.fitting.update import update
 from bayesgp.forecasting.backtest import backtest
 from bayesgp.forecasting.forecast import forecast
 from bayesgp.kernels.base import Kernel
@@ -25,6 +26,8 @@ from bayesgp.plots.kernel import plot_kernel
 from bayesgp.prediction.draws import replicate, sample_functions, sample_prior
 from bayesgp.prediction.loo import compare, loo
 from bayesgp.prediction.moments import predict, weight_posterior
+from bayesgp.prediction.predictor import Predictor
+from bayesgp.prediction.relevance import relevance
 from bayesgp.process.mean import Mean
 from bayesgp.pymc_bridge.marginal.gp import Marginal
 from bayesgp.report.page import write_report
@@ -54,6 +57,7 @@ __all__ = [
     "Mean",
     "Periodic",
     "Polynomial",
+    "Predictor",
     "RadialBasis",
     "Stationary",
     "StudentTNoise",
@@ -72,10 +76,12 @@ __all__ = [
     "plot_functions",
     "plot_kernel",
     "predict",
+    "relevance",
     "replicate",
     "sample_functions",
     "sample_prior",
     "save",
+    "update",
     "weight_posterior",
     "write_report",
 ]

@@ -1,17 +1,17 @@
-"""The verdict on an approximate solver, from the error that `fit` measured."""
+"""The verdict on an approximate solver and on a surrogate, from the errors that `fit` measured."""
 
 from bayesgp.checks.findings import Finding, not_applicable
-from bayesgp.trace.approximation import OTHER_SOLVERS, describe_error
+from bayesgp.trace.approximation import approximation_errors
 from bayesgp.trace.posterior import Posterior
 
 
 def approximation(posterior: Posterior) -> Finding:
-    """The finding on the solver's error, which does not apply to an exact one."""
-    if (error := posterior.run.error) is None:
+    """The finding on those errors, which does not apply to a fit that has neither."""
+    if not (errors := list(approximation_errors(posterior.run, posterior.marginal.solver))):
         return not_applicable(f"the {posterior.run.solver} solver is exact here")
-    evidence, remedy = describe_error(posterior.marginal.solver, error), OTHER_SOLVERS
-    if error.misleads:
-        return Finding("fail", evidence, remedy)
+    evidence = " ".join(error.evidence for error in errors)
+    if remedies := [error.remedy for error in errors if error.misleads]:
+        return Finding("fail", evidence, " ".join(remedies))
     if correlation := posterior.run.missed_detail:
         evidence += f" But the nearest rows' residuals have correlation {correlation:.2f}."
         remedy = (
@@ -19,6 +19,7 @@ def approximation(posterior: Posterior) -> Finding:
             "a prior on short lengthscales."
         )
         return Finding("note", evidence, remedy)
-    if not error.is_negligible:
-        return Finding("note", evidence, f"That is small, but above Monte Carlo error. {remedy}")
+    if remedies := [error.remedy for error in errors if not error.is_negligible]:
+        small = "That is small, but above Monte Carlo error."
+        return Finding("note", evidence, " ".join([small, *remedies]))
     return Finding("ok", evidence)

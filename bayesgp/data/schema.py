@@ -159,6 +159,11 @@ class Schema(Storable):
 
         The result has a schema of its own, which also knows any levels that are new.
         """
+        if y is None and not (row_data or y_required) and self._is_ready(X):
+            labels = pd.RangeIndex(len(X))
+            return Data(
+                self, X.reshape(len(X), -1).copy(), labels, labels, np.full(len(X), np.nan), {}
+            )
         table = self._matching_columns(X)
         frame, tables = table.frame, {"X": table}
         labels, matrix, columns = frame.index, np.empty(frame.shape), []
@@ -193,6 +198,17 @@ class Schema(Storable):
             f"{listing(labels[missing])}"
         )
         return data.take(~missing)
+
+    def _is_ready(self, X: Any) -> bool:
+        """Whether X is a plain array that needs no conversion, which would cost a millisecond."""
+        return (
+            type(X) is np.ndarray
+            and X.dtype == np.float64
+            and X.ndim in (1, 2)
+            and X.size == len(X) * len(self.columns) > 0
+            and all(column.kind == "numbers" for column in self.columns)
+            and bool(np.isfinite(X).all())
+        )
 
     def tensor(self, X: Any) -> Tensor:
         """X as a (rows, columns) tensor. Incomplete rows are refused, as a graph needs them all."""

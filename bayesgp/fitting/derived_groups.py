@@ -1,5 +1,6 @@
 """The groups that follow from each draw of the hyperparameters: weights and leave-one-out terms."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -7,17 +8,25 @@ import xarray as xr
 
 from bayesgp.base.arrays import Array, evenly_spaced
 from bayesgp.data.schema import Data
+from bayesgp.fitting.interpolated_weights import interpolated_weights
 from bayesgp.inference.methods import Options
+from bayesgp.likelihoods.ledger import Byproducts, byproducts
 from bayesgp.likelihoods.marginal import MarginalLikelihood
+from bayesgp.parameters.vector import ParameterVector
 from bayesgp.process.process import Process
 from bayesgp.runtime.workers import Workers
 from bayesgp.solvers.base import Conditional
 from bayesgp.trace.distinct import for_each_distinct
-from bayesgp.trace.groups import group, pointwise_draws, pointwise_rows
+from bayesgp.trace.groups import group, pointwise_rows
+
+#: Under a slow solver, the weights' moments are exact at no fewer draws than this, and two more
+#: for each hyperparameter. At other draws they may be interpolated.
+_EXACT_WEIGHT_DRAWS = 12
 
 
 def derived_groups(
     marginal: MarginalLikelihood,
+    vector: ParameterVector,
     thetas: Array,
     options: Options,
     predictive: bool,
@@ -26,45 +35,44 @@ def derived_groups(
 ) -> tuple[xr.Dataset, dict[str, xr.Dataset]]:
     """Draws of the linear part's weights, and the leave-one-out groups if `predictive` is true.
 
-    `thetas` has shape (chain, draw, entry). Each distinct draw is factorised once.
+    `thetas` has shape (chain, draw, entry).
     """
     process, data, (chains, draws, size) = marginal.solver.process, marginal.data, thetas.shape
-    rows, is_map = pointwise_rows(len(data.y)), options.method == "map"
-    replicates = min(options.draws, max(pointwise_draws(len(data.y)) // chains, 1))
-    kept = evenly_spaced(draws, min(draws, replicates))
+    rows, is_map, is_slow = (
+        pointwise_rows(len(data.y)),
+        options.method == "map",
+        marginal.solver.is_slow,
+    )
+    flat, kept = thetas.reshape(chains * draws, size), options.scored_positions
     # Where each draw's leave-one-out moments go, or -1 if they are not wanted.
     place = np.full((chains, draws), -1)
     if predictive:
         place[:, kept] = np.arange(chains * len(kept)).reshape(chains, -1)
+    place = place.ravel()
     mean, variance = np.empty((2, place.max() + 1, len(rows)))
     # Standard normal for now; a MAP fit keeps its weights at their mode.
-    weights = rng.standard_normal((chains * draws, process.linear.width)) * (not is_map)
+    weights = rng.standard_normal((len(flat), process.linear.width)) * (not is_map)
+    is_done, anchors = np.full(len(flat), not weights.size), {}
 
-    def fill(among: Array, conditional: Conditional, covered: Array, member: Array) -> None:
-        covered = among[covered]
-        for k, (centre, root) in enumerate(zip(*conditional.weights(), strict=True)):
-            own = covered[member == k]
-            weights[own] = centre + weights[own] @ root.T
-        if (wanted := place.flat[covered] >= 0).any():
-            f_mean, f_variance = conditional.leave_one_out(rows)
-            target, source = place.flat[covered[wanted]], member[wanted]
-            mean[target], variance[target] = f_mean[source], f_variance[source]
+    def fill(own: Array, found: Byproducts) -> None:
+        centre, root = found.weights
+        weights[own], is_done[own] = centre + weights[own] @ root.T, True
+        if is_slow:
+            anchors[own[0]] = found.weights
+        if (targets := place[own][place[own] >= 0]).size and found.left_out:
+            mean[targets], variance[targets] = found.left_out
 
-    # Apart, so that no batch works out leave-one-out terms for draws that will not keep them.
-    flat = thetas.reshape(chains * draws, size)
-    which = np.unique(flat, axis=0, return_inverse=True)[1]
-    has_terms = np.isin(which, which[place.ravel() >= 0])
-    for title, chosen in [
-        ("Leaving one out", has_terms),
-        ("Weights", ~has_terms & bool(weights.size)),
-    ]:
-        if (among := np.flatnonzero(chosen)).size:
-            batch_size, compute = marginal.solver.batch_size, partial(fill, among)
-            list(
-                for_each_distinct(
-                    marginal.condition, batch_size, flat[among], compute, workers, title
-                )
-            )
+    needs_weights = ~is_done
+    if is_slow:
+        few = _EXACT_WEIGHT_DRAWS + 2 * len(vector.hyperparameters)
+        needs_weights &= np.isin(range(len(flat)), evenly_spaced(len(flat), few))
+        needs_weights &= len(mean) < few
+    _for_each_draw(marginal, flat, place >= 0, needs_weights, fill, workers)
+    if not is_done.all():
+        points, exact = vector.unconstrain(flat), sorted(anchors)
+        weights[~is_done] = interpolated_weights(
+            points[exact], [anchors[k] for k in exact], points[~is_done], weights[~is_done]
+        )
     weight_group = _weight_group(process, weights.reshape(chains, draws, process.linear.width))
     if not predictive:
         return weight_group, {}
@@ -72,6 +80,7 @@ def derived_groups(
     settings = thetas[:, kept].reshape(len(mean), size)
     left_out = marginal.predictive(settings, data.take(rows), mean, variance)
     terms = left_out.log_density(data.y[rows]).reshape(chains, len(kept), -1)
+    replicates = options.scored_draws
     drawn = left_out.draw(rng, (chains * replicates, len(rows))).reshape(chains, replicates, -1)
     return weight_group, {
         "log_likelihood": _pointwise_group(terms, data, rows, kept),
@@ -79,6 +88,39 @@ def derived_groups(
             drawn, data, rows, np.arange(replicates) if is_map else kept
         ),
     }
+
+
+def _for_each_draw(
+    marginal: MarginalLikelihood,
+    thetas: Array,
+    needs_terms: Array,
+    needs_weights: Array,
+    fill: Callable[[Array, Byproducts], None],
+    workers: Workers,
+) -> None:
+    """Call `fill` once for each distinct θ that is needed or in the ledger, with its positions."""
+    distinct, which = np.unique(thetas, axis=0, return_inverse=True)
+    copies = np.split(np.argsort(which, kind="stable"), np.cumsum(np.bincount(which))[:-1])
+    with_terms, without = (np.bincount(which, needs) > 0 for needs in (needs_terms, needs_weights))
+    without &= ~with_terms
+    for k, found in enumerate(map(marginal.ledger.get, distinct) if marginal.ledger else ()):
+        if found and (found.left_out or not with_terms[k]):
+            fill(copies[k], found)
+            with_terms[k] = without[k] = False
+
+    def compute(among: Array, rows: Array | None, conditional: Conditional, *places: Array) -> None:
+        found = byproducts(conditional, rows)
+        for k, member in zip(*places, strict=True):
+            fill(copies[among[k]], found[member])
+
+    # Apart, so that no batch works out leave-one-out terms for draws that will not keep them.
+    for title, among, rows in [
+        ("Leaving one out", np.flatnonzero(with_terms), pointwise_rows(len(marginal.data.y))),
+        ("Weights", np.flatnonzero(without), None),
+    ]:
+        if among.size:
+            size, task = marginal.solver.batch_size, partial(compute, among, rows)
+            list(for_each_distinct(marginal.condition, size, distinct[among], task, workers, title))
 
 
 def _weight_group(process: Process, weights: Array) -> xr.Dataset:

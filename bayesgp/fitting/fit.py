@@ -1,38 +1,41 @@
 """From a model to its trace."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from bayesgp.base.arguments import Seed, check_flag, check_named, generator
 from bayesgp.base.errors import warn
 from bayesgp.fitting.derived_groups import derived_groups
+from bayesgp.fitting.duration import DurationNotice
 from bayesgp.fitting.model_warnings import warn_about_model
-from bayesgp.fitting.run import Run, run_method
+from bayesgp.fitting.run import Run, for_fitting, run_method
 from bayesgp.inference.methods import Options
+from bayesgp.inference.search import FRUGAL_SECONDS
 from bayesgp.likelihoods.marginal import MarginalLikelihood
-from bayesgp.model.base import Model, contents_of
+from bayesgp.model.base import Contents, Model, contents_of, model_of
 from bayesgp.planning.accuracy import measure
 from bayesgp.planning.pilot import pilot_plan
 from bayesgp.planning.plan import Attempt, refine
-from bayesgp.runtime.memory import Store
 from bayesgp.runtime.settings import standard_settings
 from bayesgp.runtime.workers import Workers
-from bayesgp.trace.approximation import OTHER_SOLVERS, describe_error
+from bayesgp.trace.approximation import approximation_errors
 from bayesgp.trace.convergence import doubts
 from bayesgp.trace.copied_rows import harmful_copies
 from bayesgp.trace.description import read_description
-from bayesgp.trace.groups import assemble, data_groups, hyperparameter_group
+from bayesgp.trace.groups import (
+    assemble,
+    data_groups,
+    hyperparameter_group,
+)
 from bayesgp.trace.posterior import Posterior
 
 #: Two measurements of one error differ by chance, so a refit needs this multiple of the negligible.
 _REFIT_TOLERANCE = 2.0
-#: If one evaluation takes longer than this, the search for modes starts from the pilot fit's.
-_SLOW_EVALUATION_SECONDS = 0.01
 
 
 @standard_settings
@@ -59,9 +62,10 @@ def fit(
         The model, which holds the data.
     method : str
         "mcmc" runs independence Metropolis, and hands over to NUTS where that is the better
-        tool; "metropolis" and "nuts" force one. "map" finds the posterior's highest peak, as
-        `pm.find_MAP` does, but on the log scale for a default prior. "laplace" draws from the
-        Gaussian at the mode in the unconstrained space.
+        tool. On thousands of rows it samples a surrogate of the likelihood, and checks it.
+        "metropolis" and "nuts" force one sampler, on the likelihood itself. "map" finds the
+        posterior's highest peak, as `pm.find_MAP` does, but on the log scale for a default prior.
+        "laplace" draws from the Gaussian at the mode in the unconstrained space.
     draws : int
         How many draws each chain keeps. A MAP fit has one draw, and this many replicates of y.
     chains : int
@@ -88,6 +92,8 @@ def fit(
     -----
     FitWarning
         On divergences, a high R-hat, a low effective sample size, or another reason for doubt.
+    UserWarning
+        At the start of a fit that will take over ten minutes, with the quicker choices.
 
     Examples
     --------
@@ -99,32 +105,49 @@ def fit(
         raise TypeError(f"fit takes a bg.GP or a bg.LinearModel, not {type(model).__name__}")
     options = Options(method, draws, chains, tune, target_accept)
     initvals, predictive = check_named("initvals", initvals), check_flag("predictive", predictive)
-    rng, (structure, description, problem, recipe, _) = generator(random_seed), contents_of(model)
-    read_description(description)  # finds a class that has been redefined, before any time is spent
+    rng, contents = generator(random_seed), contents_of(model)
+    problem = contents.problem
+    read_description(contents.description)  # finds a redefined class, before any time is spent
     workers_for = partial(Workers, cores, progressbar, executor=executor)
-    plan, pilot_modes = pilot_plan(problem, workers_for, initvals)
+    notice = DurationNotice(problem, options, predictive, workers_for)
+    plan, pilot_modes = pilot_plan(problem, workers_for, initvals, notice)
 
     def attempt(marginal: MarginalLikelihood) -> Attempt[Run]:
-        solver, marginal = marginal.solver, replace(marginal, store=Store())
-        is_slow = solver.needs_sizing and solver.cost > _SLOW_EVALUATION_SECONDS
-        known = list(pilot_modes) if is_slow else []
-        with workers_for(solver.task_bytes) as workers:
-            run = run_method(problem, marginal, options, initvals, known, rng, workers)
+        notice(marginal)
+        solver, (marginal, own) = marginal.solver, for_fitting(marginal, options, predictive)
+        known = list(pilot_modes) if solver.cost > FRUGAL_SECONDS else []
+        with workers_for(solver.task_bytes).running(solver.name) as workers:
+            run = run_method(problem, marginal, own, initvals, known, rng, workers)
         return Attempt(run, run.typical, measure(marginal, run.typical, workers_for))
 
     _, last = refine(plan, attempt, _REFIT_TOLERANCE)
-    run, marginal = last.result.knowing(last.error), last.result.marginal
-    with workers_for(marginal.solver.task_bytes) as workers:
-        weights, pointwise = derived_groups(marginal, run.thetas, options, predictive, rng, workers)
+    return trace_of(contents, last.result.knowing(last.error), predictive, rng, workers_for)
+
+
+def trace_of(
+    contents: Contents,
+    run: Run,
+    predictive: bool,
+    rng: np.random.Generator,
+    workers_for: Callable[[int], Workers],
+) -> xr.DataTree:
+    """Complete a run of this model as a trace, and warn of any reason to doubt it."""
+    marginal, vector, solver = run.marginal, contents.structure.parameters, run.marginal.solver
+    with workers_for(solver.task_bytes).running(solver.name) as workers:
+        weights, pointwise = derived_groups(
+            marginal, vector, run.thetas, run.options, predictive, rng, workers
+        )
         warn_about_model(marginal, run.thetas)
-    posterior = hyperparameter_group(structure.parameters, run.thetas).merge(weights)
+    posterior = hyperparameter_group(vector, run.thetas).merge(weights)
     groups = {"posterior": posterior} | run.groups | pointwise | data_groups(marginal.data)
-    idata = assemble(groups, description, priors=str(model), **run.info.attrs)
-    if stored := recipe.as_json():
+    priors = str(model_of(contents))
+    idata = assemble(groups, contents.description, priors=priors, **run.info.attrs)
+    if stored := contents.recipe and contents.recipe.as_json():
         idata.attrs["recipe"] = stored
     fitted = Posterior.of(idata)
     for doubt in filter(None, [*doubts(fitted), harmful_copies(fitted)]):
         warn(str(doubt))
-    if last.error is not None and last.error.misleads:
-        warn(f"{describe_error(marginal.solver, last.error)} {OTHER_SOLVERS}")
+    for fault in approximation_errors(fitted.run, solver):
+        if fault.misleads:
+            warn(f"{fault.evidence} {fault.remedy}")
     return idata

@@ -8,16 +8,21 @@ import numpy as np
 import xarray as xr
 
 from bayesgp.base.arrays import Array, evenly_spaced
+from bayesgp.inference.density import Density
 from bayesgp.inference.methods import Options, infer
 from bayesgp.inference.modes import typical_points
+from bayesgp.inference.result import Draws
+from bayesgp.likelihoods.ledger import Ledger
 from bayesgp.likelihoods.marginal import MarginalLikelihood
-from bayesgp.planning.accuracy import MEASURED_DRAWS
+from bayesgp.parameters.vector import ParameterVector
+from bayesgp.planning.accuracy import measured_draws
 from bayesgp.planning.choice import Problem
 from bayesgp.planning.starting_points import hints_for
 from bayesgp.pymc_bridge.log_density import PRIOR_DRAWS, log_posterior
+from bayesgp.runtime.memory import Store
 from bayesgp.runtime.workers import Workers
 from bayesgp.solvers.tolerance import Error
-from bayesgp.trace.groups import group, hyperparameter_group
+from bayesgp.trace.groups import group, hyperparameter_group, pointwise_draws, pointwise_rows
 from bayesgp.trace.run import ModeSummary, RunInfo
 
 
@@ -25,6 +30,7 @@ class Run(NamedTuple):
     """The result of one run."""
 
     marginal: MarginalLikelihood
+    options: Options
     #: Of shape (chain, draw, entry).
     thetas: Array
     #: `sample_stats`, `log_prior` and `prior`.
@@ -39,6 +45,19 @@ class Run(NamedTuple):
             return self
         detail = approximation.missed_detail(self.typical[0], self.marginal.sites(self.typical[:1]))
         return self._replace(info=replace(self.info, error=error, missed_detail=detail))
+
+
+def for_fitting(
+    marginal: MarginalLikelihood, options: Options, predictive: bool
+) -> tuple[MarginalLikelihood, Options]:
+    """The same two, set to keep whatever the trace will need from the sampler's work."""
+    rows = len(marginal.data.y)
+    return (
+        replace(
+            marginal, store=Store(), ledger=Ledger(pointwise_rows(rows) if predictive else None)
+        ),
+        replace(options, most_scored=pointwise_draws(rows, marginal.solver.is_slow)),
+    )
 
 
 def run_method(
@@ -56,7 +75,7 @@ def run_method(
     if vector.size == 0:
         only = vector.filled(np.empty(0), initvals or {})[None]
         stats = group({"lp": ((), np.full(shape, marginal.log_density(only).item()))}, shape)
-        return Run(marginal, np.empty((*shape, 0)), {"sample_stats": stats}, info, only)
+        return Run(marginal, options, np.empty((*shape, 0)), {"sample_stats": stats}, info, only)
 
     density = log_posterior(problem.declarations, marginal, for_map=options.method == "map")
     prior = density.draw_prior(PRIOR_DRAWS, rng)
@@ -64,12 +83,7 @@ def run_method(
     draws, modes, mode_masses = infer(density, options, hints, rng, workers)
 
     points = draws.points.reshape(-1, vector.size)
-    log_prior = density.log_prior_terms(points).reshape(*shape, -1)
-    groups = {
-        "sample_stats": group({name: ((), values) for name, values in draws.stats.items()}, shape),
-        "log_prior": hyperparameter_group(vector, log_prior),
-        "prior": hyperparameter_group(vector, prior[None]),
-    }
+    thetas, groups = run_groups(vector, density, draws, prior)
     peaks = density.constrain(np.array([mode.point for mode in modes])).tolist()
     summaries = tuple(
         ModeSummary(float(mass), dict(zip(vector.hyperparameter_names, theta, strict=False)))
@@ -78,8 +92,19 @@ def run_method(
     unsearched = sum(scan.unsearched for scan in hints.scans) or None
     diagnostics = replace(draws.diagnostics, unsearched_prior=unsearched)
     info = replace(info, sampler=draws.sampler, diagnostics=diagnostics, modes=summaries)
-    typical = points[evenly_spaced(len(points), MEASURED_DRAWS)]
+    typical = points[evenly_spaced(len(points), measured_draws(solver))]
     if options.method == "map" and solver.approximation:
-        typical = typical_points(density, modes[:1], MEASURED_DRAWS, rng, workers)
-    thetas = density.constrain(points).reshape(*shape, -1)
-    return Run(marginal, thetas, groups, info, density.constrain(typical))
+        typical = typical_points(density, modes[:1], measured_draws(solver), rng, workers)
+    return Run(marginal, options, thetas, groups, info, density.constrain(typical))
+
+
+def run_groups(
+    vector: ParameterVector, density: Density, draws: Draws, prior: Array
+) -> tuple[Array, dict[str, xr.Dataset]]:
+    """The `thetas` and the `groups` of a run, given its draws and some of θ from the prior."""
+    shape, points = draws.points.shape, draws.points.reshape(-1, vector.size)
+    return density.constrain(points).reshape(shape), {
+        "sample_stats": group({name: ((), values) for name, values in draws.stats.items()}, shape),
+        "log_prior": hyperparameter_group(vector, density.log_prior_terms(points).reshape(shape)),
+        "prior": hyperparameter_group(vector, prior[None]),
+    }

@@ -71,6 +71,7 @@ def backtest(
     data, levels = contents.problem.likelihood.data, contents.structure.process.level_columns
     series = Series.of(data, levels, "a backtest")
     splits = splits_of(series, check_count("horizon", horizon), check_count("origins", origins))
+    assert contents.recipe is not None
     trials = [trial for trial, _ in refits(contents.recipe, splits, ci_prob, arguments_of_fit)]
     return score_table(trials, ci_prob)
 

@@ -1,12 +1,14 @@
 """What the optimiser and the samplers need to know about a posterior."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 import numpy as np
 
 from bayesgp.base.arrays import Array, blocks
 from bayesgp.runtime.workers import Workers
+
+_DIFFERENCE_STEP = 1e-4
 
 
 class Density(ABC):
@@ -29,6 +31,27 @@ class Density(ABC):
     #: Whether an evaluation's arithmetic far outweighs Python's overhead.
     is_costly: bool
 
+    @property
+    def seconds(self) -> float:
+        """About how long one evaluation takes, judged by the problem's size; 0 if unknown."""
+        return 0.0
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether only a few hundred evaluations can be afforded."""
+        return False
+
+    def information(self, point: Array, nudges: Array) -> Array | None:
+        """Return about minus the log likelihood's Hessian, if that is cheap, or else None.
+
+        It is taken along the rows of `nudges`, which are tiny steps from `point`.
+        """
+        return None
+
+    def earmark(self, points: Array) -> None:
+        """Hear that these points, which are about to be evaluated, will probably become draws."""
+        return
+
     def evaluate(self, points: Array, workers: Workers, title: str | None = None) -> Array:
         """Return the log priors and log posteriors of `points`, of shape (count, size).
 
@@ -43,6 +66,10 @@ class Density(ABC):
         """Return the log prior of each row of `points`, or −inf, without running the likelihood."""
         values = self.evaluate_prior(points)
         return np.where(np.isfinite(values), values, -np.inf)
+
+    def prior_gradient(self, point: Array) -> Array:
+        """Return the gradient of the log prior at `point`, by central differences."""
+        return central_differences(self.log_prior, point)
 
     def value_and_gradient(self, point: Array) -> tuple[float, Array]:
         """Return the log posterior at `point`, and its gradient, which has shape (size,).
@@ -85,3 +112,11 @@ class Density(ABC):
     @abstractmethod
     def draw_prior(self, count: int, rng: np.random.Generator) -> Array:
         """Draw values, not points, from the prior, as an array of shape (count, size)."""
+
+
+def central_differences(function: Callable[[Array], Array], point: Array) -> Array:
+    """Return the gradient of a cheap and smooth function that takes many points at once."""
+    steps = _DIFFERENCE_STEP * np.eye(len(point))
+    above, below = function(np.vstack([point + steps, point - steps])).reshape(2, -1)
+    with np.errstate(invalid="ignore"):
+        return (above - below) / (2 * _DIFFERENCE_STEP)

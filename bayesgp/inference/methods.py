@@ -6,14 +6,16 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesgp.base.arguments import check_choice, check_count, check_probability
-from bayesgp.base.arrays import Array
+from bayesgp.base.arrays import Array, evenly_spaced
 from bayesgp.inference.density import Density
 from bayesgp.inference.metropolis.adaptation import ProposalAdaptation
-from bayesgp.inference.metropolis.chains import metropolis
+from bayesgp.inference.metropolis.chains import Layout, metropolis
 from bayesgp.inference.modes import NOTABLE_MASS, Mode, is_multimodal, masses, nearest_mode
 from bayesgp.inference.nuts import nuts
+from bayesgp.inference.optimiser import fitted_steps, precision_along
 from bayesgp.inference.result import CONVERGED, Diagnostics, Draws, effective_size, normalised
-from bayesgp.inference.search import Hints, find_modes, masses_of_peaks
+from bayesgp.inference.search import FRUGAL_SECONDS, Hints, find_modes, masses_of_peaks
+from bayesgp.inference.surrogate.sampling import CHECKED_DRAWS, sample_surrogate
 from bayesgp.runtime.workers import Workers
 
 METHODS = ("mcmc", "nuts", "metropolis", "map", "laplace")
@@ -21,6 +23,7 @@ METHODS = ("mcmc", "nuts", "metropolis", "map", "laplace")
 #: An independence proposal's acceptance falls off exponentially with the dimension.
 MOST_METROPOLIS_PARAMETERS = 25
 _LAPLACE_CHECK_DRAWS = 300
+_MOST_LAPLACE_GROWTH = 4.0
 _NUTS_STARTING_POINTS = 200
 
 
@@ -33,6 +36,8 @@ class Options:
     chains: int = 4
     tune: int | None = None
     target_accept: float | None = None
+    #: At most how many draws, over all chains, get leave-one-out terms. The fit sets this.
+    most_scored: int = 0
 
     def __post_init__(self) -> None:
         check_choice("method", self.method, METHODS)
@@ -47,6 +52,16 @@ class Options:
     def shape(self) -> tuple[int, int]:
         """This is the number of chains in the result, and the number of draws in each."""
         return (1, 1) if self.method == "map" else (self.chains, self.draws)
+
+    @property
+    def scored_draws(self) -> int:
+        """This is how many replicates of y each chain gets."""
+        return min(self.draws, max(self.most_scored // self.shape[0], 1))
+
+    @property
+    def scored_positions(self) -> Array:
+        """These are the draws of each chain that get leave-one-out terms."""
+        return evenly_spaced(self.shape[1], min(self.shape[1], self.scored_draws))
 
 
 class Result(NamedTuple):
@@ -69,6 +84,11 @@ def infer(
     return _mcmc(density, modes, options, rng, workers)
 
 
+def takes_surrogate(method: str, size: int, is_slow: bool) -> bool:
+    """Tell whether this method samples a surrogate, for so many parameters and such a solver."""
+    return method == "mcmc" and is_slow and size <= MOST_METROPOLIS_PARAMETERS
+
+
 def _status(mode: Mode) -> str:
     return CONVERGED if mode.converged else "stopped short of a maximum"
 
@@ -87,15 +107,15 @@ def _laplace(
 ) -> Draws:
     """Draw from the Gaussian approximation at the mode that has the most mass."""
     mode = modes[masses(modes).argmax()]
-    trials, z = (
-        rng.standard_normal((*n, density.size)) for n in ([_LAPLACE_CHECK_DRAWS], options.shape)
-    )
+    if density.seconds > FRUGAL_SECONDS:  # the search may have only guessed at the curvature
+        precision = precision_along(density, mode.point, mode.root, workers.map)
+        mode = mode._replace(root=fitted_steps(mode.root, precision, _MOST_LAPLACE_GROWTH))
+    count = 2 * CHECKED_DRAWS if density.is_slow else _LAPLACE_CHECK_DRAWS
+    trials, z = (rng.standard_normal((*n, density.size)) for n in ([count], options.shape))
     # As an importance sampler, a good approximation keeps most of its draws.
     _, log_posterior = density.evaluate(mode.point + trials @ mode.root.T, workers, "Checking")
     kept = effective_size(normalised(log_posterior + (trials**2).sum(axis=1) / 2))
-    diagnostics = Diagnostics(
-        optimizer_status=_status(mode), laplace_efficiency=kept / _LAPLACE_CHECK_DRAWS
-    )
+    diagnostics = Diagnostics(optimizer_status=_status(mode), laplace_efficiency=kept / count)
     stats = {"lp_approximation": mode.log_density - (z**2).sum(axis=2) / 2}
     return Draws(mode.point + z @ mode.root.T, "laplace", stats, diagnostics)
 
@@ -111,7 +131,11 @@ def _mcmc(
 
     It does not if there are several modes, because NUTS cannot cross from one to another.
     """
-    automatic = options.method == "mcmc"
+    automatic, layout = options.method == "mcmc", Layout(*options.shape, options.scored_positions)
+    if takes_surrogate(options.method, density.size, density.is_slow) and (
+        draws := sample_surrogate(density, modes, layout, rng, workers)
+    ):
+        return Result(draws, modes, _shares(modes, draws.points).mean(axis=0))
     if options.method == "nuts" or (automatic and density.size > MOST_METROPOLIS_PARAMETERS):
         reason: str | None = "many parameters"
         sources = rng.choice(len(modes), size=_NUTS_STARTING_POINTS, p=masses(modes))
@@ -123,9 +147,7 @@ def _mcmc(
     else:
         adaptation = ProposalAdaptation(density, modes, workers)
         may_give_up = automatic and not is_multimodal(modes)
-        draws, reason = metropolis(
-            adaptation, density.size, options.shape, options.tune, rng, may_give_up
-        )
+        draws, reason = metropolis(adaptation, density.size, layout, options.tune, rng, may_give_up)
         if draws is not None and not (reason and may_give_up):
             return Result(draws, modes, _shares(modes, draws.points).mean(axis=0))
         starts = adaptation.resample(_NUTS_STARTING_POINTS, rng).points

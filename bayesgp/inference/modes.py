@@ -56,8 +56,12 @@ def masses(modes: list[Mode]) -> Array:
 def is_multimodal(modes: list[Mode]) -> bool:
     """Tell whether more than a trace of the posterior lies away from its heaviest mode or tooth."""
     shares = masses(modes)
-    teeth = [normalised(comb.log_masses) for comb in modes[shares.argmax()].combs]
-    return any(1 - each.max() > _TRACE_OF_MASS for each in [shares, *teeth])
+    return 1 - shares.max() > _TRACE_OF_MASS or has_rival_teeth(modes[shares.argmax()])
+
+
+def has_rival_teeth(mode: Mode) -> bool:
+    """Tell whether one of the mode's combs has more than a trace of mass off its heaviest tooth."""
+    return any(1 - normalised(comb.log_masses).max() > _TRACE_OF_MASS for comb in mode.combs)
 
 
 def nearest_mode(modes: list[Mode], points: Array) -> Array:

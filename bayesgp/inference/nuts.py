@@ -13,7 +13,7 @@ from bayesgp.runtime.workers import Workers
 
 _PROGRESS_TITLE = "Sampling (NUTS)"
 _POLL_SECONDS = 0.2
-_DEFAULT_TUNING_DRAWS = 500
+DEFAULT_TUNING_DRAWS = 500
 _DEFAULT_TARGET_ACCEPT = 0.9
 #: This maps nutpie's name for each statistic that we keep to ArviZ's.
 _STATISTIC_NAMES = {
@@ -53,7 +53,7 @@ def nuts(
     start + root z. So root rootᵀ, of shape (size, size), should be a guess at the posterior's
     covariance. Each chain has its own seed, and gives the same draws wherever it runs.
     """
-    (count, draws), tune = shape, max(_DEFAULT_TUNING_DRAWS if tune is None else tune, 1)
+    (count, draws), tune = shape, max(DEFAULT_TUNING_DRAWS if tune is None else tune, 1)
     target_accept = target_accept or _DEFAULT_TARGET_ACCEPT
     chains = [
         _Chain(starts[k % len(starts)], root, draws, tune, target_accept, seed)

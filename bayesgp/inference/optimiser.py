@@ -16,7 +16,7 @@ from bayesgp.inference.modes import Mode
 from bayesgp.runtime.workers import Workers
 
 #: A search has converged if a Newton step promises less than this, which is a shift under 0.15 sd.
-_LOG_DENSITY_TOLERANCE = 0.01
+LOG_DENSITY_TOLERANCE = 0.01
 #: Where the density is flat, as at a boundary, the approximation gets this sd.
 _WIDEST_SD = 4.0
 #: A one-sided difference goes this fraction of a step.
@@ -47,8 +47,7 @@ def maximise(
 
 def gaussian_at(density: Density, point: Array, precision: Array) -> Mode:
     """Use the curvature at `point` to finish the search with Newton steps."""
-    curvature, axes = np.linalg.eigh(precision)
-    root = axes / np.sqrt(np.maximum(np.abs(curvature), _WIDEST_SD**-2))
+    root = covariance_root(precision)
     value, gradient = density.value_and_gradient(point)
     for _ in range(8):
         trial = point + root @ (root.T @ gradient)
@@ -57,9 +56,20 @@ def gaussian_at(density: Density, point: Array, precision: Array) -> Mode:
             break
         point, value, gradient = trial, trial_value, trial_gradient
     promised = np.sum((root.T @ gradient) ** 2) / 2
-    converged = promised < _LOG_DENSITY_TOLERANCE and curvature[0] > -(_WIDEST_SD**-2)
+    is_peak = np.linalg.eigvalsh(precision)[0] > -(_WIDEST_SD**-2)
+    return mode_at(density, point, value, root, bool(promised < LOG_DENSITY_TOLERANCE and is_peak))
+
+
+def covariance_root(precision: Array) -> Array:
+    """Return a root of the inverse of `precision`, made definite and no wider than makes sense."""
+    curvature, axes = np.linalg.eigh(precision)
+    return axes / np.sqrt(np.maximum(np.abs(curvature), _WIDEST_SD**-2))
+
+
+def mode_at(density: Density, point: Array, value: float, root: Array, converged: bool) -> Mode:
+    """Return the mode of this height, whose Gaussian has the covariance root rootᵀ."""
     leading_root = np.linalg.qr(root[: density.leading_size].T, mode="r").T
-    return Mode(point, value, root, bool(converged), leading_root)
+    return Mode(point, value, root, converged, leading_root)
 
 
 def precision_at(density: Density, point: Array, scales: Array, workers: Workers) -> Array:

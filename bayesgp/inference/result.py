@@ -11,6 +11,8 @@ MOST_RHAT = 1.01
 LEAST_ESS = 400
 MOST_PARETO_K = 0.7
 CONVERGED = "converged"
+#: A surrogate's error is lost in Monte Carlo error up to the first, and misleads above the second.
+NEGLIGIBLE_SURROGATE_ERROR, MISLEADING_SURROGATE_ERROR = 0.2, 1.0
 # Pareto k describes the shape of the weights' tail and not its size. While no weight is this many
 # times their mean, the chain cannot stick, whatever the shape.
 _HARMLESS_WEIGHT_OVER_MEAN = 25.0
@@ -29,6 +31,10 @@ class Diagnostics:
     #: Metropolis: the Pareto k of the importance weights, and the largest over their mean.
     pareto_k: float | None = None
     largest_weight: float | None = None
+    #: Metropolis, if it sampled a surrogate: the sd of the surrogate's error over the draws.
+    surrogate_error: float | None = None
+    #: An update that reweighted old draws: the share of them that the weights keep.
+    reweighting_efficiency: float | None = None
     #: NUTS: why it took over from Metropolis, and how many notable modes some chain missed.
     handover: str | None = None
     missed_modes: int | None = None

@@ -10,10 +10,13 @@ from bayesgp.base.errors import warn
 from bayesgp.inference.combs import Comb, Scan, Scanner
 from bayesgp.inference.density import Density
 from bayesgp.inference.modes import NEGLIGIBLE_DROP, Mode, masses
+from bayesgp.inference.newton import newton
 from bayesgp.inference.optimiser import gaussian_at, maximise, precision_at
 from bayesgp.inference.result import normalised
 from bayesgp.runtime.workers import Workers
 
+#: If one evaluation takes longer than this, modes that are known already are only followed.
+FRUGAL_SECONDS = 0.01
 _MOST_MODES = 12
 #: The optimiser starts from this many teeth of each comb, if they are this close in log mass.
 _TEETH_PER_COMB, _NOTABLE_TOOTH_DROP = 6, 8.0
@@ -50,7 +53,7 @@ def find_modes(
     """
     search = _Search(density, hints, workers)
     if len(hints.known):
-        search.climb(list(_as_points(density, hints.known)))
+        (search.carry if search.is_frugal else search.climb)(list(_as_points(density, hints.known)))
     else:
         search.climb(_first_starts(density, hints, rng, workers) + search.first_teeth())
     if not search.modes:
@@ -70,6 +73,10 @@ def masses_of_peaks(density: Density, peaks: list[Mode], hints: Hints, workers: 
     modes: list[Mode] = []
     search = _Search(density.with_jacobian(), hints, workers)
     log_masses = np.full(len(peaks), -np.inf)
+    if search.is_frugal:
+        search.carry([peak.point for peak in peaks])
+        firsts = [np.argmin([m.distance(peak.point) for peak in peaks]) for m in search.modes]
+        return np.bincount(firsts, masses(search.modes), len(peaks))
     for k, (_, point) in enumerate(search.maxima([peak.point for peak in peaks])):
         if _is_new(point, modes):
             modes.append(search.gaussian_at(point))
@@ -84,6 +91,8 @@ class _Search:
         self._density, self._hints, self._workers = density, hints, workers
         self._scanners = [Scanner(scan, density, workers) for scan in hints.scans]
         self.modes: list[Mode] = []
+        #: Whether to trust that each start is near its mode, and to spend few gradients on it.
+        self.is_frugal = len(hints.known) > 0 and density.seconds > FRUGAL_SECONDS
 
     def maxima(self, starts: list[Array], title: str | None = None) -> list[tuple[float, Array]]:
         """The height and the place that the optimiser reaches from each start."""
@@ -109,7 +118,19 @@ class _Search:
                     mode = self.gaussian_at(point)
                     modes += [mode] * _is_new(mode.point, modes)
             starts, found = self._relatives(modes[known:]), found + len(modes) - known
-        modes.sort(key=lambda mode: -mode.log_density)
+        self._prune()
+
+    def carry(self, starts: list[Array]) -> None:
+        """Add the modes that Newton's method finds from these starts, one after another."""
+        report = self._workers.stage("Finding modes", len(starts))
+        for done, start in enumerate(starts, 1):
+            mode = newton(self._density, start, self._scales(start), self.modes, self._workers)
+            report(completed=done)
+            self.modes += [mode] if mode and _is_new(mode.point, self.modes) else []
+        self._prune()
+
+    def _prune(self) -> None:
+        modes = sorted(self.modes, key=lambda mode: -mode.log_density)
         self.modes = [m for m in modes if m.log_density > modes[0].log_density - NEGLIGIBLE_DROP]
         del self.modes[_MOST_MODES * (1 + len(self._scanners)) :]
 
@@ -130,7 +151,7 @@ class _Search:
         for _ in range(_MOST_COMB_ROUNDS):
             if not (starts := [s for scanner in self._scanners for s in self._add_combs(scanner)]):
                 return
-            self.climb(starts)
+            (self.carry if self.is_frugal else self.climb)(starts)
         for scanner in self._scanners:
             self._add_combs(scanner)
 

@@ -17,8 +17,10 @@ from bayesgp.runtime.numpy_graph import Program, batched, gradient
 
 #: About this many pairs of rows are evaluated at one time.
 BLOCK_ENTRIES = 24_000
-#: With more rows, compiling is a small part of the work, and terms gain by sharing their distances.
-_MOST_ROWS_TERMWISE = 600
+#: Up to this many rows, compiling is a large part of the work.
+FEW_ROWS = 600
+#: A column's spacing is the step along it that lowers the correlation by this much.
+_CORRELATION_DROP = 0.02
 
 
 class Termwise:
@@ -48,8 +50,8 @@ class Termwise:
 
 
 def summands_for(kernel: Covariance, rows: int) -> Sequence[Summand]:
-    """The kernel's summands; or for many rows, the whole of it as one."""
-    return kernel.summands() if rows <= _MOST_ROWS_TERMWISE else [Summand(kernel, slice(None))]
+    """The kernel's summands; or for many rows the whole of it, whose terms share distances."""
+    return kernel.summands() if rows <= FEW_ROWS else [Summand(kernel, slice(None))]
 
 
 @compiled
@@ -90,6 +92,14 @@ def cross_covariance(kernel: Covariance, thetas: Array, X: Array, X2: Array) -> 
     return result
 
 
+def cross_pullback(kernel: BoundKernel, theta: Array, X: Array, X2: Array, weights: Array) -> Array:
+    """The gradient in θ of Σ weights ∘ k(X, X2)."""
+    terms, total = summands_for(kernel, len(X2)), np.zeros_like(theta)
+    for rows in blocks(len(X), BLOCK_ENTRIES // len(X2)):
+        total += Termwise(terms, pullback_program, X[rows], X2).gradient(theta, weights[rows])
+    return total
+
+
 def average_covariance(kernel: Covariance, thetas: Array, X: Array, X2: Array) -> Array:
     """k(X, X2) averaged over the rows of X, with shape (batch, len(X2))."""
     parts = blocks(len(X), max(8 * BLOCK_ENTRIES // (len(thetas) * len(X2)), 1))
@@ -112,3 +122,20 @@ def prior_variance(kernel: Covariance, thetas: Array, X: Array) -> Array:
     for rows in blocks(len(X), 8 * BLOCK_ENTRIES // len(thetas)):
         result[:, rows] = Termwise(kernel.summands(), _variance_program, X[rows]).total(thetas)
     return result
+
+
+def correlation_spacings(
+    kernel: BoundKernel, theta: Array, X: Array, column: int, extent: float
+) -> Array:
+    """From each row: the step along a column of this `extent` that lowers the correlation by 2%."""
+    starts, steps = X[:1] if kernel.is_shift_invariant else X, extent * np.geomspace(1e-8, 1e3, 150)
+    near = np.repeat(starts, len(steps), axis=0)
+    far = near + np.outer(np.tile(steps, len(starts)), np.arange(X.shape[1]) == column)
+    [covariances] = matched_covariance(kernel, theta[None], near, far)
+    [variances] = prior_variance(kernel, theta[None], near) * prior_variance(
+        kernel, theta[None], far
+    )
+    with np.errstate(all="ignore"):
+        drops = np.nan_to_num(1 - covariances / np.sqrt(variances)).reshape(len(starts), -1)
+    found = [np.interp(_CORRELATION_DROP, np.maximum.accumulate(each), steps) for each in drops]
+    return np.broadcast_to(found, len(X))

@@ -59,6 +59,10 @@ class Noise(ObservationModel):
         request = Request(level, lambda: default_priors.noise(spread()), "y", NON_NEGATIVE)
         return replaced(self, level=declarations.scalar("noise", request))
 
+    def rebound_to(self, data: Data, declarations: Declarations) -> Self:
+        _refuse_conflicts(data.take(self.exact_rows(data)))
+        return self
+
     def likelihood_of(self, data: Data) -> "NoiseLikelihood":
         return NoiseLikelihood(self, data)
 

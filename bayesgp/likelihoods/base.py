@@ -45,6 +45,10 @@ class ObservationModel(SharesPrograms, ABC):
     def bound_to(self, data: Data, declarations: Declarations, spread: Callable[[], float]) -> Self:
         """Declare its parameters, and return a copy that holds their settings. `spread` is f's."""
 
+    def rebound_to(self, data: Data, declarations: Declarations) -> Self:
+        """For a bound model: the same, for more rows. It declares only its latent values again."""
+        return self
+
     @abstractmethod
     def likelihood_of(self, data: Data) -> "Likelihood":
         """For a bound model: the likelihood of these rows."""

@@ -8,6 +8,7 @@ import numpy as np
 from bayesgp.base.arrays import Array
 from bayesgp.data.schema import Data
 from bayesgp.likelihoods.base import Likelihood
+from bayesgp.likelihoods.ledger import Ledger
 from bayesgp.likelihoods.predictive import Distribution
 from bayesgp.runtime.blas_threads import single_threaded_blas
 from bayesgp.runtime.memory import Store
@@ -23,6 +24,8 @@ class MarginalLikelihood:
     likelihood: Likelihood
     #: If given, the solver keeps its work here, for a θ that comes again.
     store: Store | None = None
+    #: If given, each `log_density` leaves its byproducts here.
+    ledger: Ledger | None = None
 
     @property
     def data(self) -> Data:
@@ -60,9 +63,11 @@ class MarginalLikelihood:
     def log_density(self, thetas: Array) -> Array:
         """log p(y | θ) for each row of `thetas` (R&W eq. 2.30); −inf where it fails."""
         sites = self.sites(thetas)
-        return (
-            self.solver.condition(thetas, sites, self.store).log_likelihood + sites.log_normaliser
-        )
+        conditional = self.solver.condition(thetas, sites, self.store)
+        if self.ledger is not None:
+            with np.errstate(all="ignore"):
+                self.ledger.note(conditional)
+        return conditional.log_likelihood + sites.log_normaliser
 
     def value_and_gradient(self, theta: Array) -> tuple[float, Array]:
         """log p(y | θ) for one θ, and its gradient."""

@@ -128,23 +128,26 @@ class StudentTNoise(Noise):
         return np.clip(values, lower - margin, upper + margin)
 
     def bound_to(self, data: Data, declarations: Declarations, spread: Callable[[], float]) -> Self:
-        if (count := len(data.y)) > MOST_STUDENT_ROWS:
-            raise ValueError(
-                f"StudentTNoise samples a weight for each row, and takes at most "
-                f"{MOST_STUDENT_ROWS:,} rows, not {count:,}"
-            )
         bound = super().bound_to(data, declarations, spread)
         df = declarations.scalar(
             "noise_df",
             Request(self.df, lambda: pm.Gamma.dist(*np.array(default_priors.STUDENT_DF))),
         )
-        prior = partial(_row_weights_prior, df, count)
+        return replaced(bound, df=df).rebound_to(data, declarations)
+
+    def rebound_to(self, data: Data, declarations: Declarations) -> Self:
+        if (count := len(data.y)) > MOST_STUDENT_ROWS:
+            raise ValueError(
+                f"StudentTNoise samples a weight for each row, and takes at most "
+                f"{MOST_STUDENT_ROWS:,} rows, not {count:,}"
+            )
+        prior = partial(_row_weights_prior, self.df, count)
         labels = data.labels if data.labels.dtype.kind in "if" else data.labels.astype(str)
         text = "Gamma(noise_df/2, noise_df/2), for each row"
         weights = declarations.latent(
             "noise_weights", "noise_row", labels.tolist(), prior, text, POSITIVE, is_per_row=True
         )
-        return replaced(bound, df=df, weights=weights)
+        return replaced(self, weights=weights)
 
     def squared_scale(self, X: Tensor, error_bars: Tensor, theta: Tensor) -> Tensor:
         return pt.sqr(value_of(self.level, theta))[None]
@@ -217,20 +220,18 @@ class VaryingNoise(Noise):
             "noise_variation", Request(self.variation, lambda: default_priors.NOISE_VARIATION)
         )
         cosines = int(np.clip(24 // len(on), 3, 12))
-        decay = np.tile(1 / np.arange(1, cosines + 1), len(on))
-        prior = partial(_cosine_weights_prior, variation, decay, len(data.y))
+        box = {"positions": tuple(on), "lowest": columns.min(axis=0), "extent": extent}
+        bound = replaced(bound, variation=variation, cosines=cosines, **box)
+        return bound.rebound_to(data, declarations)
+
+    def rebound_to(self, data: Data, declarations: Declarations) -> Self:
+        names, cosines = data.schema.names_at(self.positions), self.cosines
+        decay = np.tile(1 / np.arange(1, cosines + 1), len(names))
+        prior = partial(_cosine_weights_prior, self.variation, decay, len(data.y))
         labels = [f"cos{k}({name})" for name in names for k in range(1, cosines + 1)]
         text = f"Normal, for {len(labels)} cosines in log noise, of total sd noise_variation"
         weights = declarations.latent("noise_weights", "noise_feature", labels, prior, text, REAL)
-        return replaced(
-            bound,
-            positions=tuple(on),
-            variation=variation,
-            lowest=columns.min(axis=0),
-            extent=extent,
-            cosines=cosines,
-            weights=weights,
-        )
+        return replaced(self, weights=weights)
 
     def squared_scale(self, X: Tensor, error_bars: Tensor, theta: Tensor) -> Tensor:
         u = pt.clip((X[:, list(self.positions)] - self.lowest) / self.extent, 0.0, 1.0)

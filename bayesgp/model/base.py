@@ -34,7 +34,8 @@ class Contents(NamedTuple):
     #: The structure as JSON, for the trace.
     description: str
     problem: Problem
-    recipe: Recipe
+    #: None for a trace's own model, if the trace has no recipe.
+    recipe: Recipe | None
     #: Why it is this model and no other, if the package chose it.
     explanation: str = ""
 
@@ -60,7 +61,7 @@ class Model(Remembers):
         if not noise.transform.is_identity:
             title = f"{title[:-1]}, transform={noise.transform.name!r})"
         title += f": {data.schema.target} against {', '.join(data.schema.names)}, "
-        title += "1 row" if len(data.y) == 1 else f"{len(data.y):,} rows"
+        title += rows_in_words(len(data.y))
         noise = noise.bound_to(data, declarations, spread)
         fingerprint = _examine_users_classes(process, declarations, data)
         structure = Structure(
@@ -110,6 +111,18 @@ class Model(Remembers):
 def contents_of(model: Model) -> Contents:
     """What a model holds. This is no method, so that users see only what is meant for them."""
     return model._contents
+
+
+def model_of(contents: Contents) -> Model:
+    """The inverse of `contents_of`."""
+    model = object.__new__(Model)
+    model._contents = contents
+    return model
+
+
+def rows_in_words(count: int) -> str:
+    """How a model's title ends."""
+    return "1 row" if count == 1 else f"{count:,} rows"
 
 
 def mark_as_chosen(model: Model, recipe: Recipe, explanation: str) -> None:

@@ -45,7 +45,7 @@ class GP(Model):
     transform : None, "log" or "logit"
         Model log y, or log(y / (1 − y)), in place of y. The mean, the amplitudes and the noise are
         then on that scale, while predictions of y and all densities stay in y's units.
-    solver : "auto", "dense", "state_space", "weight_space" or "vecchia"
+    solver : "auto", "dense", "state_space", "weight_space", "vecchia" or "inducing"
         "auto" takes the cheapest that is accurate for this kernel and these data, and prefers
         exact ones. The trace's `attrs["solver"]` says which ran.
 

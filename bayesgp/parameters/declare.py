@@ -50,6 +50,30 @@ class Declarations:
         self._latent_priors: dict[str, LatentPrior] = {}
         self._transforms: dict[str, Transform] = {}
 
+    @classmethod
+    def restored(cls, vector: ParameterVector, text: dict[str, str]) -> Self:
+        """The hyperparameters of a trace, with its priors. Latent values must be declared anew."""
+        restored = cls()
+        restored.text = dict(text)
+        for variable in (each for each in vector.variables if not each.is_latent):
+            restored._restore(variable)
+        return restored
+
+    def _restore(self, variable: Variable) -> None:
+        name, stored = variable.name, [entry.prior for entry in variable.parameters if entry.prior]
+        if len(stored) < len(variable.parameters):
+            raise ValueError(
+                f"this needs to refit the model, and the trace lacks the prior of {name}: it is "
+                "from version 0.1.0, or a file cannot hold that prior. Fit a model of all the rows"
+            )
+        priors = self._priors[name] = list(map(_usable, stored))
+        for position, prior in enumerate(stored):
+            if not prior.is_default:
+                self.given_by_user |= {name, _entry_name(name, position)}
+        if variable.parameters[0].support == REAL:
+            self._transforms[name] = _Standardised.of(priors[0])
+        self._add(variable)
+
     def scalar(self, name: str, request: Request) -> Any:
         """Declare one hyperparameter, and return its number or its `Free` place in θ."""
         return self.along(name, None, {"": request})[0]
@@ -177,6 +201,16 @@ class _Standardised(Transform):
 
     def log_jac_det(self, value: Tensor, *inputs: Tensor) -> Tensor:
         return pt.zeros_like(value) + np.log(self._scale)
+
+
+def _usable(prior: Prior) -> LogNormal | HalfNormal | Tensor:
+    """The inverse of a default prior's `stored`, and of `Prior.of`."""
+    if prior.is_default and prior.family == "LogNormal":
+        return LogNormal(np.exp(prior.arguments["mu"]), prior.arguments["sigma"])
+    if prior.is_default and prior.family == "HalfNormal":
+        return HalfNormal(**prior.arguments)
+    arguments = {name: np.float64(value) for name, value in prior.arguments.items()}
+    return getattr(pm, prior.family).dist(**arguments)
 
 
 def _entry_name(name: str, position: int) -> str:

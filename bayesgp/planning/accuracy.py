@@ -12,11 +12,16 @@ from bayesgp.solvers.base import Solver
 from bayesgp.solvers.dense import DenseSolver
 from bayesgp.solvers.tolerance import Error
 
-#: How many draws of θ an error is measured at.
-MEASURED_DRAWS = 24
+#: How many draws of θ an error is measured at; and how many, if the solver is slow.
+_MEASURED_DRAWS, _FEW_DRAWS = 24, 8
 _PROBES = 200
 #: Up to this size, the finer solver is the exact one.
 _MOST_DENSE_ROWS = 4_000
+
+
+def measured_draws(solver: Solver) -> int:
+    """How many draws of θ `measure` should be given."""
+    return _FEW_DRAWS if solver.is_slow else _MEASURED_DRAWS
 
 
 def measure(
@@ -43,8 +48,8 @@ def measure(
         conditional = each.condition(few)
         return np.stack([conditional.moments(X, of) for of in quantities], axis=1)
 
-    with workers_for(finer.task_bytes) as workers, np.errstate(all="ignore"):
-        batches = blocks(len(thetas), min(finer.batch_size, 4))
+    with workers_for(finer.task_bytes).running(solver.name) as workers, np.errstate(all="ignore"):
+        batches = blocks(len(thetas), 1 if solver.is_slow else min(finer.batch_size, 4))
         spread = np.concatenate(list(workers.map(gaps, batches, "Checking accuracy"))).std()
         (mean, variance), (true_mean, true_variance) = workers.map(moments, pair)
         # Below the floor, a variance is only rounding.

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from bayesgp.base.arguments import check_choice
 from bayesgp.base.errors import Unsuitable, listing
+from bayesgp.kernels.evaluate import FEW_ROWS
 from bayesgp.likelihoods.base import Likelihood
 from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.parameters.declare import Declarations
@@ -12,8 +13,8 @@ from bayesgp.process.process import Process
 from bayesgp.solvers.base import Solver
 from bayesgp.solvers.registry import SOLVERS, solver_classes
 
-#: Up to these numbers of rows, the dense solver is done before another has been compiled or sized.
-FEW_ROWS, _FEW_ROWS_FOR_APPROXIMATIONS = 600, 2_000
+#: Up to this many rows, the dense solver is done before an approximation has been sized.
+_FEW_ROWS_FOR_APPROXIMATIONS = 2_000
 #: A solver that needs no sizing is worth this many times the cost.
 _PREFERENCE = 4
 

@@ -11,12 +11,13 @@ from bayesgp.inference.density import Density
 from bayesgp.inference.modes import NEGLIGIBLE_DROP, Mode, masses, typical_points
 from bayesgp.inference.search import Hints, find_modes
 from bayesgp.likelihoods.marginal import MarginalLikelihood
-from bayesgp.planning.accuracy import MEASURED_DRAWS, measure
+from bayesgp.planning.accuracy import measure, measured_draws
 from bayesgp.planning.choice import Problem
 from bayesgp.planning.plan import Attempt, Plan, refine
 from bayesgp.planning.starting_points import hints_for
 from bayesgp.pymc_bridge.log_density import PRIOR_DRAWS, log_posterior
 from bayesgp.runtime.workers import Workers
+from bayesgp.solvers.base import Solver
 from bayesgp.solvers.dense import DenseSolver
 
 _PILOT_ROWS, _CLUSTER_ROWS = 600, 15
@@ -31,13 +32,15 @@ def pilot_plan(
     problem: Problem,
     workers_for: Callable[[int], Workers],
     initvals: Mapping[str, Any] | None = None,
+    announce: Callable[[MarginalLikelihood], None] = lambda marginal: None,
 ) -> tuple[Plan, Array]:
     """The plan that a fit starts with, and θ at the modes, if any had to be found.
 
-    The result depends on the model alone, and not on a fit's seed.
+    The result depends on the model alone, and not on a fit's seed. `announce` hears of each solver
+    that is about to be tried on all the rows.
     """
     rng, size = np.random.default_rng(0), problem.declarations.vector.size
-    if not any(solver.needs_sizing for solver in problem.candidates):
+    if not any(map(_needs_pilot, problem.candidates)):
         return Plan.first(problem, none := np.empty((0, size))), none
     known = _modes_of_few_rows(problem, workers_for, initvals, rng) if size else np.empty((1, 0))
 
@@ -45,17 +48,23 @@ def pilot_plan(
         nonlocal known
         if not marginal.solver.approximation:
             return Attempt(None, known, None)
-        thetas = known
+        thetas, solver = known, marginal.solver
+        announce(marginal)
         if size:
-            with workers_for(marginal.solver.task_bytes) as workers:
+            with workers_for(solver.task_bytes).running(solver.name) as workers:
                 density = log_posterior(problem.declarations, marginal)
                 modes = find_modes(density, Hints(known=list(known)), rng, workers)
-                points = typical_points(density, modes, MEASURED_DRAWS, rng, workers)
+                points = typical_points(density, modes, measured_draws(solver), rng, workers)
             thetas, known = density.constrain(points), _notable(density, modes)
         return Attempt(None, thetas, measure(marginal, thetas, workers_for))
 
     plan, _ = refine(Plan.first(problem, known), attempt)
     return plan.back_to_best(), known
+
+
+def _needs_pilot(solver: Solver) -> bool:
+    """An exact solver needs none to size it, but may gain much by starting near the modes."""
+    return solver.needs_sizing or (solver.multiplies_cheaply and len(solver.X) > 2 * _PILOT_ROWS)
 
 
 def _modes_of_few_rows(
@@ -71,7 +80,7 @@ def _modes_of_few_rows(
     def search(rows: Array) -> tuple[Density, list[Mode]]:
         few = likelihood.of_rows(likelihood.data.take(rows))
         pilot = MarginalLikelihood(DenseSolver(process, few.data.X, few.fixed_sites), few).ready()
-        with workers_for(pilot.solver.task_bytes) as workers:
+        with workers_for(pilot.solver.task_bytes).running("pilot") as workers:
             density = log_posterior(problem.declarations, pilot)
             hints = hints_for(problem, pilot.solver, density.draw_prior(PRIOR_DRAWS, rng), initvals)
             return density, find_modes(density, hints, rng, workers)

@@ -7,13 +7,16 @@ import numpy as np
 
 from bayesgp.base.arrays import Array
 from bayesgp.base.errors import Unsuitable, warn
+from bayesgp.inference.methods import MOST_METROPOLIS_PARAMETERS
 from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.planning.choice import Problem, price, suitable
-from bayesgp.solvers.base import Solver
+from bayesgp.solvers.base import SLOW_ROWS, Solver
 from bayesgp.solvers.tolerance import Error
 
 #: The most seconds that one evaluation may take, to remove a small error, or one that misleads.
 _SMALL_ERROR_SECONDS, _MISLEADING_ERROR_SECONDS = 0.1, 2.0
+#: Where a surrogate can be sampled, a fit needs this many times fewer evaluations.
+_SURROGATE_SAVING = 15
 #: A kind of solver is given up once its error is this many times another's.
 _HOPELESS_RATIO = 3
 
@@ -42,7 +45,7 @@ class Plan:
                 raise Unsuitable(
                     f"solver={only.name!r} cannot serve: {reason}. Use 'auto'"
                 ) from None
-        return cls(problem, min(contenders, key=price), contenders)
+        return cls(problem, min(contenders, key=lambda s: _outlay(s, {})), contenders)
 
     @property
     def marginal(self) -> MarginalLikelihood:
@@ -70,10 +73,12 @@ class Plan:
         # One that did not suit the first guess at the modes may suit these draws.
         kinds += [s for s in self.problem.candidates if s.name not in self.shortfalls]
         seconds = _MISLEADING_ERROR_SECONDS if least.misleads else _SMALL_ERROR_SECONDS
+        if self.problem.declarations.vector.size <= MOST_METROPOLIS_PARAMETERS:
+            seconds *= _SURROGATE_SAVING if len(best.X) > SLOW_ROWS else 1
         budget = max(seconds, 1.05 * best.cost)
         if not (contenders := tuple(s for s in suitable(next_of, kinds) if s.cost <= budget)):
             return None
-        solver = min(contenders, key=lambda s: price(s) * self.shortfalls.get(s.name, 1))
+        solver = min(contenders, key=lambda s: _outlay(s, self.shortfalls))
         return replace(self, solver=solver, contenders=contenders)
 
     def back_to_best(self) -> "Plan":
@@ -137,6 +142,12 @@ def log_likelihood_at(problem: Problem, theta: Array) -> float:
             f"{least.hyperparameters:.2g}"
         )
     return values[least]
+
+
+def _outlay(solver: Solver, shortfalls: Mapping[str, float]) -> float:
+    """A solver's price, times the factor by which its kind fell short, or is expected to."""
+    expected = solver.approximation.expected_shortfall if solver.approximation else 1.0
+    return price(solver) * shortfalls.get(solver.name, expected)
 
 
 def _sizer(problem: Problem, thetas: Array) -> Callable[[Solver], Solver]:

@@ -4,6 +4,7 @@ import itertools
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from bayesgp.base.arrays import Array, evenly_spaced
@@ -24,6 +25,7 @@ from bayesgp.plots.canvas import (
 )
 from bayesgp.plots.grids import Grids
 from bayesgp.prediction.moments import interval_mass, predict
+from bayesgp.prediction.relevance import relevance
 from bayesgp.runtime.settings import standard_settings
 from bayesgp.trace.groups import pointwise_rows
 from bayesgp.trace.posterior import Posterior
@@ -36,7 +38,7 @@ _MAP_SIDE = 60
 #: More white marks than this would hide a map.
 _MOST_MARKS = 1_500
 _SLICE_POINTS = 60
-_RELEVANCE_ROWS = 400
+_SLICE_ROWS = 400
 #: Plenty for the eye.
 _DRAWS = 100
 
@@ -48,8 +50,7 @@ def plot_fit(
     """Draw the posterior with the data.
 
     One input gives a curve with bands for f and y, and two give maps of f's mean and sd. More give
-    a panel for each, with the others at their medians, and one that ranks them by relevance: how
-    far the mean of f moves, in y's units, when that input alone is shuffled among the rows.
+    a panel for each, with the others at their medians, and one that ranks them by `relevance`.
     One input beside a `Group` gives a curve for each of the twelve commonest levels. Under a
     `transform`, curves are medians in y's units; sds and relevance are on the model's scale.
 
@@ -98,6 +99,9 @@ class _Scene:
         """In one call, which factorises once for all."""
         found, ends = self.at(np.vstack(sweeps)), np.cumsum([0, *map(len, sweeps)])
         return [found.isel(row=slice(*pair)) for pair in itertools.pairwise(ends)]
+
+    def relevance(self) -> pd.DataFrame:
+        return relevance(self._idata, ci_prob=self._ci_prob)
 
     def bands(self, ax: "Axes", k: int, sweep: Array, found: xr.Dataset) -> None:
         column, is_level = self.schema.columns[k], k in self.grids.levels
@@ -178,17 +182,16 @@ def _maps(scene: _Scene, ax: Any) -> "Figure":
 
 
 def _slices(scene: _Scene, ax: Any) -> "Figure":
-    rows = evenly_spaced(len(scene.data.y), min(len(scene.data.y), _RELEVANCE_ROWS))
+    rows = evenly_spaced(len(scene.data.y), min(len(scene.data.y), _SLICE_ROWS))
     X, y, count = scene.data.X[rows], scene.data.y[rows], scene.data.X.shape[1]
-    shuffled = X[np.random.default_rng(0).permutation(len(X))]
-    variants = [X, *(np.where(np.arange(count) == k, shuffled, X) for k in range(count))]
-    fitted, *moved = scene.at(np.vstack(variants))["f_mean"].to_numpy().reshape(count + 1, -1)
-    relevance = np.sqrt(((moved - fitted) ** 2).mean(axis=1) / 2)
-    ranked = np.argsort(-relevance)[: MOST_PANELS - 1]
+    table = scene.relevance().head(MOST_PANELS - 1)
+    ranked = [scene.schema.names.index(name) for name in table.index]
 
     sweeps = [scene.grids.sweep(k, _SLICE_POINTS) for k in ranked]
+    at_rows, *along_sweeps = scene.at_each([X, *sweeps])
+    fitted = at_rows["f_mean"].to_numpy()
     figure, (bars, *axes) = panels(len(ranked) + 1, ax, (3.6, 2.7), 2 if count == 3 else 3)
-    for k, sweep, found, ax in zip(ranked, sweeps, scene.at_each(sweeps), axes, strict=True):
+    for k, sweep, found, ax in zip(ranked, sweeps, along_sweeps, axes, strict=True):
         scene.bands(ax, k, sweep, found)
         # Each residual is drawn about this slice, which takes out the other inputs' effects.
         on_slice = np.interp(X[:, k], sweep[:, k], found["f_mean"])
@@ -197,7 +200,8 @@ def _slices(scene: _Scene, ax: Any) -> "Figure":
         x = along(scene.schema.columns[k], X[shown, k])
         scatter(ax, x, partial[shown], alpha=0.45, label=f"{scene.centre} + residual")
         ax.sharey(axes[0])
-    bars.barh(np.arange(len(ranked)), relevance[ranked], color=BLUE)
+    bars.barh(np.arange(len(ranked)), table["relevance"], color=BLUE)
+    bars.hlines(np.arange(len(ranked)), table["lower"], table["upper"], INK, lw=1)
     bars.set_yticks(np.arange(len(ranked)), [plain(scene.schema.names[k]) for k in ranked])
     bars.invert_yaxis()
     cut = f" (top {len(ranked)} of {count})" if count > len(ranked) else ""

@@ -40,6 +40,14 @@ def read_rows(posterior: Posterior, quantity: Quantity, X: Any, y: Any, noise_sd
         model.transform.refuse_outside(rows)
     if y is not None and not can_observe(model, rows):
         raise ValueError("log_density needs the error bars of this y: give noise_sd")
+    refuse_unsuitable_inputs(posterior, quantity, rows)
+    _try_far_rows(posterior, quantity, rows)
+    return rows
+
+
+def refuse_unsuitable_inputs(posterior: Posterior, quantity: Quantity, rows: Data) -> None:
+    """Raise an error if the quantity is not defined at these rows, and warn of likely slips."""
+    data = posterior.data
     refuse_outside_logs((leaf.formula for leaf in posterior.process.leaves), rows)
     for known, column in zip(data.schema.columns, rows.schema.columns, strict=True):
         # It may be meant, but a slip of spelling would look just the same.
@@ -55,8 +63,6 @@ def read_rows(posterior: Posterior, quantity: Quantity, X: Any, y: Any, noise_sd
     if rows is not data and posterior.structure.fingerprint is not None:
         thetas = np.unique(posterior.spaced(_TRIED_DRAWS), axis=0)
         refuse_undefined(quantity, thetas, rows, data)
-    _try_far_rows(posterior, quantity, rows)
-    return rows
 
 
 def _try_far_rows(posterior: Posterior, quantity: Quantity, rows: Data) -> None:

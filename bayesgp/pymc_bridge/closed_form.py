@@ -12,12 +12,13 @@ from bayesgp.base.arrays import Array
 from bayesgp.inference.density import Density
 from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.parameters.vector import ParameterVector
+from bayesgp.pymc_bridge.marginal_density import MarginalDensity
 from bayesgp.runtime.blas_threads import single_threaded_blas
 
 _FAMILIES = ("LogNormal", "HalfNormal")
 
 
-class ClosedFormPosterior(Density):
+class ClosedFormPosterior(MarginalDensity):
     """A point holds the log of each hyperparameter.
 
     `without_jacobian` holds names of entries of θ. The log posterior gains `tilt` · point.
@@ -30,7 +31,7 @@ class ClosedFormPosterior(Density):
         without_jacobian: Collection[str] = (),
         tilt: Array | None = None,
     ) -> None:
-        self._vector, self._marginal = vector, marginal
+        self._vector, self.marginal = vector, marginal
         self.size = self.leading_size = vector.size
         self.without_jacobian = without_jacobian
         self.batch, self.is_costly = marginal.solver.batch_size, marginal.solver.is_costly
@@ -48,12 +49,12 @@ class ClosedFormPosterior(Density):
         return len(priors) == vector.size and all(p and p.family in _FAMILIES for p in priors)
 
     def with_jacobian(self) -> Density:
-        return ClosedFormPosterior(self._vector, self._marginal, tilt=self._tilt)
+        return ClosedFormPosterior(self._vector, self.marginal, tilt=self._tilt)
 
     def evaluate_batch(self, points: Array) -> list[Array]:
         log_prior = self.evaluate_prior(points)
         with single_threaded_blas, np.errstate(all="ignore"):
-            log_likelihood = self._marginal.log_density(np.exp(points))
+            log_likelihood = self.marginal.log_density(np.exp(points))
             return [log_prior, log_prior + log_likelihood + points @ self._tilt]
 
     def evaluate_prior(self, points: Array) -> Array:
@@ -62,7 +63,7 @@ class ClosedFormPosterior(Density):
 
     def differentiate(self, point: Array) -> list[Array]:
         with single_threaded_blas, np.errstate(all="ignore"):
-            value, in_theta = self._marginal.value_and_gradient(theta := np.exp(point))
+            value, in_theta = self.marginal.value_and_gradient(theta := np.exp(point))
             z = self._standardised(point)
             of_prior = np.where(self._is_half, -(z**2), -z / self._sigma - 1) + self._has_jacobian
             height = value + self.evaluate_prior(point) + point @ self._tilt

@@ -11,6 +11,7 @@ from bayesgp.inference.model_density import ModelDensity
 from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.parameters.declare import Declarations
 from bayesgp.pymc_bridge.closed_form import ClosedFormPosterior
+from bayesgp.pymc_bridge.marginal_density import MarginalDensity
 from bayesgp.pymc_bridge.ops import observe
 
 #: The size of a trace's `prior` group.
@@ -47,29 +48,36 @@ def log_posterior(
     return ClosedFormPosterior(vector, marginal, given, spent * np.isin(list(entries), "noise"))
 
 
-class GraphPosterior(ModelDensity):
+class GraphPosterior(ModelDensity, MarginalDensity):
     """The same under any priors, from the PyMC model.
 
     It pickles as what it is built from, which is much smaller than its graphs.
     """
 
     def __init__(
-        self, declarations: Declarations, marginal: MarginalLikelihood, for_map: bool = False
+        self,
+        declarations: Declarations,
+        marginal: MarginalLikelihood,
+        for_map: bool = False,
+        with_jacobian: bool = False,
     ) -> None:
         self._recipe, solver = (declarations, marginal, for_map), marginal.solver
-        model = pymc_model(declarations, marginal)
+        self.marginal, model = marginal, pymc_model(declarations, marginal)
         if for_map and (spent := _spent_freedom(declarations, len(marginal.data.y))):
             pm.Potential("spent freedom", spent * pt.log(model["noise"]), model=model)
         super().__init__(
             model,
-            without_jacobian=declarations.given_by_user if for_map else (),
+            without_jacobian=declarations.given_by_user if for_map and not with_jacobian else (),
             latent=sum(variable.is_latent for variable in declarations.vector.variables),
             batch=solver.batch_size,
             is_costly=solver.is_costly,
         )
 
+    def with_jacobian(self) -> Density:
+        return GraphPosterior(*self._recipe, with_jacobian=True)
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return GraphPosterior, self._recipe
+        return GraphPosterior, (*self._recipe, not self.without_jacobian)
 
 
 def _spent_freedom(declarations: Declarations, rows: int) -> float:

@@ -139,7 +139,16 @@ def subtract_from_gram(matrices: Array, rows: Array) -> None:
 
     `matrices` has shape (batch, n, n), and `rows` has shape (batch, count, n).
     """
+    _rank_update(matrices, rows, -1.0)
+
+
+def add_gram(matrices: Array, rows: Array) -> None:
+    """Add Σ b bᵀ to the upper triangle of each A. The shapes are those of `subtract_from_gram`."""
+    _rank_update(matrices, rows, 1.0)
+
+
+def _rank_update(matrices: Array, rows: Array, sign: float) -> None:
     size, count = _int(_size(matrices, rows)), _int(rows.shape[1])
     routine = _routine("blas", "dsyrk")
     for matrix, right in zip(_pointers(matrices), _pointers(rows), strict=True):
-        routine(b"L", b"N", size, count, _double(1.0), right, size, _double(-1.0), matrix, size)
+        routine(b"L", b"N", size, count, _double(1.0), right, size, _double(sign), matrix, size)

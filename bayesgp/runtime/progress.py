@@ -9,23 +9,40 @@ from rich.console import Console
 from rich.progress import (
     BarColumn,
     Progress,
+    ProgressColumn,
     Task,
     TaskProgressColumn,
     TextColumn,
     TimeElapsedColumn,
 )
+from rich.text import Text
 
 #: A log gets its first line after the shorter pause. Each pause then doubles, up to the longer.
 _LOG_PAUSE_SECONDS = 10.0, 60.0
 _NOTEBOOK_PAUSE_SECONDS = 0.25
 
 
+def _time_left(task: Task) -> str:
+    """How long this round of the stage has to go, at its pace so far; nothing, if that is unknown."""
+    began, earlier = task.fields.get("began", (0.0, task.completed))
+    if task.completed <= earlier or not task.remaining:
+        return ""
+    seconds = task.remaining * ((task.elapsed or 0.0) - began) / (task.completed - earlier)
+    return f"about {seconds:.0f} s left" if seconds < 120 else f"about {seconds / 60:.0f} min left"
+
+
+class _TimeLeftColumn(ProgressColumn):
+    def render(self, task: Task) -> Text:
+        return Text(_time_left(task))
+
+
 class Stages:
     """The titled stages of one run, and how far each has got."""
 
     def __init__(self) -> None:
-        columns = TextColumn("{task.description:<18}"), BarColumn(), TaskProgressColumn()
-        self._bars = Progress(*columns, TimeElapsedColumn(), console=Console(stderr=True))
+        columns = TextColumn("{task.description:<34}"), BarColumn(20), TaskProgressColumn()
+        times = TimeElapsedColumn(), _TimeLeftColumn()
+        self._bars = Progress(*columns, *times, console=Console(stderr=True))
         self._by_title: dict[str, Task] = {}
         self._current: Task | None = None
 
@@ -36,7 +53,7 @@ class Stages:
             self._by_title[title] = self._bars.tasks[-1]
         task = self._by_title[title]
         earlier = task.completed
-        self._bars.update(task.id, total=earlier + steps)
+        self._bars.update(task.id, total=earlier + steps, began=(task.elapsed or 0.0, earlier))
         self._current = task
         return lambda completed: self._bars.update(task.id, completed=earlier + completed)
 
@@ -59,12 +76,12 @@ class Stages:
             ended.set()
             writer.join()
             if console.is_jupyter:
-                self._write("\r{:<50}\n")
+                self._write("\r{:<78}\n")
 
     def _rewrite_one_line(self, ended: threading.Event) -> None:
         # In a notebook rich's bars need ipywidgets. A carriage return needs nothing.
         while not ended.wait(_NOTEBOOK_PAUSE_SECONDS):
-            self._write("\r{:<50}")
+            self._write("\r{:<78}")
 
     def _log(self, ended: threading.Event) -> None:
         pause, longest = _LOG_PAUSE_SECONDS
@@ -75,4 +92,5 @@ class Stages:
     def _write(self, layout: str) -> None:
         if (task := self._current) is not None:
             text = f"{task.description}: {task.percentage:.0f}% after {task.elapsed:.0f} s"
+            text += f", {left}" if (left := _time_left(task)) else ""
             print(layout.format(text), end="", file=sys.stderr, flush=True)

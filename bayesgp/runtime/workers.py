@@ -1,5 +1,6 @@
 """Spreads work over the cores, shows its progress, and stops at once on Ctrl-C."""
 
+import copy
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor
@@ -60,7 +61,7 @@ class Workers:
         self._pool = ThreadPoolExecutor(self.cores, thread_name_prefix="bayesgp")
         self._stopped = threading.Event()
         self._cleanup = ExitStack()
-        self._stages = Stages() if progressbar else None
+        self._stages, self._solver = Stages() if progressbar else None, ""
 
     def __enter__(self) -> Self:
         self._cleanup.enter_context(single_threaded_blas)
@@ -73,6 +74,17 @@ class Workers:
         self._stopped.set()
         self._cleanup.close()
 
+    def running(self, solver: str) -> Self:
+        """The same workers, whose stages name this solver."""
+        self._solver = solver
+        return self
+
+    def unseen(self) -> "Workers":
+        """The same threads, for work too brief to be shown or to be sent to an executor."""
+        local = copy.copy(self)
+        vars(local).update(_stages=None, _dispatcher=None, is_local=True)
+        return local
+
     def checkpoint(self) -> None:
         """Raise `CancelledError` if the `with` block has ended. Long tasks call this often."""
         if self._stopped.is_set():
@@ -82,7 +94,7 @@ class Workers:
         """Show a stage of `total` steps, and return a function of `completed=` to move it on."""
         if self._stages is None or title is None:
             return lambda completed: None
-        return self._stages.begin(title, total)
+        return self._stages.begin(f"{title} ({self._solver})" if self._solver else title, total)
 
     def map[T, R](
         self, function: Callable[[T], R], items: Iterable[T], title: str | None = None

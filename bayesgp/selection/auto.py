@@ -16,13 +16,13 @@ from bayesgp.data.columns import CONVERT_TEXT, Column
 from bayesgp.data.schema import Data
 from bayesgp.data.series import Series
 from bayesgp.kernels.base import leaves_of
+from bayesgp.kernels.evaluate import FEW_ROWS
 from bayesgp.likelihoods.noise import StudentTNoise, VaryingNoise, noise_model
 from bayesgp.likelihoods.transforms import transform_named
 from bayesgp.model.base import contents_of, mark_as_chosen
 from bayesgp.model.gp import GP
 from bayesgp.model.recipe import Recipe
 from bayesgp.parameters import default_priors
-from bayesgp.planning.choice import FEW_ROWS
 from bayesgp.runtime.settings import standard_settings
 from bayesgp.runtime.workers import Workers
 from bayesgp.selection.explanation import explain

@@ -11,11 +11,11 @@ from bayesgp.basis.standard import Polynomial
 from bayesgp.data.series import Series
 from bayesgp.kernels.base import Kernel
 from bayesgp.kernels.dot_product import Features, Group
+from bayesgp.kernels.evaluate import FEW_ROWS
 from bayesgp.kernels.matern import Matern12, Matern32, Matern52
 from bayesgp.kernels.periodic import Periodic
 from bayesgp.kernels.stationary import Stationary
 from bayesgp.parameters.default_priors import LogNormal
-from bayesgp.planning.choice import FEW_ROWS
 from bayesgp.selection.cycles import Cycle, calendar_cycles, found_cycles, typical_step
 from bayesgp.selection.menu import CLAIM, Design, Menu, Option, as_prior, summed
 

@@ -28,6 +28,8 @@ _LARGEST_BATCH = 128
 _SMALL_BATCH, _SMALL_BATCH_ENTRIES = 8, 3 * 2**20
 #: A floor that is this far below the variances changes the gradient by the square of this ratio.
 _IDLE_FLOOR = 1e-6
+#: A solver counts as slow if it has more rows than this, and an evaluation takes longer than this.
+SLOW_ROWS, _SLOW_SECONDS = 2_000, 0.02
 
 
 class Gradients(NamedTuple):
@@ -73,6 +75,10 @@ class Conditional(ABC):
         """The mean and variance of f at these training rows, each given all the other sites."""
 
     @abstractmethod
+    def precision_times(self, vectors: Array) -> Array:
+        """For a batch of one θ: C⁻¹v for each row v, where C is the covariance of the values."""
+
+    @abstractmethod
     def left_out_errors(self, Y: Array) -> tuple[Array, Array]:
         """For a batch of one θ: each value less its prediction from the others, and the sd of that.
 
@@ -115,6 +121,10 @@ class Solver(ABC):
     cost = 0.0
     #: Whether its settings must be made to suit θ before it can be used.
     needs_sizing = False
+    #: Whether `kernel_times` costs much less than a factorisation.
+    multiplies_cheaply = False
+    #: Whether its predictions are as smooth in x as the kernel is.
+    predicts_smoothly = True
 
     def __init__(self, process: Process, X: Array, fixed: FixedSites, **settings: Any) -> None:
         self.process, self.X, self.fixed, self.settings = process, X, fixed, settings
@@ -140,6 +150,11 @@ class Solver(ABC):
     def is_costly(self) -> bool:
         """Whether an evaluation's arithmetic far outweighs Python's overhead."""
         return self.batch_size <= _SMALL_BATCH
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether a fit can afford only a few hundred evaluations, and not thousands."""
+        return len(self.X) > SLOW_ROWS and self.cost > _SLOW_SECONDS
 
     def prepare(self) -> object:
         """Do now the work that is needed only once. The result means nothing."""
@@ -182,6 +197,10 @@ class Solver(ABC):
         """For a batch of one: the gradient in θ through the covariance, in the residuals, and in
         the floored variances. It may overwrite the conditional, which `factorise` has just made."""
 
+    def kernel_times(self, theta: Array, vector: Array) -> Array:
+        """k(X, X) @ vector, for a solver that `multiplies_cheaply`."""
+        raise NotImplementedError
+
     def draw_prior(self, theta: Array, X: Array, count: int, rng: np.random.Generator) -> Array:
         """Joint draws of f before any data, with shape (count, len(X))."""
         [scales] = self.process.weight_scales(theta[None])
@@ -203,6 +222,8 @@ class Approximation(ABC):
 
     #: How far beyond the data's range, as a share of it, its predictions are checked.
     probed_margin = 0.1
+    #: By what factor it is likely to fall short, before it has been measured.
+    expected_shortfall = 1.0
 
     @abstractmethod
     def sized(self, thetas: Array, noise: Array) -> Solver:

@@ -3,6 +3,7 @@
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg.blas import dsymv
 
 from bayesgp.base.arrays import Array, blocks
 from bayesgp.base.errors import Unsuitable
@@ -33,6 +34,7 @@ class DenseSolver(Solver):
     """Any kernel; n³ time and n² memory."""
 
     name = "dense"
+    multiplies_cheaply = True
 
     def __init__(self, process: Process, X: Array, fixed: FixedSites) -> None:
         super().__init__(process, X, fixed)
@@ -68,6 +70,10 @@ class DenseSolver(Solver):
         matrix, diagonal = covariance_gradient(conditional.factor, directions)
         in_variances = diagonal.copy()
         return self.gram.pullback(theta, matrix), -directions[0, 0], in_variances
+
+    def kernel_times(self, theta: Array, vector: Array) -> Array:
+        # BLAS reads the upper triangle as the lower one of the transpose.
+        return dsymv(1.0, self.gram.upper(theta[None])[0].T, vector, lower=True)
 
 
 def factorise_in_place(matrices: Array, variances: Array | float) -> Array:
@@ -185,12 +191,15 @@ class _DenseConditional(Conditional):
         variance = np.maximum(1 / self._precision - self.batch.variances, 0)
         return mean[:, rows], variance[:, rows]
 
+    def precision_times(self, vectors: Array) -> Array:
+        solved, U = np.array(vectors[None], order="C"), self.directions[0, 1:]
+        lapack.solve(self.factor, solved)
+        lapack.solve(self.factor, solved, transpose=True)
+        return solved[0] - vectors @ U.T @ U
+
     def left_out_errors(self, Y: Array) -> tuple[Array, Array]:
         centred, [precision] = Y - self._solver.baseline.offset(self._thetas), self._precision
-        alpha, U = np.array(centred[None], order="C"), self.directions[0, 1:]
-        lapack.solve(self.factor, alpha)
-        lapack.solve(self.factor, alpha, transpose=True)
-        return (alpha[0] - centred @ U.T @ U) / precision, precision**-0.5
+        return self.precision_times(centred) / precision, precision**-0.5
 
     def draw(
         self, X: Array, count: int, rng: np.random.Generator, of: Quantity | None = None

@@ -37,12 +37,9 @@ def gram(kernel: BoundKernel, X: Array) -> Gram:
     """The quickest way to evaluate this kernel at these rows again and again."""
     invariant = [term for term in kernel.summands() if term.kernel.is_shift_invariant]
     columns = set().union(*(term.kernel.columns for term in invariant))
-    if len(columns) != 1 or len(X) > _MOST_ROWS_FOR_LAGS:
+    if len(columns) != 1 or (found := _few_lags(X[:, columns.pop()])) is None:
         return _Strips(summands_for(kernel, len(X)), X)
-    x = X[:, columns.pop()]
-    lags, index = np.unique(np.abs(x[:, None] - x), return_inverse=True)
-    if len(lags) > index.size / 4:
-        return _Strips(summands_for(kernel, len(X)), X)
+    lags, index = found
     on_lags = _DistinctLags(invariant, lags[:, None] * np.ones(X.shape[1]), index)
     match [term for term in kernel.summands() if not term.kernel.is_shift_invariant]:
         case []:
@@ -51,6 +48,14 @@ def gram(kernel: BoundKernel, X: Array) -> Gram:
             return _PlusScaled(on_lags, term, X)
         case others:
             return _Sum(on_lags, _Strips(others, X))
+
+
+def _few_lags(x: Array) -> tuple[Array, Array] | None:
+    """The distinct distances, and which of them each pair of rows has; None if they are many."""
+    if len(x) > _MOST_ROWS_FOR_LAGS:
+        return None
+    lags, index = np.unique(np.abs(x[:, None] - x), return_inverse=True)
+    return (lags, index) if len(lags) <= index.size / 4 else None
 
 
 class _Sum:

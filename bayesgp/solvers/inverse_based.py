@@ -17,7 +17,7 @@ from bayesgp.base.arrays import Array
 from bayesgp.process.process import Process
 from bayesgp.process.quantity import Quantity
 from bayesgp.runtime import lapack
-from bayesgp.runtime.memory import Store
+from bayesgp.runtime.memory import Remembers, Store
 from bayesgp.solvers.base import (
     Conditional,
     Solver,
@@ -34,8 +34,8 @@ _CENTRING_DRAWS = 1_200
 
 
 @dataclass(frozen=True, eq=False)
-class Instance:
-    """One θ with its sites: the problem that a subclass solves."""
+class Instance(Remembers):
+    """One θ with its sites: the problem that a subclass solves. `latest` may keep its work."""
 
     batch: Batch
     solver: "InverseBasedSolver"
@@ -65,6 +65,9 @@ class Instance:
 
 class InverseBasedSolver(Solver):
     """A solver that is defined by how it applies K⁻¹."""
+
+    #: About how much memory it keeps with each instance.
+    kept_bytes = 0
 
     def __init__(self, process: Process, X: Array, fixed: FixedSites, **settings: Any) -> None:
         super().__init__(process, X, fixed, **settings)
@@ -167,7 +170,7 @@ class InverseBasedConditional(Conditional):
         by_row = 2 * len(self.batch) * self.batch.sites.variances.shape[-1]
         if not self.batch.has_fixed_residuals:
             by_row += sum(2 * instance.columns.size for instance in self.instances)
-        return 8 * by_row + 3 * self._R.nbytes
+        return 8 * by_row + 3 * self._R.nbytes + len(self.batch) * self._solver.kept_bytes
 
     @cached_property
     def to_residuals(self) -> Array:
@@ -230,11 +233,19 @@ class InverseBasedConditional(Conditional):
             errors[k], variance[k] = alpha / precision, 1 / precision - noise
         return self.batch.sites.values[..., rows] - errors, np.maximum(variance, 0)
 
+    @cached_property
+    def _first_inverse(self) -> tuple[Array, Array, Array]:
+        return self.inverse(0, np.arange(len(self._solver.X)))
+
+    def precision_times(self, vectors: Array) -> Array:
+        _, U, _ = self._first_inverse
+        solved, _ = self._solver.solve(self.instances[0], np.arange(len(U)), vectors.T)
+        return solved.T - vectors @ U @ U.T
+
     def left_out_errors(self, Y: Array) -> tuple[Array, Array]:
-        centred, rows = Y - self._solver.baseline.offset(self.batch.thetas), np.arange(Y.shape[1])
-        _, U, precision = self.inverse(0, rows)
-        alpha, _ = self._solver.solve(self.instances[0], rows, centred.T)
-        return (alpha.T - centred @ U @ U.T) / precision, precision**-0.5
+        centred = Y - self._solver.baseline.offset(self.batch.thetas)
+        _, _, precision = self._first_inverse
+        return self.precision_times(centred) / precision, precision**-0.5
 
     def draw(
         self, X: Array, count: int, rng: np.random.Generator, of: Quantity | None = None

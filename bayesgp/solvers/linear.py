@@ -172,12 +172,19 @@ class _LinearConditional(Conditional):
             mean[:, [k]], variance[:, [k]] = others.moments(solver.X[rows[[k]]])
         return mean, variance
 
-    def left_out_errors(self, Y: Array) -> tuple[Array, Array]:
+    def _hat_root(self) -> tuple[Array, Array]:
+        """For a batch of one: Q, where Q Qᵀ is the hat matrix, and the sites' sds."""
         solver, [root], [sd] = self._solver, self.weights()[1], np.sqrt(self.batch.variances)
-        whitened = (Y - solver.baseline.offset(self.batch.thetas)) / sd
-        Q = solver.f.design(solver.X) @ root / sd[:, None]  # the hat matrix is Q Qᵀ
-        gap = np.maximum(1 - squared_norms(Q), _LEVERAGE_GAP)
-        return sd * (whitened - whitened @ Q @ Q.T) / gap, sd / np.sqrt(gap)
+        return solver.f.design(solver.X) @ root / sd[:, None], sd
+
+    def precision_times(self, vectors: Array) -> Array:
+        Q, sd = self._hat_root()
+        return (vectors / sd - vectors / sd @ Q @ Q.T) / sd
+
+    def left_out_errors(self, Y: Array) -> tuple[Array, Array]:
+        centred, (Q, sd) = Y - self._solver.baseline.offset(self.batch.thetas), self._hat_root()
+        variance = sd**2 / np.maximum(1 - squared_norms(Q), _LEVERAGE_GAP)
+        return variance * self.precision_times(centred), np.sqrt(variance)
 
     def draw(
         self, X: Array, count: int, rng: np.random.Generator, of: Quantity | None = None

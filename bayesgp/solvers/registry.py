@@ -6,11 +6,12 @@ from bayesgp.process.process import Process
 from bayesgp.solvers.base import Solver
 from bayesgp.solvers.dense import DenseSolver
 from bayesgp.solvers.hilbert.solver import HilbertSolver
+from bayesgp.solvers.inducing.solver import InducingSolver
 from bayesgp.solvers.linear import LinearSolver
 from bayesgp.solvers.state_space.solver import StateSpaceSolver
 from bayesgp.solvers.vecchia.solver import VecchiaSolver
 
-_FOR_KERNELS = (DenseSolver, StateSpaceSolver, HilbertSolver, VecchiaSolver)
+_FOR_KERNELS = (DenseSolver, StateSpaceSolver, HilbertSolver, VecchiaSolver, InducingSolver)
 #: What `solver=` may be.
 SOLVERS = ("auto", *(kind.name for kind in _FOR_KERNELS))
 

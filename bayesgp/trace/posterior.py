@@ -91,6 +91,14 @@ class Posterior:
         groups = {name: in_order(group, "row", labels) for name, group in groups.items()}
         return xr.DataTree.from_dict({"posterior": posterior} | groups)
 
+    def detached(self) -> "Posterior":
+        """The same posterior, on its own copy of just the groups that predictions read."""
+        names = ["posterior", "constant_data", "observed_data"]
+        held = {name: group_in(self.idata, name) for name in names if name in self.idata.children}
+        idata = xr.DataTree.from_dict({name: part.copy(deep=True) for name, part in held.items()})
+        idata.attrs = dict(self.idata.attrs)
+        return Posterior.of(idata)
+
     def spaced(self, count: int) -> Array:
         """`count` evenly spaced draws of θ."""
         return self.thetas[evenly_spaced(len(self.thetas), count)]

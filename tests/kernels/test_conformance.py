@@ -152,7 +152,7 @@ def test_a_sum_is_the_same_whether_it_is_compiled_whole_or_by_terms(monkeypatch)
     example, weights = Example(bg.RQ() + bg.Matern32(on=1)), np.ones((40, 40))
     theta = example.thetas[0]
     matrix, gradient = example.matrix(), gram(example.kernel, X).pullback(theta, weights)
-    monkeypatch.setattr("bayesgp.kernels.evaluate._MOST_ROWS_TERMWISE", 0)
+    monkeypatch.setattr("bayesgp.kernels.evaluate.FEW_ROWS", 0)
     assert_close(example.matrix(), matrix)
     assert_close(gram(example.kernel, X).pullback(theta, weights), gradient)
 

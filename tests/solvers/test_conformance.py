@@ -109,7 +109,7 @@ for name, (noise, entries, variance) in NOISES.items():
         ),
         covariance=lambda X, a: a**2 * X @ SIGMA @ X.T,
     )
-    for solver in ("state_space", "weight_space", "vecchia"):
+    for solver in ("state_space", "weight_space", "vecchia", "inducing"):
         kernel, correlation = bg.Matern32, sk.Matern(1, nu=1.5)
         if solver == "weight_space":
             kernel, correlation = bg.SE, sk.RBF(1)
@@ -178,12 +178,22 @@ CASES["vecchia, groups and features"] = Case(
     ),
     [1.3, 0.8, 0.7, 0.4],
 )
+CASES["inducing, groups and features"] = CASES["vecchia, groups and features"]._replace(
+    build=lambda X, y: bg.GP(
+        X,
+        y,
+        bg.Matern12(on=0) * bg.Group(on=1) + bg.Features(on=0, amplitude=FREE),
+        mean_scale=1,
+        solver="inducing",
+    )
+)
 
 #: Settings at which each approximation has reached the exact answer.
 LIMITS = {
     "state_space": {"least_share": 1e-18},
     "weight_space": {"fineness": 1.55},
     "vecchia": {"neighbours": 50, "predictors": 50},
+    "inducing": {"points": 50},
 }
 
 
@@ -264,6 +274,14 @@ def test_left_out_errors_of_other_data_sets(setting):
         assert (errors[1, row], sd[row]) == pytest.approx(expected, rel=1e-7)
 
 
+def test_products_with_the_precision(setting):
+    theta, vectors = setting.thetas[0], np.random.default_rng(0).normal(size=(2, len(setting.y)))
+    own, noise = setting.split(theta)
+    expected = np.linalg.solve(setting.case.covariance(setting.X, *own) + np.diag(noise), vectors.T)
+    found = setting.marginal.condition(theta[None]).precision_times(vectors)
+    np.testing.assert_allclose(found, expected.T, rtol=1e-6, atol=1e-7)
+
+
 def test_joint_draws(setting):
     count, theta = 20_000, setting.thetas[0]
     draws = setting.marginal.condition(theta[None]).draw(
@@ -305,6 +323,7 @@ PARTS = {
         ("state_space", "cycle"),
         ("weight_space", "SE"),
         ("vecchia", "cycle"),
+        ("inducing", "cycle"),
     ],
 )
 def test_a_component_and_its_derivative(name, parts, derivative):

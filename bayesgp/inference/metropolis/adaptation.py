@@ -7,9 +7,9 @@ from scipy.special import logsumexp
 
 from bayesgp.base.arrays import Array
 from bayesgp.inference.density import Density
+from bayesgp.inference.metropolis.filter import FilteredProposal, knots_among
 from bayesgp.inference.metropolis.plateaus import find_plateaus
 from bayesgp.inference.metropolis.proposal import Proposal, Sample
-from bayesgp.inference.metropolis.surrogate import SurrogateProposal, knots_among
 from bayesgp.inference.modes import Mode
 from bayesgp.inference.optimiser import fitted_steps, precision_along
 from bayesgp.inference.result import effective_size, normalised
@@ -23,14 +23,14 @@ _MOST_PATCH_GROWTH = 1.4
 #: With no more parameters than this, the draws from the prior fill the gaps between components.
 _MOST_PARAMETERS_WITHOUT_UMBRELLA, _UMBRELLA_SHARE = 5, 0.2
 #: With no more parameters than this, the mixture alone seldom needs thinning.
-_MOST_PARAMETERS_WITHOUT_SURROGATE = 4
+_MOST_PARAMETERS_WITHOUT_FILTER = 4
 
 
 @dataclass
 class _Use:
     """A proposal q, and how many of the points tried have come from it."""
 
-    proposal: Proposal | SurrogateProposal
+    proposal: Proposal | FilteredProposal
     count: int = 0
     _known: Array = field(default_factory=lambda: np.empty(0))
 
@@ -61,14 +61,21 @@ class ProposalAdaptation:
         self.steps_per_draw = np.inf
         self._tried = Sample(np.empty((0, density.size)), np.empty(0), np.empty(0))
 
-    def propose(self, count: int, rng: np.random.Generator, title: str) -> tuple[Sample, Array]:
+    def propose(
+        self, count: int, rng: np.random.Generator, title: str, is_earmarked: Array | bool = False
+    ) -> tuple[Sample, Array]:
         """Draw `count` points from the current proposal q, evaluate them and remember them.
 
         Returns them with their log importance weights, log p − log q, of shape (count,).
         """
         current = self._uses[-1]
         points = current.proposal.draw(self._density, count, rng)
-        sample = Sample(points, *self._density.evaluate(points, self._workers, title))
+        is_earmarked = np.broadcast_to(is_earmarked, count)
+        self._density.earmark(points[is_earmarked])
+        # Earmarked points cost more, and so do any others in the same batch.
+        order, values = np.argsort(is_earmarked, kind="stable"), np.empty((2, count))
+        values[:, order] = self._density.evaluate(points[order], self._workers, title)
+        sample = Sample(points, *values)
         self.evaluations += count
         current.count += count
         self._tried = Sample(*map(np.concatenate, zip(self._tried, sample, strict=True)))
@@ -105,12 +112,10 @@ class ProposalAdaptation:
         self.mixture = mixture = self.mixture.fitted_to(points, weights).evened()
         if self._density.size > _MOST_PARAMETERS_WITHOUT_UMBRELLA:
             mixture = _under_umbrella(mixture, points, weights)
-        proposal: Proposal | SurrogateProposal = mixture
-        is_wanted = (
-            self._density.is_costly and self._density.size > _MOST_PARAMETERS_WITHOUT_SURROGATE
-        )
+        proposal: Proposal | FilteredProposal = mixture
+        is_wanted = self._density.is_costly and self._density.size > _MOST_PARAMETERS_WITHOUT_FILTER
         if is_wanted and (knots := knots_among(self._tried)):
-            proposal = SurrogateProposal(mixture, knots, self._density, rng, self._workers)
+            proposal = FilteredProposal(mixture, knots, self._density, rng, self._workers)
         self._uses.append(_Use(proposal))
         self.steps_per_draw = np.sqrt(pessimistic * self._autocorrelation_time())
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesgp.base.arrays import Array
 from bayesgp.inference.metropolis.adaptation import ProposalAdaptation
 from bayesgp.inference.result import LEAST_ESS, MOST_RHAT, Diagnostics, Draws, Mixing, weight_tail
 
@@ -27,6 +28,15 @@ _ADAPTATION_ROUNDS = range(3, 12)
 _PATCHES_PER_ROUND, _PATCHES_AFTER_RUN = 3, 16
 
 
+class Layout(NamedTuple):
+    """The draws that are wanted."""
+
+    chains: int
+    draws: int
+    #: The positions in each chain of the draws that the density should `earmark`.
+    earmarked: Array
+
+
 class Outcome(NamedTuple):
     """The draws of the last run, if one is worth returning, and what was wrong with it."""
 
@@ -38,28 +48,28 @@ class Outcome(NamedTuple):
 def metropolis(
     adaptation: ProposalAdaptation,
     size: int,
-    shape: tuple[int, int],
+    layout: Layout,
     tune: int | None,
     rng: np.random.Generator,
     may_give_up: bool,
 ) -> Outcome:
-    """Adapt the proposal, and then run chains until `shape` = (chains, draws) have mixed well.
+    """Adapt the proposal, and then run the chains of `layout` until they have mixed well.
 
     `size` is the number of parameters. `tune` is the number of evaluations to spend on adaptation
     for each chain, or None to decide as it goes. With `may_give_up`, no run starts if it is
     expected to cost more than NUTS.
     """
-    total = math.prod(shape)
+    total = layout.chains * layout.draws
     # A short run is held to the standard per draw that a default one must meet.
     relative_length = min(total / _DEFAULT_TOTAL_DRAWS, 1)
-    _adapt(adaptation, size, None if tune is None else tune * shape[0], rng)
+    _adapt(adaptation, size, None if tune is None else tune * layout.chains, rng)
 
     outcome = Outcome(None, None)
     for runs_left in reversed(range(_MOST_RUNS)):
         needed = math.ceil(adaptation.steps_per_draw * _TARGET_ESS * relative_length / total)
         if needed > _MOST_STEPS_PER_DRAW and may_give_up:
             return Outcome(None, "low acceptance")
-        run, thin = _Run(adaptation, shape, rng), min(needed, _MOST_STEPS_PER_DRAW)
+        run, thin = _Run(adaptation, layout, rng), min(needed, _MOST_STEPS_PER_DRAW)
         while True:
             draws = run.thinned_by(thin)
             if draws.diagnostics.is_heavy_tailed:
@@ -93,23 +103,23 @@ class _Run:
     """Chains under one fixed proposal, which can be made longer."""
 
     def __init__(
-        self, adaptation: ProposalAdaptation, shape: tuple[int, int], rng: np.random.Generator
+        self, adaptation: ProposalAdaptation, layout: Layout, rng: np.random.Generator
     ) -> None:
-        self._adaptation, self._shape, self._rng = adaptation, shape, rng
+        self._adaptation, self._layout, self._rng = adaptation, layout, rng
         # The starts are already close to being posterior draws, so no warm-up is discarded.
-        starts = adaptation.resample(shape[0], rng)
+        starts = adaptation.resample(layout.chains, rng)
         # Each chain's row holds its start, and then every point that has been proposed to it.
         self._points, self._lp = starts.points[:, None], starts.log_posterior[:, None]
         self._log_weights = adaptation.log_weights(starts)[:, None]
         #: For each chain and step, this is the position of the current state in that row.
-        self._states = [[0] for _ in range(shape[0])]
+        self._states = [[0] for _ in range(layout.chains)]
 
     def thinned_by(self, thin: int) -> Draws:
         """Extend each chain to draws × `thin` steps, and return every `thin`-th state."""
-        self._extend_to(self._shape[1] * thin)
+        self._extend(thin)
         states = np.array(self._states)
         kept = np.arange(len(states))[:, None], states[:, thin::thin]
-        accepted = (np.diff(states) > 0).reshape(*self._shape, thin).mean(axis=2)
+        accepted = (np.diff(states) > 0).reshape(len(states), -1, thin).mean(axis=2)
         pareto_k, largest_weight = weight_tail(self._log_weights[:, 1:].ravel())
         return Draws(
             self._points[kept],
@@ -118,10 +128,14 @@ class _Run:
             Diagnostics(thin, self._adaptation.evaluations, pareto_k, largest_weight),
         )
 
-    def _extend_to(self, steps: int) -> None:
+    def _extend(self, thin: int) -> None:
         chains, first = self._lp.shape
-        count = steps + 1 - first
-        sample, log_weights = self._adaptation.propose(chains * count, self._rng, "Sampling")
+        count = self._layout.draws * thin + 1 - first
+        # A draw is most often the proposal of its own step.
+        is_likely = np.isin(first + np.arange(count), (self._layout.earmarked + 1) * thin)
+        sample, log_weights = self._adaptation.propose(
+            chains * count, self._rng, "Sampling", np.tile(is_likely, chains)
+        )
         self._points = np.hstack([self._points, sample.points.reshape(chains, count, -1)])
         self._lp = np.hstack([self._lp, sample.log_posterior.reshape(chains, count)])
         self._log_weights = np.hstack([self._log_weights, log_weights.reshape(chains, count)])

@@ -5,7 +5,7 @@ max-min order is from Guinness 2018).
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from scipy.sparse.linalg import spsolve_triangular
 from bayesgp.base.arrays import Array, evenly_spaced
 from bayesgp.base.errors import Unsuitable
 from bayesgp.kernels.evaluate import (
-    cross_covariance,
+    correlation_spacings,
     matched_covariance,
     matched_program,
     prior_variance,
@@ -39,8 +39,9 @@ _MOST_DENSE_DRAWS = 2_000
 _PATCH_ENTRIES = 500_000
 #: Patches are kept up to this size, and built again for each batch beyond it.
 _KEPT_BYTES = 2.5e9
-#: A column's spacing is the step along it that lowers the correlation by this much.
-_CORRELATION_DROP = 0.02
+#: Neighbours stop being near with more inputs than this. An input counts if it spans at least this
+#: share of the spacings that the widest spans.
+_FEW_INPUTS, _NOTABLE_WIDTH = 3, 0.1
 
 
 class _Piece(NamedTuple):
@@ -55,6 +56,7 @@ class VecchiaSolver(InverseBasedSolver, Approximation):
 
     name = "vecchia"
     needs_sizing = True
+    predicts_smoothly = False  # the neighbours change from place to place
 
     def __init__(
         self,
@@ -74,6 +76,9 @@ class VecchiaSolver(InverseBasedSolver, Approximation):
         self._metric = Metric(measured, spacings or self._extents[measured].tolist(), levels)
         self._count, self._predictors = min(neighbours, rows), min(predictors, rows)
         self.cost = 1e-9 * rows * (300 + self._count**2 + self._count**3 / 40)
+        widths = self._extents[measured] / self._metric.spacings
+        inputs = np.sum(widths >= _NOTABLE_WIDTH * widths.max(initial=0))
+        self.expected_shortfall = 4.0 ** max(inputs - _FEW_INPUTS, 0)
         self.batch_size = 8
         self._is_kept = rows * 5 * self._count**2 <= _KEPT_BYTES
         self.task_bytes = 10**8 + 40 * rows * self._count
@@ -230,21 +235,8 @@ class VecchiaSolver(InverseBasedSolver, Approximation):
     def _spacings(self, theta: Array) -> list[float]:
         """The median over a few rows, since a kernel need not be the same everywhere."""
         starts = self.X[evenly_spaced(len(self.X), 1 if self.kernel.is_shift_invariant else 9)]
-        return [
-            float(np.median([self._spacing(theta[None], start[None], column) for start in starts]))
-            for column in self._metric.measured
-        ]
-
-    def _spacing(self, thetas: Array, start: Array, column: int) -> float:
-        steps = self._extents[column] * np.geomspace(1e-8, 1e3, 150)
-        points = start + np.outer(steps, np.arange(self.X.shape[1]) == column)
-        [[covariances]] = cross_covariance(self.kernel, thetas, start, points)
-        [[variance]], [variances] = (
-            prior_variance(self.kernel, thetas, X) for X in (start, points)
-        )
-        with np.errstate(all="ignore"):
-            drops = np.nan_to_num(1 - covariances / np.sqrt(variance * variances))
-        return float(np.interp(_CORRELATION_DROP, np.maximum.accumulate(drops), steps))
+        spacings = partial(correlation_spacings, self.kernel, theta, starts)
+        return [float(np.median(spacings(k, self._extents[k]))) for k in self._metric.measured]
 
     def finer(self) -> "VecchiaSolver":
         return self.with_settings(neighbours=2 * self._count, predictors=2 * self._predictors)

@@ -8,11 +8,11 @@ converges to.
 """
 
 import numpy as np
-from scipy.interpolate import RBFInterpolator
 from scipy.optimize import brentq
 
 from bayesgp.base.arrays import Array, blocks, evenly_spaced
 from bayesgp.inference.density import Density
+from bayesgp.inference.interpolant import Interpolant, Knots
 from bayesgp.inference.metropolis.proposal import Proposal, Sample
 from bayesgp.runtime.workers import Workers
 
@@ -41,7 +41,7 @@ def knots_among(tried: Sample) -> Sample | None:
     return tried.take(near[evenly_spaced(len(near), min(len(near), _MOST_KNOTS))])
 
 
-class SurrogateProposal:
+class FilteredProposal:
     """The draws of `proposal` that pass the surrogate's test.
 
     Its density is proportional to q(x) a(x), where q is that of `proposal` and a is the probability
@@ -58,15 +58,12 @@ class SurrogateProposal:
     ) -> None:
         self._proposal, self._workers = proposal, workers
         self._highest = knots.log_posterior.max()
-        lower, self._centre, upper = np.quantile(knots.points, [0.16, 0.5, 0.84], axis=0)
-        self._widths = 2 * (upper - lower)
-        squeezed = self._squeezed(knots.points)
-        self._whitening = np.linalg.inv(np.linalg.cholesky(np.cov(squeezed.T))).T
-        self._log_likelihood = RBFInterpolator(
-            squeezed @ self._whitening,
-            knots.log_posterior - knots.log_prior,
-            kernel="cubic",
-            smoothing=1e-3,
+        depths = self._highest - knots.log_posterior
+        typical = knots.points[depths <= np.quantile(depths, 0.7)]
+        self._log_likelihood = Interpolant(
+            Knots(knots.points, knots.log_posterior - knots.log_prior, depths),
+            np.median(typical, axis=0),
+            np.linalg.cholesky(np.atleast_2d(np.cov(typical.T))),
         )
         pilot = proposal.draw(density, _PILOT_DRAWS, rng)
         log_weights = self._surrogate_log_weights(pilot, density.log_prior(pilot))
@@ -99,15 +96,12 @@ class SurrogateProposal:
         )
         return self._proposal.log_density(points, log_prior) + np.log(probability / _PASSING_SHARE)
 
-    def _squeezed(self, points: Array) -> Array:
-        """Shrink distances far from the centre, because the likelihood changes slowly there."""
-        return np.arcsinh((points - self._centre) / self._widths)
-
     def _surrogate_log_weights(self, points: Array, log_prior: Array) -> Array:
         """Return log importance weights, with the tempered surrogate in place of the posterior."""
 
         def part(rows: slice) -> Array:
-            log_likelihood = self._log_likelihood(self._squeezed(points[rows]) @ self._whitening)
+            with np.errstate(all="ignore"):
+                log_likelihood = np.nan_to_num(self._log_likelihood(points[rows]), nan=-1e9)
             # Far from its knots the interpolant can soar.
             log_posterior = np.minimum(log_likelihood + log_prior[rows] - self._highest, 1)
             return _TEMPERING_EXPONENT * log_posterior - self._proposal.log_density(

@@ -1,0 +1,69 @@
+"""From a trace and some more rows to the trace of them all."""
+
+import inspect
+from functools import partial
+from typing import Any
+
+import xarray as xr
+
+from bayesgp.base.arguments import check_flag, generator
+from bayesgp.fitting.fit import fit, trace_of
+from bayesgp.fitting.reweight import reweighted
+from bayesgp.inference.methods import Options
+from bayesgp.model.base import contents_of
+from bayesgp.model.extended import extended_model
+from bayesgp.runtime.settings import standard_settings
+from bayesgp.runtime.workers import Workers
+from bayesgp.trace.labels import draws_in
+from bayesgp.trace.posterior import Posterior
+
+#: With any other argument of `fit` than these, the caller has asked for a new run.
+_NEUTRAL = ("cores", "random_seed", "progressbar", "predictive", "executor")
+
+
+@standard_settings
+def update(
+    idata: xr.DataTree, X: Any, y: Any, *, noise_sd: Any = None, **arguments_of_fit: Any
+) -> xr.DataTree:
+    """The trace of a model's rows together with new ones, under the priors that it stores.
+
+    Default priors stay as the first rows set them, so the result does not depend on how the later
+    rows are split between updates. If the new rows change the posterior little, the old draws are
+    reweighted, and `attrs["reweighting_efficiency"]` says how evenly. Otherwise it fits again.
+
+    Parameters
+    ----------
+    idata : xarray.DataTree
+        The trace from `fit`, `update` or `load`. It is not changed.
+    X, y
+        The new rows alone, as for the model. If their labels are only positions, or are taken
+        already, they are numbered on from the old rows.
+    noise_sd : array or number, optional
+        Under `KnownNoise`, the error bars of the new rows.
+    **arguments_of_fit
+        `method`, `draws`, `chains` and `predictive` default to those of the trace.
+
+    Examples
+    --------
+    >>> later = bg.update(idata, [10.5], [-0.9], random_seed=1, progressbar=False)
+    >>> later.observed_data.y.size
+    21
+    """
+    old = Posterior.of(idata)
+    stored = old.recipe if "recipe" in idata.attrs else None
+    model = extended_model(old.structure, old.data, stored, X, y, noise_sd)
+    sizes, inherited = draws_in(idata, "posterior").sizes, dict[str, Any](method=old.run.method)
+    if arguments_of_fit.get("method", old.run.method) == old.run.method != "map":
+        inherited |= {"draws": sizes["draw"], "chains": sizes["chain"]}
+    arguments = inherited | {"predictive": "log_likelihood" in idata.children} | arguments_of_fit
+    bound = inspect.signature(fit).bind(model, **arguments)
+    bound.apply_defaults()
+    given, rng = bound.arguments, generator(bound.arguments["random_seed"])
+
+    if {name: value for name, value in arguments.items() if name not in _NEUTRAL} == inherited:
+        predictive, contents = check_flag("predictive", given["predictive"]), contents_of(model)
+        workers_for = partial(Workers, given["cores"], given["progressbar"])
+        options = Options(**inherited)
+        if run := reweighted(old, contents.problem, options, predictive, rng, workers_for):
+            return trace_of(contents, run, predictive, rng, workers_for)
+    return fit(model, **arguments | {"random_seed": rng})

@@ -1,0 +1,90 @@
+"""Teaches a surrogate with exact gradients, wherever its own posterior reaches."""
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from bayesgp.base.arrays import Array
+from bayesgp.inference.density import Density
+from bayesgp.inference.interpolant import Knots
+from bayesgp.inference.metropolis.adaptation import ProposalAdaptation
+from bayesgp.inference.modes import Mode, nearest_mode
+from bayesgp.inference.surrogate.density import SurrogateDensity
+from bayesgp.runtime.workers import Workers
+
+_TITLE = "Learning a surrogate"
+#: The first knots lie this many sds from a mode, on both sides along each parameter.
+_FIRST_SDS = 2.5
+KNOTS_PER_ROUND, _MOST_ROUNDS = 8, 14
+#: New knots are chosen among this many draws from the surrogate.
+_CANDIDATES = 1_000
+_REFITS, _PATCHES = 2, 3
+
+
+class Learner:
+    """Holds the knots around each of `modes`, and the `surrogate` that they give."""
+
+    def __init__(self, exact: Density, modes: list[Mode], workers: Workers) -> None:
+        self._exact, self._modes, self._workers = exact, modes, workers
+        self._rounds_left, self.evaluations = _MOST_ROUNDS, 0
+        self._known: list[list[tuple[Array, float, float, Array]]] = [[] for _ in modes]
+        first = [_around(mode) for mode in modes]
+        self._learn(np.vstack(first), np.repeat(range(len(modes)), len(first[0])))
+
+    @property
+    def can_improve(self) -> bool:
+        """Whether the budget allows another round."""
+        return self._rounds_left > 0
+
+    def improve(self, tolerance: float, rng: np.random.Generator) -> None:
+        """Add knots in the least known places, until their values are foreseen to `tolerance`."""
+        while self.can_improve:
+            self._rounds_left -= 1
+            points = self._least_known(self._candidates(rng))
+            _, foreseen = self.surrogate.evaluate_batch(points)
+            found = self._learn(points, nearest_mode(self._modes, points))
+            if np.sqrt(np.mean((found - foreseen) ** 2)) <= tolerance:
+                return
+
+    def _candidates(self, rng: np.random.Generator) -> Array:
+        adaptation = ProposalAdaptation(self.surrogate, self._modes, self._workers.unseen())
+        adaptation.propose(2 * _CANDIDATES, rng, _TITLE)
+        for _ in range(_REFITS):
+            adaptation.refit(_PATCHES, rng)
+            adaptation.propose(2 * _CANDIDATES, rng, _TITLE)
+        return adaptation.resample(_CANDIDATES, rng).points
+
+    def _least_known(self, candidates: Array) -> Array:
+        """Each is the farthest from the knots and from those before it, in its own mode's sds."""
+        owner, gaps = nearest_mode(self._modes, candidates), np.empty(len(candidates))
+        whitened = np.empty_like(candidates)
+        for k, (mode, known) in enumerate(zip(self._modes, self._known, strict=True)):
+            whitening, own = np.linalg.inv(mode.root).T, owner == k
+            whitened[own] = candidates[own] @ whitening
+            gaps[own] = cdist(whitened[own], [each[0] @ whitening for each in known]).min(axis=1)
+        chosen = []
+        for _ in range(KNOTS_PER_ROUND):
+            chosen.append(newest := gaps.argmax())
+            to_newest = np.linalg.norm(whitened - whitened[newest], axis=1)
+            gaps = np.where(owner == owner[newest], np.minimum(gaps, to_newest), gaps)
+        return candidates[chosen]
+
+    def _learn(self, points: Array, owners: Array) -> Array:
+        """Make knots of `points`, fit the surrogate again, and return the log posterior there."""
+        exact, self.evaluations = self._exact, self.evaluations + len(points)
+        found = list(self._workers.spread(type(exact).value_and_gradient, exact, points, _TITLE))
+        for point, log_prior, owner, (value, gradient) in zip(
+            points, exact.log_prior(points), owners, found, strict=True
+        ):
+            if value > -np.inf:
+                depth = max(self._modes[owner].log_density - value, 0)
+                of_likelihood = gradient - exact.prior_gradient(point)
+                self._known[owner].append((point, value - log_prior, depth, of_likelihood))
+        knots = [Knots(*map(np.array, zip(*known, strict=True))) for known in self._known]
+        self.surrogate = SurrogateDensity(exact, self._modes, knots)
+        return np.array([value for value, _ in found])
+
+
+def _around(mode: Mode) -> Array:
+    """The mode, and a step each way along each parameter, with the others following it."""
+    strides = _FIRST_SDS * mode.root @ mode.root.T / np.linalg.norm(mode.root, axis=1)[:, None]
+    return mode.point + np.vstack([np.zeros(len(strides)), strides, -strides])

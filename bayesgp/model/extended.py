@@ -1,0 +1,78 @@
+"""A fitted model with more rows, under the very priors and scaling that it was fitted with."""
+
+import json
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesgp.base.storable import encode
+from bayesgp.data.containers import is_numbering
+from bayesgp.data.schema import Data
+from bayesgp.kernels.base import refuse_outside_logs
+from bayesgp.kernels.validity import TRIAL_DRAWS, refuse_invalid
+from bayesgp.model.base import Contents, Model, model_of, rows_in_words
+from bayesgp.model.recipe import Recipe
+from bayesgp.model.structure import Structure
+from bayesgp.parameters.declare import Declarations
+from bayesgp.planning.choice import Problem, candidates
+
+
+def extended_model(
+    structure: Structure, old: Data, recipe: Recipe | None, X: Any, y: Any, noise_sd: Any
+) -> Model:
+    """The model of the `old` rows, followed by the user's X and y with any error bars."""
+    declarations = Declarations.restored(structure.parameters, structure.descriptions)
+    data = _joined(old, _read(structure, X, y, noise_sd))
+    process = structure.process
+    if data.schema != process.schema:  # there are new levels
+        process = replace(process, schema=data.schema)
+    if structure.fingerprint is not None and process.kernel is not None:
+        refuse_invalid(process.kernel, declarations.draw(TRIAL_DRAWS), data.X[len(old.y) :])
+    observation_model = structure.observation_model.rebound_to(data, declarations)
+    structure = replace(
+        structure,
+        process=process,
+        observation_model=observation_model,
+        parameters=declarations.vector,
+        row_count=len(data.y),
+        title=structure.title.removesuffix(rows_in_words(len(old.y))) + rows_in_words(len(data.y)),
+    )
+    likelihood = observation_model.likelihood_of(data)
+    solver = recipe.arguments.get("solver", "auto") if recipe else "auto"
+    problem = Problem(declarations, likelihood, candidates(solver, process, likelihood))
+    return model_of(Contents(structure, json.dumps(encode(structure)), problem, recipe))
+
+
+def _read(structure: Structure, X: Any, y: Any, noise_sd: Any) -> Data:
+    model, row_data = (
+        structure.observation_model,
+        {} if noise_sd is None else {"noise_sd": noise_sd},
+    )
+    if y is None:
+        raise TypeError("y must hold one number for each row of X, not None")
+    if set(row_data) != set(model.row_data_names):
+        raise ValueError(
+            "noise_sd is for a fit with error bars; this one has a noise of its own"
+            if row_data
+            else "this fit has error bars, so the new rows need theirs: give noise_sd"
+        )
+    rows = structure.process.schema.read(X, y, row_data, y_required=True)
+    model.transform.refuse_outside(rows)
+    refuse_outside_logs((leaf.formula for leaf in structure.process.leaves), rows)
+    return rows
+
+
+def _joined(old: Data, new: Data) -> Data:
+    labels, count = old.labels.append(new.stored_labels), len(new.y)
+    is_alike = old.labels.dtype.kind == new.stored_labels.dtype.kind
+    if is_numbering(new.stored_labels) or not (is_alike and labels.is_unique):
+        are_numbers = old.labels.dtype.kind in "iu"
+        first = int(old.labels.max()) + 1 if are_numbers else len(old.y)
+        labels = old.labels.append(pd.Index(np.arange(first, first + count)))
+        if not are_numbers and not (labels := labels.astype(str)).is_unique:
+            labels = pd.Index(np.arange(len(labels)))
+    row_data = {name: np.append(old.row_data[name], new.row_data[name]) for name in old.row_data}
+    X, y = np.vstack([old.X, new.X]), np.append(old.y, new.y)
+    return Data(new.schema, X, labels, labels, y, row_data)

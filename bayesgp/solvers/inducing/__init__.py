@@ -1,0 +1,1 @@
+"""The solver for smooth functions of many inputs, which goes through a few chosen rows."""
