@@ -53,7 +53,7 @@ def reweighted(
     marginal, options = for_fitting(problem.unplanned.ready(), options, predictive)
     density, solver = log_posterior(problem.declarations, marginal), marginal.solver
     points = density.unconstrain(old.thetas).reshape(*options.shape, -1)
-    if (old_lp := _old_log_posterior(old, density)) is None:
+    if (old_stats := _old_statistics(old, density)) is None:
         return None
     lp = np.full(options.shape, np.nan)
     for stride in _STRIDES:
@@ -63,7 +63,7 @@ def reweighted(
             distinct, which = np.unique(points[wanted], axis=0, return_inverse=True)
             density.earmark(distinct)
             lp[wanted] = density.evaluate(distinct, workers, "Reweighting")[1][which]
-        log_weights = (lp - old_lp)[:, tried]
+        log_weights = (lp - old_stats["lp"])[:, tried]
         if not np.isfinite(log_weights).all():
             return None
         efficiency = effective_size(normalised(log_weights.ravel())) / log_weights.size
@@ -77,7 +77,8 @@ def reweighted(
         kept = np.arange(options.chains)[:, None], picks
         mixing = Mixing.of(density.constrain(np.vstack(points[kept])).reshape(points.shape))
         if mixing.ess.min() >= LEAST_ESS and mixing.rhat.max() <= MOST_RHAT:
-            draws = Draws(points[kept], old.run.sampler, {"lp": lp[kept]})
+            stats = {name: each[kept] for name, each in (old_stats | {"lp": lp}).items()}
+            draws = Draws(points[kept], old.run.sampler, stats)
             vector, prior = problem.declarations.vector, density.draw_prior(PRIOR_DRAWS, rng)
             thetas, groups = run_groups(vector, density, draws, prior)
             info = RunInfo(options.method, draws.sampler, solver.name, solver.settings, found)
@@ -105,15 +106,15 @@ def _may_reweight(old: Posterior, problem: Problem) -> bool:
     )
 
 
-def _old_log_posterior(old: Posterior, density: Density) -> Array | None:
-    """The trace's own record of it, unless a few exact values show that the trace was edited."""
+def _old_statistics(old: Posterior, density: Density) -> dict[str, Array] | None:
+    """The sampler's records, unless a few exact values of `lp` show that the trace was edited."""
     stats = paired_draws(old.idata, "posterior", "sample_stats")[1]
     if "lp" not in stats or stats["lp"].size != len(old.thetas):
         return None
-    lp = stats["lp"].transpose("chain", "draw").to_numpy()
-    thetas = old.thetas[few := evenly_spaced(lp.size, 3)]
+    found = {str(name): each.transpose("chain", "draw").to_numpy() for name, each in stats.items()}
+    thetas = old.thetas[few := evenly_spaced(len(old.thetas), 3)]
     exact = old.marginal.log_density(thetas) + density.log_prior(density.unconstrain(thetas))
-    return lp if np.abs(exact - lp.flat[few]).max() < 0.01 else None
+    return found if np.abs(exact - found["lp"].flat[few]).max() < 0.01 else None
 
 
 def _resample(log_weights: Array, count: int, rng: np.random.Generator) -> Array:

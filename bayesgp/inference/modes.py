@@ -43,6 +43,15 @@ class Mode(NamedTuple):
         offsets = (points - self.point)[..., : len(self.leading_root)]
         return np.linalg.norm(np.linalg.solve(self.leading_root, offsets.T), axis=0)
 
+    def claims(self, point: Array, log_density: float) -> bool:
+        """Tell whether a point of this height lies on this mode's own slope.
+
+        It must be no further out than a typical draw, and about as high as the Gaussian says.
+        """
+        squared = float(np.sum(np.linalg.solve(self.root, point - self.point) ** 2))
+        drop = self.log_density - log_density
+        return squared <= len(point) and abs(drop - squared / 2) <= squared / 4
+
     def distance_across(self, axis: int, point: Array) -> float:
         """Return the distance of one point, with the parameter at `axis` left out."""
         return float(self.distance(np.where(np.arange(len(point)) == axis, self.point, point)))

@@ -14,6 +14,8 @@ from bayesgp.runtime.workers import Workers
 _PROGRESS_TITLE = "Sampling (NUTS)"
 _POLL_SECONDS = 0.2
 DEFAULT_TUNING_DRAWS = 500
+#: A process takes seconds to start, which pays from this many steps × parameters.
+_WORTH_PROCESSES = 100_000
 _DEFAULT_TARGET_ACCEPT = 0.9
 #: This maps nutpie's name for each statistic that we keep to ArviZ's.
 _STATISTIC_NAMES = {
@@ -59,10 +61,12 @@ def nuts(
         _Chain(starts[k % len(starts)], root, draws, tune, target_accept, seed)
         for k, seed in enumerate(rng.integers(2**63, size=count).tolist())
     ]
-    if workers.is_local:
-        runs = _run_here(density, chains, workers)
-    else:
-        runs = list(workers.spread(_run, density, chains, _PROGRESS_TITLE))
+    elsewhere = None
+    if not workers.is_local:
+        elsewhere = workers.spread(_run, density, chains, _PROGRESS_TITLE)
+    elif not density.is_costly and count * (tune + draws) * density.size > _WORTH_PROCESSES:
+        elsewhere = workers.in_processes(_run, density, chains, _PROGRESS_TITLE)
+    runs = list(elsewhere or _run_here(density, chains, workers))
     stats = {name: np.concatenate([run[name] for run in runs]) for name in runs[0]}
     return Draws(stats.pop("point"), "nuts", stats)
 
@@ -79,8 +83,7 @@ def _run_here(density: Density, chains: list[_Chain], workers: Workers) -> list[
 
         return _run(density, chains[k], watch)
 
-    # On a small problem, threads would only fight over the GIL.
-    return list((workers.map if density.is_costly else map)(run, range(len(chains))))
+    return list(workers.map(run, range(len(chains)), in_parallel=density.is_costly))
 
 
 def _run(

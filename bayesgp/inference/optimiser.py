@@ -4,7 +4,7 @@
 each of its columns is a fair step in some direction, and no other direction is taken.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,9 +24,17 @@ _NUDGE = 1e-3
 
 
 def maximise(
-    density: Density, start: Array, steps: Array, workers: Workers, roughly: bool = False
+    density: Density,
+    start: Array,
+    steps: Array,
+    workers: Workers,
+    roughly: bool = False,
+    known: Sequence[Mode] = (),
 ) -> tuple[float, Array]:
-    """Run L-BFGS from `start`, and return the highest log density that it met, and where."""
+    """Run L-BFGS from `start`, and return the highest log density that it met, and where.
+
+    Once it is on the final slope of a `known` mode, it returns that mode.
+    """
     best, best_point = -np.inf, start
 
     def objective(taken: Array) -> tuple[float, Array]:
@@ -39,9 +47,17 @@ def maximise(
         cost = -value if np.isfinite(value) else np.nan_to_num(abs(best) - best + 1)
         return cost, -gradient @ steps
 
+    def stop_if_known(_: Array) -> None:
+        nonlocal best, best_point
+        for mode in known:
+            if mode.claims(best_point, best):
+                best, best_point = mode.log_density, mode.point
+                raise StopIteration
+
     limits = {"maxfun": 15, "gtol": 0.3} if roughly else {"maxfun": 500, "gtol": 0.03}
     options = {"maxcor": 30, "ftol": 1e-10} | limits
-    minimize(objective, np.zeros(steps.shape[1]), jac=True, method="L-BFGS-B", options=options)
+    origin, method = np.zeros(steps.shape[1]), "L-BFGS-B"
+    minimize(objective, origin, jac=True, method=method, options=options, callback=stop_if_known)
     return best, best_point
 
 
@@ -87,7 +103,7 @@ def precision_at(density: Density, point: Array, scales: Array, workers: Workers
             step *= 0.1 / step_in_sds
         return result
 
-    matrix = np.array(list(workers.map(column, range(len(point)))))
+    matrix = np.array(list(workers.map(column, range(len(point)), None, density.is_costly)))
     return (matrix + matrix.T) / 2
 
 

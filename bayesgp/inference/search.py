@@ -17,7 +17,7 @@ from bayesgp.runtime.workers import Workers
 
 #: If one evaluation takes longer than this, modes that are known already are only followed.
 FRUGAL_SECONDS = 0.01
-_MOST_MODES = 12
+_MOST_MODES, _FIRST_WAVE = 12, 2
 #: The optimiser starts from this many teeth of each comb, if they are this close in log mass.
 _TEETH_PER_COMB, _NOTABLE_TOOTH_DROP = 6, 8.0
 #: Combs are measured at this many of the heaviest modes, if the other parameters set them this
@@ -55,7 +55,11 @@ def find_modes(
     if len(hints.known):
         (search.carry if search.is_frugal else search.climb)(list(_as_points(density, hints.known)))
     else:
-        search.climb(_first_starts(density, hints, rng, workers) + search.first_teeth())
+        starts = _first_starts(density, hints, rng, workers) + search.first_teeth()
+        # Most starts lead to one mode. Once that is known, the later ones can stop short of it.
+        first = _FIRST_WAVE if density.is_costly else len(starts)
+        search.climb(starts[:first])
+        search.climb(starts[first:])
     if not search.modes:
         raise ValueError("the log density has no finite gradient at any starting point")
     search.follow_combs()
@@ -98,9 +102,11 @@ class _Search:
         """The height and the place that the optimiser reaches from each start."""
 
         def climb(start: Array) -> tuple[float, Array]:
-            return maximise(self._density, start, np.diag(self._scales(start)), self._workers)
+            steps = np.diag(self._scales(start))
+            return maximise(self._density, start, steps, self._workers, known=known)
 
-        return list(self._workers.map(climb, starts, title))
+        known = list(self.modes) if self._density.is_costly else []
+        return list(self._workers.map(climb, starts, title, self._density.is_costly))
 
     def gaussian_at(self, point: Array) -> Mode:
         """The mode that the optimiser has come close to at `point`."""

@@ -86,7 +86,8 @@ def _variance_program(kernel: Covariance) -> Program:
 def cross_covariance(kernel: Covariance, thetas: Array, X: Array, X2: Array) -> Array:
     """k(X, X2), with shape (batch, len(X), len(X2))."""
     result = np.empty((len(thetas), len(X), len(X2)))
-    terms = summands_for(kernel, len(X2))
+    # With each column in one piece, differences run along memory.
+    terms, X2 = summands_for(kernel, len(X2)), np.asfortranarray(X2)
     for rows in blocks(len(X), 4 * BLOCK_ENTRIES // (max(len(thetas), 2) * len(X2))):
         result[:, rows] = Termwise(terms, matrix_program, X[rows], X2).total(thetas)
     return result
@@ -95,6 +96,7 @@ def cross_covariance(kernel: Covariance, thetas: Array, X: Array, X2: Array) -> 
 def cross_pullback(kernel: BoundKernel, theta: Array, X: Array, X2: Array, weights: Array) -> Array:
     """The gradient in θ of Σ weights ∘ k(X, X2)."""
     terms, total = summands_for(kernel, len(X2)), np.zeros_like(theta)
+    X2 = np.asfortranarray(X2)
     for rows in blocks(len(X), BLOCK_ENTRIES // len(X2)):
         total += Termwise(terms, pullback_program, X[rows], X2).gradient(theta, weights[rows])
     return total

@@ -6,11 +6,14 @@ Most are log-normal: scales are uncertain by factors, and the samplers work on t
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
 from bayesgp.base.arrays import Array, extents, spacings
 from bayesgp.parameters.priors import Prior
 
 _Z_95 = 1.96
+#: Up to this many inputs are usually coordinates, which all matter.
+_FEW_INPUTS = 3
 
 #: The prior sd of the intercept and of each standardised mean coefficient, in spreads of y.
 MEAN_WIDTH = 3.0
@@ -77,12 +80,13 @@ def spread(y: Array, centre: float) -> float:
     return value
 
 
-def amplitude(scale: float, terms: int) -> LogNormal:
+def amplitude(scale: float, terms: int, inputs: int = 1) -> LogNormal:
     """The prior of the amplitude of one of `terms` terms, where y's spread is `scale`.
 
-    A lone term is about as large as y; one of several may be a hundred times smaller.
+    A lone term is about as large as y; one of several may be a hundred times smaller. A function
+    of many `inputs` is often nearly straight over their range, and so far larger beyond it.
     """
-    return LogNormal(scale / terms, 1.0 if terms == 1 else 2.0)
+    return LogNormal(scale / terms, 1.0 if terms == 1 and inputs <= _FEW_INPUTS else 2.0)
 
 
 def noise(scale: float) -> HalfNormal:
@@ -99,6 +103,9 @@ def lengthscale(X: Array, inputs: int, name: str) -> LogNormal:
     Below the spacing, f looks like noise.
     `X` holds the columns that share the lengthscale, and `inputs` counts all the kernel's columns.
     The more there are, the likelier that one hardly matters, so the further the prior reaches.
+
+    Beyond a few inputs it also shrinks: the chance that any one of them is below its spacing stays
+    2.5%, and so only a handful are expected to be below their range, however many there are.
     """
     extent = float(np.linalg.norm(extents(X)))
     if extent == 0:
@@ -112,4 +119,8 @@ def lengthscale(X: Array, inputs: int, name: str) -> LogNormal:
         spacing = extent / len(np.unique(X, axis=0)) ** (1 / X.shape[1]) / 2
     # Near-duplicates must not drag the bound to zero, nor a few levels push it up to the range.
     shortest = float(np.clip(spacing, extent / (100 * len(X)), extent / 10))
-    return LogNormal.between(shortest, 4 * inputs * extent)
+    if inputs <= _FEW_INPUTS:
+        return LogNormal.between(shortest, 4 * inputs * extent)
+    below = -ndtri(0.025 / inputs)
+    log_sd = np.log(4 * inputs**2 * extent / shortest) / (below + _Z_95)
+    return LogNormal(shortest * np.exp(below * log_sd), log_sd)

@@ -1,4 +1,4 @@
-"""Runs work on the user's `concurrent.futures.Executor`, in few and large tasks."""
+"""Runs work in other processes, such as a `concurrent.futures.Executor`'s, in few large tasks."""
 
 import pickle
 import threading
@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 import cloudpickle
+import joblib
 
 from bayesgp.base.arrays import blocks
 from bayesgp.runtime.blas_threads import single_threaded_blas
@@ -47,6 +48,18 @@ class Dispatcher:
         if last is None or last[0] is not shared:
             last = self._last_packed = shared, cloudpickle.dumps(shared)
         return last[1]
+
+
+def in_processes[S, T, R](
+    function: Callable[[S, T], R], shared: S, items: Sequence[T], cores: int
+) -> Iterator[R] | None:
+    """`Dispatcher.spread` on this machine's own cores; None if `shared` cannot be pickled."""
+    try:
+        parcel = cloudpickle.dumps(shared)
+    except (pickle.PicklingError, TypeError):
+        return None
+    run = joblib.Parallel(min(cores, len(items)), backend="loky", return_as="generator")
+    return (found for [found] in run(joblib.delayed(_run)(function, parcel, [i]) for i in items))
 
 
 # This cache is the worker's. It has to outlive a task, so it belongs to the module.

@@ -20,6 +20,8 @@ from bayesgp.base.arrays import Array
 
 #: Up to this many rows, a matrix goes straight to LAPACK's general routine.
 _SMALL_MATRIX_SIZE = 64
+#: Up to this many, dividing it would cost more in Python's time than it saves.
+_UNDIVIDED_SIZE = 160
 _FEW_RIGHT_HAND_SIDES = 3
 
 
@@ -89,7 +91,7 @@ def invert_factor(factors: Array) -> None:
 
     def invert(corner: int, count: int) -> None:
         A = ctypes.c_void_p(corner)
-        if count <= _SMALL_MATRIX_SIZE:
+        if count <= _SMALL_MATRIX_SIZE or size <= _UNDIVIDED_SIZE:
             whole(b"L", b"N", _int(count), A, stride, _int(0))
             return
         half = count // 2
@@ -104,6 +106,19 @@ def invert_factor(factors: Array) -> None:
 
     for factor in _pointers(factors):
         invert(factor.value or 0, size)
+
+
+def inverse_diagonal(factors: Array) -> Array:
+    """Return the diagonal of each K⁻¹, as (batch, n). `factors` holds each L, and is kept."""
+    size = _size(factors)
+    diagonals, inverse = np.empty((len(factors), size)), np.zeros((1, size, size))
+    copy, length, [target] = _routine("lapack", "dlacpy"), _int(size), _pointers(inverse)
+    for factor, diagonal in zip(_pointers(factors), diagonals, strict=True):
+        # One matrix at a time stays in the cache. Its other triangle stays 0.
+        copy(b"L", length, length, factor, length, target, length)
+        invert_factor(inverse)
+        np.vecdot(inverse[0], inverse[0], out=diagonal)
+    return diagonals
 
 
 def invert_from_factor(factors: Array) -> None:

@@ -23,7 +23,7 @@ _NOTEBOOK_PAUSE_SECONDS = 0.25
 
 
 def _time_left(task: Task) -> str:
-    """How long this round of the stage has to go, at its pace so far; nothing, if that is unknown."""
+    """How long this round of the stage has to go, at its pace so far; or nothing."""
     began, earlier = task.fields.get("began", (0.0, task.completed))
     if task.completed <= earlier or not task.remaining:
         return ""

@@ -10,7 +10,7 @@ from typing import Self
 
 from bayesgp.base.arguments import check_count
 from bayesgp.runtime.blas_threads import single_threaded_blas
-from bayesgp.runtime.executor import Dispatcher
+from bayesgp.runtime.executor import Dispatcher, in_processes
 from bayesgp.runtime.machine import available_cores, available_memory
 from bayesgp.runtime.progress import Stages
 from bayesgp.runtime.waiting import results_of
@@ -97,9 +97,18 @@ class Workers:
         return self._stages.begin(f"{title} ({self._solver})" if self._solver else title, total)
 
     def map[T, R](
-        self, function: Callable[[T], R], items: Iterable[T], title: str | None = None
+        self,
+        function: Callable[[T], R],
+        items: Iterable[T],
+        title: str | None = None,
+        in_parallel: bool = True,
     ) -> Iterator[R]:
-        """Compute `function(item)` for each item on the threads, and yield the results in order."""
+        """Compute `function(item)` for each item on the threads, and yield the results in order.
+
+        Work that is mostly Python should not be `in_parallel`: threads would fight over the GIL.
+        """
+        if not in_parallel:
+            return self._reported(map(function, items := list(items)), len(items), title)
         futures = [self._pool.submit(single_threaded_blas(function), item) for item in items]
         return self._reported(results_of(futures), len(futures), title)
 
@@ -115,6 +124,15 @@ class Workers:
             return self.map(partial(function, shared), items, title)
         results = self._dispatcher.spread(function, shared, items)
         return self._reported(results, len(items), title)
+
+    def in_processes[S, T, R](
+        self, function: Callable[[S, T], R], shared: S, items: Sequence[T], title: str
+    ) -> Iterator[R] | None:
+        """`spread`, for long work that is mostly Python; None if processes cannot help."""
+        if min(self.cores, len(items)) < 2:
+            return None
+        results = in_processes(function, shared, items, self.cores)
+        return results and self._reported(results, len(items), title)
 
     def _reported[R](self, results: Iterator[R], total: int, title: str | None) -> Iterator[R]:
         report = self.stage(title, total)

@@ -181,9 +181,7 @@ class _DenseConditional(Conditional):
     @cached_property
     def _precision(self) -> Array:
         """The diagonal of C⁻¹."""
-        inverse = np.ascontiguousarray(np.triu(self.factor))
-        lapack.invert_factor(inverse)
-        return squared_norms(inverse) - squared_norms(self.directions[:, 1:].mT)
+        return lapack.inverse_diagonal(self.factor) - squared_norms(self.directions[:, 1:].mT)
 
     def leave_one_out(self, rows: Array) -> tuple[Array, Array]:
         """R&W eq. 5.12."""

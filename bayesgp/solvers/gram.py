@@ -21,6 +21,8 @@ from bayesgp.runtime.numpy_graph import Program
 #: Differences between rows are kept up to this size, and recomputed beyond it.
 _KEPT_BYTES = 160e6
 _MOST_ROWS_FOR_LAGS = 3_000
+#: For one θ and this few rows, Python's time for each strip outweighs the pairs that strips save.
+_MOST_ROWS_IN_ONE_STRIP = 128
 
 
 class Gram(Protocol):
@@ -125,24 +127,25 @@ class _Strips:
             height = max(min(BLOCK_ENTRIES // (size - start), max(size // 4, 48)), 1)
             self._strips.append(slice(start, min(start + height, size)))
             start += height
-        self._kept: dict[tuple[Callable[..., Program], int], Termwise] = {}
+        self._kept: dict[tuple[Callable[..., Program], slice], Termwise] = {}
+        self._for_one = [slice(0, size)] if size <= _MOST_ROWS_IN_ONE_STRIP else self._strips
 
     def _bound(self, program_of: Callable[..., Program], strip: slice) -> Termwise:
-        if (bound := self._kept.get((program_of, strip.start))) is None:
+        if (bound := self._kept.get((program_of, strip))) is None:
             bound = Termwise(self._terms, program_of, self._X[strip], self._X[strip.start :])
             if bound.nbytes * len(self._strips) <= _KEPT_BYTES:
-                self._kept[program_of, strip.start] = bound
+                self._kept[program_of, strip] = bound
         return bound
 
     def upper(self, thetas: Array) -> Array:
         result = np.empty((len(thetas), len(self._X), len(self._X)))
-        for strip in self._strips:
+        for strip in self._strips if len(thetas) > 1 else self._for_one:
             result[:, strip, strip.start :] = self._bound(matrix_program, strip).total(thetas)
         return result
 
     def pullback(self, theta: Array, weights: Array) -> Array:
         total = np.zeros_like(theta)
-        for strip in self._strips:
+        for strip in self._for_one:
             weights[strip, strip] = np.triu(weights[strip, strip])
             own = weights[strip, strip.start :]
             total += self._bound(pullback_program, strip).gradient(theta, own)

@@ -17,12 +17,12 @@ from bayesgp.inference.metropolis.proposal import Proposal, Sample
 from bayesgp.runtime.workers import Workers
 
 #: The threshold is set so that this share of the candidates passes.
-_PASSING_SHARE = 0.1
-#: Every candidate may pass, so that a wrong surrogate can raise a weight only fourfold.
-_LEAST_PASS_PROBABILITY = _PASSING_SHARE / 4
+_PASSING_SHARE = 0.05
+#: Every candidate may pass, so that a wrong surrogate can raise a weight only eightfold.
+_LEAST_PASS_PROBABILITY = _PASSING_SHARE / 8
 #: The surrogate's posterior is raised to this power, which widens it. It is least accurate in the
 #: tails, where too few proposals make a chain stick.
-_TEMPERING_EXPONENT = 0.85
+_TEMPERING_EXPONENT = 0.9
 _LEAST_KNOTS_PER_PARAMETER = 30
 _MOST_KNOTS = 1_500
 _PILOT_DRAWS = 4_000
@@ -45,7 +45,7 @@ class FilteredProposal:
     """The draws of `proposal` that pass the surrogate's test.
 
     Its density is proportional to q(x) a(x), where q is that of `proposal` and a is the probability
-    of passing: the surrogate's importance weight over a threshold, clipped to [0.025, 1].
+    of passing: the surrogate's importance weight over a threshold, clipped to [1/160, 1].
     """
 
     def __init__(

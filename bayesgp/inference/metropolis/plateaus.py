@@ -34,7 +34,7 @@ def find_plateaus(density: Density, modes: list[Mode], workers: Workers) -> list
     """
     notable = itertools.compress(modes, masses(modes) > _LEAST_MODE_MASS)
     walks = itertools.product(notable, range(density.leading_size), (-1, 1))
-    found = workers.map(lambda walk: _walk(density, *walk, workers), walks)
+    found = workers.map(lambda walk: _walk(density, *walk, workers), walks, None, density.is_costly)
     return sorted(itertools.chain(*found), key=lambda part: -part.log_mass)[:_MOST_COMPONENTS]
 
 

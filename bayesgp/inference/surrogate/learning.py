@@ -12,7 +12,7 @@ from bayesgp.inference.surrogate.density import SurrogateDensity
 from bayesgp.runtime.workers import Workers
 
 _TITLE = "Learning a surrogate"
-#: The first knots lie this many sds from a mode, on both sides along each parameter.
+#: The first knots lie this many sds from a mode, along each parameter.
 _FIRST_SDS = 2.5
 KNOTS_PER_ROUND, _MOST_ROUNDS = 8, 14
 #: New knots are chosen among this many draws from the surrogate.
@@ -85,6 +85,9 @@ class Learner:
 
 
 def _around(mode: Mode) -> Array:
-    """The mode, and a step each way along each parameter, with the others following it."""
+    """The mode, and a step along each parameter, with the others following it.
+
+    A step goes down, where a scale that hardly matters meets its wall.
+    """
     strides = _FIRST_SDS * mode.root @ mode.root.T / np.linalg.norm(mode.root, axis=1)[:, None]
-    return mode.point + np.vstack([np.zeros(len(strides)), strides, -strides])
+    return mode.point + np.vstack([np.zeros(len(strides)), -strides])

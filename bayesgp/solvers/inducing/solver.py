@@ -241,7 +241,7 @@ class InducingSolver(InverseBasedSolver, Approximation):
     def refined(self, error: Error) -> "InducingSolver":
         if self._count >= min(_MOST_POINTS, len(self.X)):
             raise Unsuitable("it would need too many inducing points")
-        growth = np.clip(error.size, 1.3, 2)
+        growth = np.clip(error.size, 1.3, 2.5)
         return self.with_settings(points=min(int(growth * self._count), _MOST_POINTS))
 
     def describe(self) -> str:
