@@ -61,6 +61,7 @@ nav:
       - inference.md
       - checks.md
       - predictions.md
+      - repeated-use.md
       - solvers.md
       - your-own.md
       - command-line.md

@@ -10,7 +10,7 @@ import warnings
 cache = tempfile.TemporaryDirectory()
 os.environ["PYTENSOR_FLAGS"] = f"base_compiledir={cache.name}"
 
-from benchmarks import accuracy, cost, forecasting, sampling, satellite, scale  # noqa: E402
+from benchmarks import accuracy, cost, forecasting, repeated, sampling, satellite, scale, tables  # noqa: E402
 
 BENCHMARKS = {
     "gradient": cost.gradient,
@@ -23,6 +23,16 @@ BENCHMARKS = {
     "motorcycle": sampling.motorcycle,
     "concrete": sampling.concrete,
     "mauna-loa": sampling.mauna_loa,
+    "predictive": repeated.predictive,
+    "one-row": repeated.one_row,
+    "update": repeated.update,
+    "check": repeated.check,
+    "table": tables.ordinary,
+    "power-plant": tables.power_plant,
+    "surrogate": tables.surrogate,
+    "many-rows": tables.many_rows,
+    "wide": tables.wide,
+    "few-rows": tables.few_rows,
     "kalman": scale.kalman,
     "state-space": scale.state_space,
     "weight-space": scale.weight_space,

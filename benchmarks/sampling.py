@@ -63,6 +63,7 @@ def least_ess(idata, names):
 def race(build, X, y, covariance, point_estimate, target, *, chains, tune, draws):
     """Three default fits of ours against one run of theirs; the median of ours counts."""
     rates, names = [], [rv.name for rv in build().pymc_model.free_RVs]
+    bg.fit(build(), "map", progressbar=False)  # so that ours are not the first in the process
     for seed in (1, 2, 3):
         model = build()
         seconds, ours = timed(bg.fit, model, random_seed=seed, progressbar=False, predictive=False)
@@ -84,10 +85,10 @@ def race(build, X, y, covariance, point_estimate, target, *, chains, tune, draws
         f"pm.gp, {chains} × ({tune} + {draws}): {compiling:.0f} s compiling and {running:.0f} s "
         f"sampling, least ESS {ess:.0f}, R-hat {rhat:.3f}"
     )
-    yield "ESS per second: " + verdict(np.median(rates) * (compiling + running) / ess, least=target)
-    compiled_already = np.median(rates) * running / ess
-    steady = compiled_already * kept / (kept + warm_up)
-    yield f"leaving out their compiling, {compiled_already:.0f} ×; their tuning too, {steady:.0f} ×"
+    ratio = np.median(rates) * running / ess
+    yield "ESS per second, leaving out their compiling: " + verdict(ratio, least=target)
+    whole, steady = ratio * (1 + compiling / running), ratio * kept / (kept + warm_up)
+    yield f"with their compiling, {whole:.0f} ×; without their tuning either, {steady:.0f} ×"
 
     a, b = (az.summary(trace, var_names=names, round_to="none") for trace in (ours, theirs))
     gaps = np.abs(a["mean"].values - b["mean"].values) / np.hypot(
@@ -99,13 +100,13 @@ def race(build, X, y, covariance, point_estimate, target, *, chains, tune, draws
 def motorcycle():
     table = pd.read_csv(common.data_file("mcycle.csv"))
     X, y, peer = table[["times"]], table.accel, common.sklearn_matern(1)
-    return race(lambda: bg.GP(X, y), X, y, matern, peer, 15, chains=4, tune=400, draws=1000)
+    return race(lambda: bg.GP(X, y), X, y, matern, peer, 25, chains=4, tune=400, draws=1000)
 
 
 def concrete():
     (X, y), _ = common.concrete_halves()
     peer = common.sklearn_matern(8)
-    return race(lambda: bg.GP(X, y), X, y, matern, peer, 40, chains=2, tune=300, draws=500)
+    return race(lambda: bg.GP(X, y), X, y, matern, peer, 150, chains=2, tune=300, draws=500)
 
 
 def mauna_loa():
@@ -119,7 +120,7 @@ def mauna_loa():
         y,
         book_kernel,
         peer,
-        40,
+        300,
         chains=2,
         tune=150,
         draws=150,

@@ -56,3 +56,11 @@ def test_inside_pymc(run):
     idata = run("inside_pymc")["idata"]
     assert 1897 < idata.posterior["when"].median() < 1900  # Cobb (1978) has 1898
     assert az.loo(idata).n_data_points == 100
+
+
+@pytest.mark.study
+def test_next_run(run):
+    names = run("next_run")
+    assert set(names["ranking"].index[:2]) == {"x0", "x1"}
+    # Under 1% of the square lies below 0.8, so as many runs at random would get there 1 time in 4.
+    assert names["y"].min() < 0.8 < names["y"][: names["FIRST_RUNS"]].min()

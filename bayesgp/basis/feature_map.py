@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from bayesgp.data.containers import as_floats, unwrap
 from bayesgp.data.frames import in_order_of
 from bayesgp.data.schema import Schema
 from bayesgp.data.units import converted
-from bayesgp.runtime.memory import SharesPrograms, compiled
+from bayesgp.runtime.memory import Remembers, SharesPrograms, compiled
 from bayesgp.runtime.numpy_graph import Program
 
 type WeightCov = Array | pd.Series | pd.DataFrame
@@ -37,7 +38,7 @@ class _BoundBasis(SharesPrograms):
 
 
 @dataclass(frozen=True, eq=False)
-class FeatureMap(Storable):
+class FeatureMap(Storable, Remembers):
     """z(x) = (φ(x)[kept] − centre) R, where R Rᵀ is the weights' covariance up to a scale.
 
     `root` is R, or just its diagonal.
@@ -116,7 +117,19 @@ class FeatureMap(Storable):
 
     def expression(self, X: Tensor) -> Tensor:
         """z, of shape (rows, width), at rows X that hold all of the model's columns."""
-        centred = self.basis.features_at(X)[:, np.array(self.kept, dtype=int)] - self.centre
+        return self._rescaled(self.basis.features_at(X))
+
+    def values(self, X: Array) -> Array:
+        """`expression` in numbers. The centre and R stay out of the program, so models share it."""
+        with np.errstate(all="ignore"):  # callers look for values that are not finite
+            return self._rescaled(self._features(X)[0])
+
+    @cached_property
+    def _features(self) -> Program:
+        return _BoundBasis(self.basis).program()
+
+    def _rescaled(self, features: Any) -> Any:
+        centred = features[:, np.array(self.kept, dtype=int)] - self.centre
         return centred * self.root if self.root.ndim == 1 else centred @ self.root
 
     def names(self, schema: Schema) -> list[str]:

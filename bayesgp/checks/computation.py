@@ -8,9 +8,10 @@ import numpy as np
 from bayesgp.base.arrays import Array
 from bayesgp.base.errors import listing
 from bayesgp.checks.findings import Finding, not_applicable
+from bayesgp.checks.residuals import MANY_ROWS
 from bayesgp.inference.modes import NOTABLE_MASS
 from bayesgp.parameters.support import REAL
-from bayesgp.prediction.loo import TooFewDraws, score, unreliable_rows
+from bayesgp.prediction.loo import HARMLESS_WEIGHT, TooFewDraws, largest_weights, score
 from bayesgp.trace.convergence import doubts, mixing_of
 from bayesgp.trace.groups import pointwise_rows, thetas_in
 from bayesgp.trace.labels import draws_in
@@ -24,11 +25,14 @@ _MOST_UNRELIABLE_ROWS = 2
 _FEW_ROWS_EACH = 10
 #: Fewer draws than this give a Pareto fit no tail to work on.
 LEAST_DRAWS = 100
+#: Of many rows, Pareto k is found for at least this many, whose weights are the least even.
+_MOST_UNEVEN_ROWS = 300
 
 
 class ParetoK(NamedTuple):
     """The tail shape of each row's leave-one-out weights, and ArviZ's limit for it."""
 
+    #: NaN for a row that was passed over.
     values: Array
     limit: float
     #: Where k is above the limit, and the weights are uneven enough for that to matter.
@@ -106,12 +110,17 @@ def pareto_k(posterior: Posterior) -> ParetoK | None:
     has_terms = "log_likelihood" in posterior.idata.children
     if not (posterior.varies and has_terms) or len(posterior.thetas) < LEAST_DRAWS:
         return None
+    weights = largest_weights(posterior)
+    is_uneven, values = weights > HARMLESS_WEIGHT, np.full(len(weights), np.nan)
+    rows = np.arange(len(weights))
+    if len(rows) > MANY_ROWS:  # ArviZ takes a millisecond for each, and even weights do no harm
+        rows = np.sort(np.argsort(-weights)[: max(is_uneven.sum(), _MOST_UNEVEN_ROWS)])
     try:
-        result = score(posterior)
+        result = score(posterior, rows)
     except TooFewDraws:
         return None
-    unreliable = unreliable_rows(posterior, result)
-    return ParetoK(result.pareto_k.to_numpy(), float(result.good_k), unreliable)
+    values[rows] = result.pareto_k
+    return ParetoK(values, float(result.good_k), (values > result.good_k) & is_uneven)
 
 
 def loo_reliability(posterior: Posterior, k: ParetoK | None) -> Finding:

@@ -10,7 +10,7 @@ from scipy.special import log_ndtr, ndtri
 from bayesgp.base.arrays import Array
 from bayesgp.base.errors import listing
 from bayesgp.checks.findings import Finding
-from bayesgp.checks.residuals import Residuals, Test, centred_ranks
+from bayesgp.checks.residuals import MANY_ROWS, Residuals, Test, centred_ranks
 from bayesgp.likelihoods.noise import MOST_STUDENT_ROWS, KnownNoise, StudentTNoise, VaryingNoise
 from bayesgp.runtime.workers import Workers
 from bayesgp.trace.posterior import Posterior
@@ -23,8 +23,8 @@ _FEW_VALUES = 6
 
 
 def loo_pit(posterior: Posterior, residuals: Residuals, has_weights: bool) -> Array:
-    """Where each y falls in its leave-one-out distribution: ArviZ's, where ArviZ can compute it."""
-    if not has_weights:
+    """Where each y falls in its leave-one-out distribution: ArviZ's, where its weights matter."""
+    if not has_weights or len(residuals.pit) > MANY_ROWS:
         return residuals.pit
     import arviz_stats
 

@@ -26,7 +26,10 @@ from bayesgp.trace.posterior import Posterior
 
 #: Four checks use residuals, so chance alone fails a right model at most 6% of the time.
 LEVEL = 0.015
-_SETTINGS = 10
+#: With more rows than this, no one row sways θ, and θ hardly changes the residuals.
+MANY_ROWS = 2_000
+#: How many draws of θ the residuals are found at; and how many, for many rows.
+_SETTINGS, _FEW_SETTINGS = 10, 4
 _REPLICATES = 200
 _DEGREES = 4
 #: Rows look exact if noise is under this share of the variance of a prediction, and that variance
@@ -64,9 +67,10 @@ class Residuals:
         rows, is_whole = np.arange(len(data.y)), len(data.y) == len(posterior.data.y)
         marginal = (posterior.marginal if is_whole else posterior.marginal.of_rows(data)).ready()
         modelled = marginal.modelled
-        thetas, streams = posterior.spaced(_SETTINGS), generator(seed).spawn(_SETTINGS)
-        z, fitted = np.empty((2, _SETTINGS, 1 + _REPLICATES, len(rows)))
-        above_floor, noise_share, variance = np.empty((3, _SETTINGS))
+        count = _FEW_SETTINGS if len(rows) > MANY_ROWS else _SETTINGS
+        thetas, streams = posterior.spaced(count), generator(seed).spawn(count)
+        z, fitted = np.empty((2, count, 1 + _REPLICATES, len(rows)))
+        above_floor, noise_share, variance = np.empty((3, count))
 
         def fill(k: int) -> Array:
             theta, conditional = thetas[[k]], marginal.condition(thetas[[k]])
@@ -78,7 +82,7 @@ class Residuals:
             variance[k] = np.median(sd**2)
             return marginal.predictive(theta, data, *conditional.leave_one_out(rows)).cdf(data.y)
 
-        pit = np.vstack(list(workers.map(fill, range(_SETTINGS)))).mean(axis=0)
+        pit = np.vstack(list(workers.map(fill, range(count)))).mean(axis=0)
         is_rounding = np.median(above_floor) < 100 and np.abs(z[:, 0].mean(axis=0)).max() < 5
         is_exact = np.median(noise_share) < _EXACT_NOISE_SHARE
         is_exact &= np.median(variance) < _EXACT_VARIANCE_SHARE * modelled.y.var()

@@ -45,10 +45,9 @@ def derived_groups(
     )
     flat, kept = thetas.reshape(chains * draws, size), options.scored_positions
     # Where each draw's leave-one-out moments go, or -1 if they are not wanted.
-    place = np.full((chains, draws), -1)
+    place = np.full(chains * draws, -1)
     if predictive:
-        place[:, kept] = np.arange(chains * len(kept)).reshape(chains, -1)
-    place = place.ravel()
+        place.reshape(chains, draws)[:, kept] = np.arange(chains * len(kept)).reshape(chains, -1)
     mean, variance = np.empty((2, place.max() + 1, len(rows)))
     # Standard normal for now; a MAP fit keeps its weights at their mode.
     weights = rng.standard_normal((len(flat), process.linear.width)) * (not is_map)
@@ -63,10 +62,8 @@ def derived_groups(
             mean[targets], variance[targets] = found.left_out
 
     needs_weights = ~is_done
-    if is_slow:
-        few = _EXACT_WEIGHT_DRAWS + 2 * len(vector.hyperparameters)
-        needs_weights &= np.isin(range(len(flat)), evenly_spaced(len(flat), few))
-        needs_weights &= len(mean) < few
+    if is_slow and weights.size:
+        needs_weights = _is_anchor(flat[:, : len(vector.hyperparameters)], place >= 0, weights)
     _for_each_draw(marginal, flat, place >= 0, needs_weights, fill, workers)
     if not is_done.all():
         points, exact = vector.unconstrain(flat), sorted(anchors)
@@ -88,6 +85,15 @@ def derived_groups(
             drawn, data, rows, np.arange(replicates) if is_map else kept
         ),
     }
+
+
+def _is_anchor(thetas: Array, has_terms: Array, weights: Array) -> Array:
+    """The draws that need exact moments of the weights, if the others' are to be interpolated."""
+    is_anchor, count = np.zeros(len(thetas), bool), _EXACT_WEIGHT_DRAWS + 2 * thetas.shape[1]
+    is_anchor[evenly_spaced(len(thetas), count)] = has_terms.sum() < count
+    if weights.shape[1] > 1:  # a slope is suddenly in doubt where the kernel can stand in for it
+        is_anchor[thetas.argmin(axis=0)] = is_anchor[thetas.argmax(axis=0)] = True
+    return is_anchor
 
 
 def _for_each_draw(

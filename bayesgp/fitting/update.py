@@ -66,4 +66,5 @@ def update(
         options = Options(**inherited)
         if run := reweighted(old, contents.problem, options, predictive, rng, workers_for):
             return trace_of(contents, run, predictive, rng, workers_for)
-    return fit(model, **arguments | {"random_seed": rng})
+    arguments["random_seed"] = rng
+    return fit(model, **arguments)

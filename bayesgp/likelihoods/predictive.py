@@ -3,7 +3,7 @@
 Fields are arrays of one shape, (settings of the hyperparameters, rows).
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import NamedTuple
@@ -18,6 +18,7 @@ from bayesgp.likelihoods.transforms import Transform
 #: Integrals over a Student-t error's weight stop where the integrand has fallen by e to this power.
 _DEPTH = 16.0
 _MOST_NODES = 400
+_SECANT_STEPS, _ROOT_TOLERANCES = 8, {"xatol": 1e-11, "fatol": 1e-10}
 #: An average over the draws counts if, in effect, at least this share of them take part in it.
 _LEAST_EFFECTIVE_SHARE = 0.05
 
@@ -208,7 +209,26 @@ class Mixture(NamedTuple):
             # On the probit scale the distribution function is nearly straight: few steps suffice.
             return ndtri(np.clip(below, 1e-300, 1 - 1e-16)) - ndtri(probability)
 
-        bracket = np.full(len(unit), -1e-3), width / safe_unit + 1e-3
-        tolerances = {"xatol": 1e-11, "fatol": 1e-10}
-        found = find_root(excess, bracket, args=(np.arange(len(unit)),), tolerances=tolerances)
-        return centre + start + unit * found.x
+        return centre + start + unit * _roots(excess, width / safe_unit)
+
+
+def _roots(rising: Callable[[Array, Array], Array], ends: Array) -> Array:
+    """For each row, the root between 0 and its end, of a function of z and of the rows' positions.
+
+    A few secant steps settle most rows, in less time than the safe method takes to start.
+    """
+    rows, lowest, highest = np.arange(len(ends)), np.full(len(ends), -1e-3), ends + 1e-3
+    before, z = ends / 3, ends / 2 + 1e-3
+    at_before, found = rising(before, rows), z.copy()
+    for _ in range(_SECANT_STEPS):
+        at_z, found[rows] = rising(z, rows), z
+        with np.errstate(all="ignore"):
+            after = np.nan_to_num(z - at_z * (z - before) / (at_z - at_before))
+        is_open = ~(np.abs(at_z) <= _ROOT_TOLERANCES["fatol"])
+        rows, before, at_before = rows[is_open], z[is_open], at_z[is_open]
+        if not rows.size:
+            return found
+        z = np.clip(after[is_open], lowest[rows], highest[rows])
+    bracket = lowest[rows], highest[rows]
+    found[rows] = find_root(rising, bracket, args=(rows,), tolerances=_ROOT_TOLERANCES).x
+    return found

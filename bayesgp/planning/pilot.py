@@ -43,20 +43,24 @@ def pilot_plan(
     if not any(map(_needs_pilot, problem.candidates)):
         return Plan.first(problem, none := np.empty((0, size))), none
     known = _modes_of_few_rows(problem, workers_for, initvals, rng) if size else np.empty((1, 0))
+    least = np.inf
 
     def attempt(marginal: MarginalLikelihood) -> Attempt[None]:
-        nonlocal known
+        nonlocal known, least
         if not marginal.solver.approximation:
             return Attempt(None, known, None)
-        thetas, solver = known, marginal.solver
+        thetas, found, solver = known, known, marginal.solver
         announce(marginal)
         if size:
             with workers_for(solver.task_bytes).running(solver.name) as workers:
                 density = log_posterior(problem.declarations, marginal)
                 modes = find_modes(density, Hints(known=list(known)), rng, workers)
                 points = typical_points(density, modes, measured_draws(solver), rng, workers)
-            thetas, known = density.constrain(points), _notable(density, modes)
-        return Attempt(None, thetas, measure(marginal, thetas, workers_for))
+            thetas, found = density.constrain(points), _notable(density, modes)
+        error = measure(marginal, thetas, workers_for)
+        if error is not None and error.size < least:  # a worse solver has worse modes
+            known, least = found, error.size
+        return Attempt(None, thetas, error)
 
     plan, _ = refine(Plan.first(problem, known), attempt)
     return plan.back_to_best(), known

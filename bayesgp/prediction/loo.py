@@ -17,7 +17,7 @@ from bayesgp.trace.groups import pointwise_rows
 from bayesgp.trace.posterior import Posterior
 
 #: Pareto k is a shape, not a size: with many rows, weights that are all but equal can show any k.
-_HARMLESS_WEIGHT = 5.0
+HARMLESS_WEIGHT = 5.0
 
 
 class TooFewDraws(ValueError):
@@ -104,14 +104,19 @@ def unreliable_rows(posterior: Posterior, result: Any) -> Array:
     """Where a `score`'s Pareto k is too high, and the weights uneven enough for that to matter."""
     if result.pareto_k is None:
         return np.zeros(result.n_data_points, bool)
+    is_uneven = largest_weights(posterior) > HARMLESS_WEIGHT
+    return (result.pareto_k.to_numpy() > result.good_k) & is_uneven
+
+
+def largest_weights(posterior: Posterior) -> Array:
+    """For each row, its largest leave-one-out weight as a multiple of their mean."""
     terms = posterior.left_out()["log_likelihood"]["y"].transpose("row", ...).to_numpy()
     terms = terms.reshape(len(terms), -1)
-    largest_weight = 1 / np.exp(terms.min(axis=1, keepdims=True) - terms).mean(axis=1)
-    return (result.pareto_k.to_numpy() > result.good_k) & (largest_weight > _HARMLESS_WEIGHT)
+    return 1 / np.exp(terms.min(axis=1, keepdims=True) - terms).mean(axis=1)
 
 
-def score(posterior: Posterior) -> Any:
-    """The result of `loo`, without its warnings."""
+def score(posterior: Posterior, among: Array | slice = slice(None)) -> Any:
+    """The result of `loo`, without its warnings. If θ varies, it can cover just some rows."""
     import arviz_stats
     from arviz_stats.utils import ELPDDataLOO
 
@@ -119,7 +124,7 @@ def score(posterior: Posterior) -> Any:
     if posterior.varies:
         try:
             with warnings.catch_warnings(action="ignore"):  # callers name the rows instead
-                return arviz_stats.loo(groups, pointwise=True)
+                return arviz_stats.loo(groups.isel(row=among), pointwise=True)
         except ValueError as error:
             raise TooFewDraws(
                 "leave-one-out scores reweight the draws, and this trace has too few distinct "

@@ -25,6 +25,7 @@ _DRAW_BUDGET = 10**7
 _HELD_ENTRIES = 2**22
 _TASK_ENTRIES = 2**17
 _ERROR_BATCHES = 20
+_FEW_ROWS = 4
 _DOMINATED = "is NaN where a few draws dominate it, so that it may be infinite: use the median"
 
 
@@ -132,7 +133,7 @@ def predict(
             means, variances = _moments(posterior, quantity, distinct, held.X, workers, anchors)
             parts = blocks(len(held.X), _TASK_ENTRIES // len(distinct))
             tasks = [(held.take(part), means[:, part], variances[:, part]) for part in parts]
-            pieces += workers.map(summarise, tasks)
+            pieces += workers.map(summarise, tasks, in_parallel=len(tasks) > 1)
     columns = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
     attrs: dict[str, Any] = {"ci_prob": ci_prob, "draws": len(thetas)}
     attrs["f_mean_mcse"] = float(columns.pop("error").max())
@@ -234,7 +235,9 @@ def _moments(
             mean, variance = conditional.centred_moments(X, anchors, quantity, len(thetas))
         means[covered], variances[covered] = mean[member], variance[member]
 
-    list(posterior.for_each_distinct(thetas, store, workers))
+    list(
+        posterior.for_each_distinct(thetas, store, workers, len(X) <= _FEW_ROWS and anchors is None)
+    )
     return means, variances
 
 

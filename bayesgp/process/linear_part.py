@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
-from bayesgp.base.arrays import Tensor
+from bayesgp.base.arrays import Array, Tensor
 from bayesgp.basis.feature_map import FeatureMap
-from bayesgp.parameters.settings import value_of
+from bayesgp.parameters.settings import Free
 from bayesgp.runtime.memory import SharesPrograms
 
 
@@ -39,10 +39,27 @@ class LinearPart(SharesPrograms):
             return ones
         return pt.concatenate([ones, self.features.expression(X)], axis=1)
 
-    def scales(self, theta: Tensor) -> Tensor:
-        """The prior sd of each weight, as a vector of length `width`."""
-        intercept = pt.as_tensor(np.array([self.intercept_scale or 0.0]))
-        if self.features is None:
-            return intercept[: self.width]
-        others = value_of(self.feature_scale, theta) * np.ones(self.features.width)
-        return others if self.intercept_scale is None else pt.concatenate([intercept, others])
+    def design_values(self, X: Array) -> Array:
+        """`design` in numbers."""
+        ones = np.ones((len(X), int(self.intercept_scale is not None)))
+        if self.features is None or self.features.width == 0:
+            return ones
+        return np.hstack([ones, self.features.values(X)])
+
+    def scales(self, thetas: Array) -> Array:
+        """The prior sd of each weight, with shape (batch, width)."""
+        scales, first = np.empty((len(thetas), self.width)), int(self.intercept_scale is not None)
+        scales[:, :first] = self.intercept_scale or 0.0
+        if self.features is not None:
+            own = self.feature_scale
+            scales[:, first:] = thetas[:, [own.index]] if isinstance(own, Free) else own
+        return scales
+
+    def scales_pullback(self, theta: Array, in_logs: Array) -> Array:
+        """The gradient in θ of Σ in_logs ∘ log scales."""
+        gradient, own = np.zeros_like(theta), self.feature_scale
+        if isinstance(own, Free):
+            gradient[own.index] = (
+                in_logs[self.intercept_scale is not None :].sum() / theta[own.index]
+            )
+        return gradient

@@ -20,8 +20,7 @@ from bayesgp.kernels.bound import BoundKernel, Leaf
 from bayesgp.parameters.settings import Free, free_places
 from bayesgp.process.linear_part import LinearPart
 from bayesgp.process.mean import BoundMean
-from bayesgp.runtime.memory import Remembers, compiled
-from bayesgp.runtime.numpy_graph import Program, batched
+from bayesgp.runtime.memory import Remembers
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,10 +74,13 @@ class Process(Storable, Remembers):
         used = self.kernel.columns if self.kernel else set()
         return sorted(used - self.measured_columns - self.mean_columns)
 
+    @cached_property
+    def _cyclic_bases(self) -> list[Fourier]:
+        return [part for part in contents((self.kernel, self.linear)) if isinstance(part, Fourier)]
+
     def periods(self, thetas: Array) -> list[tuple[int, Array]]:
         """For each cycle in the kernel or in a basis: its column, and its period at these θ."""
-        bases = (part for part in contents((self.kernel, self.linear)) if isinstance(part, Fourier))
-        found = [(basis.on[0], np.array([basis.period])) for basis in bases]
+        found = [(basis.on[0], np.array([basis.period])) for basis in self._cyclic_bases]
         for leaf in self.leaves:
             if (period := leaf.setting_for("period")) is not None:
                 values = thetas[:, period.index] if isinstance(period, Free) else np.array([period])
@@ -126,10 +128,4 @@ class Process(Storable, Remembers):
 
     def weight_scales(self, thetas: Array) -> Array:
         """The prior sd of each entry of w, with shape (batch, width)."""
-        return _weight_scales(self.linear)(thetas)[0] * np.ones((len(thetas), 1))
-
-
-@compiled
-def _weight_scales(linear: LinearPart) -> Program:
-    theta = pt.dvector("theta")
-    return batched(theta, [linear.scales(theta)])
+        return self.linear.scales(thetas)

@@ -75,7 +75,13 @@ class Quantity(Remembers):
 
     def design(self, X: Array) -> Array:
         """What multiplies the linear part's weights, with shape (rows, weights)."""
-        [design] = _design(self.process.linear, self.column, self._has_mean)(X)
+        linear = self.process.linear
+        if not self._has_mean:
+            return np.zeros((len(X), linear.width))
+        if self.column is None:
+            design = linear.design_values(X)
+        else:
+            [design] = _design_derivative(linear, self.column)(X)
         if not np.isfinite(design).all():
             raise ValueError("the basis gives a missing or infinite feature at some rows of X")
         return design
@@ -139,10 +145,8 @@ class Quantity(Remembers):
 
 
 @compiled
-def _design(linear: LinearPart, column: int | None, has_mean: bool) -> Program:
-    X = pt.dmatrix("X")
-    design = linear.design(X) if column is None else along_column(linear.design(X), X, column)
-    return Program([X], [design if has_mean else pt.zeros_like(design)])
+def _design_derivative(linear: LinearPart, column: int) -> Program:
+    return Program([X := pt.dmatrix("X")], [along_column(linear.design(X), X, column)])
 
 
 def quantity_of(

@@ -197,8 +197,8 @@ class Solver(ABC):
         """For a batch of one: the gradient in θ through the covariance, in the residuals, and in
         the floored variances. It may overwrite the conditional, which `factorise` has just made."""
 
-    def kernel_times(self, theta: Array, vector: Array) -> Array:
-        """k(X, X) @ vector, for a solver that `multiplies_cheaply`."""
+    def kernel_times(self, thetas: Array, vector: Array) -> Array:
+        """k(X, X) @ vector at some nearby θ, from a solver that `multiplies_cheaply`."""
         raise NotImplementedError
 
     def draw_prior(self, theta: Array, X: Array, count: int, rng: np.random.Generator) -> Array:

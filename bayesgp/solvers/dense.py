@@ -71,9 +71,10 @@ class DenseSolver(Solver):
         in_variances = diagonal.copy()
         return self.gram.pullback(theta, matrix), -directions[0, 0], in_variances
 
-    def kernel_times(self, theta: Array, vector: Array) -> Array:
+    def kernel_times(self, thetas: Array, vector: Array) -> Array:
         # BLAS reads the upper triangle as the lower one of the transpose.
-        return dsymv(1.0, self.gram.upper(theta[None])[0].T, vector, lower=True)
+        matrices = (self.gram.upper(theta[None])[0].T for theta in thetas)
+        return np.array([dsymv(1.0, matrix, vector, lower=True) for matrix in matrices])
 
 
 def factorise_in_place(matrices: Array, variances: Array | float) -> Array:

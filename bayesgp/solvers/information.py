@@ -22,7 +22,7 @@ def average_information(solver: Solver, thetas: Array, sites: Sites) -> Array:
     conditional = solver.condition(first.thetas, first.sites)
     with np.errstate(all="ignore"):
         [alpha] = conditional.precision_times(first.residuals)
-        products = [solver.kernel_times(theta, alpha) for theta in thetas] + batch.variances * alpha
+        products = solver.kernel_times(thetas, alpha) + batch.variances * alpha
         changes = products[1:] - products[0]
         information = changes @ conditional.precision_times(changes).T / 2
         if not batch.has_fixed_residuals:  # a mean's parameters have the usual information

@@ -4,13 +4,11 @@ from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
-import pytensor.tensor as pt
 
 from bayesgp.base.arrays import Array, blocks
 from bayesgp.process.process import Process
 from bayesgp.process.quantity import Quantity
-from bayesgp.runtime.memory import Store, compiled
-from bayesgp.runtime.numpy_graph import Program, gradient
+from bayesgp.runtime.memory import Store
 from bayesgp.solvers.base import (
     BATCH_ENTRIES,
     Conditional,
@@ -108,7 +106,7 @@ class LinearSolver(Solver):
         """By Fisher's identity, each gradient is the posterior mean of that of log p(values, w)."""
         batch, [whitened] = conditional.batch, conditional.whitened
         [mean], [root] = conditional.regression.mean, conditional.regression.root
-        [in_theta] = _scales_pullback(self.process)(
+        in_theta = self.process.linear.scales_pullback(
             batch.thetas[0], mean**2 + squared_norms(root) - 1
         )
         if self.reduces(batch) and batch.has_fixed_variances:
@@ -118,14 +116,6 @@ class LinearSolver(Solver):
         if self.reduces(batch):
             return in_theta, None, (squares.sum(keepdims=True) - len(self.X)) / (2 * variances)
         return in_theta, errors / np.sqrt(variances), (squares - 1) / (2 * variances)
-
-
-@compiled
-def _scales_pullback(process: Process) -> Program:
-    """The program θ, g ↦ the gradient in θ of Σ g ∘ log scales."""
-    theta, in_logs = pt.dvector("theta"), pt.dvector("in_logs")
-    total = (in_logs * pt.log(process.linear.scales(theta))).sum()
-    return Program([theta, in_logs], [gradient(total, theta)])
 
 
 class _LinearConditional(Conditional):

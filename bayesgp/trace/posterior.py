@@ -26,6 +26,8 @@ from bayesgp.trace.groups import data_in, pointwise_rows, thetas_in
 from bayesgp.trace.labels import draws_in, group_in, in_order, paired_draws
 from bayesgp.trace.run import RunInfo
 
+_LIGHT_BATCHES = 10
+
 
 @dataclass(frozen=True, eq=False)
 class Posterior:
@@ -121,10 +123,14 @@ class Posterior:
         return conditional
 
     def for_each_distinct[T](
-        self, thetas: Array, compute: Compute[T], workers: Workers
+        self, thetas: Array, compute: Compute[T], workers: Workers, is_light: bool = False
     ) -> Iterator[T]:
-        """`compute` for each batch of the distinct rows of `thetas`."""
-        size = self.marginal.ready().solver.batch_size
+        """`compute` for each batch of the distinct rows of `thetas`.
+
+        If `compute` is light, Python's time for each batch would dominate, so batches are larger.
+        """
+        solver = self.marginal.ready().solver
+        size = solver.batch_size * (_LIGHT_BATCHES if is_light and not solver.is_costly else 1)
         return for_each_distinct(self.condition, size, thetas, compute, workers)
 
     @cached_property

@@ -18,8 +18,9 @@ from scipy import stats
 
 import bayesgp as bg
 from bayesgp.inference.density import Density
+from bayesgp.inference.interpolant import Interpolant
 from bayesgp.inference.methods import Options, infer
-from bayesgp.inference.metropolis import chains, surrogate
+from bayesgp.inference.metropolis import chains, filtering
 from bayesgp.inference.metropolis.adaptation import ProposalAdaptation
 from bayesgp.inference.metropolis.proposal import Sample
 from bayesgp.inference.model_density import ModelDensity
@@ -192,15 +193,16 @@ def test_the_proposals_density_is_that_of_its_draws(base):
 
 
 @pytest.mark.parametrize("misleading", [False, True])
-def test_a_surrogate_proposal_is_exact_even_if_its_surrogate_is_wrong(misleading, monkeypatch):
+def test_a_filtered_proposal_is_exact_even_if_its_surrogate_is_wrong(misleading, monkeypatch):
     """Poisson counts of 0 to 5 give Gamma posteriors, skewed on the log scale."""
-    built, real = [], surrogate.RBFInterpolator
+    built = []
 
-    def interpolant(knots, values, **options):
-        built.append(len(knots))
-        return real(knots, values + misleading * 2 * knots[:, 0], **options)
+    def interpolant(knots, *place):
+        built.append(len(knots.points))
+        tilt = misleading * 2 * knots.points[:, 0]
+        return Interpolant(knots._replace(values=knots.values + tilt), *place)
 
-    monkeypatch.setattr(surrogate, "RBFInterpolator", interpolant)
+    monkeypatch.setattr(filtering, "Interpolant", interpolant)
     with pm.Model() as model:
         pm.Poisson("count", pm.Gamma("rate", 2, 1, shape=6), observed=np.arange(6))
     draws, values = sample(model, is_costly=True, method="metropolis", draws=4_000)

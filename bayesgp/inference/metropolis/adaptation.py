@@ -7,7 +7,7 @@ from scipy.special import logsumexp
 
 from bayesgp.base.arrays import Array
 from bayesgp.inference.density import Density
-from bayesgp.inference.metropolis.filter import FilteredProposal, knots_among
+from bayesgp.inference.metropolis.filtering import FilteredProposal, knots_among
 from bayesgp.inference.metropolis.plateaus import find_plateaus
 from bayesgp.inference.metropolis.proposal import Proposal, Sample
 from bayesgp.inference.modes import Mode

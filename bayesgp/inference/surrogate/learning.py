@@ -71,7 +71,7 @@ class Learner:
     def _learn(self, points: Array, owners: Array) -> Array:
         """Make knots of `points`, fit the surrogate again, and return the log posterior there."""
         exact, self.evaluations = self._exact, self.evaluations + len(points)
-        found = list(self._workers.spread(type(exact).value_and_gradient, exact, points, _TITLE))
+        found = list(self._workers.spread(type(exact).value_and_gradient, exact, [*points], _TITLE))
         for point, log_prior, owner, (value, gradient) in zip(
             points, exact.log_prior(points), owners, found, strict=True
         ):

@@ -50,8 +50,10 @@ def sample_surrogate(
         tolerance /= 2
     if error > MISLEADING_SURROGATE_ERROR and exact.seconds <= _MOST_FALLBACK_SECONDS:
         return None
-    found = {"evaluations": learner.evaluations + checks, "surrogate_error": error}
-    return replace(draws, diagnostics=replace(draws.diagnostics, **found))
+    diagnostics = replace(
+        draws.diagnostics, evaluations=learner.evaluations + checks, surrogate_error=error
+    )
+    return replace(draws, diagnostics=diagnostics)
 
 
 def _error(exact: Density, draws: Draws, layout: Layout, workers: Workers) -> float:

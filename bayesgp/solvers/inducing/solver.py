@@ -6,7 +6,7 @@ variance, plus the remainder of f's variance that V misses. This is FITC (Snelso
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -124,7 +124,9 @@ class InducingSolver(InverseBasedSolver, Approximation):
     def solve(self, instance: Instance, rows: Array, columns: Array) -> tuple[Array, Array]:
         (L, M, variances, projected), theta = self._summary(instance), instance.theta
         if columns is not instance.columns:
-            projected = _solved(M, _solved(L, self._sums(theta, columns.T / variances)))
+            scaled, parts = columns.T / variances, blocks(len(self.X), _BLOCK_ROWS)
+            sums = reduce(np.add, (scaled[:, p] @ self._cross(theta, self.X[p]) for p in parts))
+            projected = _solved(M, _solved(L, sums))
         solved, diagonal = np.empty((len(rows), columns.shape[1])), np.empty(len(rows))
         for part in blocks(len(rows), _BLOCK_ROWS):
             own = rows[part]
@@ -133,17 +135,28 @@ class InducingSolver(InverseBasedSolver, Approximation):
             diagonal[part] = (1 - squared_norms(U) / d) / d
         return solved, diagonal
 
-    def _sums(self, theta: Array, vectors: Array) -> Array:
-        """vectors @ k(X, Z)."""
-        parts = blocks(len(self.X), _BLOCK_ROWS)
-        return np.sum([vectors[:, rows] @ self._cross(theta, self.X[rows]) for rows in parts], 0)
+    def kernel_times(self, thetas: Array, vector: Array) -> Array:
+        """That is k(X, Z) w, where k(Z, Z) w = k(Z, X) vector, less the small remainder.
 
-    def kernel_times(self, theta: Array, vector: Array) -> Array:
-        """It leaves out the remainder, which is small beside the sites' variances."""
-        L = self._root(theta, self._points)
-        [weights] = _solved(L, _solved(L, self._sums(theta, vector[None])), transpose=True)
-        parts = blocks(len(self.X), _BLOCK_ROWS)
-        return np.concatenate([self._cross(theta, self.X[rows]) @ weights for rows in parts])
+        It is right to first order in the steps from the first θ, which saves a pass for each.
+        """
+
+        def crosses(thetas: Array) -> Iterator[tuple[slice, Array]]:
+            for rows in blocks(len(self.X), _BLOCK_ROWS // len(thetas)):
+                yield rows, cross_covariance(self.kernel, thetas, self.X[rows], self._points)
+
+        def weights(theta: Array, sums: Array) -> Array:
+            L = self._root(theta, self._points)
+            return _solved(L, _solved(L, sums[None]), transpose=True)[0]
+
+        sums = reduce(np.add, (vector[rows] @ cross for rows, [cross] in crosses(thetas[:1])))
+        first, products = weights(thetas[0], sums), np.empty((len(thetas), len(self.X)))
+        sums = np.zeros((len(thetas), len(first)))
+        for rows, cross in crosses(thetas):
+            sums += vector[rows] @ cross
+            products[:, rows] = cross @ first
+        changes = np.array(list(map(weights, thetas, sums))) - first
+        return products + np.hstack([changes @ cross.T for _, [cross] in crosses(thetas[:1])])
 
     def pullback(self, instance: Instance, to_residuals: Array) -> tuple[Array, Array]:
         """Let G = (Σ ααᵀ − K⁻¹)/2, with α = K⁻¹s (R&W eq. 5.9). Its diagonal g goes to D.

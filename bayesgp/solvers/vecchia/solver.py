@@ -77,8 +77,8 @@ class VecchiaSolver(InverseBasedSolver, Approximation):
         self._count, self._predictors = min(neighbours, rows), min(predictors, rows)
         self.cost = 1e-9 * rows * (300 + self._count**2 + self._count**3 / 40)
         widths = self._extents[measured] / self._metric.spacings
-        inputs = np.sum(widths >= _NOTABLE_WIDTH * widths.max(initial=0))
-        self.expected_shortfall = 4.0 ** max(inputs - _FEW_INPUTS, 0)
+        inputs = int(np.sum(widths >= _NOTABLE_WIDTH * widths.max(initial=0)))
+        self.expected_shortfall = 10.0 ** max(inputs - _FEW_INPUTS, 0)
         self.batch_size = 8
         self._is_kept = rows * 5 * self._count**2 <= _KEPT_BYTES
         self.task_bytes = 10**8 + 40 * rows * self._count

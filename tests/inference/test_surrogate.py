@@ -1,0 +1,200 @@
+"""The frugal path of a slow solver, forced on problems that are small enough to solve exactly."""
+
+import json
+from collections import Counter
+
+import numpy as np
+import pymc as pm
+import pytest
+from scipy import stats
+from sklearn.gaussian_process import kernels as sk
+
+import bayesgp as bg
+from bayesgp.inference.interpolant import Interpolant, Knots
+from bayesgp.inference.newton import newton
+from bayesgp.inference.search import Hints, find_modes
+from bayesgp.inference.surrogate import density, sampling
+from bayesgp.pymc_bridge.log_density import log_posterior
+from bayesgp.runtime.workers import Workers
+from bayesgp.solvers.base import Solver
+from bayesgp.solvers.dense import DenseSolver
+from bayesgp.solvers.information import average_information
+from tests import reference
+from tests.helpers import fit, problem, sized
+from tests.inference.test_metropolis import model_and_grid, ridge, two_modes
+
+
+@pytest.fixture
+def slow(monkeypatch):
+    monkeypatch.setattr(Solver, "is_slow", True)
+
+
+@pytest.fixture
+def work(monkeypatch):
+    """Counts the dense solver's factorisations, and how many of them were for gradients."""
+    counts, factorise, differentiate = Counter(), DenseSolver.factorise, DenseSolver.differentiate
+
+    def counted(real, name, size):
+        return lambda self, of, *rest: (counts.update({name: size(of)}), real(self, of, *rest))[1]
+
+    monkeypatch.setattr(DenseSolver, "factorise", counted(factorise, "all", len))
+    monkeypatch.setattr(DenseSolver, "differentiate", counted(differentiate, "gradients", bool))
+    return counts
+
+
+def table(rows, seed=0):
+    """The last of four inputs does not matter."""
+    rng = np.random.default_rng(seed)
+    X = rng.uniform(size=(rows, 4))
+    return X, X[:, 1] * np.sin(6 * X[:, 0]) + X[:, 2] + 0.1 * rng.normal(size=rows)
+
+
+def wave():
+    x = np.random.default_rng(0).uniform(0, 10, 80)
+    return x, np.sin(x) + 0.2 * np.random.default_rng(1).normal(size=80)
+
+
+def assert_close_to(draws, mean, sd):
+    """Within a tenth of an sd and a tenth of the spread, beyond 4 Monte Carlo errors."""
+    assert abs(draws.mean() - mean) < 0.1 * sd + 4 * reference.mcse(draws)
+    assert abs(draws.std() - sd) < 0.1 * sd + 4 * reference.mcse((draws - mean) ** 2) / (2 * sd)
+
+
+@pytest.mark.parametrize("data", [wave, ridge, two_modes])
+def test_matches_grid_quadrature(slow, data):
+    model, grid = model_and_grid(*data())
+    idata = fit(model, predictive=False)
+    assert idata.attrs["surrogate_error"] < 0.2 and idata.attrs["evaluations"] < 200
+    for k, name in enumerate(grid.names):
+        mass, logs = grid.mass.sum(axis=tuple({0, 1, 2} - {k})), np.log(grid.axes[k])
+        sd = np.sqrt(mass @ (logs - mass @ logs) ** 2)
+        assert_close_to(np.log(idata.posterior[name].values), mass @ logs, sd)
+
+
+def test_a_table_matches_the_exact_run_for_a_twentieth_of_the_factorisations(work, monkeypatch):
+    model = bg.GP(*table(150), mean="linear")
+    exact, exact_work = fit(model), work.copy()
+    work.clear()
+    monkeypatch.setattr(Solver, "is_slow", True)
+    idata = fit(model)
+    sampling_work, exact_sampling = (w["all"] - w["gradients"] for w in (work, exact_work))
+    assert sampling_work < exact_sampling / 20
+    for name, draws in idata.posterior.items():
+        scale = (lambda v: v) if name == "mean_weights" else np.log
+        ours, theirs = (
+            scale(v.values).reshape(4, 1000, -1) for v in (draws, exact.posterior[name])
+        )
+        for k in range(ours.shape[-1]):
+            assert_close_to(ours[..., k], theirs[..., k].mean(), theirs[..., k].std())
+    assert idata.log_likelihood.y.shape == (4, 25, 150)
+    found, expected = bg.loo(idata), bg.loo(exact)
+    # The score's Monte Carlo variance is about p_loo over the number of draws.
+    assert abs(found.elpd - expected.elpd) < 4 * np.sqrt(2 * expected.p / 100)
+    finding = bg.check(idata).findings["approximation"]
+    assert finding.ok and "surrogate" in finding.message
+
+
+def test_a_wrong_surrogate_is_replaced_or_else_reported(slow, monkeypatch, tmp_path):
+    def tilted(knots, centre, root):
+        right = Interpolant(knots, centre, root)
+        return lambda points: right(points) + 2 * (points - centre) @ np.linalg.inv(root)[0]
+
+    monkeypatch.setattr(density, "Interpolant", tilted)
+    monkeypatch.setattr("bayesgp.inference.surrogate.learning._MOST_ROUNDS", 2)
+    model = bg.GP(*wave())
+    assert "surrogate_error" not in fit(model).attrs
+
+    monkeypatch.setattr(sampling, "_MOST_FALLBACK_SECONDS", 0)
+    with pytest.warns(bg.FitWarning) as caught:
+        bg.save(fit(model), tmp_path / "trace.nc")
+    assert any('method="metropolis" samples the' in str(each.message) for each in caught)
+    idata = bg.load(tmp_path / "trace.nc")
+    assert idata.attrs["surrogate_error"] > 1
+    assert not bg.check(idata).findings["approximation"].ok
+
+
+@pytest.mark.parametrize("method", ["map", "laplace", "metropolis"])
+def test_other_methods_use_the_likelihood_itself(slow, method):
+    idata = fit(bg.GP(*wave()), method)
+    assert "surrogate_error" not in idata.attrs
+    assert np.isfinite(idata.posterior.mean_weights).all()
+
+
+def test_priors_of_any_family_are_kept_exact(monkeypatch):
+    model = bg.GP(*wave(), bg.SE(lengthscale=pm.Gamma.dist(40, 30)), noise=pm.Uniform.dist(0, 0.2))
+    exact = fit(model, predictive=False).posterior
+    monkeypatch.setattr(Solver, "is_slow", True)
+    idata = fit(model, predictive=False)
+    assert "surrogate_error" in idata.attrs
+    for name in ("lengthscale", "noise"):
+        assert_close_to(idata.posterior[name].values, exact[name].values.mean(), exact[name].std())
+
+
+def test_gradients_at_a_few_knots_give_a_skewed_likelihood():
+    """Poisson counts, in the logs of their rates."""
+    counts, rng = np.array([4.0, 10, 30]), np.random.default_rng(0)
+    points, fresh = np.log(rng.gamma(counts, size=(2, 200, 3)))
+    values = stats.poisson.logpmf(counts, np.exp([points, fresh])).sum(axis=-1)
+    knots = Knots(points, values[0], values.max() - values[0], counts - np.exp(points))
+    few = Knots(*(each[:12] for each in knots))
+    found = Interpolant(few, np.log(counts), np.diag(counts**-0.5))(fresh)
+    quadratic = -(counts * (fresh - np.log(counts)) ** 2).sum(axis=1) / 2
+    assert np.std(found - values[1]) < 0.1 < np.std(quadratic - values[1])
+
+
+@pytest.mark.parametrize("solver", ["dense", "inducing"])
+def test_the_average_information_is_that_of_its_formula(solver):
+    (X, y), theta = table(40), np.array([1.3, 0.5, 0.9, 1.1, 3.0, 0.2])
+    marginal = sized(bg.GP(X, y, mean_scale=1, solver=solver), theta[None])
+
+    def covariance(t):
+        return t[0] ** 2 * sk.Matern(t[1:5], nu=2.5)(X) + 1 + t[5] ** 2 * np.eye(40)
+
+    thetas, inverse = np.vstack([theta, theta + 1e-5 * np.eye(6)]), np.linalg.inv(covariance(theta))
+    changes = np.array([(covariance(t) - covariance(theta)) @ inverse @ y for t in thetas[1:]])
+    found = average_information(marginal.solver, thetas, marginal.sites(thetas))
+    np.testing.assert_allclose(found, changes @ inverse @ changes.T / 2, rtol=1e-3, atol=1e-14)
+
+
+@pytest.mark.parametrize("has_information", [True, False])
+def test_newton_carries_a_mode_to_more_rows_in_few_gradients(work, monkeypatch, has_information):
+    monkeypatch.setattr(DenseSolver, "multiplies_cheaply", has_information)
+    (X, y), rng = table(400), np.random.default_rng(0)
+    few, many = (problem(bg.GP(X[:rows], y[:rows])) for rows in (80, 400))
+    few, many = (log_posterior(each.declarations, each.unplanned) for each in (few, many))
+    with Workers() as workers:
+        start, expected = (find_modes(each, Hints(), rng, workers)[0] for each in (few, many))
+        work.clear()
+        mode = newton(many, start.point, np.ones(6), [], workers)
+        assert work["gradients"] <= (12 if has_information else 50)
+        assert newton(many, start.point, np.ones(6), [mode], workers) is None
+    assert mode.converged and expected.distance(mode.point) < 0.3
+
+
+def test_a_dense_fit_to_many_rows_starts_from_its_pilot(monkeypatch):
+    sizes, real = Counter(), DenseSolver.differentiate
+    monkeypatch.setattr(
+        DenseSolver, "differentiate", lambda s, c: (sizes.update([len(s.X)]), real(s, c))[1]
+    )
+    idata = fit(bg.GP(*table(1_250)), "map", predictive=False)
+    assert idata.attrs["optimizer_status"] == "converged" and sizes[1_250] <= 12
+    [mode] = json.loads(idata.attrs["modes"])
+    assert abs(mode["values"]["noise"] - 0.1) < 4 * 0.1 / np.sqrt(2 * 1_250)
+
+
+def test_the_samplers_factors_also_give_the_weights_and_the_leave_one_out_terms(work):
+    x, y = wave()
+    idata = fit(bg.GP(x, y, bg.SE(), mean_scale=1))
+    assert idata.attrs["thin"] == 1
+    prior_draws, starts_and_checks = 60 + 15 * 3, 100
+    spare = work["all"] - work["gradients"] - idata.attrs["evaluations"] - prior_draws
+    assert 0 <= spare < starts_and_checks
+
+    for draw in (0, 500, 999):
+        own = idata.posterior.isel(chain=2, draw=draw)
+        K = reference.se(x, x, float(own.amplitude), float(own.lengthscale)) + 1
+        order = np.roll(np.arange(80), -1)  # row 0 comes last
+        noise = float(own.noise) ** 2
+        [mean], [[variance]] = reference.conditional(K[order][:, order], noise, y[1:])
+        expected = stats.norm.logpdf(y[0], mean, np.sqrt(variance + noise))
+        assert float(idata.log_likelihood.y[2, draw, 0]) == pytest.approx(expected, rel=1e-6)

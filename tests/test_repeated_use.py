@@ -1,0 +1,141 @@
+"""`Predictor`, `relevance`, and a second model of the same structure."""
+
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.gaussian_process import kernels as sk
+
+import bayesgp as bg
+from bayesgp.prediction import predictor
+from bayesgp.runtime.numpy_graph import Program
+from tests import reference
+from tests.helpers import fit
+
+rng = np.random.default_rng(0)
+X = rng.uniform(size=(60, 3))
+Y = np.sin(5 * X[:, 0]) + X[:, 1] + 0.05 * rng.normal(size=60)
+NEW = rng.uniform(size=(5, 3))
+
+
+@pytest.fixture(scope="module")
+def idata():
+    return fit(bg.GP(X, Y, mean_scale=2))
+
+
+def exact_moments(idata, new, count):
+    draws = idata.posterior.to_dataset().stack(sample=["chain", "draw"])
+    means, variances = np.empty((2, count, len(new)))
+    for k in range(count):
+        own = draws.isel(sample=k * draws.sizes["sample"] // count)
+        K = float(own.amplitude) ** 2 * sk.Matern(own.lengthscale.values, nu=2.5)(
+            np.vstack([X, new])
+        )
+        means[k], covariance = reference.conditional(K + 4, float(own.noise) ** 2, Y)
+        variances[k] = np.diag(covariance)
+    return np.array([means.mean(axis=0), np.sqrt(variances.mean(axis=0) + means.var(axis=0))])
+
+
+def test_moments_and_their_gradients(idata):
+    quick = bg.Predictor(idata, draws=10)
+    np.testing.assert_allclose(quick.moments(NEW), exact_moments(idata, NEW, 10), rtol=1e-7)
+    steps = 1e-3 * np.eye(3)
+    ends = np.array(
+        [[exact_moments(idata, NEW + k * h, 10) for h in steps] for k in (-2, -1, 1, 2)]
+    )
+    expected = np.tensordot([1, -8, 8, -1], ends, 1).transpose(1, 2, 0) / 12e-3
+    np.testing.assert_allclose(quick.gradient(NEW), expected, rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize("solver", ["state_space", "weight_space", "inducing", "linear"])
+def test_every_smooth_solver_gives_what_predict_gives(base, solver):
+    kernel = bg.SE() if solver == "weight_space" else None
+    model = bg.LinearModel(*base) if solver == "linear" else bg.GP(*base, kernel, solver=solver)
+    idata, new = fit(model, "map"), [1.1, 7.3]
+    found, expected = bg.Predictor(idata), bg.predict(idata, new)
+    np.testing.assert_allclose(found.moments(new), [expected.f_mean, expected.f_sd], rtol=1e-9)
+    slopes = bg.predict(idata, new, derivative=True).f_mean
+    np.testing.assert_allclose(found.gradient(new).mean[:, 0], slopes, rtol=1e-5)
+
+
+def test_dates_and_levels(base):
+    days = pd.Timestamp("2020-01-01") + pd.to_timedelta(base[0], "D")
+    table = pd.DataFrame({"day": days, "site": ["a", "b"] * 10})
+    idata = fit(bg.GP(table, base[1], bg.SE() + bg.Group(on="site")), "map")
+    slopes = bg.Predictor(idata).gradient(table[["site", "day"]][3:6]).mean
+    expected = bg.predict(idata, table[3:6], derivative="day").f_mean
+    np.testing.assert_allclose(slopes[:, 0], expected, rtol=1e-5)
+    assert np.isnan(slopes[:, 1]).all()
+
+
+def test_a_step_follows_the_kernel_from_row_to_row():
+    x = np.geomspace(1e-4, 1e3, 40)
+    idata = fit(bg.GP(x, np.sin(np.log(x)), bg.SE().warped("log"), noise=0.01), "map")
+    expected = bg.predict(idata, x[2::9], derivative=True).f_mean
+    np.testing.assert_allclose(
+        bg.Predictor(idata).gradient(x[2::9]).mean[:, 0], expected, rtol=1e-3
+    )
+
+
+def test_it_pickles_is_shared_by_threads_and_ignores_later_edits(idata):
+    own = idata.copy(deep=True)
+    quick = bg.Predictor(own)
+    expected = quick.moments(NEW)
+    own.observed_data.y.values[:] = own.posterior.noise.values[:] = 1
+    packed = pickle.dumps(quick)
+    assert len(packed) < 10**6
+    np.testing.assert_array_equal(pickle.loads(packed).moments(NEW), expected)
+    fresh = pickle.loads(packed)
+    with ThreadPoolExecutor(4) as pool:
+        for found in pool.map(fresh.moments, [NEW] * 40):
+            np.testing.assert_array_equal(found, expected)
+
+
+def test_refusals(idata, base, monkeypatch):
+    quick = bg.Predictor(idata, draws=2)
+    with pytest.raises(ValueError, match="rows 1 have missing values"):
+        quick.moments(np.array([[0.0, 0, 0], [0, np.nan, 0]]))
+    with pytest.raises(ValueError, match="X has 1 column"):
+        quick.moments(np.zeros(3))
+    with pytest.raises(ValueError, match="too rough for a derivative"):
+        bg.Predictor(fit(bg.GP(*base, bg.Matern12(), noise=0.1), "map")).gradient([1.0])
+    with pytest.raises(ValueError, match="vecchia solver's predictions move in small jumps"):
+        bg.Predictor(fit(bg.GP(*base, solver="vecchia"), "map")).gradient([1.0])
+    monkeypatch.setattr(predictor, "available_memory", lambda: 600_000)
+    with pytest.raises(ValueError, match="give draws=10,"):
+        bg.Predictor(idata)
+
+
+def test_relevance_is_the_sd_of_each_inputs_effect(idata):
+    table, effects = bg.relevance(idata, ci_prob=0.999), [np.sin(5 * X[:, 0]), X[:, 1]]
+    assert table.index.tolist() == ["x0", "x1", "x2"]
+    shuffle = np.random.default_rng(0).permutation(60)
+    for (_, row), effect in zip(table.iterrows(), effects, strict=False):
+        assert row.lower < np.sqrt(np.mean((effect - effect[shuffle]) ** 2) / 2) < row.upper
+        assert row.upper - row.lower < 0.1
+    assert table.upper["x2"] < 0.05  # the noise's sd
+
+    bars = bg.plot_fit(idata).axes[0].patches
+    np.testing.assert_array_equal([bar.get_width() for bar in bars], table.relevance)
+
+
+def test_relevance_has_an_interval_even_if_every_hyperparameter_is_fixed():
+    """For a line it is |slope| times a constant, and the slope's posterior is Gaussian."""
+    x = X[:, 0] - X[:, 0].mean()
+    idata = fit(bg.LinearModel(x, 3 * x, weight_scale=100, intercept=False, noise=0.5))
+    row = bg.relevance(idata, ci_prob=0.6827).iloc[0]
+    expected = 0.5 / np.linalg.norm(x) / 3
+    assert (row.upper - row.lower) / 2 / row.relevance == pytest.approx(expected, rel=4 / 480**0.5)
+
+
+@pytest.mark.parametrize(
+    "build", [bg.GP, bg.LinearModel, lambda X, y: bg.GP(X, y, bg.SE() + bg.RQ(), mean="linear")]
+)
+def test_a_second_model_of_the_same_structure_builds_no_graph(build, monkeypatch):
+    bg.predict(fit(build(X[:30], Y[:30]), "map"), NEW)
+    built, real = [], Program.__init__
+    monkeypatch.setattr(Program, "__init__", lambda *a, **k: (built.append(a), real(*a, **k))[1])
+    bg.predict(fit(build(3 * X[25:], 2 * Y[25:] + 1), "map"), NEW)
+    assert built == []
