@@ -58,7 +58,7 @@ def test_a_saturation_curve_on_puromycin_matches_quadrature(public_data, tmp_pat
     assert bg.check(idata).findings["convergence"].ok
 
 
-@pytest.mark.parametrize("solver", ["dense", "state_space", "weight_space", "vecchia"])
+@pytest.mark.parametrize("solver", ["dense", "state_space", "weight_space", "vecchia", "inducing"])
 def test_a_height_of_either_sign_is_a_gaussian_weight(solver, tmp_path):
     """The mean is linear in its height, so the whole posterior has a closed form."""
     kernel, correlation = (

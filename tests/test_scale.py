@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from functools import partialmethod
+from functools import partial, partialmethod
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,7 @@ from bayesgp.planning import accuracy, pilot
 from bayesgp.planning.plan import Attempt, Plan, refine
 from bayesgp.process.quantity import quantity_of
 from bayesgp.runtime.memory import Store
+from bayesgp.runtime.workers import Workers
 from bayesgp.solvers.hilbert.solver import HilbertSolver
 from bayesgp.solvers.state_space.solver import StateSpaceSolver
 from bayesgp.solvers.tolerance import Error
@@ -49,7 +50,8 @@ FIXED = {"amplitude": 1, "lengthscale": 2}
         (5_000, 2, bg.SE(**FIXED), 0.2, "weight_space"),
         (5_000, 2, bg.Matern52(amplitude=1, lengthscale=4), 0.2, "weight_space"),
         (5_000, 2, bg.Matern12(**FIXED), 0.1, "vecchia"),
-        (2_100, 8, bg.SE(amplitude=1, lengthscale=20), 0.2, "dense"),  # neighbours say too little
+        (2_100, 8, bg.SE(amplitude=1, lengthscale=10), 0.2, "dense"),  # neighbours say too little
+        (8_000, 8, bg.SE(amplitude=1, lengthscale=40), 0.2, "inducing"),
     ],
 )
 def test_auto_takes_the_cheapest_accurate_solver(rows, columns, kernel, noise, expected):
@@ -88,7 +90,12 @@ def test_a_basis_that_is_too_large_is_refused_before_sampling():
 @pytest.mark.study
 @pytest.mark.parametrize(
     ("solver", "kernel"),
-    [("state_space", bg.Matern52), ("weight_space", bg.SE), ("vecchia", bg.Matern12)],
+    [
+        ("state_space", bg.Matern52),
+        ("weight_space", bg.SE),
+        ("vecchia", bg.Matern12),
+        ("inducing", bg.Matern52),
+    ],
 )
 def test_the_posterior_is_that_of_the_exact_solver(solver, kernel):
     X, y = simulated(150, 1)
@@ -150,6 +157,13 @@ def test_initial_values_are_climbed_from_with_all_the_rows(monkeypatch):
     model = bg.GP(*with_ripples(5_000, 16), bg.SE())
     idata = fit(model, "map", predictive=False, initvals={"lengthscale": 0.15, "noise": 0.1})
     assert value(idata, "noise") == pytest.approx(0.1, rel=0.045)
+
+
+def test_inducing_points_that_suit_a_smoother_function_are_found_out():
+    model = bg.GP(*simulated(4_100, 1), bg.SE(), solver="inducing")
+    marginal = Plan.first(problem(model), np.array([[1, 30, 0.2]])).marginal
+    rougher = np.array([[1, 0.1, 0.2], [1.1, 0.11, 0.2]])
+    assert accuracy.measure(marginal, rougher, partial(Workers, None, False)).misleads
 
 
 def test_a_hopeless_solver_is_not_refined_for_ever():
@@ -217,7 +231,7 @@ def test_a_sharp_cycle_gets_more_harmonics():
     assert idata.sample_stats.lp.item() == pytest.approx(reference.log_marginal(K, y), abs=0.25)
 
 
-@pytest.mark.parametrize("solver", ["state_space", "weight_space", "vecchia"])
+@pytest.mark.parametrize("solver", ["state_space", "weight_space", "vecchia", "inducing"])
 def test_units_and_saving_do_not_change_the_answer(solver, tmp_path):
     X, y = simulated(200, 1)
     plain, moved = (
@@ -312,7 +326,7 @@ def test_a_cycle_too_sharp_for_the_series_goes_to_the_dense_solver():
     assert f.std() == pytest.approx(1, abs=4 / np.sqrt(2_000))
 
 
-@pytest.mark.parametrize("solver", ["state_space", "weight_space", "vecchia"])
+@pytest.mark.parametrize("solver", ["state_space", "weight_space", "vecchia", "inducing"])
 def test_one_row(solver):
     model = bg.GP([0.0], [1.0], bg.Matern52(**FIXED), mean=0, noise=1, solver=solver)
     assert bg.predict(fit(model, "map"), [0.0]).f_mean.item() == pytest.approx(0.5, abs=1e-3)

@@ -55,7 +55,7 @@ def update(
     sizes, inherited = draws_in(idata, "posterior").sizes, dict[str, Any](method=old.run.method)
     if arguments_of_fit.get("method", old.run.method) == old.run.method != "map":
         inherited |= {"draws": sizes["draw"], "chains": sizes["chain"]}
-    arguments = inherited | {"predictive": "log_likelihood" in idata.children} | arguments_of_fit
+    arguments = {"predictive": "log_likelihood" in idata.children, **inherited, **arguments_of_fit}
     bound = inspect.signature(fit).bind(model, **arguments)
     bound.apply_defaults()
     given, rng = bound.arguments, generator(bound.arguments["random_seed"])

@@ -18,7 +18,7 @@ def expected(own, whole):
     return centring @ gain @ Y, np.sqrt(np.diag(centring @ (own - gain @ own[:40]) @ centring.T))
 
 
-@pytest.mark.parametrize("solver", ["dense", "state_space", "weight_space", "vecchia"])
+@pytest.mark.parametrize("solver", ["dense", "state_space", "weight_space", "vecchia", "inducing"])
 def test_a_centred_term(solver):
     kernel = bg.Matern52(amplitude=1, lengthscale=2).named("fast")
     kernel += bg.Matern52(amplitude=2, lengthscale=9)

@@ -64,7 +64,7 @@ class Case:
 
 
 @pytest.fixture(
-    scope="module", params=["dense", "state_space", "weight_space", "vecchia", "linear"]
+    scope="module", params=["dense", "state_space", "weight_space", "vecchia", "inducing", "linear"]
 )
 def case(request):
     return Case(request.param)

@@ -25,11 +25,12 @@ class Selection(NamedTuple):
 
     points: Array
     #: For each point: the variance of f that it and those before it leave, at an average row.
+    #: It ends early if nothing is left.
     remainders: Array
 
 
 def select(kernel: BoundKernel, theta: Array, X: Array, count: int) -> Selection:
-    """Up to `count` of the rows X; fewer, if they explain all of f's variance under this θ."""
+    """`count` distinct rows of X, or as many as there are, that explain much of f under this θ."""
     rng, thetas = np.random.default_rng(0), theta[None]
     pool = X[rng.permutation(len(X))[: max(_POOL_ROWS_PER_POINT * count, _LEAST_POOL)]]
     [remainder] = prior_variance(kernel, thetas, pool)
@@ -48,7 +49,10 @@ def select(kernel: BoundKernel, theta: Array, X: Array, count: int) -> Selection
         new[:] = solve_triangular(root, unexplained[useful], lower=True)
         remainders += list(remainder.mean() - np.cumsum(np.mean(new**2, axis=1)))
         remainder, chosen = remainder - np.sum(new**2, axis=0), chosen + list(offered[useful])
-    return Selection(pool[chosen or [0]], np.maximum(remainders or [0.0], 0))
+    # Rows that add nothing under this θ will under a rougher one, so they make up the number.
+    rows = np.vstack([pool[chosen], pool])
+    _, firsts = np.unique(rows, axis=0, return_index=True)
+    return Selection(rows[np.sort(firsts)[:count]], np.maximum(remainders or [0.0], 0))
 
 
 def _independent(covariance: Array, least: float) -> tuple[Array, Array]:

@@ -228,8 +228,9 @@ class InducingSolver(InverseBasedSolver, Approximation):
         return draws + np.sqrt(np.maximum(remainders, 0)) * rng.standard_normal(draws.shape)
 
     def sized(self, thetas: Array, noise: Array) -> "InducingSolver":
-        theta = np.median(thetas, axis=0)
-        count = max(self._needed(theta, float(np.median(noise))), self.settings["points"])
+        """For the most demanding θ: under too few points, a mode with fine detail would vanish."""
+        needed = list(map(self._needed, thetas, noise))
+        count, theta = max(*needed, self.settings["points"]), thetas[np.argmax(needed)]
         return self.with_settings(points=count, theta=theta.tolist())
 
     def _needed(self, theta: Array, noise: float) -> int:
