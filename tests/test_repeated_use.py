@@ -79,6 +79,17 @@ def test_a_step_follows_the_kernel_from_row_to_row():
     )
 
 
+@pytest.mark.parametrize("is_in_mean", [True, False])
+def test_a_step_follows_a_faint_and_fast_cycle(is_in_mean):
+    t = np.random.default_rng(0).uniform(0, 3_650, 200)
+    y, trend = t / 100 + 0.1 * np.sin(2 * np.pi * t), bg.SE(amplitude=30, lengthscale=3_000)
+    cycle = bg.Periodic(period=1, lengthscale=1, amplitude=0.1)
+    kernel, mean = (trend, bg.Fourier(1, 2)) if is_in_mean else (trend + cycle, "constant")
+    idata = fit(bg.GP(t, y, kernel, mean=mean, noise=0.01), "map")
+    expected = bg.predict(idata, t[:5], derivative=True).f_mean
+    np.testing.assert_allclose(bg.Predictor(idata).gradient(t[:5]).mean[:, 0], expected, atol=1e-4)
+
+
 def test_it_pickles_is_shared_by_threads_and_ignores_later_edits(idata):
     own = idata.copy(deep=True)
     quick = bg.Predictor(own)
@@ -111,14 +122,24 @@ def test_refusals(idata, base, monkeypatch):
 def test_relevance_is_the_sd_of_each_inputs_effect(idata):
     table, effects = bg.relevance(idata, ci_prob=0.999), [np.sin(5 * X[:, 0]), X[:, 1]]
     assert table.index.tolist() == ["x0", "x1", "x2"]
-    shuffle = np.random.default_rng(0).permutation(60)
+    order = np.random.default_rng(0).permutation(60)
     for (_, row), effect in zip(table.iterrows(), effects, strict=False):
-        assert row.lower < np.sqrt(np.mean((effect - effect[shuffle]) ** 2) / 2) < row.upper
+        assert (
+            row.lower
+            < np.sqrt(np.mean((effect[order] - effect[np.roll(order, 1)]) ** 2) / 2)
+            < row.upper
+        )
         assert row.upper - row.lower < 0.1
     assert table.upper["x2"] < 0.05  # the noise's sd
 
     bars = bg.plot_fit(idata).axes[0].patches
     np.testing.assert_array_equal([bar.get_width() for bar in bars], table.relevance)
+
+
+def test_relevance_on_a_grid_in_its_natural_order():
+    grid = np.indices((30, 10, 10)).reshape(3, -1).T.astype(float)
+    table = bg.relevance(fit(bg.LinearModel(grid, grid[:, 2], noise=0.1), "map"))
+    assert table.relevance["x2"] == pytest.approx(np.arange(10).std(), rel=4 / 300**0.5)
 
 
 def test_relevance_has_an_interval_even_if_every_hyperparameter_is_fixed():

@@ -166,6 +166,13 @@ def test_inducing_points_that_suit_a_smoother_function_are_found_out():
     assert accuracy.measure(marginal, rougher, partial(Workers, None, False)).misleads
 
 
+def test_prior_draws_need_no_inducing_points():
+    X, y = simulated(2_001, 1)
+    model = bg.GP(X, y, bg.SE(**FIXED), mean=0, noise=0.1, solver="inducing")
+    f = bg.sample_prior(model, draws=2, random_seed=0).prior["f"].values.reshape(2, -1)
+    assert 0 < np.abs(np.diff(f[:, X[:, 0].argsort()])).max() < 0.2
+
+
 def test_a_hopeless_solver_is_not_refined_for_ever():
     model, thetas, tried = bg.GP(*simulated(500, 2), solver="vecchia"), np.ones((1, 4)), []
 

@@ -1,5 +1,6 @@
 """`update` gives the posterior of all the rows, under the priors that the first rows set."""
 
+import json
 import re
 from pathlib import Path
 
@@ -52,6 +53,13 @@ def test_several_modes_bring_a_new_fit():
     x, y = two_modes()
     later = update(fit(model_and_grid(x, y)[0], predictive=False), x[:1] + 0.01, y[:1])
     assert "reweighting_efficiency" not in later.attrs and "log_likelihood" not in later.children
+
+
+def test_a_mode_without_draws_that_is_now_high_brings_a_new_fit(first):
+    [mode, *_] = json.loads(first.attrs["modes"])
+    marked = first.copy()
+    marked.attrs = first.attrs | {"modes": json.dumps([mode, mode | {"mass": 0.0}])}
+    assert "reweighting_efficiency" not in update(marked, X[50:51], Y[50:51]).attrs
 
 
 def test_an_edited_trace_is_not_reweighted(first):

@@ -38,37 +38,22 @@ def derived_groups(
     `thetas` has shape (chain, draw, entry).
     """
     process, data, (chains, draws, size) = marginal.solver.process, marginal.data, thetas.shape
-    rows, is_map, is_slow = (
-        pointwise_rows(len(data.y)),
-        options.method == "map",
-        marginal.solver.is_slow,
-    )
+    rows, is_map = pointwise_rows(len(data.y)), options.method == "map"
     flat, kept = thetas.reshape(chains * draws, size), options.scored_positions
-    # Where each draw's leave-one-out moments go, or -1 if they are not wanted.
-    place = np.full(chains * draws, -1)
-    if predictive:
-        place.reshape(chains, draws)[:, kept] = np.arange(chains * len(kept)).reshape(chains, -1)
-    mean, variance = np.empty((2, place.max() + 1, len(rows)))
-    # Standard normal for now; a MAP fit keeps its weights at their mode.
-    weights = rng.standard_normal((len(flat), process.linear.width)) * (not is_map)
-    is_done, anchors = np.full(len(flat), not weights.size), {}
-
-    def fill(own: Array, found: Byproducts) -> None:
-        centre, root = found.weights
-        weights[own], is_done[own] = centre + weights[own] @ root.T, True
-        if is_slow:
-            anchors[own[0]] = found.weights
-        if (targets := place[own][place[own] >= 0]).size and found.left_out:
-            mean[targets], variance[targets] = found.left_out
-
-    needs_weights = ~is_done
-    if is_slow and weights.size:
-        needs_weights = _is_anchor(flat[:, : len(vector.hyperparameters)], place >= 0, weights)
-    _for_each_draw(marginal, flat, place >= 0, needs_weights, fill, workers)
-    if not is_done.all():
-        points, exact = vector.unconstrain(flat), sorted(anchors)
-        weights[~is_done] = interpolated_weights(
-            points[exact], [anchors[k] for k in exact], points[~is_done], weights[~is_done]
+    has_terms = np.tile(np.isin(range(draws), kept), chains) & predictive
+    # A MAP fit keeps its weights at their mode.
+    normals = rng.standard_normal((len(flat), process.linear.width)) * (not is_map)
+    is_interpolating = marginal.solver.is_slow and bool(normals.size)
+    found = _Found(normals, has_terms, len(rows), keeps_moments=is_interpolating)
+    needs_weights = np.full(len(flat), bool(normals.size))
+    if is_interpolating:
+        needs_weights = _is_anchor(flat[:, : len(vector.hyperparameters)], has_terms, normals)
+    _for_each_draw(marginal, flat, has_terms, needs_weights, found.add, workers)
+    weights, (mean, variance) = found.weights, found.left_out
+    if is_interpolating and (missing := np.isnan(weights).any(axis=1)).any():
+        points, exact = vector.unconstrain(flat), sorted(found.moments)
+        weights[missing] = interpolated_weights(
+            points[exact], [found.moments[k] for k in exact], points[missing], normals[missing]
         )
     weight_group = _weight_group(process, weights.reshape(chains, draws, process.linear.width))
     if not predictive:
@@ -85,6 +70,30 @@ def derived_groups(
             drawn, data, rows, np.arange(replicates) if is_map else kept
         ),
     }
+
+
+class _Found:
+    """Gathers what each distinct θ gives. Threads may add to it, as their draws do not overlap."""
+
+    def __init__(self, normals: Array, has_terms: Array, rows: int, keeps_moments: bool) -> None:
+        self._normals, self._has_terms, self._keeps_moments = normals, has_terms, keeps_moments
+        self._places = np.cumsum(has_terms) - 1
+        #: A draw of the weights for each draw of θ; NaN until it is known.
+        self.weights = np.full_like(normals, np.nan)
+        #: The leave-one-out means and variances of f, at the draws that have terms.
+        self.left_out = np.empty((2, has_terms.sum(), rows))
+        #: The weights' moments, by the first draw that has them.
+        self.moments: dict[int, tuple[Array, Array]] = {}
+
+    def add(self, draws: Array, byproducts: Byproducts) -> None:
+        """Take in the byproducts of the θ that these draws share."""
+        centre, root = byproducts.weights
+        self.weights[draws] = centre + self._normals[draws] @ root.T
+        if self._keeps_moments:
+            self.moments[draws[0]] = byproducts.weights
+        if byproducts.left_out:
+            places = self._places[draws[self._has_terms[draws]]]
+            self.left_out[0, places], self.left_out[1, places] = byproducts.left_out
 
 
 def _is_anchor(thetas: Array, has_terms: Array, weights: Array) -> Array:

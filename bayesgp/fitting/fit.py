@@ -14,7 +14,7 @@ from bayesgp.fitting.derived_groups import derived_groups
 from bayesgp.fitting.duration import DurationNotice
 from bayesgp.fitting.model_warnings import warn_about_model
 from bayesgp.fitting.run import Run, for_fitting, run_method
-from bayesgp.inference.methods import Options
+from bayesgp.inference.methods import Options, takes_surrogate
 from bayesgp.inference.search import FRUGAL_SECONDS
 from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.model.base import Contents, Model, contents_of, model_of
@@ -110,7 +110,10 @@ def fit(
     read_description(contents.description)  # finds a redefined class, before any time is spent
     workers_for = partial(Workers, cores, progressbar, executor=executor)
     notice = DurationNotice(problem, options, predictive, workers_for)
-    plan, pilot_modes = pilot_plan(problem, workers_for, initvals, notice)
+    # A free period may turn out to have aliases, which no surrogate can follow.
+    has_surrogate = takes_surrogate(method, problem.declarations.vector.size, is_slow=True)
+    is_frugal = method in ("map", "laplace") or (has_surrogate and not problem.process.free_periods)
+    plan, pilot_modes = pilot_plan(problem, workers_for, initvals, notice, is_frugal)
 
     def attempt(marginal: MarginalLikelihood) -> Attempt[Run]:
         notice(marginal)

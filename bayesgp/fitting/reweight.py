@@ -6,6 +6,7 @@ draw then lie side by side, so that R-hat and the effective sample size count wh
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -35,8 +36,9 @@ from bayesgp.trace.run import RunInfo
 _STRIDES = (3, 1)
 #: If the weights keep less of the draws than this, the posterior has moved too far to trust them.
 _LEAST_EFFICIENCY = 0.5
-#: A mode with more of the mass than this is a rival, which new rows could raise at once.
-_RIVAL_MASS = 1e-3
+#: Weights cannot show that new rows have raised a mode which holds few draws or none. So all other
+#: modes must have had less mass than this, and must still lie this far below a typical draw.
+_RIVAL_MASS, _RIVAL_DROP = 1e-3, 7.0
 
 
 def reweighted(
@@ -61,7 +63,7 @@ def reweighted(
         with workers_for(solver.task_bytes).running(solver.name) as workers:
             wanted = np.isnan(lp) & tried
             distinct, which = np.unique(points[wanted], axis=0, return_inverse=True)
-            density.earmark(distinct)
+            density.earmark(distinct if options.scored_draws == options.draws else distinct[:0])
             lp[wanted] = density.evaluate(distinct, workers, "Reweighting")[1][which]
         log_weights = (lp - old_stats["lp"])[:, tried]
         if not np.isfinite(log_weights).all():
@@ -73,6 +75,8 @@ def reweighted(
         )
         if efficiency < _LEAST_EFFICIENCY or found.is_heavy_tailed:
             return None
+        if _highest_rival(old, density) > np.nanmedian(lp) - _RIVAL_DROP:
+            return None
         picks = stride * np.array([_resample(each, options.draws, rng) for each in log_weights])
         kept = np.arange(options.chains)[:, None], picks
         mixing = Mixing.of(density.constrain(np.vstack(points[kept])).reshape(points.shape))
@@ -82,6 +86,7 @@ def reweighted(
             vector, prior = problem.declarations.vector, density.draw_prior(PRIOR_DRAWS, rng)
             thetas, groups = run_groups(vector, density, draws, prior)
             info = RunInfo(options.method, draws.sampler, solver.name, solver.settings, found)
+            info = replace(info, modes=old.run.modes)
             return Run(marginal, options, thetas, groups, info, thetas[0, :1])
     return None
 
@@ -104,6 +109,15 @@ def _may_reweight(old: Posterior, problem: Problem) -> bool:
         and "sample_stats" in old.idata.children
         and not any(doubts(old))
     )
+
+
+def _highest_rival(old: Posterior, density: Density) -> float:
+    """The new log posterior at the highest of the old modes, the heaviest aside."""
+    names = old.parameters.hyperparameter_names
+    rivals = [[mode.values[name] for name in names] for mode in old.run.heaviest_modes[1:]]
+    if not rivals:
+        return -np.inf
+    return np.nan_to_num(density.evaluate_batch(density.unconstrain(np.array(rivals)))[1]).max()
 
 
 def _old_statistics(old: Posterior, density: Density) -> dict[str, Array] | None:

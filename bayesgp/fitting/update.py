@@ -17,8 +17,8 @@ from bayesgp.runtime.workers import Workers
 from bayesgp.trace.labels import draws_in
 from bayesgp.trace.posterior import Posterior
 
-#: With any other argument of `fit` than these, the caller has asked for a new run.
-_NEUTRAL = ("cores", "random_seed", "progressbar", "predictive", "executor")
+#: A caller who changes any other argument of `fit` has asked for a new run.
+_NEUTRAL = {"cores", "random_seed", "progressbar", "predictive", "executor"}
 
 
 @standard_settings
@@ -52,15 +52,17 @@ def update(
     old = Posterior.of(idata)
     stored = old.recipe if "recipe" in idata.attrs else None
     model = extended_model(old.structure, old.data, stored, X, y, noise_sd)
-    sizes, inherited = draws_in(idata, "posterior").sizes, dict[str, Any](method=old.run.method)
-    if arguments_of_fit.get("method", old.run.method) == old.run.method != "map":
+    inherited: dict[str, Any] = {"method": old.run.method}
+    keeps_method = arguments_of_fit.get("method", old.run.method) == old.run.method
+    if keeps_method and old.run.method != "map":
+        sizes = draws_in(idata, "posterior").sizes
         inherited |= {"draws": sizes["draw"], "chains": sizes["chain"]}
     arguments = {"predictive": "log_likelihood" in idata.children, **inherited, **arguments_of_fit}
     bound = inspect.signature(fit).bind(model, **arguments)
     bound.apply_defaults()
     given, rng = bound.arguments, generator(bound.arguments["random_seed"])
 
-    if {name: value for name, value in arguments.items() if name not in _NEUTRAL} == inherited:
+    if all(arguments[name] == inherited.get(name) for name in arguments.keys() - _NEUTRAL):
         predictive, contents = check_flag("predictive", given["predictive"]), contents_of(model)
         workers_for = partial(Workers, given["cores"], given["progressbar"])
         options = Options(**inherited)

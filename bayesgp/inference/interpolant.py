@@ -24,7 +24,9 @@ _JOINT_REACH = 3.0
 _SLACK = 0.03
 #: Powers are in units of 1/sd. They have this bound, and a prior of this sd.
 _MOST_POWER, _POWER_SD = 1.5, 0.1
-_POWER_ROUNDS = 8
+_POWER_ROUNDS, _MOST_POWER_STEP = 8, 0.4
+#: A diagonal is raised by this share, so that rounding cannot leave its matrix singular.
+_JITTER = 1e-12
 #: A gradient is matched by a central difference over this many sds.
 _NUDGE = 0.02
 
@@ -61,7 +63,7 @@ class Interpolant:
         self._knots, features = self._inputs(standard)
         observed = self._observed(features)
         covariance = self._observed(self._observed(self._joint(self._knots)).T)
-        covariance += observed @ observed.T + np.diag(slack**2 + 1e-12 * np.sum(observed**2, 1))
+        covariance += observed @ observed.T + np.diag(slack**2 + _JITTER * np.sum(observed**2, 1))
         alpha = np.linalg.solve(covariance, targets)
         self._of_features, self._of_knots = alpha @ observed, self._spread(alpha)
 
@@ -101,32 +103,39 @@ class Interpolant:
     def _fitted_powers(self, standard: Array, targets: Array, slack: Array) -> Array:
         """Those under which a quadratic alone fits best, by the Gauss–Newton method."""
         size, targets = standard.shape[1], targets / slack
-
-        def weighted(rows: Array) -> Array:
-            return self._observed(rows) / slack[:, None]
-
-        def regress(design: Array, centre: Array | float = 0.0) -> tuple[Array, float]:
-            precision = design.T @ design
-            precision += np.diag(1 + 1e-12 * precision.diagonal())
-            weights = np.linalg.solve(precision, targets @ design + centre)
-            return weights, np.sum((design @ weights - targets) ** 2) + weights @ weights
-
         best, powers, step = np.inf, np.zeros(size), np.zeros(size)
         for _ in range(_POWER_ROUNDS):
             trial = np.clip(powers + step, -_MOST_POWER, _MOST_POWER)
-            z = (bent := _bent(standard, trial)) @ self._whitening
-            weights, misfit = regress(design := weighted(self._quadratic(z)))
-            if not (misfit := misfit + np.sum((trial / _POWER_SD) ** 2)) < best:
+            z = _bent(standard, trial) @ self._whitening
+            design = self._observed(self._quadratic(z)) / slack[:, None]
+            weights = _ridge(design, targets)
+            residuals = [design @ weights - targets, weights, trial / _POWER_SD]
+            if not (misfit := np.sum(np.concatenate(residuals) ** 2)) < best:
                 step /= 3
                 continue
-            best, powers, curvature = misfit, trial, np.zeros((size, size))
-            curvature[self._pairs] = weights[1 + size :]
-            slopes = (weights[1 : 1 + size] + z @ (curvature + curvature.T)) @ self._whitening.T
-            in_powers = _QUADRATIC_SD * slopes * (_bent(standard, powers + 1e-5) - bent) / 1e-5
-            design = np.hstack([design, _POWER_SD * weighted(in_powers)])
+            best, powers = misfit, trial
+            # A small change in the powers acts as more features, which are fitted with the rest.
+            slopes = self._observed(self._slopes_in_powers(standard, powers, weights))
+            design = np.hstack([design, _POWER_SD * slopes / slack[:, None]])
             centre = np.append(np.zeros(len(weights)), -powers / _POWER_SD)
-            step = np.clip(_POWER_SD * regress(design, centre)[0][-size:], -0.4, 0.4)
+            step = _POWER_SD * _ridge(design, targets, centre)[-size:]
+            step = np.clip(step, -_MOST_POWER_STEP, _MOST_POWER_STEP)
         return powers
+
+    def _slopes_in_powers(self, standard: Array, powers: Array, weights: Array) -> Array:
+        """At each point, the gradient in the powers of the quadratic that has these weights."""
+        size, bent, nudge = len(powers), _bent(standard, powers), 1e-5
+        linear, curvature = weights[1 : 1 + size], np.zeros((size, size))
+        curvature[self._pairs] = weights[1 + size :]
+        in_z = _QUADRATIC_SD * (linear + bent @ self._whitening @ (curvature + curvature.T))
+        return in_z @ self._whitening.T * (_bent(standard, powers + nudge) - bent) / nudge
+
+
+def _ridge(design: Array, targets: Array, centre: Array | float = 0.0) -> Array:
+    """The weights of a regression with unit noise, under the prior N(centre, I)."""
+    precision = design.T @ design
+    precision += np.diag(1 + _JITTER * precision.diagonal())
+    return np.linalg.solve(precision, targets @ design + centre)
 
 
 def _bent(standard: Array, powers: Array) -> Array:

@@ -17,6 +17,8 @@ from bayesgp.runtime.workers import Workers
 
 #: If one evaluation takes longer than this, modes that are known already are only followed.
 FRUGAL_SECONDS = 0.01
+#: Newton's curvature takes a pass over the kernel for each parameter.
+_MOST_NEWTON_PARAMETERS = 250
 _MOST_MODES, _FIRST_WAVE = 12, 2
 #: The optimiser starts from this many teeth of each comb, if they are this close in log mass.
 _TEETH_PER_COMB, _NOTABLE_TOOTH_DROP = 6, 8.0
@@ -54,7 +56,7 @@ def find_modes(
     search = _Search(density, hints, workers)
     if len(hints.known):
         (search.carry if search.is_frugal else search.climb)(list(_as_points(density, hints.known)))
-    else:
+    if not search.modes:
         starts = _first_starts(density, hints, rng, workers) + search.first_teeth()
         # Most starts lead to one mode. Once that is known, the later ones can stop short of it.
         first = _FIRST_WAVE if density.is_costly else len(starts)
@@ -97,6 +99,7 @@ class _Search:
         self.modes: list[Mode] = []
         #: Whether to trust that each start is near its mode, and to spend few gradients on it.
         self.is_frugal = len(hints.known) > 0 and density.seconds > FRUGAL_SECONDS
+        self.is_frugal &= density.size <= _MOST_NEWTON_PARAMETERS
 
     def maxima(self, starts: list[Array], title: str | None = None) -> list[tuple[float, Array]]:
         """The height and the place that the optimiser reaches from each start."""

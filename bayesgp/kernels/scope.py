@@ -39,8 +39,7 @@ class Scope:
         """Declare the part's amplitude, and return its setting."""
 
         def default() -> LogNormal:
-            inputs = sum(not column.is_text for column in self.schema.columns)
-            return default_priors.amplitude(self.scale(), self.terms, inputs)
+            return default_priors.amplitude(self.scale(), self.terms)
 
         given = in_unit(f"{self.prefix}amplitude", given, self.schema.target_unit)
         return self.declare("amplitude", Request(given, default, "y"))

@@ -29,7 +29,7 @@ def byproducts(conditional: Conditional, rows: Array | None) -> list[Byproducts]
 
 
 class Ledger:
-    """Byproducts by θ. Threads may share it, and it pickles as one that keeps nothing.
+    """Byproducts by θ. Threads may share it, and it pickles as None: others' notes would be lost.
 
     Leave-one-out moments cost extra, so they are kept only at the θ that have been earmarked, and
     only if there are `rows` to leave out.

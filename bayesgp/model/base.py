@@ -85,6 +85,8 @@ class Model(Remembers):
     @standard_settings
     def _pymc_model(self) -> pm.Model:
         problem = self._contents.problem
+        if not problem.needs_sizing:
+            return pymc_model(problem.declarations, problem.unplanned.ready())
         plan, _ = pilot_plan(problem, partial(Workers, None, False))
         return pymc_model(problem.declarations, plan.marginal)
 

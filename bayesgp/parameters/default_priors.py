@@ -80,13 +80,12 @@ def spread(y: Array, centre: float) -> float:
     return value
 
 
-def amplitude(scale: float, terms: int, inputs: int = 1) -> LogNormal:
+def amplitude(scale: float, terms: int) -> LogNormal:
     """The prior of the amplitude of one of `terms` terms, where y's spread is `scale`.
 
-    A lone term is about as large as y; one of several may be a hundred times smaller. A function
-    of many `inputs` is often nearly straight over their range, and so far larger beyond it.
+    A lone term is about as large as y; one of several may be a hundred times smaller.
     """
-    return LogNormal(scale / terms, 1.0 if terms == 1 and inputs <= _FEW_INPUTS else 2.0)
+    return LogNormal(scale / terms, 1.0 if terms == 1 else 2.0)
 
 
 def noise(scale: float) -> HalfNormal:

@@ -34,6 +34,11 @@ class Problem:
         return self.candidates[0].process
 
     @property
+    def needs_sizing(self) -> bool:
+        """Whether choosing among the candidates takes some knowledge of θ."""
+        return any(solver.needs_sizing for solver in self.candidates)
+
+    @property
     def unplanned(self) -> MarginalLikelihood:
         """The marginal likelihood under the first candidate, for what needs no sizing."""
         return MarginalLikelihood(self.candidates[0], self.likelihood)

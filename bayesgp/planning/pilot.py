@@ -1,6 +1,7 @@
 """Pilot fits: cheap runs that find a large model's modes, and size its solver, before sampling."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from bayesgp.planning.plan import Attempt, Plan, refine
 from bayesgp.planning.starting_points import hints_for
 from bayesgp.pymc_bridge.log_density import PRIOR_DRAWS, log_posterior
 from bayesgp.runtime.workers import Workers
-from bayesgp.solvers.base import Solver
+from bayesgp.solvers.base import SLOW_ROWS
 from bayesgp.solvers.dense import DenseSolver
 
 _PILOT_ROWS, _CLUSTER_ROWS = 600, 15
@@ -33,14 +34,15 @@ def pilot_plan(
     workers_for: Callable[[int], Workers],
     initvals: Mapping[str, Any] | None = None,
     announce: Callable[[MarginalLikelihood], None] = lambda marginal: None,
+    is_frugal: bool = False,
 ) -> tuple[Plan, Array]:
     """The plan that a fit starts with, and θ at the modes, if any had to be found.
 
     The result depends on the model alone, and not on a fit's seed. `announce` hears of each solver
-    that is about to be tried on all the rows.
+    that is about to be tried on all the rows. `is_frugal` is as for `Plan`.
     """
     rng, size = np.random.default_rng(0), problem.declarations.vector.size
-    if not any(map(_needs_pilot, problem.candidates)):
+    if not (problem.needs_sizing or _gains_by_pilot(problem)):
         return Plan.first(problem, none := np.empty((0, size))), none
     known = _modes_of_few_rows(problem, workers_for, initvals, rng) if size else np.empty((1, 0))
     least = np.inf
@@ -62,13 +64,19 @@ def pilot_plan(
             known, least = found, error.size
         return Attempt(None, thetas, error)
 
-    plan, _ = refine(Plan.first(problem, known), attempt)
+    plan, _ = refine(replace(Plan.first(problem, known), is_frugal=is_frugal), attempt)
     return plan.back_to_best(), known
 
 
-def _needs_pilot(solver: Solver) -> bool:
-    """An exact solver needs none to size it, but may gain much by starting near the modes."""
-    return solver.needs_sizing or (solver.multiplies_cheaply and len(solver.X) > 2 * _PILOT_ROWS)
+def _gains_by_pilot(problem: Problem) -> bool:
+    """An exact solver needs none to size it, but may save much by starting near the modes.
+
+    A few rows can miss a faint term of a sum, so that is searched in full while it can be afforded.
+    """
+    solver, variables = problem.candidates[0], problem.declarations.vector.variables
+    if not solver.multiplies_cheaply or any(variable.is_per_row for variable in variables):
+        return False
+    return len(solver.X) > (2 * _PILOT_ROWS if len(problem.process.terms) == 1 else SLOW_ROWS)
 
 
 def _modes_of_few_rows(

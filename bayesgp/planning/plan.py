@@ -7,7 +7,6 @@ import numpy as np
 
 from bayesgp.base.arrays import Array
 from bayesgp.base.errors import Unsuitable, warn
-from bayesgp.inference.methods import MOST_METROPOLIS_PARAMETERS
 from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.planning.choice import Problem, price, suitable
 from bayesgp.solvers.base import SLOW_ROWS, Solver
@@ -15,8 +14,8 @@ from bayesgp.solvers.tolerance import Error
 
 #: The most seconds that one evaluation may take, to remove a small error, or one that misleads.
 _SMALL_ERROR_SECONDS, _MISLEADING_ERROR_SECONDS = 0.1, 2.0
-#: Where a surrogate can be sampled, a fit needs this many times fewer evaluations.
-_SURROGATE_SAVING = 15
+#: A frugal method needs this many times fewer evaluations.
+_FRUGAL_SAVING = 15
 #: A kind of solver is given up once its error is this many times another's.
 _HOPELESS_RATIO = 3
 
@@ -33,6 +32,8 @@ class Plan:
     best: tuple[Error, Solver] | None = None
     #: For each kind that has fallen short, its last error as a multiple of the negligible.
     shortfalls: Mapping[str, float] = field(default_factory=dict)
+    #: Whether the method will make do with a few hundred evaluations, if the solver is slow.
+    is_frugal: bool = False
 
     @classmethod
     def first(cls, problem: Problem, thetas: Array) -> "Plan":
@@ -73,8 +74,7 @@ class Plan:
         # One that did not suit the first guess at the modes may suit these draws.
         kinds += [s for s in self.problem.candidates if s.name not in self.shortfalls]
         seconds = _MISLEADING_ERROR_SECONDS if least.misleads else _SMALL_ERROR_SECONDS
-        if self.problem.declarations.vector.size <= MOST_METROPOLIS_PARAMETERS:
-            seconds *= _SURROGATE_SAVING if len(best.X) > SLOW_ROWS else 1
+        seconds *= _FRUGAL_SAVING if self.is_frugal and len(best.X) > SLOW_ROWS else 1
         budget = max(seconds, 1.05 * best.cost)
         if not (contenders := tuple(s for s in suitable(next_of, kinds) if s.cost <= budget)):
             return None
@@ -153,7 +153,7 @@ def _outlay(solver: Solver, shortfalls: Mapping[str, float]) -> float:
 def _sizer(problem: Problem, thetas: Array) -> Callable[[Solver], Solver]:
     """A function that makes a solver suit these values of θ."""
     noise = np.empty(0)
-    if any(solver.needs_sizing for solver in problem.candidates):
+    if problem.needs_sizing:
         noise = np.array([np.median(problem.unplanned.site_variances(theta)) for theta in thetas])
     return lambda solver: (
         solver.approximation.sized(thetas, noise) if solver.approximation else solver

@@ -9,7 +9,7 @@ from bayesgp.base.arguments import check_count
 from bayesgp.base.arrays import Array, blocks, extents
 from bayesgp.base.errors import listing
 from bayesgp.data.schema import Data
-from bayesgp.kernels.evaluate import correlation_spacings
+from bayesgp.prediction.difference_steps import difference_steps
 from bayesgp.prediction.new_rows import refuse_overflow, refuse_unsuitable_inputs
 from bayesgp.process.quantity import quantity_of
 from bayesgp.runtime.machine import available_memory
@@ -20,8 +20,6 @@ from bayesgp.trace.posterior import Posterior
 #: A predictor may keep this share of the machine's memory.
 _MEMORY_SHARE = 0.5
 _HELD_ENTRIES = 2**20
-#: A central difference goes this share of the kernel's spacing, or of a tenth of the data's range.
-_STEP = 1e-3
 
 
 class Moments(NamedTuple):
@@ -34,8 +32,8 @@ class Moments(NamedTuple):
 class Predictor:
     """The mean and sd of f as plain arrays, for code that asks many times, such as an optimiser.
 
-    They are the `f_mean` and `f_sd` of `predict` with the same `draws`. A predictor keeps a
-    factorisation for each draw, which for n rows is up to 8n² bytes. It does not follow later
+    They are the `f_mean` and `f_sd` of `predict` with the same `draws`. Under the dense
+    solver it keeps a factorisation for each draw, of 8n² bytes for n rows. It does not follow later
     edits to the trace. Threads may share it, and it pickles without its factorisations.
 
     Parameters
@@ -135,15 +133,10 @@ class Predictor:
         return mean, variance
 
     def _steps(self, X: Array, column: int) -> Array:
-        """For each row, a step along this column that is small beside any detail of f."""
         process, ranges = self._posterior.process, extents(self._posterior.data.X)
         quantity_of(process, derivative=column).refuse_rough(self._thetas, X, ranges)
-        extent = ranges[column] or 1.0
-        if process.kernel is None:
-            return np.full(len(X), _STEP * extent / 10)
         theta = np.median(self._thetas, axis=0)
-        spacings = correlation_spacings(process.kernel, theta, X, column, extent)
-        return _STEP * np.minimum(spacings, extent / 10)
+        return difference_steps(process, theta, X, column, ranges[column] or 1.0)
 
 
 def _rebuilt(idata: xr.DataTree, draws: int) -> Predictor:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesgp.base.arrays import Array, evenly_spaced
+from bayesgp.base.arrays import Array
 from bayesgp.prediction.moments import interval_mass
 from bayesgp.runtime.settings import standard_settings
 from bayesgp.trace.posterior import Posterior
@@ -46,8 +46,10 @@ def relevance(idata: xr.DataTree, *, ci_prob: float | None = None) -> pd.DataFra
     posterior, ci_prob = Posterior.of(idata), interval_mass(ci_prob)
     total, width = posterior.data.X.shape
     count = min(total, int(np.clip(_ROW_BUDGET // width, _LEAST_ROWS, _MOST_ROWS)))
-    X, rng = posterior.data.X[evenly_spaced(total, count)], np.random.default_rng(0)
-    shuffled = X[rng.permutation(count)]
+    rng = np.random.default_rng(0)
+    # At random, since a fixed stride through a grid can hold one of its columns constant.
+    X = posterior.data.X[rng.permutation(total)[:count]]
+    shuffled = np.roll(X, 1, axis=0)
     posterior.marginal.ready()
     with posterior.workers() as workers:
         tasks = zip(posterior.spaced(_SETTINGS), rng.spawn(_SETTINGS), strict=True)

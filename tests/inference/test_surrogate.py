@@ -6,11 +6,12 @@ from collections import Counter
 import numpy as np
 import pymc as pm
 import pytest
-from scipy import stats
+from scipy import special, stats
 from sklearn.gaussian_process import kernels as sk
 
 import bayesgp as bg
 from bayesgp.inference.interpolant import Interpolant, Knots
+from bayesgp.inference.model_density import ModelDensity
 from bayesgp.inference.newton import newton
 from bayesgp.inference.search import Hints, find_modes
 from bayesgp.inference.surrogate import density, sampling
@@ -21,7 +22,7 @@ from bayesgp.solvers.dense import DenseSolver
 from bayesgp.solvers.information import average_information
 from tests import reference
 from tests.helpers import fit, problem, sized
-from tests.inference.test_metropolis import model_and_grid, ridge, two_modes
+from tests.inference.test_metropolis import model_and_grid, ridge, sample, two_modes
 
 
 @pytest.fixture
@@ -71,14 +72,15 @@ def test_matches_grid_quadrature(slow, data):
         assert_close_to(np.log(idata.posterior[name].values), mass @ logs, sd)
 
 
-def test_a_table_matches_the_exact_run_for_a_twentieth_of_the_factorisations(work, monkeypatch):
+def test_a_table_matches_the_exact_run_for_a_few_hundred_values(work, monkeypatch):
     model = bg.GP(*table(150), mean="linear")
     exact, exact_work = fit(model), work.copy()
     work.clear()
     monkeypatch.setattr(Solver, "is_slow", True)
     idata = fit(model)
     sampling_work, exact_sampling = (w["all"] - w["gradients"] for w in (work, exact_work))
-    assert sampling_work < exact_sampling / 20
+    # The search's draws from the prior, the leave-one-out terms, and the probes and checks.
+    assert sampling_work < 150 + 100 + 100 < exact_sampling / 10
     for name, draws in idata.posterior.items():
         scale = (lambda v: v) if name == "mean_weights" else np.log
         ours, theirs = (
@@ -92,6 +94,23 @@ def test_a_table_matches_the_exact_run_for_a_twentieth_of_the_factorisations(wor
     assert abs(found.elpd - expected.elpd) < 4 * np.sqrt(2 * expected.p / 100)
     finding = bg.check(idata).findings["approximation"]
     assert finding.ok and "surrogate" in finding.message
+
+
+def test_a_plateau_many_sds_from_a_narrow_peak_is_not_cut_off(monkeypatch):
+    """As for an input that barely matters: the likelihood falls on one side, and then is flat."""
+
+    def log_likelihood(u):
+        return -12 * (np.exp(-u) - 0.55) ** 2
+
+    with pm.Model() as model:
+        pm.Normal("other", shape=2)
+        pm.Potential("seen", log_likelihood(pm.Normal("u", 2, 3)))
+    monkeypatch.setattr(ModelDensity, "is_slow", True)
+    draws, values = sample(model)
+    grid = np.linspace(-3, 20, 10_000)
+    mass = special.softmax(log_likelihood(grid) + stats.norm.logpdf(grid, 2, 3))
+    assert draws.diagnostics.surrogate_error < 0.2
+    assert_close_to(values[..., 2], mass @ grid, np.sqrt(mass @ (grid - mass @ grid) ** 2))
 
 
 def test_a_wrong_surrogate_is_replaced_or_else_reported(slow, monkeypatch, tmp_path):

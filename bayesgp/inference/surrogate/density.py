@@ -22,16 +22,25 @@ class SurrogateDensity(Density):
         self._exact, self._modes = exact, modes
         self.size, self.leading_size = exact.size, exact.leading_size
         self.without_jacobian = exact.without_jacobian
-        self._parts = list(map(_within_trust, modes, knots))
+        self._parts = list(map(_Part, modes, knots))
+
+    def _by_part(self, method: Callable[["_Part", Array], Array], points: Array) -> Array:
+        """`method` at each point, of the part that serves it."""
+        if len(self._parts) == 1:
+            return method(self._parts[0], points)
+        owners, values = nearest_mode(self._modes, points), np.empty(len(points))
+        for k in np.unique(owners):
+            values[owners == k] = method(self._parts[k], points[owners == k])
+        return values
+
+    def share_at_edge(self, points: Array) -> float:
+        """The share of these points that are nearly too far from the knots to be believed."""
+        return float(self._by_part(_Part.is_at_edge, points).mean())
 
     def evaluate_batch(self, points: Array) -> list[Array]:
-        log_prior, log_likelihood = self.evaluate_prior(points), np.empty(len(points))
+        log_prior = self.evaluate_prior(points)
         with np.errstate(all="ignore"):
-            owner = nearest_mode(self._modes, points) if len(self._modes) > 1 else 0 * log_prior
-            for k, part in enumerate(self._parts):
-                if (own := owner == k).any():
-                    log_likelihood[own] = part(points[own])
-            return [log_prior, log_prior + log_likelihood]
+            return [log_prior, log_prior + self._by_part(_Part.log_likelihood, points)]
 
     def differentiate(self, point: Array) -> list[Array]:
         def log_posterior(points: Array) -> Array:
@@ -58,18 +67,22 @@ class SurrogateDensity(Density):
         return self._exact.draw_prior(count, rng)
 
 
-def _within_trust(mode: Mode, knots: Knots) -> Callable[[Array], Array]:
-    """Far from its knots an interpolant can soar, so there it is made to fall instead."""
-    interpolant, whitening = Interpolant(knots, mode.point, mode.root), np.linalg.inv(mode.root).T
+class _Part:
+    """One mode's interpolant. Far from its knots that can soar, so there it is made to fall."""
 
-    def distance(points: Array) -> Array:
-        return np.linalg.norm((points - mode.point) @ whitening, axis=1)
+    def __init__(self, mode: Mode, knots: Knots) -> None:
+        self._centre, self._whitening = mode.point, np.linalg.inv(mode.root).T
+        self._interpolant = Interpolant(knots, mode.point, mode.root)
+        typical = np.sqrt(len(mode.point)) + 1
+        self._radius = max(self._distance(knots.points).max(), typical) + _TRUSTED_SDS
 
-    radius = max(distance(knots.points).max(), np.sqrt(len(whitening)) + 1) + _TRUSTED_SDS
+    def _distance(self, points: Array) -> Array:
+        return np.linalg.norm((points - self._centre) @ self._whitening, axis=1)
 
-    def log_likelihood(points: Array) -> Array:
-        reach = np.maximum(distance(points), radius)
-        drawn_in = mode.point + (points - mode.point) * (radius / reach)[:, None]
-        return interpolant(drawn_in) - (reach**2 - radius**2) / 2
+    def log_likelihood(self, points: Array) -> Array:
+        reach = np.maximum(self._distance(points), self._radius)
+        drawn_in = self._centre + (points - self._centre) * (self._radius / reach)[:, None]
+        return self._interpolant(drawn_in) - (reach**2 - self._radius**2) / 2
 
-    return log_likelihood
+    def is_at_edge(self, points: Array) -> Array:
+        return self._distance(points) > self._radius - _TRUSTED_SDS / 2

@@ -14,9 +14,13 @@ from bayesgp.runtime.workers import Workers
 _TITLE = "Learning a surrogate"
 #: The first knots lie this many sds from a mode, along each parameter.
 _FIRST_SDS = 2.5
-KNOTS_PER_ROUND, _MOST_ROUNDS = 8, 14
+#: A plateau is looked for this many sds out. A Gaussian has fallen by more than the drop at once.
+_PROBED_SDS, _PLATEAU_DROP = (5, 10, 20, 40), 9.0
+_KNOTS_PER_ROUND, _MOST_ROUNDS = 8, 14
 #: New knots are chosen among this many draws from the surrogate.
 _CANDIDATES = 1_000
+#: If more of them than this reach the edge of what is known, the posterior goes on beyond it.
+_MOST_AT_EDGE = 0.02
 _REFITS, _PATCHES = 2, 3
 
 
@@ -27,8 +31,8 @@ class Learner:
         self._exact, self._modes, self._workers = exact, modes, workers
         self._rounds_left, self.evaluations = _MOST_ROUNDS, 0
         self._known: list[list[tuple[Array, float, float, Array]]] = [[] for _ in modes]
-        first = [_around(mode) for mode in modes]
-        self._learn(np.vstack(first), np.repeat(range(len(modes)), len(first[0])))
+        first = [np.vstack([_around(mode), self._on_plateaus(mode)]) for mode in modes]
+        self._learn(np.vstack(first), np.repeat(range(len(modes)), list(map(len, first))))
 
     @property
     def can_improve(self) -> bool:
@@ -39,11 +43,31 @@ class Learner:
         """Add knots in the least known places, until their values are foreseen to `tolerance`."""
         while self.can_improve:
             self._rounds_left -= 1
-            points = self._least_known(self._candidates(rng))
+            points = self._least_known(candidates := self._candidates(rng))
+            is_confined = self.surrogate.share_at_edge(candidates) > _MOST_AT_EDGE
             _, foreseen = self.surrogate.evaluate_batch(points)
             found = self._learn(points, nearest_mode(self._modes, points))
-            if np.sqrt(np.mean((found - foreseen) ** 2)) <= tolerance:
+            if np.sqrt(np.mean((found - foreseen) ** 2)) <= tolerance and not is_confined:
                 return
+
+    def _on_plateaus(self, mode: Mode) -> Array:
+        """Points far out along each parameter, for as long as the exact density has not fallen.
+
+        The surrogate would never go there by itself, and so no check of its draws would either.
+        """
+        strides = np.vstack([_strides(mode), -_strides(mode)])
+        own = strides * np.tile(np.eye(self._exact.size), (2, 1))
+        points, found = mode.point + _PROBED_SDS[0] * strides, []
+        for distance in _PROBED_SDS:
+            self.evaluations += len(points)
+            heights = self._exact.evaluate(points, self._workers, _TITLE)[1]
+            is_high = heights > mode.log_density - _PLATEAU_DROP
+            found.append(points[is_high])
+            if not is_high.any():
+                break
+            # On a plateau the other parameters no longer follow.
+            points, own = points[is_high] + distance * own[is_high], own[is_high]
+        return np.vstack(found)
 
     def _candidates(self, rng: np.random.Generator) -> Array:
         adaptation = ProposalAdaptation(self.surrogate, self._modes, self._workers.unseen())
@@ -62,7 +86,7 @@ class Learner:
             whitened[own] = candidates[own] @ whitening
             gaps[own] = cdist(whitened[own], [each[0] @ whitening for each in known]).min(axis=1)
         chosen = []
-        for _ in range(KNOTS_PER_ROUND):
+        for _ in range(_KNOTS_PER_ROUND):
             chosen.append(newest := gaps.argmax())
             to_newest = np.linalg.norm(whitened - whitened[newest], axis=1)
             gaps = np.where(owner == owner[newest], np.minimum(gaps, to_newest), gaps)
@@ -89,5 +113,9 @@ def _around(mode: Mode) -> Array:
 
     A step goes down, where a scale that hardly matters meets its wall.
     """
-    strides = _FIRST_SDS * mode.root @ mode.root.T / np.linalg.norm(mode.root, axis=1)[:, None]
-    return mode.point + np.vstack([np.zeros(len(strides)), -strides])
+    return np.vstack([mode.point, mode.point - _FIRST_SDS * _strides(mode)])
+
+
+def _strides(mode: Mode) -> Array:
+    """Row k moves parameter k by one sd, and the others by their regression on it."""
+    return mode.root @ mode.root.T / np.linalg.norm(mode.root, axis=1)[:, None]

@@ -211,7 +211,7 @@ class InducingSolver(InverseBasedSolver, Approximation):
         return correlated_noise(covariance, count, rng)
 
     def draw_kernel(self, theta: Array, X: Array, count: int, rng: np.random.Generator) -> Array:
-        if len(X) <= _MOST_DENSE_DRAWS:
+        if len(X) <= _MOST_DENSE_DRAWS or self.settings["theta"] is None:
             return super().draw_kernel(theta, X, count, rng)
         L, [remainders] = (
             self._root(theta, self._points),
