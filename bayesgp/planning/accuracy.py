@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bayesgp.base.arrays import Array, blocks, evenly_spaced
+from bayesgp.base.arrays import Array, evenly_spaced
 from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.process.quantity import quantity_of
 from bayesgp.runtime.workers import Workers
@@ -14,7 +14,8 @@ from bayesgp.solvers.tolerance import Error
 
 #: How many draws of θ an error is measured at; and how many, if the solver is slow.
 _MEASURED_DRAWS, _FEW_DRAWS = 24, 8
-_PROBES = 200
+#: Predictions are compared at this many of them, and at twice this many rows.
+_PROBED_DRAWS, _PROBES = 2, 200
 #: Up to this size, the finer solver is the exact one.
 _MOST_DENSE_ROWS = 4_000
 
@@ -37,21 +38,26 @@ def measure(
     quantities = [solver.f]
     if len(process.terms) > 1:  # a sum can be right while its terms are not
         quantities += [quantity_of(process, name) for name in process.terms]
-    few = thetas[evenly_spaced(len(thetas), min(len(thetas), 2))]
-    X, floor = probes(solver, approximation.probed_margin, few), marginal.floor(few)
+    is_probed = np.isin(range(len(thetas)), evenly_spaced(len(thetas), _PROBED_DRAWS))
+    X = probes(solver, approximation.probed_margin, thetas[is_probed])
+    floor = marginal.floor(thetas[is_probed])
 
-    def gaps(batch: slice) -> Array:
+    def compare(k: int) -> tuple[float, list[Array]]:
+        """At one θ: the gap in log likelihood and, if it is probed, each solver's moments."""
         with np.errstate(all="ignore"):
-            return np.subtract(*(each.log_density(thetas[batch]) for each in pair))
-
-    def moments(each: MarginalLikelihood) -> Array:
-        conditional = each.condition(few)
-        return np.stack([conditional.moments(X, of) for of in quantities], axis=1)
+            ours, finest = (each.condition(thetas[[k]]) for each in pair)
+            probed = (ours, finest) if is_probed[k] else ()
+            moments = [np.hstack([each.moments(X, of) for of in quantities]) for each in probed]
+            gap = ours.log_likelihood + ours.batch.sites.log_normaliser
+            return (gap - finest.log_likelihood - finest.batch.sites.log_normaliser).item(), moments
 
     with workers_for(finer.task_bytes).running(solver.name) as workers, np.errstate(all="ignore"):
-        batches = blocks(len(thetas), 1 if solver.is_slow else min(finer.batch_size, 4))
-        spread = np.concatenate(list(workers.map(gaps, batches, "Checking accuracy"))).std()
-        (mean, variance), (true_mean, true_variance) = workers.map(moments, pair)
+        gaps, moments = zip(
+            *workers.map(compare, range(len(thetas)), "Checking accuracy"), strict=True
+        )
+        spread = np.std(gaps)
+        # Each of these is (quantity, θ, probe).
+        (mean, variance), (true_mean, true_variance) = np.stack([m for m in moments if m], axis=3)
         # Below the floor, a variance is only rounding.
         variance, true_variance = variance + floor, true_variance + floor
         log_ratio = np.log(variance / true_variance)

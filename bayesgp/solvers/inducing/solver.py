@@ -27,7 +27,7 @@ from bayesgp.solvers.gaussian_draws import correlated_noise, refuse_too_many
 from bayesgp.solvers.inducing.selection import select
 from bayesgp.solvers.inverse_based import Instance, InverseBasedSolver
 from bayesgp.solvers.sites import FixedSites
-from bayesgp.solvers.tolerance import Error
+from bayesgp.solvers.tolerance import MISLEADING, NEGLIGIBLE, Error
 
 _LEAST_POINTS, _MOST_POINTS = 50, 3_000
 #: How many points are needed is foreseen from how quickly this many explain f.
@@ -36,6 +36,7 @@ _TRIAL_POINTS = 300
 _LEAST_SIGNAL_TO_NOISE = 1.0
 #: k(Z, Z) has its diagonal raised by this share, so that it stays definite as θ moves.
 _JITTER = 1e-11
+_GROWTH_LIMITS, _SAFE_SHARE = (1.3, 2.5), 0.8
 _BLOCK_ROWS = 1_000
 _MOST_DENSE_DRAWS = 2_000
 #: Larger prior draws treat the remainder as white, if it is under this share of the variance.
@@ -255,7 +256,9 @@ class InducingSolver(InverseBasedSolver, Approximation):
     def refined(self, error: Error) -> "InducingSolver":
         if self._count >= min(_MOST_POINTS, len(self.X)):
             raise Unsuitable("it would need too many inducing points")
-        growth = np.clip(error.size, 1.3, 2.5)
+        # Errors fall about as 1/m. Points are costly, so the first aim is only not to mislead.
+        aim = _SAFE_SHARE * np.array(MISLEADING) if error.misleads else NEGLIGIBLE
+        growth = np.clip(np.divide(error, aim).max(), *_GROWTH_LIMITS)
         return self.with_settings(points=min(int(growth * self._count), _MOST_POINTS))
 
     def describe(self) -> str:
