@@ -69,14 +69,21 @@ class Plan:
             chosen = solver.approximation if solver is self.solver else None
             return size(chosen.refined(error) if chosen else solver)
 
-        hopeful = {n for n, s in self.shortfalls.items() if s < _HOPELESS_RATIO * least.size}
+        hopeless = _HOPELESS_RATIO * least.size
+        hopeful = {name for name, shortfall in self.shortfalls.items() if shortfall < hopeless}
         kinds = [solver for solver in self.contenders if solver.name in hopeful | {best.name}]
         # One that did not suit the first guess at the modes may suit these draws.
         kinds += [s for s in self.problem.candidates if s.name not in self.shortfalls]
         seconds = _MISLEADING_ERROR_SECONDS if least.misleads else _SMALL_ERROR_SECONDS
         seconds *= _FRUGAL_SAVING if self.is_frugal and len(best.X) > SLOW_ROWS else 1
         budget = max(seconds, 1.05 * best.cost)
-        if not (contenders := tuple(s for s in suitable(next_of, kinds) if s.cost <= budget)):
+        contenders = tuple(
+            solver
+            for solver in suitable(next_of, kinds)
+            if solver.cost <= budget
+            and (solver.name in self.shortfalls or _shortfall(solver, {}) < hopeless)
+        )
+        if not contenders:
             return None
         solver = min(contenders, key=lambda s: _outlay(s, self.shortfalls))
         return replace(self, solver=solver, contenders=contenders)
@@ -145,9 +152,13 @@ def log_likelihood_at(problem: Problem, theta: Array) -> float:
 
 
 def _outlay(solver: Solver, shortfalls: Mapping[str, float]) -> float:
-    """A solver's price, times the factor by which its kind fell short, or is expected to."""
+    return price(solver) * _shortfall(solver, shortfalls)
+
+
+def _shortfall(solver: Solver, shortfalls: Mapping[str, float]) -> float:
+    """The factor by which its kind of solver fell short, or is expected to."""
     expected = solver.approximation.expected_shortfall if solver.approximation else 1.0
-    return price(solver) * shortfalls.get(solver.name, expected)
+    return shortfalls.get(solver.name, expected)
 
 
 def _sizer(problem: Problem, thetas: Array) -> Callable[[Solver], Solver]:

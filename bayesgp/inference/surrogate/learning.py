@@ -14,8 +14,9 @@ from bayesgp.runtime.workers import Workers
 _TITLE = "Learning a surrogate"
 #: The first knots lie this many sds from a mode, along each parameter.
 _FIRST_SDS = 2.5
-#: A plateau is looked for this many sds out. A Gaussian has fallen by more than the drop at once.
-_PROBED_SDS, _PLATEAU_DROP = (5, 10, 20, 40), 9.0
+#: A plateau is looked for this many sds out. A Gaussian has fallen by more than the drop at once,
+#: even if it is half as wide again as the mode's rough curvature says.
+_PROBED_SDS, _PLATEAU_DROP = (7, 14, 28, 56), 9.0
 _KNOTS_PER_ROUND, _MOST_ROUNDS = 8, 14
 #: New knots are chosen among this many draws from the surrogate.
 _CANDIDATES = 1_000
