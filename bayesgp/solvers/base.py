@@ -23,7 +23,7 @@ from bayesgp.solvers.tolerance import Error
 
 #: The size of the arrays that solvers work on at one time, so that they stay in the cache.
 BATCH_ENTRIES = 2**18
-_LARGEST_BATCH = 128
+LARGEST_BATCH = 128
 #: Beyond the cache, a batch still takes this many values of θ, if they fit in so many entries.
 _SMALL_BATCH, _SMALL_BATCH_ENTRIES = 8, 3 * 2**20
 #: A floor that is this far below the variances changes the gradient by the square of this ratio.
@@ -249,7 +249,7 @@ class Approximation(ABC):
 def affordable_batch(entries_per_setting: int) -> int:
     """How many values of θ fit in the cache. Beyond it a few still pay, by sharing overhead."""
     few = min(_SMALL_BATCH, _SMALL_BATCH_ENTRIES // entries_per_setting)
-    return int(np.clip(max(BATCH_ENTRIES // entries_per_setting, few), 1, _LARGEST_BATCH))
+    return int(np.clip(max(BATCH_ENTRIES // entries_per_setting, few), 1, LARGEST_BATCH))
 
 
 def finite_or_impossible(log_density: Array) -> Array:

@@ -15,6 +15,7 @@ from bayesgp.runtime.machine import available_memory
 from bayesgp.runtime.memory import Store
 from bayesgp.solvers.base import (
     BATCH_ENTRIES,
+    LARGEST_BATCH,
     Conditional,
     Solver,
     affordable_batch,
@@ -28,6 +29,7 @@ from bayesgp.solvers.regression import Regression
 from bayesgp.solvers.sites import Batch, FixedSites
 
 MOST_ROWS = 20_000
+_LARGER_BATCHES = 4
 
 
 class DenseSolver(Solver):
@@ -41,6 +43,8 @@ class DenseSolver(Solver):
         assert process.kernel is not None
         self.kernel, rows = process.kernel, len(X)
         self.batch_size = affordable_batch(rows**2)
+        if not self.is_costly:  # threads queue for Python's share of each batch
+            self.batch_size = min(_LARGER_BATCHES * self.batch_size, LARGEST_BATCH)
         self.task_bytes = 16 * self.batch_size * rows**2
         self.cost = 1e-9 * (rows**3 / 100 + 4 * rows**2)
         memory = available_memory()

@@ -26,7 +26,7 @@ from bayesgp.trace.groups import data_in, pointwise_rows, thetas_in
 from bayesgp.trace.labels import draws_in, group_in, in_order, paired_draws
 from bayesgp.trace.run import RunInfo
 
-_LIGHT_BATCHES = 10
+_LIGHT_BATCHES = 5
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,7 @@
 """Teaches a surrogate with exact gradients, wherever its own posterior reaches."""
 
 import numpy as np
+from scipy.linalg import polar
 from scipy.spatial.distance import cdist
 
 from bayesgp.base.arrays import Array
@@ -12,8 +13,8 @@ from bayesgp.inference.surrogate.density import SurrogateDensity
 from bayesgp.runtime.workers import Workers
 
 _TITLE = "Learning a surrogate"
-#: The first knots lie this many sds from a mode, along each parameter.
-_FIRST_SDS = 2.5
+#: The first knots lie this many sds from a mode.
+_FIRST_SDS = 3.0
 #: A plateau is looked for this many sds out. A Gaussian has fallen by more than the drop at once,
 #: even if it is half as wide again as the mode's rough curvature says.
 _PROBED_SDS, _PLATEAU_DROP = (7, 14, 28, 56), 9.0
@@ -110,11 +111,12 @@ class Learner:
 
 
 def _around(mode: Mode) -> Array:
-    """The mode, and a step along each parameter, with the others following it.
+    """The mode, and a step for each parameter: down, where a scale that hardly matters has a wall.
 
-    A step goes down, where a scale that hardly matters meets its wall.
+    Along a ridge all the strides point one way, so they are first set at right angles, in sds.
     """
-    return np.vstack([mode.point, mode.point - _FIRST_SDS * _strides(mode)])
+    square, _ = polar(np.linalg.solve(mode.root, _strides(mode).T))
+    return np.vstack([mode.point, mode.point - _FIRST_SDS * (mode.root @ square).T])
 
 
 def _strides(mode: Mode) -> Array:

@@ -20,7 +20,7 @@ from bayesgp.runtime.workers import Workers
 
 CHECKED_DRAWS = 24
 #: New knots lie far out in the tails, where errors are several times those at typical draws.
-_TOLERANCE_AT_KNOTS = 0.4
+_TOLERANCE_AT_KNOTS = 3 * NEGLIGIBLE_SURROGATE_ERROR
 _LEAST_MASS = 1e-3
 #: If a surrogate misleads, the exact density is sampled instead, unless it is slower than this.
 _MOST_FALLBACK_SECONDS = 0.2
