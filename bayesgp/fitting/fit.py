@@ -71,7 +71,7 @@ def fit(
     chains : int
         How many chains to run.
     tune : int, optional
-        Adaptation steps for each chain. By default 300 for NUTS, and as needed for Metropolis.
+        Adaptation steps for each chain. By default 500 for NUTS, and as needed for Metropolis.
     target_accept : float, optional
         For NUTS; 0.9 by default.
     initvals : dict, optional

@@ -13,8 +13,7 @@ from bayesgp.runtime.workers import Workers
 
 _PROGRESS_TITLE = "Sampling (NUTS)"
 _POLL_SECONDS = 0.2
-#: The chains start in the bulk and nearly whitened, so there is little left to tune.
-DEFAULT_TUNING_DRAWS = 300
+DEFAULT_TUNING_DRAWS = 500
 #: A process takes seconds to start, which pays from this many steps × parameters.
 _WORTH_PROCESSES = 100_000
 _DEFAULT_TARGET_ACCEPT = 0.9
