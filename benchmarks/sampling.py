@@ -17,6 +17,9 @@ from bayesgp.runtime.machine import available_cores
 from benchmarks import common
 from benchmarks.common import in_new_process, timed, verdict
 
+#: A run that has mixed this well gives its ESS to within about a third.
+LEAST_PEER_ESS, MOST_PEER_RHAT = 50, 1.05
+
 
 def matern(columns, p):
     return p["amplitude"] ** 2 * pm.gp.cov.Matern52(columns, p["lengthscale"])
@@ -75,7 +78,13 @@ def race(build, X, y, covariance, point_estimate, target, *, chains, tune, draws
         )
     yield f"scikit-learn's point estimate: {timed(point_estimate.fit, X, y)[0]:.1f} s"
 
-    compiling, compiled = timed(nutpie.compile_pymc_model, in_pm_gp(model, X, y, covariance))
+    # From its own starts, a short run can leave each chain at a different mode.
+    start = {name: ours.posterior[name].median(["chain", "draw"]).values for name in names}
+    twin, starting = (
+        in_pm_gp(model, X, y, covariance),
+        {"initial_points": start, "jitter_rvs": set()},
+    )
+    compiling, compiled = timed(nutpie.compile_pymc_model, twin, **starting)
     with threadpool_limits(1):
         options = {"chains": chains, "tune": tune, "draws": draws, "cores": available_cores()}
         running, theirs = timed(nutpie.sample, compiled, seed=1, progress_bar=False, **options)
@@ -85,6 +94,9 @@ def race(build, X, y, covariance, point_estimate, target, *, chains, tune, draws
         f"pm.gp, {chains} × ({tune} + {draws}): {compiling:.0f} s compiling and {running:.0f} s "
         f"sampling, least ESS {ess:.0f}, R-hat {rhat:.3f}"
     )
+    if ess < LEAST_PEER_ESS or rhat > MOST_PEER_RHAT:
+        yield "MISSED: that run is too short for its ESS to be known, so there is no ratio"
+        return
     ratio = np.median(rates) * running / ess
     yield "ESS per second, leaving out their compiling: " + verdict(ratio, least=target)
     whole, steady = ratio * (1 + compiling / running), ratio * kept / (kept + warm_up)
@@ -106,7 +118,7 @@ def motorcycle():
 def concrete():
     (X, y), _ = common.concrete_halves()
     peer = common.sklearn_matern(8)
-    return race(lambda: bg.GP(X, y), X, y, matern, peer, 150, chains=2, tune=300, draws=500)
+    return race(lambda: bg.GP(X, y), X, y, matern, peer, 150, chains=2, tune=250, draws=900)
 
 
 def mauna_loa():
@@ -123,7 +135,7 @@ def mauna_loa():
         300,
         chains=2,
         tune=150,
-        draws=150,
+        draws=200,
     )
 
 

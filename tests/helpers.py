@@ -1,13 +1,11 @@
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 import bayesgp as bg
 from bayesgp.model.base import contents_of
-from bayesgp.planning.pilot import pilot_plan
+from bayesgp.planning.pilot import sized_marginal
 from bayesgp.planning.plan import Plan
-from bayesgp.runtime.workers import Workers
 
 #: For tests that call ArviZ's own functions, some of which use names that xarray is retiring.
 ARVIZ_DEPRECATION = "ignore:(DataTree.ds|Dataset.to_array) is deprecated:FutureWarning"
@@ -32,7 +30,7 @@ def problem(model):
 
 def planned(model):
     """The marginal likelihood that a fit of this model would start with."""
-    return pilot_plan(problem(model), partial(Workers, None, False))[0].marginal
+    return sized_marginal(problem(model))
 
 
 def sized(model, thetas, **settings):

@@ -17,6 +17,8 @@ from scripts.draw_manual import COLUMNS, PAGES, ROOT, examples, run
 from tests.helpers import ARVIZ_DEPRECATION
 
 NUMBER = r"-?\d+(?:\.\d+)?(?:e[+-]\d+)?"
+#: Findings that a page says can go either way.
+BORDERLINE = {"tutorial.md": {"outliers"}}
 
 
 def read(name):
@@ -24,14 +26,13 @@ def read(name):
 
 
 def failures(report):
-    """The checks that fail, apart from one that the tutorial says can go either way."""
-    return set(re.findall(r"^(\w+) +FAIL", report, re.MULTILINE)) - {"outliers"}
+    return set(re.findall(r"^(\w+) +FAIL", report, re.MULTILINE))
 
 
-def assert_shows(code, shown, printed):
+def assert_shows(page, code, shown, printed):
     """The words are the same, and so are the numbers, up to rounding and Monte Carlo error."""
     if "bg.check(" in code:  # its figures are too noisy to compare
-        assert failures(printed) == failures(shown), printed
+        assert failures(printed) ^ failures(shown) <= BORDERLINE.get(page.name, set()), printed
         return
     assert re.sub(NUMBER, "#", printed).split() == re.sub(NUMBER, "#", shown).split()
     numbers = re.findall(NUMBER, shown)
@@ -139,7 +140,7 @@ def test_examples_do_what_the_page_says(page, tmp_path, monkeypatch):
     names = {}
     for example, printed in run(page, names):
         if example["output"] is not None:
-            assert_shows(example["code"], example["output"], printed)
+            assert_shows(page, example["code"], example["output"], printed)
     if page.name in CLAIMS:
         CLAIMS[page.name](names)
 

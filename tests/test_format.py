@@ -12,7 +12,7 @@ import pytest
 import bayesgp as bg
 from bayesgp.base.storable import Storable, decode
 from bayesgp.model.base import contents_of
-from bayesgp.parameters.priors import FAMILIES, Prior
+from bayesgp.parameters.families import FAMILIES, Prior
 from bayesgp.parameters.settings import Free, free_places
 from bayesgp.trace.description import structure_of
 from bayesgp.trace.upgrade import upgrade

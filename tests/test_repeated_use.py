@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 from sklearn.gaussian_process import kernels as sk
 
@@ -152,7 +153,14 @@ def test_relevance_has_an_interval_even_if_every_hyperparameter_is_fixed():
 
 
 @pytest.mark.parametrize(
-    "build", [bg.GP, bg.LinearModel, lambda X, y: bg.GP(X, y, bg.SE() + bg.RQ(), mean="linear")]
+    "build",
+    [
+        bg.GP,
+        bg.LinearModel,
+        lambda X, y: bg.GP(X, y, bg.SE() + bg.RQ(), mean="linear"),
+        lambda X, y: bg.GP(X, y, bg.SE(lengthscale=pm.Gamma.dist(2, 1 / X.std()))),
+        lambda X, y: bg.LinearModel(X, y, bg.Polynomial(2) + bg.RadialBasis(4)),
+    ],
 )
 def test_a_second_model_of_the_same_structure_builds_no_graph(build, monkeypatch):
     bg.predict(fit(build(X[:30], Y[:30]), "map"), NEW)

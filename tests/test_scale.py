@@ -13,6 +13,7 @@ from sklearn.gaussian_process import kernels as sk
 
 import bayesgp as bg
 from bayesgp.planning import accuracy, pilot
+from bayesgp.planning.pilot import Pilot
 from bayesgp.planning.plan import Attempt, Plan, refine
 from bayesgp.process.quantity import quantity_of
 from bayesgp.runtime.memory import Store
@@ -202,7 +203,7 @@ def test_an_error_that_appears_only_in_the_fit_brings_a_refit(monkeypatch):
         np.array([[1, 6, 1.0]]),
     )
     misled = Plan.first(problem(model), far_too_smooth)
-    monkeypatch.setattr("bayesgp.fitting.fit.pilot_plan", lambda *_: (misled, far_too_smooth))
+    monkeypatch.setattr("bayesgp.fitting.fit.pilot_fit", lambda *_: Pilot(misled, far_too_smooth))
     idata = fit(model, "map")
     assert json.loads(idata.attrs["solver_settings"])["fineness"] > 1
     assert bg.check(idata).findings["approximation"].verdict == "ok"

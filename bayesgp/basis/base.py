@@ -37,6 +37,8 @@ class Basis(Storable, ABC):
     on: Any = None
     #: Features that are comparable as they stand get one common default prior.
     has_comparable_features = False
+    #: The arrays that `bound_to` takes from the data. A program gets them as inputs.
+    fitted_fields: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, *, on: Columns = None) -> None:
         self.on = on

@@ -1,8 +1,9 @@
 """A basis and its weights' prior, rewritten so that the weights are independent and alike."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import pytensor.tensor as pt
 
 from bayesgp.base.arrays import Array, Tensor, blocks
 from bayesgp.base.errors import listing
-from bayesgp.base.storable import Storable
+from bayesgp.base.storable import Storable, is_user_defined, replaced
 from bayesgp.basis.base import Basis
 from bayesgp.basis.standard import Identity, Polynomial
 from bayesgp.data.containers import as_floats, unwrap
@@ -27,14 +28,32 @@ _BLOCK_ENTRIES = 2**20
 
 
 @dataclass(frozen=True, eq=False)
-class _BoundBasis(SharesPrograms):
-    """Lets all the models that bind one basis to one data set share a program of its features."""
+class _Template(SharesPrograms):
+    """A bound basis without the numbers that it took from the data, so that models can share it."""
 
     basis: Basis
+    #: The number of dimensions of each of those arrays, by name.
+    ranks: dict[str, int]
 
     @compiled
     def program(self) -> Program:
-        return Program([rows := pt.dmatrix("X")], [self.basis.features_at(rows)])
+        rows = pt.dmatrix("X")
+        fitted = {name: pt.tensor(shape=(None,) * rank) for name, rank in self.ranks.items()}
+        return Program([*fitted.values(), rows], [replaced(self.basis, **fitted).features_at(rows)])
+
+
+def _features_of(basis: Basis) -> Callable[[Array], Array]:
+    """The function from X to φ(X), for a bound basis."""
+
+    def of_part(part: Basis) -> Callable[[Array], list[Array]]:
+        names = () if is_user_defined(part) else part.fitted_fields
+        fitted = {name: np.asarray(getattr(part, name), float) for name in names}
+        blank = replaced(part, **dict.fromkeys(names))
+        program = _Template(blank, {name: each.ndim for name, each in fitted.items()}).program()
+        return partial(program, *fitted.values())
+
+    parts = list(map(of_part, basis.joined_parts()))
+    return lambda X: np.hstack([part(X)[0] for part in parts])
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,11 +92,11 @@ class FeatureMap(Storable, Remembers):
         if X is None or not (adapt or centred or drop_ones):
             return cls(bound, everything, np.zeros(len(names)), root)
 
-        features = _BoundBasis(bound).program()
+        features = _features_of(bound)
         mean, sd = _moments(features, X, names)
         constant = sd <= 4 * np.spacing(np.abs(mean))
         # A feature that merely happens to be 1 in these rows is no intercept.
-        [elsewhere] = features(np.outer([0.0, -0.43, 1.37], np.abs(X[0]) + np.e))
+        elsewhere = features(np.outer([0.0, -0.43, 1.37], np.abs(X[0]) + np.e))
         ones = constant & (mean == 1) & (elsewhere == 1).all(axis=0)
         keep = ~ones if drop_ones and weight_cov is None else np.ones_like(ones)
         centre = np.where(centred & ~ones, mean, 0.0)
@@ -122,11 +141,11 @@ class FeatureMap(Storable, Remembers):
     def values(self, X: Array) -> Array:
         """`expression` in numbers. The centre and R stay out of the program, so models share it."""
         with np.errstate(all="ignore"):  # callers look for values that are not finite
-            return self._rescaled(self._features(X)[0])
+            return self._rescaled(self._features(X))
 
     @cached_property
-    def _features(self) -> Program:
-        return _BoundBasis(self.basis).program()
+    def _features(self) -> Callable[[Array], Array]:
+        return _features_of(self.basis)
 
     def _rescaled(self, features: Any) -> Any:
         centred = features[:, np.array(self.kept, dtype=int)] - self.centre
@@ -197,12 +216,12 @@ def _root(given: WeightCov, names: Array) -> Array:
     return sd[:, None] * vectors * np.sqrt(np.maximum(values, 0))
 
 
-def _moments(features: Program, X: Array, names: Array) -> tuple[Array, Array]:
+def _moments(features: Callable[[Array], Array], X: Array, names: Array) -> tuple[Array, Array]:
     """Each feature's mean and sd over the rows, a block at a time."""
-    [first] = features(X[:1])[0]
+    [first] = features(X[:1])
     counts, means, variances = [], [], []
     for block in blocks(len(X), _BLOCK_ENTRIES // len(names)):
-        [values] = features(X[block])
+        values = features(X[block])
         if not (finite := np.isfinite(values).all(axis=0)).all():
             raise ValueError(f"the feature {listing(names[~finite])} is not finite in every row")
         shifted = values - first  # makes a constant feature's sd exactly zero

@@ -43,6 +43,7 @@ class Polynomial(Basis):
     """
 
     stored_fields = ("on", "degree", "centre", "unit")
+    fitted_fields = ("centre", "unit")
     centre: Any = 0.0
     unit: Any = 1.0
 
@@ -147,6 +148,7 @@ class RadialBasis(Basis):
     """
 
     stored_fields = ("on", "count", "centres", "width")
+    fitted_fields = ("centres", "width")
     has_comparable_features = True
     centres: Array
     width: Array

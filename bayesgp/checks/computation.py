@@ -11,7 +11,13 @@ from bayesgp.checks.findings import Finding, not_applicable
 from bayesgp.checks.residuals import MANY_ROWS
 from bayesgp.inference.modes import NOTABLE_MASS
 from bayesgp.parameters.support import REAL
-from bayesgp.prediction.loo import HARMLESS_WEIGHT, TooFewDraws, largest_weights, score
+from bayesgp.prediction.loo import (
+    HARMLESS_WEIGHT,
+    TooFewDraws,
+    largest_weights,
+    score,
+    unreliable_rows,
+)
 from bayesgp.trace.convergence import doubts, mixing_of
 from bayesgp.trace.groups import pointwise_rows, thetas_in
 from bayesgp.trace.labels import draws_in
@@ -111,16 +117,16 @@ def pareto_k(posterior: Posterior) -> ParetoK | None:
     if not (posterior.varies and has_terms) or len(posterior.thetas) < LEAST_DRAWS:
         return None
     weights = largest_weights(posterior)
-    is_uneven, values = weights > HARMLESS_WEIGHT, np.full(len(weights), np.nan)
-    rows = np.arange(len(weights))
+    rows, uneven = np.arange(len(weights)), np.sum(weights > HARMLESS_WEIGHT)
     if len(rows) > MANY_ROWS:  # ArviZ takes a millisecond for each, and even weights do no harm
-        rows = np.sort(np.argsort(-weights)[: max(is_uneven.sum(), _MOST_UNEVEN_ROWS)])
+        rows = np.sort(np.argsort(-weights)[: max(uneven, _MOST_UNEVEN_ROWS)])
     try:
         result = score(posterior, rows)
     except TooFewDraws:
         return None
-    values[rows] = result.pareto_k
-    return ParetoK(values, float(result.good_k), (values > result.good_k) & is_uneven)
+    values, unreliable = np.full(len(weights), np.nan), np.zeros(len(weights), bool)
+    values[rows], unreliable[rows] = result.pareto_k, unreliable_rows(result, weights[rows])
+    return ParetoK(values, float(result.good_k), unreliable)
 
 
 def loo_reliability(posterior: Posterior, k: ParetoK | None) -> Finding:

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
-from bayesgp.base.arrays import Array, evenly_spaced
+from bayesgp.base.arrays import Array, blocks, evenly_spaced
 from bayesgp.data.schema import Data
 from bayesgp.fitting.interpolated_weights import interpolated_weights
 from bayesgp.inference.methods import Options
@@ -15,8 +15,7 @@ from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.parameters.vector import ParameterVector
 from bayesgp.process.process import Process
 from bayesgp.runtime.workers import Workers
-from bayesgp.solvers.base import Conditional
-from bayesgp.trace.distinct import for_each_distinct
+from bayesgp.trace.distinct import refuse_impossible
 from bayesgp.trace.groups import group, pointwise_rows
 
 #: Under a slow solver, the weights' moments are exact at no fewer draws than this, and two more
@@ -123,10 +122,10 @@ def _for_each_draw(
             fill(copies[k], found)
             with_terms[k] = without[k] = False
 
-    def compute(among: Array, rows: Array | None, conditional: Conditional, *places: Array) -> None:
-        found = byproducts(conditional, rows)
-        for k, member in zip(*places, strict=True):
-            fill(copies[among[k]], found[member])
+    def compute(rows: Array | None, batch: Array) -> None:
+        conditional = refuse_impossible(marginal.condition(distinct[batch]))
+        for k, found in zip(batch, byproducts(conditional, rows), strict=True):
+            fill(copies[k], found)
 
     # Apart, so that no batch works out leave-one-out terms for draws that will not keep them.
     for title, among, rows in [
@@ -134,8 +133,8 @@ def _for_each_draw(
         ("Weights", np.flatnonzero(without), None),
     ]:
         if among.size:
-            size, task = marginal.solver.batch_size, partial(compute, among, rows)
-            list(for_each_distinct(marginal.condition, size, distinct[among], task, workers, title))
+            batches = [among[part] for part in blocks(len(among), marginal.solver.batch_size)]
+            list(workers.map(partial(compute, rows), batches, title))
 
 
 def _weight_group(process: Process, weights: Array) -> xr.Dataset:

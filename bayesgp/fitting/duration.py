@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from bayesgp.base.errors import warn
-from bayesgp.inference.methods import MOST_METROPOLIS_PARAMETERS, Options, takes_surrogate
+from bayesgp.base.errors import Unsuitable, warn
+from bayesgp.inference.methods import Options
 from bayesgp.inference.nuts import DEFAULT_TUNING_DRAWS
 from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.planning.choice import Problem
@@ -28,7 +29,7 @@ _MOST_SLOWDOWN = 30
 
 
 class DurationNotice:
-    """Call it with each solver that a fit takes up. It warns at most once."""
+    """Hears of each solver that a fit takes up. It warns again only if the outlook doubles."""
 
     def __init__(
         self,
@@ -37,32 +38,56 @@ class DurationNotice:
         predictive: bool,
         workers_for: Callable[[int], Workers],
     ) -> None:
-        self._problem, self._options, self._predictive = problem, options, predictive
-        self._workers_for, self._cores, self._has_warned = workers_for, 1, False
+        self._size, self._options = problem.declarations.vector.size, options
+        self._predictive, self._workers_for = predictive, workers_for
+        self._threshold, self._has_tried = LONG_SECONDS, False
 
-    def __call__(self, marginal: MarginalLikelihood) -> None:
-        solver, options = marginal.solver, self._options
-        self._cores = self._workers_for(solver.task_bytes).cores
-        is_short = self._seconds(solver, options, _MOST_SLOWDOWN * solver.cost) < LONG_SECONDS
-        if self._has_warned or is_short:
+    def before_pilot(self, marginal: MarginalLikelihood) -> None:
+        """An approximation is about to be tried. The first often proves too coarse."""
+        approximation, is_first = marginal.solver.approximation, not self._has_tried
+        self._has_tried, growth = True, 1.0
+        if approximation and is_first and marginal.solver.is_slow:
+            with suppress(Unsuitable):
+                growth = approximation.finer().cost / marginal.solver.cost
+        self._consider(marginal, marginal.solver.is_slow, growth)
+
+    def before_run(self, marginal: MarginalLikelihood) -> None:
+        """The method is about to run."""
+        self._consider(marginal, marginal.solver.is_slow)
+
+    def before_fallback(self, marginal: MarginalLikelihood) -> None:
+        """No surrogate could serve, and so the likelihood itself is about to be sampled."""
+        self._consider(marginal, has_surrogate=False)
+
+    def _consider(
+        self, marginal: MarginalLikelihood, has_surrogate: bool, growth: float = 1
+    ) -> None:
+        solver, method = marginal.solver, self._options.method
+        cores = self._workers_for(solver.task_bytes).cores
+
+        def seconds(method: str, each: float) -> float:
+            sampler = replace(self._options, method=method).first_sampler(self._size, has_surrogate)
+            return self._seconds(solver, sampler, each, cores)
+
+        if seconds(method, _MOST_SLOWDOWN * growth * solver.cost) < self._threshold:
             return
         each = self._timed(marginal) if solver.cost < _MOST_TIMED_SECONDS else solver.cost
-        if (total := self._seconds(solver, options, each)) < LONG_SECONDS:
+        total, longest = seconds(method, each), seconds(method, growth * each)
+        if longest < self._threshold:
             return
-        others = [m for m in ("mcmc", "laplace", "map") if m != options.method]
-        times = {m: self._seconds(solver, replace(options, method=m), each) for m in others}
+        times = {other: seconds(other, each) for other in ("mcmc", "laplace", "map")}
         choices = [f'method="{m}" ({_in_words(t)})' for m, t in times.items() if t < total / 2]
         choices += ["a random subset of the rows", "fewer inputs"][: 1 + (solver.X.shape[1] > 1)]
+        if_refined = f", or {_in_words(longest)} if that must be made finer" * (growth > 1)
         warn(
-            f"this fit will take {_in_words(total)}, with the {solver.name} solver on "
-            f"{self._cores} core{'s' * (self._cores > 1)}. Quicker choices: {'; '.join(choices)}",
+            f"this fit will take {_in_words(total)} on {cores} core{'s' * (cores > 1)} with the "
+            f"{solver.name} solver{if_refined}. Quicker choices: {'; '.join(choices)}",
             UserWarning,  # it casts no doubt on the result
         )
-        self._has_warned = True
+        self._threshold = 2 * longest
 
     def _timed(self, marginal: MarginalLikelihood) -> float:
-        theta = np.ones((1, self._problem.declarations.vector.size))
-        times = []
+        theta, times = np.ones((1, self._size)), []
         with single_threaded_blas:
             for _ in range(2):  # the first may compile
                 start = time.perf_counter()
@@ -71,24 +96,24 @@ class DurationNotice:
         # At an impossible θ a factorisation stops early, so it can only raise the estimate.
         return max(min(times), marginal.solver.cost / 2)
 
-    def _seconds(self, solver: Solver, options: Options, each: float) -> float:
+    def _seconds(self, solver: Solver, sampler: str, each: float, cores: int) -> float:
         """The fit's time, if one evaluation takes `each`. It is right to a factor of about two."""
-        size, draws = self._problem.declarations.vector.size, options.chains * options.draws
+        options, size = self._options, self._size
+        draws = options.chains * options.draws
         scored = min(draws, pointwise_draws(len(solver.X), solver.is_slow)) * self._predictive
         gradients = 30 + 2 * size if solver.is_slow else _SEARCH_GRADIENTS * size
-        values, cores = 60.0 * bool(solver.approximation), self._cores
-        if options.method == "laplace":
-            values += scored + (100 if solver.is_slow else draws)
-        elif takes_surrogate(options.method, size, solver.is_slow):
-            gradients, values = gradients + 50, values + 30 + 2 * scored
-        elif options.method == "nuts" or (
-            options.method == "mcmc" and size > MOST_METROPOLIS_PARAMETERS
-        ):
-            tune = DEFAULT_TUNING_DRAWS if options.tune is None else options.tune
-            gradients += _NUTS_GRADIENTS * (draws + options.chains * tune)
-            values, cores = values + draws + scored, min(cores, options.chains)
-        elif options.method != "map":
-            gradients, values = gradients + 30 * size, values + 1_500 + 1.3 * draws + scored
+        values = 60.0 * bool(solver.approximation)
+        match sampler:
+            case "laplace":
+                values += scored + (100 if solver.is_slow else draws)
+            case "surrogate":
+                gradients, values = gradients + 50, values + 30 + 2 * scored
+            case "nuts":
+                tune = DEFAULT_TUNING_DRAWS if options.tune is None else options.tune
+                gradients += _NUTS_GRADIENTS * (draws + options.chains * tune)
+                values, cores = values + draws + scored, min(cores, options.chains)
+            case "metropolis":
+                gradients, values = gradients + 30 * size, values + 1_500 + 1.3 * draws + scored
         work = each * (values + _GRADIENT_EVALUATIONS * gradients) * bool(size)
         return work / cores + _GRADIENT_OVERHEAD * gradients
 

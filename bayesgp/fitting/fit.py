@@ -14,12 +14,11 @@ from bayesgp.fitting.derived_groups import derived_groups
 from bayesgp.fitting.duration import DurationNotice
 from bayesgp.fitting.model_warnings import warn_about_model
 from bayesgp.fitting.run import Run, for_fitting, run_method
-from bayesgp.inference.methods import Options, takes_surrogate
-from bayesgp.inference.search import FRUGAL_SECONDS
+from bayesgp.inference.methods import Options
 from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.model.base import Contents, Model, contents_of, model_of
 from bayesgp.planning.accuracy import measure
-from bayesgp.planning.pilot import pilot_plan
+from bayesgp.planning.pilot import pilot_fit
 from bayesgp.planning.plan import Attempt, refine
 from bayesgp.runtime.settings import standard_settings
 from bayesgp.runtime.workers import Workers
@@ -93,7 +92,7 @@ def fit(
     FitWarning
         On divergences, a high R-hat, a low effective sample size, or another reason for doubt.
     UserWarning
-        At the start of a fit that will take over ten minutes, with the quicker choices.
+        At the start of a fit that may take over ten minutes, with the quicker choices.
 
     Examples
     --------
@@ -111,19 +110,21 @@ def fit(
     workers_for = partial(Workers, cores, progressbar, executor=executor)
     notice = DurationNotice(problem, options, predictive, workers_for)
     # A free period may turn out to have aliases, which no surrogate can follow.
-    has_surrogate = takes_surrogate(method, problem.declarations.vector.size, is_slow=True)
-    is_frugal = method in ("map", "laplace") or (has_surrogate and not problem.process.free_periods)
-    plan, pilot_modes = pilot_plan(problem, workers_for, initvals, notice, is_frugal)
+    sampler = options.first_sampler(problem.declarations.vector.size, is_slow=True)
+    has_surrogate = sampler == "surrogate" and not problem.process.free_periods
+    is_frugal = has_surrogate or not options.has_chains
+    pilot = pilot_fit(problem, workers_for, initvals, notice.before_pilot, is_frugal)
 
     def attempt(marginal: MarginalLikelihood) -> Attempt[Run]:
-        notice(marginal)
-        solver, (marginal, own) = marginal.solver, for_fitting(marginal, options, predictive)
-        known = list(pilot_modes) if solver.cost > FRUGAL_SECONDS else []
+        notice.before_run(marginal)
+        solver, on_fallback = marginal.solver, partial(notice.before_fallback, marginal)
+        marginal, own = for_fitting(marginal, options, predictive)
         with workers_for(solver.task_bytes).running(solver.name) as workers:
-            run = run_method(problem, marginal, own, initvals, known, rng, workers)
+            starts = initvals, pilot.hints(solver)
+            run = run_method(problem, marginal, own, *starts, rng, workers, on_fallback)
         return Attempt(run, run.typical, measure(marginal, run.typical, workers_for))
 
-    _, last = refine(plan, attempt, _REFIT_TOLERANCE)
+    _, last = refine(pilot.plan, attempt, _REFIT_TOLERANCE)
     return trace_of(contents, last.result.knowing(last.error), predictive, rng, workers_for)
 
 

@@ -1,6 +1,6 @@
 """One run of a method with one solver: the draws of θ, and the groups that describe them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from bayesgp.inference.density import Density
 from bayesgp.inference.methods import Options, infer
 from bayesgp.inference.modes import typical_points
 from bayesgp.inference.result import Draws
+from bayesgp.inference.search import Hints
 from bayesgp.likelihoods.ledger import Ledger
 from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.parameters.vector import ParameterVector
@@ -65,11 +66,12 @@ def run_method(
     marginal: MarginalLikelihood,
     options: Options,
     initvals: Mapping[str, Any] | None,
-    known_modes: list[Array],
+    earlier: Hints,
     rng: np.random.Generator,
     workers: Workers,
+    on_fallback: Callable[[], None],
 ) -> Run:
-    """Infer θ. If any modes are known, they take the place of a search from spread-out starts."""
+    """Infer θ. Any modes that `earlier` knows take the place of a search from spread-out starts."""
     vector, solver, shape = problem.declarations.vector, marginal.solver, options.shape
     info = RunInfo(options.method, "exact", solver.name, solver.settings)
     if vector.size == 0:
@@ -79,8 +81,9 @@ def run_method(
 
     density = log_posterior(problem.declarations, marginal, for_map=options.method == "map")
     prior = density.draw_prior(PRIOR_DRAWS, rng)
-    hints = replace(hints_for(problem, solver, prior, initvals), known=known_modes)
-    draws, modes, mode_masses = infer(density, options, hints, rng, workers)
+    hints = hints_for(problem, solver, prior, initvals)
+    hints = replace(hints, known=earlier.known, settled=earlier.settled)
+    draws, modes, mode_masses = infer(density, options, hints, rng, workers, on_fallback)
 
     points = draws.points.reshape(-1, vector.size)
     thetas, groups = run_groups(vector, density, draws, prior)

@@ -1,5 +1,6 @@
 """The inference methods that `fit` offers. Each begins by finding the posterior's modes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -63,6 +64,24 @@ class Options:
         """These are the draws of each chain that get leave-one-out terms."""
         return evenly_spaced(self.shape[1], min(self.shape[1], self.scored_draws))
 
+    @property
+    def layout(self) -> Layout:
+        """These are the draws that Metropolis is asked for."""
+        return Layout(*self.shape, self.scored_positions)
+
+    @property
+    def has_chains(self) -> bool:
+        """Tell whether the draws come from Markov chains, for which a mode is only a start."""
+        return self.method not in ("map", "laplace")
+
+    def first_sampler(self, size: int, is_slow: bool) -> str:
+        """Name what is tried first, for so many parameters: the method, or what "mcmc" picks."""
+        if self.method != "mcmc":
+            return self.method
+        if size > MOST_METROPOLIS_PARAMETERS:
+            return "nuts"
+        return "surrogate" if is_slow else "metropolis"
+
 
 class Result(NamedTuple):
     """The draws, the modes that the search found, and each mode's share of the posterior."""
@@ -73,20 +92,28 @@ class Result(NamedTuple):
 
 
 def infer(
-    density: Density, options: Options, hints: Hints, rng: np.random.Generator, workers: Workers
+    density: Density,
+    options: Options,
+    hints: Hints,
+    rng: np.random.Generator,
+    workers: Workers,
+    on_fallback: Callable[[], None] = lambda: None,
 ) -> Result:
-    """Find the modes of `density`, and then run the method that `options` names."""
-    modes = find_modes(density, hints, rng, workers)
-    if options.method == "map":
+    """Find the modes of `density`, and then run the method that `options` names.
+
+    `on_fallback` is called if a surrogate cannot serve, so that the slow density must be sampled.
+    """
+    sampler = options.first_sampler(density.size, density.is_slow)
+    modes = find_modes(density, replace(hints, is_rough=options.has_chains), rng, workers)
+    if sampler == "map":
         return Result(_at_mode(modes[0]), modes, masses_of_peaks(density, modes, hints, workers))
-    if options.method == "laplace":
+    if sampler == "laplace":
         return Result(_laplace(density, modes, options, rng, workers), modes, masses(modes))
+    if sampler == "surrogate":
+        if draws := sample_surrogate(density, modes, options.layout, rng, workers):
+            return Result(draws, modes, _shares(modes, draws.points).mean(axis=0))
+        on_fallback()
     return _mcmc(density, modes, options, rng, workers)
-
-
-def takes_surrogate(method: str, size: int, is_slow: bool) -> bool:
-    """Tell whether this method samples a surrogate, for so many parameters and such a solver."""
-    return method == "mcmc" and is_slow and size <= MOST_METROPOLIS_PARAMETERS
 
 
 def _status(mode: Mode) -> str:
@@ -131,12 +158,8 @@ def _mcmc(
 
     It does not if there are several modes, because NUTS cannot cross from one to another.
     """
-    automatic, layout = options.method == "mcmc", Layout(*options.shape, options.scored_positions)
-    if takes_surrogate(options.method, density.size, density.is_slow) and (
-        draws := sample_surrogate(density, modes, layout, rng, workers)
-    ):
-        return Result(draws, modes, _shares(modes, draws.points).mean(axis=0))
-    if options.method == "nuts" or (automatic and density.size > MOST_METROPOLIS_PARAMETERS):
+    automatic, layout = options.method == "mcmc", options.layout
+    if options.first_sampler(density.size, is_slow=False) == "nuts":
         reason: str | None = "many parameters"
         sources = rng.choice(len(modes), size=_NUTS_STARTING_POINTS, p=masses(modes))
         jitter = rng.uniform(-1, 1, size=(_NUTS_STARTING_POINTS, density.size))

@@ -17,6 +17,14 @@ NOTABLE_MASS = 0.05
 _TRACE_OF_MASS = 0.01
 
 
+class Visit(NamedTuple):
+    """A point, with the log density and its gradient there."""
+
+    point: Array
+    log_density: float
+    gradient: Array
+
+
 class Mode(NamedTuple):
     """A local maximum of the log density, with the Gaussian (Laplace) approximation there."""
 
@@ -29,6 +37,8 @@ class Mode(NamedTuple):
     leading_root: Array
     #: The other peaks along each scanned parameter, as they are seen from here.
     combs: tuple[Comb, ...] = ()
+    #: The costly gradients that were taken on the way up, if they were kept.
+    trail: tuple[Visit, ...] = ()
 
     @property
     def log_mass(self) -> float:
@@ -55,6 +65,11 @@ class Mode(NamedTuple):
     def distance_across(self, axis: int, point: Array) -> float:
         """Return the distance of one point, with the parameter at `axis` left out."""
         return float(self.distance(np.where(np.arange(len(point)) == axis, self.point, point)))
+
+
+def visit(density: Density, point: Array) -> Visit:
+    """Evaluate the density and its gradient at `point`."""
+    return Visit(point, *density.value_and_gradient(point))
 
 
 def masses(modes: list[Mode]) -> Array:

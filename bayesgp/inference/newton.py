@@ -5,13 +5,14 @@ have been paid for correct the curvature, as in BFGS.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from bayesgp.base.arrays import Array
 from bayesgp.inference.density import Density
-from bayesgp.inference.modes import Mode
+from bayesgp.inference.modes import Mode, Visit, visit
 from bayesgp.inference.optimiser import (
     LOG_DENSITY_TOLERANCE,
     covariance_root,
@@ -27,49 +28,59 @@ _LONGEST_STEP = 1.5
 _SHORT_STEP = 0.4
 _NUDGE = 1e-4
 _SAME_MODE_SDS = 2.0
+#: A rough search ends once a step promises less than this, which is a shift of half an sd.
+_ROUGH_TOLERANCE = 0.125
 
 
 def newton(
-    density: Density, point: Array, scales: Array, known: list[Mode], workers: Workers
+    density: Density,
+    point: Array,
+    scales: Array,
+    known: list[Mode],
+    workers: Workers,
+    roughly: bool = False,
 ) -> Mode | None:
     """The mode that `point` leads to; None if that is `known`, or the density is not finite there.
 
     `scales` holds a fair size of step for each parameter. The mode's Gaussian is only rough.
     """
-    (value, gradient), precision = _survey(density, point, scales, workers)
-    if value == -np.inf:
+
+    def is_known(point: Array) -> bool:
+        return any(mode.distance(point) < _SAME_MODE_SDS for mode in known)
+
+    if is_known(point):
         return None
-    reach = _LONGEST_STEP
-    for _ in range(_MOST_STEPS):
-        if any(mode.distance(point) < _SAME_MODE_SDS for mode in known):
-            return None
+    best, precision = _survey(density, point, scales, workers)
+    trail, reach = [best], _LONGEST_STEP
+    while best.log_density > -np.inf and not is_known(best.point):
         root = covariance_root(precision)
-        if np.sum((root.T @ gradient) ** 2) / 2 < LOG_DENSITY_TOLERANCE:
-            return mode_at(density, point, value, root, converged=True)
+        promised = np.sum((root.T @ best.gradient) ** 2) / 2
+        converged = bool(promised < (_ROUGH_TOLERANCE if roughly else LOG_DENSITY_TOLERANCE))
+        if converged or len(trail) > _MOST_STEPS:
+            mode = mode_at(density, best.point, best.log_density, root, converged)
+            return mode._replace(trail=tuple(trail))
         precision = np.linalg.inv(root @ root.T)
-        step = _damped_step(precision, gradient, scales, reach)
+        step = _damped_step(precision, best.gradient, scales, reach)
         length, afresh = np.abs(step / scales).max(), None
         if length > _SHORT_STEP:
-            (new_value, new_gradient), afresh = _survey(density, point + step, scales, workers)
+            new, afresh = _survey(density, best.point + step, scales, workers)
         else:
-            [(new_value, new_gradient)] = workers.map(density.value_and_gradient, [point + step])
-        if new_value > -np.inf:
-            precision = _corrected(precision, step, gradient - new_gradient)
-        if new_value > value:
-            point, value, gradient = point + step, new_value, new_gradient
-            precision = precision if afresh is None else afresh
+            [new] = workers.map(partial(visit, density), [best.point + step])
+        trail.append(new)
+        if new.log_density > -np.inf:
+            precision = _corrected(precision, step, best.gradient - new.gradient)
+        if new.log_density > best.log_density:
+            best, precision = new, precision if afresh is None else afresh
             reach = min(2 * reach, _LONGEST_STEP)
         else:
             reach = length / 3
-    return mode_at(density, point, value, covariance_root(precision), converged=False)
+    return None
 
 
-def _survey(
-    density: Density, point: Array, scales: Array, workers: Workers
-) -> tuple[tuple[float, Array], Array]:
+def _survey(density: Density, point: Array, scales: Array, workers: Workers) -> tuple[Visit, Array]:
     """The value and the gradient; and, from the other cores, about minus the Hessian."""
     jobs: list[Callable[[], Any]] = [
-        lambda: density.value_and_gradient(point),
+        lambda: visit(density, point),
         lambda: density.information(point, _NUDGE * np.diag(scales)),
     ]
     first_order, information = workers.map(lambda job: job(), jobs)

@@ -41,6 +41,10 @@ class Hints:
     relatives: Callable[[Array], Sequence[Array]] = lambda mode: ()
     #: If an earlier search has found modes, they replace the spread-out starts.
     known: Sequence[Array] = ()
+    #: Whether a costly search may stop near each mode, as a sampler needs no more than a start.
+    is_rough: bool = False
+    #: What a rough search of this very density found without any scans. It need not be repeated.
+    settled: Sequence[Mode] = ()
     #: The parameters along which the posterior has too many peaks for an optimiser to find.
     scans: Sequence[Scan] = ()
 
@@ -54,9 +58,12 @@ def find_modes(
     new mode appears. It does the same from the heaviest teeth that each of `hints.scans` finds.
     """
     search = _Search(density, hints, workers)
-    if len(hints.known):
-        (search.carry if search.is_frugal else search.climb)(list(_as_points(density, hints.known)))
+    if search.is_frugal and hints.is_rough and hints.settled and not hints.scans:
+        search.modes = list(hints.settled)
+    elif len(hints.known):
+        search.climb(list(_as_points(density, hints.known)))
     if not search.modes:
+        search.is_frugal = False
         starts = _first_starts(density, hints, rng, workers) + search.first_teeth()
         # Most starts lead to one mode. Once that is known, the later ones can stop short of it.
         first = _FIRST_WAVE if density.is_costly else len(starts)
@@ -80,7 +87,7 @@ def masses_of_peaks(density: Density, peaks: list[Mode], hints: Hints, workers: 
     search = _Search(density.with_jacobian(), hints, workers)
     log_masses = np.full(len(peaks), -np.inf)
     if search.is_frugal:
-        search.carry([peak.point for peak in peaks])
+        search.climb([peak.point for peak in peaks])
         firsts = [np.argmin([m.distance(peak.point) for peak in peaks]) for m in search.modes]
         return np.bincount(firsts, masses(search.modes), len(peaks))
     for k, (_, point) in enumerate(search.maxima([peak.point for peak in peaks])):
@@ -117,7 +124,14 @@ class _Search:
         return gaussian_at(self._density, point, precision)
 
     def climb(self, starts: list[Array]) -> None:
-        """Add the modes that these starts lead to, and then their relatives."""
+        """Add the modes that these starts lead to."""
+        if self.is_frugal:
+            self._climb_by_newton(starts)
+        else:
+            self._climb_with_relatives(starts)
+        self._prune()
+
+    def _climb_with_relatives(self, starts: list[Array]) -> None:
         found, modes = 0, self.modes
         while starts and found < _MOST_MODES:
             known, peaks = len(modes), self.maxima(starts, "Finding modes")
@@ -127,16 +141,14 @@ class _Search:
                     mode = self.gaussian_at(point)
                     modes += [mode] * _is_new(mode.point, modes)
             starts, found = self._relatives(modes[known:]), found + len(modes) - known
-        self._prune()
 
-    def carry(self, starts: list[Array]) -> None:
-        """Add the modes that Newton's method finds from these starts, one after another."""
-        report = self._workers.stage("Finding modes", len(starts))
+    def _climb_by_newton(self, starts: list[Array]) -> None:
+        report, is_rough = self._workers.stage("Finding modes", len(starts)), self._hints.is_rough
         for done, start in enumerate(starts, 1):
-            mode = newton(self._density, start, self._scales(start), self.modes, self._workers)
+            scales = self._scales(start)
+            mode = newton(self._density, start, scales, self.modes, self._workers, is_rough)
             report(completed=done)
             self.modes += [mode] if mode and _is_new(mode.point, self.modes) else []
-        self._prune()
 
     def _prune(self) -> None:
         modes = sorted(self.modes, key=lambda mode: -mode.log_density)
@@ -160,7 +172,7 @@ class _Search:
         for _ in range(_MOST_COMB_ROUNDS):
             if not (starts := [s for scanner in self._scanners for s in self._add_combs(scanner)]):
                 return
-            (self.carry if self.is_frugal else self.climb)(starts)
+            self.climb(starts)
         for scanner in self._scanners:
             self._add_combs(scanner)
 

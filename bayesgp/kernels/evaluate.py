@@ -55,10 +55,10 @@ def summands_for(kernel: Covariance, rows: int) -> Sequence[Summand]:
 
 
 @compiled
-def matrix_program(kernel: Covariance) -> Program:
-    """The program X, X2, thetas ↦ k(X, X2), for each row of thetas."""
+def matrix_program(kernel: Covariance, is_matched: bool = False) -> Program:
+    """The program X, X2, thetas ↦ k over all or matched pairs, for each row of thetas."""
     X, X2, theta = pt.dmatrix("X"), pt.dmatrix("X2"), pt.dvector("theta")
-    return batched(theta, [kernel.covariance(Pairs(X, X2), theta)], data=[X, X2])
+    return batched(theta, [kernel.covariance(Pairs(X, X2, is_matched), theta)], data=[X, X2])
 
 
 @compiled

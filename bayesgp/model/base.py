@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,13 +18,12 @@ from bayesgp.model.recipe import Recipe
 from bayesgp.model.structure import Fingerprint, Structure
 from bayesgp.parameters.declare import Declarations
 from bayesgp.planning.choice import Problem, candidates
-from bayesgp.planning.pilot import pilot_plan
+from bayesgp.planning.pilot import sized_marginal
 from bayesgp.planning.plan import log_likelihood_at
 from bayesgp.process.process import Process
 from bayesgp.pymc_bridge.log_density import pymc_model
 from bayesgp.runtime.memory import Remembers
 from bayesgp.runtime.settings import standard_settings
-from bayesgp.runtime.workers import Workers
 
 
 class Contents(NamedTuple):
@@ -85,10 +84,7 @@ class Model(Remembers):
     @standard_settings
     def _pymc_model(self) -> pm.Model:
         problem = self._contents.problem
-        if not problem.needs_sizing:
-            return pymc_model(problem.declarations, problem.unplanned.ready())
-        plan, _ = pilot_plan(problem, partial(Workers, None, False))
-        return pymc_model(problem.declarations, plan.marginal)
+        return pymc_model(problem.declarations, sized_marginal(problem))
 
     @standard_settings
     def log_marginal_likelihood(self, **hyperparameters: Any) -> float:

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
-import pymc as pm
 
 from bayesgp.base.storable import Storable, decode, encode, replaced
 from bayesgp.data.units import unit_text
+from bayesgp.parameters.families import FAMILIES, Prior
 from bayesgp.parameters.given import Measured
-from bayesgp.parameters.priors import FAMILIES, Prior, is_prior
+from bayesgp.parameters.priors import is_prior, stored_prior
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +72,7 @@ def _storable(value: Any) -> Any:
         return WithUnit(value / pd.Timedelta(days=1), None)
     if isinstance(value, Measured):
         return WithUnit(value.number, unit_text(value.unit))
-    return (is_prior(value) and not value.ndim and Prior.of(value, 0, is_default=False)) or value
+    return (is_prior(value) and not value.ndim and stored_prior(value)) or value
 
 
 def _usable(value: Any) -> Any:
@@ -81,6 +81,6 @@ def _usable(value: Any) -> Any:
             return pd.Timedelta(days=days)
         case WithUnit(number, unit):
             return Measured(number, unit)
-        case Prior(family, arguments) if family in FAMILIES:
-            return getattr(pm, family).dist(**arguments)
+        case Prior(family) if family in FAMILIES:
+            return value.distribution()
     return value

@@ -12,8 +12,9 @@ from pytensor.tensor.random.op import RandomVariable
 
 from bayesgp.base.arrays import Array, Tensor
 from bayesgp.parameters.default_priors import HalfNormal, LogNormal
+from bayesgp.parameters.families import Prior
 from bayesgp.parameters.given import Hyperparameter, in_days
-from bayesgp.parameters.priors import Prior, check_prior, describe
+from bayesgp.parameters.priors import check_prior, describe, stored_prior
 from bayesgp.parameters.settings import Free
 from bayesgp.parameters.support import POSITIVE, REAL, Support
 from bayesgp.parameters.vector import Parameter, ParameterVector, Unit, Variable
@@ -101,7 +102,7 @@ class Declarations:
             if support == REAL:
                 self._transforms[name] = _Standardised.of(prior)
             stored = prior.stored if isinstance(prior, LogNormal | HalfNormal) else None
-            stored = stored or Prior.of(prior, position, is_default=given is None)
+            stored = stored or stored_prior(prior, position, is_default=given is None)
             self.text[title] = describe(prior)
             settings.append(Free(self.vector.size + len(parameters)))
             parameters.append(Parameter(support, unit, stored))
@@ -204,13 +205,12 @@ class _Standardised(Transform):
 
 
 def _usable(prior: Prior) -> LogNormal | HalfNormal | Tensor:
-    """The inverse of a default prior's `stored`, and of `Prior.of`."""
+    """The inverse of a default prior's `stored`, and of `stored_prior`."""
     if prior.is_default and prior.family == "LogNormal":
         return LogNormal(np.exp(prior.arguments["mu"]), prior.arguments["sigma"])
     if prior.is_default and prior.family == "HalfNormal":
         return HalfNormal(**prior.arguments)
-    arguments = {name: np.float64(value) for name, value in prior.arguments.items()}
-    return getattr(pm, prior.family).dist(**arguments)
+    return prior.distribution()
 
 
 def _entry_name(name: str, position: int) -> str:

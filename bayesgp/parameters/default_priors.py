@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from bayesgp.base.arrays import Array, extents, spacings
-from bayesgp.parameters.priors import Prior
+from bayesgp.parameters.families import Prior
 
 _Z_95 = 1.96
 #: Up to this many inputs are usually coordinates, which all matter.

@@ -1,7 +1,5 @@
 """Users' priors: what they may be, and how they are printed and stored."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,51 +16,22 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 
 from bayesgp.base.arrays import Array, Tensor
-from bayesgp.base.storable import Storable
+from bayesgp.parameters.families import FAMILIES, Prior, joint_density
 from bayesgp.parameters.given import Hyperparameter
-from bayesgp.parameters.support import POSITIVE, REAL, Support
-from bayesgp.runtime.numpy_graph import NUMPY_MODE, Program, evaluate
+from bayesgp.parameters.support import REAL, Support
+from bayesgp.runtime.numpy_graph import NUMPY_MODE, Program, constant_values, evaluate
 
-#: The families that a trace can store. Each turns PyTensor's parameters into PyMC's arguments.
-FAMILIES: dict[str, Callable[..., dict[str, Any]]] = {
-    "Normal": lambda mu, sigma: {"mu": mu, "sigma": sigma},
-    "LogNormal": lambda mu, sigma: {"mu": mu, "sigma": sigma},
-    "HalfNormal": lambda _, sigma: {"sigma": sigma},
-    "TruncatedNormal": lambda mu, sigma, a, b: {"mu": mu, "sigma": sigma, "lower": a, "upper": b},
-    "StudentT": lambda nu, mu, sigma: {"nu": nu, "mu": mu, "sigma": sigma},
-    "Cauchy": lambda alpha, beta: {"alpha": alpha, "beta": beta},
-    "HalfCauchy": lambda beta: {"beta": beta},
-    "Laplace": lambda mu, b: {"mu": mu, "b": b},
-    "Gamma": lambda alpha, scale: {"alpha": alpha, "beta": 1 / scale},
-    "InverseGamma": lambda alpha, beta: {"alpha": alpha, "beta": beta},
-    "Exponential": lambda scale: {"lam": 1 / scale},
-    "Weibull": lambda alpha, beta: {"alpha": alpha, "beta": beta},
-    "Uniform": lambda lower, upper: {"lower": lower, "upper": upper},
-    "Beta": lambda alpha, beta: {"alpha": alpha, "beta": beta},
-}
 #: An unconstrained value this far out maps onto the bound itself.
 _FAR = 1e4
-#: A log-normal whose parameters are under this has draws that do not overflow.
-_FAR_LOG = 50.0
-_RANGE_DRAWS = 1_000
+_RANGE_DRAWS, _TRIAL_DRAWS = 1_000, 20
 
 
-@dataclass(frozen=True)
-class Prior(Storable):
-    """One hyperparameter's prior, as a trace stores it: `pm.<family>.dist(**arguments)`."""
-
-    family: str
-    arguments: dict[str, float]
-    #: Whether the package chose it from the data, so that a fit to other rows may choose anew.
-    is_default: bool
-
-    @classmethod
-    def of(cls, prior: Tensor, position: int, is_default: bool) -> "Prior | None":
-        """That of entry `position`, if it is a vector; None unless its family is in `FAMILIES`."""
-        if (family := _family(prior)) not in FAMILIES or (values := _parameters(prior)) is None:
-            return None
-        own = FAMILIES[family](*(v.flat[position if v.size > 1 else 0] for v in values))
-        return cls(family, {k: float(v) for k, v in own.items() if np.isfinite(v)}, is_default)
+def stored_prior(prior: Tensor, position: int = 0, is_default: bool = False) -> Prior | None:
+    """That of entry `position`, if it is a vector; None unless its family is in `FAMILIES`."""
+    if (family := _family(prior)) not in FAMILIES or (values := _parameters(prior)) is None:
+        return None
+    own = FAMILIES[family](*(v.flat[position if v.size > 1 else 0] for v in values))
+    return Prior(family, {k: float(v) for k, v in own.items() if np.isfinite(v)}, is_default)
 
 
 def is_prior(given: Hyperparameter) -> bool:
@@ -107,8 +76,9 @@ def check_prior(name: str, prior: Tensor, count: int, wanted: Support | None) ->
             f"{name} is, or depends on, a variable of another PyMC model. This model builds its "
             "own: give an unnamed distribution, such as pm.LogNormal.dist(0, 1)"
         )
-    if _is_plain_log_normal(prior):  # the commonest, whose checks below would take 0.1 s
-        return wanted or POSITIVE
+    own = _plain_support(prior)  # the checks below build graphs, which takes 0.1 s
+    if own and (not wanted or _is_non_negative(own)):
+        return wanted or own
     try:
         with np.errstate(all="ignore"):
             draw = pm.draw(prior, random_seed=0, mode=NUMPY_MODE)
@@ -123,7 +93,7 @@ def check_prior(name: str, prior: Tensor, count: int, wanted: Support | None) ->
     if not _is_valid(prior, log_density):
         raise _invalid(name, prior)
     own = _support(prior, draw.shape) if draw.dtype.kind == "f" else None
-    if wanted and (own is None or own.lower is None or own.lower < 0):
+    if wanted and not (own and _is_non_negative(own)):
         raise ValueError(
             f"{name} needs a continuous prior on positive values, not {describe(prior)}: "
             "try pm.LogNormal.dist or pm.TruncatedNormal.dist(..., lower=0)"
@@ -135,11 +105,21 @@ def check_prior(name: str, prior: Tensor, count: int, wanted: Support | None) ->
     return wanted or own
 
 
-def _is_plain_log_normal(prior: Tensor) -> bool:
-    if prior.ndim or _family(prior) != "LogNormal" or (values := _parameters(prior)) is None:
-        return False
-    mu, sigma = values
-    return bool(abs(mu) < _FAR_LOG and 0 < sigma < _FAR_LOG)
+def _plain_support(prior: Tensor) -> Support | None:
+    """That of a prior which its family's programs show to be valid; None if there is any doubt."""
+    if prior.ndim or not (values := _parameters(prior)) or np.isnan(np.hstack(values)).any():
+        return None
+    with np.errstate(all="ignore"):
+        if not ((stored := stored_prior(prior)) and stored.is_bounded):
+            return None
+        try:
+            density = joint_density([stored])
+            draws = density.draw(_TRIAL_DRAWS, np.random.default_rng(0))
+            log_densities = density.terms(density.unconstrain(draws)).log_densities
+            ends = density.terms(np.array([[-_FAR], [_FAR]])).values
+        except (KeyError, TypeError, ValueError, OverflowError, ParameterValueError):
+            return None
+    return _between(ends) if np.isfinite(log_densities).all() else None
 
 
 def _is_valid(prior: Tensor, log_density: Tensor) -> bool:
@@ -174,7 +154,15 @@ def _support(prior: Tensor, shape: tuple[int, ...]) -> Support | None:
     if transform.name == "circular":
         return None
     far = [pt.as_tensor(np.full(shape, sign * _FAR)) for sign in (-1, 1)]
-    ends = np.array(Program([], [transform.backward(end, *prior.owner.inputs) for end in far])())
+    return _between(Program([], [transform.backward(end, *prior.owner.inputs) for end in far])())
+
+
+def _is_non_negative(support: Support) -> bool:
+    return support.lower is not None and support.lower >= 0
+
+
+def _between(ends: Array | list[Array]) -> Support:
+    ends = np.array(ends)
     lower, upper = (float(end) if np.isfinite(end) else None for end in (ends.min(), ends.max()))
     return Support(lower, upper)
 
@@ -188,9 +176,7 @@ def _parameters(prior: Tensor) -> list[Array] | None:
     stored = prior.owner.op.dist_params(prior.owner)
     if any(v.owner and isinstance(v.owner.op, MeasurableOp) for v in ancestors(stored)):
         return None
-    if all(isinstance(parameter, pt.TensorConstant) for parameter in stored):
-        return [parameter.data for parameter in stored]
-    return [np.asarray(value) for value in Program([], stored)()]
+    return constant_values(stored)
 
 
 def _argument(value: Any) -> str:

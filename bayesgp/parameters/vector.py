@@ -16,8 +16,8 @@ from bayesgp.base.arrays import Array
 from bayesgp.base.errors import listing
 from bayesgp.base.storable import Storable
 from bayesgp.data.frames import in_order_of
+from bayesgp.parameters.families import Prior
 from bayesgp.parameters.given import check_hyperparameter, entries_of, in_days
-from bayesgp.parameters.priors import Prior
 from bayesgp.parameters.support import Support
 
 #: What a parameter is measured in: y's units, those of its input column, days, or nothing known.

@@ -1,8 +1,9 @@
 """Pilot fits: cheap runs that find a large model's modes, and size its solver, before sampling."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -10,7 +11,7 @@ from scipy.spatial import KDTree
 from bayesgp.base.arrays import Array, column_sds, evenly_spaced, nearest_others
 from bayesgp.inference.density import Density
 from bayesgp.inference.modes import NEGLIGIBLE_DROP, Mode, masses, typical_points
-from bayesgp.inference.search import Hints, find_modes
+from bayesgp.inference.search import FRUGAL_SECONDS, Hints, find_modes
 from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.planning.accuracy import measure, measured_draws
 from bayesgp.planning.choice import Problem
@@ -18,7 +19,7 @@ from bayesgp.planning.plan import Attempt, Plan, refine
 from bayesgp.planning.starting_points import hints_for
 from bayesgp.pymc_bridge.log_density import PRIOR_DRAWS, log_posterior
 from bayesgp.runtime.workers import Workers
-from bayesgp.solvers.base import SLOW_ROWS
+from bayesgp.solvers.base import SLOW_ROWS, Solver
 from bayesgp.solvers.dense import DenseSolver
 
 _PILOT_ROWS, _CLUSTER_ROWS = 600, 15
@@ -29,43 +30,69 @@ _NEIGHBOUR_PAIRS = 10_000
 _MISSED_DETAIL_SHARE = 0.85
 
 
-def pilot_plan(
+class Pilot(NamedTuple):
+    """What is known before a fit starts."""
+
+    plan: Plan
+    #: θ at the modes, if any had to be found, with shape (modes, entries).
+    thetas: Array
+    #: The modes themselves, if they were found under the plan's own solver.
+    modes: Sequence[Mode] = ()
+
+    def hints(self, solver: Solver) -> Hints:
+        """Where to start under this solver. If it is quick, a full search is the safer way."""
+        if solver.cost <= FRUGAL_SECONDS:
+            return Hints()
+        return Hints(
+            known=list(self.thetas), settled=self.modes if solver is self.plan.solver else ()
+        )
+
+
+def pilot_fit(
     problem: Problem,
     workers_for: Callable[[int], Workers],
     initvals: Mapping[str, Any] | None = None,
     announce: Callable[[MarginalLikelihood], None] = lambda marginal: None,
     is_frugal: bool = False,
-) -> tuple[Plan, Array]:
-    """The plan that a fit starts with, and θ at the modes, if any had to be found.
+) -> Pilot:
+    """The plan that a fit starts with, and its starts. They do not depend on the fit's seed.
 
-    The result depends on the model alone, and not on a fit's seed. `announce` hears of each solver
-    that is about to be tried on all the rows. `is_frugal` is as for `Plan`.
+    `announce` hears of each solver that is about to be tried on all the rows. `is_frugal` is as for
+    `Plan`.
     """
     rng, size = np.random.default_rng(0), problem.declarations.vector.size
     if not (problem.needs_sizing or _gains_by_pilot(problem)):
-        return Plan.first(problem, none := np.empty((0, size))), none
+        return Pilot(Plan.first(problem, none := np.empty((0, size))), none)
     known = _modes_of_few_rows(problem, workers_for, initvals, rng) if size else np.empty((1, 0))
-    least = np.inf
+    least, best_modes = np.inf, list[Mode]()
 
     def attempt(marginal: MarginalLikelihood) -> Attempt[None]:
-        nonlocal known, least
+        nonlocal known, least, best_modes
         if not marginal.solver.approximation:
             return Attempt(None, known, None)
-        thetas, found, solver = known, known, marginal.solver
+        thetas, found, modes, solver = known, known, [], marginal.solver
         announce(marginal)
         if size:
             with workers_for(solver.task_bytes).running(solver.name) as workers:
                 density = log_posterior(problem.declarations, marginal)
-                modes = find_modes(density, Hints(known=list(known)), rng, workers)
+                modes = find_modes(density, Hints(known=list(known), is_rough=True), rng, workers)
                 points = typical_points(density, modes, measured_draws(solver), rng, workers)
             thetas, found = density.constrain(points), _notable(density, modes)
         error = measure(marginal, thetas, workers_for)
         if error is not None and error.size < least:  # a worse solver has worse modes
-            known, least = found, error.size
+            known, least, best_modes = found, error.size, modes
         return Attempt(None, thetas, error)
 
     plan, _ = refine(replace(Plan.first(problem, known), is_frugal=is_frugal), attempt)
-    return plan.back_to_best(), known
+    plan = plan.back_to_best()
+    return Pilot(plan, known, best_modes if plan.solver.approximation else ())
+
+
+def sized_marginal(problem: Problem) -> MarginalLikelihood:
+    """The marginal likelihood alone, for which only an approximate solver needs a pilot fit."""
+    if not problem.needs_sizing:
+        return problem.unplanned.ready()
+    return pilot_fit(problem, partial(Workers, None, False)).plan.marginal
 
 
 def _gains_by_pilot(problem: Problem) -> bool:

@@ -89,7 +89,7 @@ def _warn_of_limits(posterior: Posterior, result: Any, subject: str) -> None:
         warn(f"{subject} is optimistic: its MAP hyperparameters have seen every row")
     elif posterior.parameters.size and not posterior.varies:
         warn(f"{subject} is optimistic: its one draw of the hyperparameters has seen every row")
-    if (rows := unreliable_rows(posterior, result)).any():
+    if (rows := unreliable_rows(result, largest_weights(posterior))).any():
         labels = result.elpd_i["row"].to_index()[rows]
         warn(
             f"{subject} is optimistic: the hyperparameters hinge on row{'s' * (len(labels) > 1)} "
@@ -100,12 +100,11 @@ def _warn_of_limits(posterior: Posterior, result: Any, subject: str) -> None:
         warn(f"{subject} covers a fixed random subset of {scored:,} of the {count:,} rows")
 
 
-def unreliable_rows(posterior: Posterior, result: Any) -> Array:
-    """Where a `score`'s Pareto k is too high, and the weights uneven enough for that to matter."""
+def unreliable_rows(result: Any, weights: Array) -> Array:
+    """Where a `score`'s Pareto k is too high, and the rows' `largest_weights` make that matter."""
     if result.pareto_k is None:
         return np.zeros(result.n_data_points, bool)
-    is_uneven = largest_weights(posterior) > HARMLESS_WEIGHT
-    return (result.pareto_k.to_numpy() > result.good_k) & is_uneven
+    return (result.pareto_k.to_numpy() > result.good_k) & (weights > HARMLESS_WEIGHT)
 
 
 def largest_weights(posterior: Posterior) -> Array:

@@ -9,7 +9,8 @@ from bayesgp.base.arguments import check_count
 from bayesgp.base.arrays import Array, blocks, extents
 from bayesgp.base.errors import listing
 from bayesgp.data.schema import Data
-from bayesgp.prediction.difference_steps import difference_steps
+from bayesgp.likelihoods.predictive import Mixture, Normal
+from bayesgp.prediction.difference_steps import DifferenceSteps
 from bayesgp.prediction.new_rows import refuse_overflow, refuse_unsuitable_inputs
 from bayesgp.process.quantity import quantity_of
 from bayesgp.runtime.machine import available_memory
@@ -59,7 +60,9 @@ class Predictor:
         spaced = posterior.spaced(min(draws, len(posterior.thetas)))
         self._thetas, counts = np.unique(spaced, axis=0, return_counts=True)
         self._weights = counts / len(spaced)
-        self._conditionals = self._factorise()
+        self._conditionals, self._ranges = self._factorise(), extents(posterior.data.X)
+        typical = np.median(self._thetas, axis=0)
+        self._difference_steps = DifferenceSteps(posterior.process, typical, self._ranges)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuilt, (self._posterior.idata, self._draws)
@@ -84,9 +87,9 @@ class Predictor:
         X is as for `predict`, but has no missing values. A float array is the quickest to read.
         """
         rows = self._read(X)
-        mean, variance = self._mean_and_variance(rows.X)
-        refuse_overflow(rows, ~np.isfinite(mean + variance))
-        return Moments(mean, np.sqrt(variance))
+        found = self._moments(rows.X)
+        refuse_overflow(rows, ~np.isfinite(found.mean + found.sd))
+        return found
 
     def gradient(self, X: Any) -> Moments:
         """The derivatives of the mean and of the sd, each of shape (rows, columns).
@@ -104,9 +107,9 @@ class Predictor:
         columns = [k for k in range(width) if k not in levels]
         shifts = np.array([self._steps(X, k)[:, None] * np.eye(width)[k] for k in columns])
         above, below = (X + sign * shifts.reshape(-1, *X.shape) for sign in (1, -1))
-        mean, variance = self._mean_and_variance(np.vstack([X, *above, *below]))
+        mean, sd = self._moments(np.vstack([X, *above, *below]))
         spans, slopes = (above - below).sum(axis=2), np.full((2, len(X), width), np.nan)
-        for slope, values in zip(slopes, (mean, variance), strict=True):
+        for slope, values in zip(slopes, (mean, sd**2), strict=True):
             higher, lower = values[len(X) :].reshape(2, len(columns), len(X))
             slope[:, columns] = ((higher - lower) / spans).T
         if (is_bad := ~np.isfinite(slopes[:, :, columns]).all(axis=(0, 2))).any():
@@ -114,7 +117,7 @@ class Predictor:
                 f"f is not defined on both sides of rows {listing(rows.labels[is_bad])}"
             )
         # The variance is smooth even where the sd has a corner, at a row without noise.
-        sd = np.sqrt(variance[: len(X), None])
+        sd = sd[: len(X), None]
         return Moments(slopes[0], slopes[1] / np.where(sd > 0, 2 * sd, np.inf))
 
     def _read(self, X: Any) -> Data:
@@ -122,21 +125,20 @@ class Predictor:
         refuse_unsuitable_inputs(self._posterior, self._marginal.solver.f, rows)
         return rows
 
-    def _mean_and_variance(self, X: Array) -> tuple[Array, Array]:
-        mean, variance = np.empty((2, len(X)))
+    def _moments(self, X: Array) -> Moments:
+        mean, sd = np.empty((2, len(X)))
         with np.errstate(all="ignore"):
             for part in blocks(len(X), _HELD_ENTRIES // len(self._weights)):
                 moments = [conditional.moments(X[part]) for conditional in self._conditionals]
                 means, variances = map(np.concatenate, zip(*moments, strict=True))
-                mean[part] = self._weights @ means
-                variance[part] = self._weights @ (variances + (means - mean[part]) ** 2)
-        return mean, variance
+                f = Mixture(self._weights, Normal(means, np.sqrt(variances)))
+                mean[part], sd[part] = f.mean(), f.sd()
+        return Moments(mean, sd)
 
     def _steps(self, X: Array, column: int) -> Array:
-        process, ranges = self._posterior.process, extents(self._posterior.data.X)
+        process, ranges = self._posterior.process, self._ranges
         quantity_of(process, derivative=column).refuse_rough(self._thetas, X, ranges)
-        theta = np.median(self._thetas, axis=0)
-        return difference_steps(process, theta, X, column, ranges[column] or 1.0)
+        return self._difference_steps(X, column)
 
 
 def _rebuilt(idata: xr.DataTree, draws: int) -> Predictor:

@@ -51,8 +51,9 @@ def relevance(idata: xr.DataTree, *, ci_prob: float | None = None) -> pd.DataFra
     X = posterior.data.X[rng.permutation(total)[:count]]
     shuffled = np.roll(X, 1, axis=0)
     posterior.marginal.ready()
+    thetas, copies = np.unique(posterior.spaced(_SETTINGS), axis=0, return_counts=True)
     with posterior.workers() as workers:
-        tasks = zip(posterior.spaced(_SETTINGS), rng.spawn(_SETTINGS), strict=True)
+        tasks = zip(thetas, _FUNCTIONS * copies, rng.spawn(len(thetas)), strict=True)
         draws = np.hstack(list(workers.map(partial(_draws, posterior, X, shuffled), tasks)))
     quantiles = np.quantile(draws, [0.5, (1 - ci_prob) / 2, (1 + ci_prob) / 2], axis=1)
     inputs = pd.Index(posterior.data.schema.names, name="input")
@@ -62,13 +63,13 @@ def relevance(idata: xr.DataTree, *, ci_prob: float | None = None) -> pd.DataFra
 
 
 def _draws(
-    posterior: Posterior, X: Array, shuffled: Array, task: tuple[Array, np.random.Generator]
+    posterior: Posterior, X: Array, shuffled: Array, task: tuple[Array, int, np.random.Generator]
 ) -> Array:
     """Draws of each input's relevance at one θ, as (inputs, functions)."""
-    (theta, rng), found = task, np.zeros((X.shape[1], _FUNCTIONS))
-    conditional = posterior.condition(theta[None])
+    theta, count, rng = task
+    conditional, found = posterior.condition(theta[None]), np.zeros((X.shape[1], count))
     for column in sorted(posterior.marginal.solver.f.columns):
         moved = np.where(np.arange(X.shape[1]) == column, shuffled, X)
-        before, after = np.hsplit(conditional.draw(np.vstack([X, moved]), _FUNCTIONS, rng), 2)
+        before, after = np.hsplit(conditional.draw(np.vstack([X, moved]), count, rng), 2)
         found[column] = np.sqrt(np.mean((after - before) ** 2, axis=1) / 2)
     return found

@@ -125,7 +125,3 @@ class Process(Storable, Remembers):
         if linear.features is not None:
             matrix[:first, first:], matrix[first:, first:] = linear.features.to_raw(self.schema)
         return matrix, shift
-
-    def weight_scales(self, thetas: Array) -> Array:
-        """The prior sd of each entry of w, with shape (batch, width)."""
-        return self.linear.scales(thetas)

@@ -165,7 +165,7 @@ def prior_covariance(process: Process, theta: Array, X: Array, X2: Array) -> Arr
     """The matrix k(X, X2); for a linear model, that of the kernel which its features imply."""
     if process.kernel is not None:
         return cross_covariance(process.kernel, theta[None], X, X2)[0]
-    variances = process.weight_scales(theta[None])[0] ** 2
+    variances = process.linear.scales(theta[None])[0] ** 2
     variances[: int(process.linear.intercept_scale is not None)] = 0
     design = quantity_of(process).design
     return design(X) * variances @ design(X2).T

@@ -10,9 +10,9 @@ from bayesgp.inference.density import Density
 from bayesgp.inference.model_density import ModelDensity
 from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.parameters.declare import Declarations
-from bayesgp.pymc_bridge.closed_form import ClosedFormPosterior
 from bayesgp.pymc_bridge.marginal_density import MarginalDensity
 from bayesgp.pymc_bridge.ops import observe
+from bayesgp.pymc_bridge.separable import SeparablePosterior
 
 #: The size of a trace's `prior` group.
 PRIOR_DRAWS = 2_000
@@ -38,14 +38,14 @@ def log_posterior(
     noise is also corrected for the degrees of freedom that many lengthscales spend.
     """
     vector = declarations.vector
-    if not ClosedFormPosterior.serves(vector):
+    if not SeparablePosterior.serves(vector):
         return GraphPosterior(declarations, marginal, for_map)
     if not for_map:
-        return ClosedFormPosterior(vector, marginal)
+        return SeparablePosterior(vector, marginal)
     entries = dict(zip(vector.entry_names, vector.hyperparameters, strict=True))
     given = [name for name, entry in entries.items() if entry.prior and not entry.prior.is_default]
     spent = _spent_freedom(declarations, len(marginal.data.y))
-    return ClosedFormPosterior(vector, marginal, given, spent * np.isin(list(entries), "noise"))
+    return SeparablePosterior(vector, marginal, given, spent * np.isin(list(entries), "noise"))
 
 
 class GraphPosterior(ModelDensity, MarginalDensity):

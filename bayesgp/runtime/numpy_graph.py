@@ -144,6 +144,20 @@ def evaluate(expression: Tensor) -> Array:
     return Program([], [expression])()[0]
 
 
+def constant_values(expressions: Sequence[Tensor]) -> list[Array]:
+    """`evaluate` for a few steps of arithmetic, which are done as they stand, with no rewriting."""
+
+    def value_of(variable: Variable) -> Any:
+        if (node := variable.owner) is None:
+            return variable.data if isinstance(variable, Constant) else variable.get_value()
+        node.op.prepare_node(node, None, None, "py")
+        results = _perform_locked(node, *map(value_of, node.inputs))
+        return results if len(node.outputs) == 1 else results[variable.index]
+
+    with np.errstate(all="ignore"):
+        return [np.asarray(value_of(expression)) for expression in expressions]
+
+
 def _run(steps: list[_Step], slots: list[Any]) -> None:
     # Samplers try extreme points. Those give NaN or infinity, which callers look for.
     with np.errstate(all="ignore"):

@@ -6,7 +6,8 @@ from typing import Any
 
 from bayesgp.base.storable import known_classes
 from bayesgp.kernels.base import Kernel, Sum
-from bayesgp.parameters.priors import FAMILIES, describe
+from bayesgp.parameters.families import FAMILIES
+from bayesgp.parameters.priors import describe
 from bayesgp.selection.menu import Design, Option
 from bayesgp.selection.search import Candidate
 

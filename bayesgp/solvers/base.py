@@ -23,7 +23,7 @@ from bayesgp.solvers.tolerance import Error
 
 #: The size of the arrays that solvers work on at one time, so that they stay in the cache.
 BATCH_ENTRIES = 2**18
-LARGEST_BATCH = 128
+LARGEST_BATCH, _STRIPS = 128, 4
 #: Beyond the cache, a batch still takes this many values of θ, if they fit in so many entries.
 _SMALL_BATCH, _SMALL_BATCH_ENTRIES = 8, 3 * 2**20
 #: A floor that is this far below the variances changes the gradient by the square of this ratio.
@@ -171,11 +171,11 @@ class Solver(ABC):
 
     def gradients(self, theta: Array, sites: Sites, store: Store | None = None) -> Gradients:
         """log p(values | θ) and its gradients for one θ, from one factorisation."""
-        conditional = self.condition(theta[None], sites, store)
-        batch, [log_likelihood] = conditional.batch, conditional.log_likelihood
-        if log_likelihood == -np.inf:
-            return Gradients(log_likelihood, np.zeros_like(theta))
+        batch = Batch(theta[None], sites, self.baseline, is_revisited=True)
         with np.errstate(all="ignore"):
+            conditional = self.factorise(batch, store)
+            if (log_likelihood := conditional.log_likelihood[0]) == -np.inf:
+                return Gradients(log_likelihood, np.zeros_like(theta))
             in_theta, in_values, in_variances = self.differentiate(conditional)
             if in_values is not None and self.process.has_free_offset:
                 in_theta = in_theta - self.baseline.offset_pullback(theta, in_values)
@@ -203,7 +203,7 @@ class Solver(ABC):
 
     def draw_prior(self, theta: Array, X: Array, count: int, rng: np.random.Generator) -> Array:
         """Joint draws of f before any data, with shape (count, len(X))."""
-        [scales] = self.process.weight_scales(theta[None])
+        [scales] = self.process.linear.scales(theta[None])
         weights = scales * rng.standard_normal((count, len(scales)))
         f = self.f.offset(theta[None], X) + weights @ self.f.design(X).T
         if not self.process.is_linear:
@@ -246,10 +246,15 @@ class Approximation(ABC):
         return 0.0
 
 
-def affordable_batch(entries_per_setting: int) -> int:
-    """How many values of θ fit in the cache. Beyond it a few still pay, by sharing overhead."""
-    few = min(_SMALL_BATCH, _SMALL_BATCH_ENTRIES // entries_per_setting)
-    return int(np.clip(max(BATCH_ENTRIES // entries_per_setting, few), 1, LARGEST_BATCH))
+def affordable_batch(entries_per_setting: int, in_strips: bool = False) -> int:
+    """How many values of θ fit in the cache. Beyond it a few still pay, by sharing overhead.
+
+    Small matrices that are filled `in_strips` need the cache for only one strip at a time.
+    """
+    fitting = BATCH_ENTRIES // entries_per_setting
+    if fitting > _SMALL_BATCH:
+        return min(fitting * (_STRIPS if in_strips else 1), LARGEST_BATCH)
+    return int(np.clip(_SMALL_BATCH_ENTRIES // entries_per_setting, 1, _SMALL_BATCH))
 
 
 def finite_or_impossible(log_density: Array) -> Array:
@@ -266,4 +271,4 @@ def fixed_weight_scales(process: Process) -> Array:
     """The prior sd of each of the linear part's weights, for a solver that needs them fixed."""
     if free_places(process.linear):
         raise Unsuitable("the scale of the mean's coefficients must be fixed")
-    return process.weight_scales(np.empty((1, 0)))[0]
+    return process.linear.scales(np.empty((1, 0)))[0]

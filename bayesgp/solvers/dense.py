@@ -15,7 +15,6 @@ from bayesgp.runtime.machine import available_memory
 from bayesgp.runtime.memory import Store
 from bayesgp.solvers.base import (
     BATCH_ENTRIES,
-    LARGEST_BATCH,
     Conditional,
     Solver,
     affordable_batch,
@@ -29,7 +28,6 @@ from bayesgp.solvers.regression import Regression
 from bayesgp.solvers.sites import Batch, FixedSites
 
 MOST_ROWS = 20_000
-_LARGER_BATCHES = 4
 
 
 class DenseSolver(Solver):
@@ -42,9 +40,7 @@ class DenseSolver(Solver):
         super().__init__(process, X, fixed)
         assert process.kernel is not None
         self.kernel, rows = process.kernel, len(X)
-        self.batch_size = affordable_batch(rows**2)
-        if not self.is_costly:  # threads queue for Python's share of each batch
-            self.batch_size = min(_LARGER_BATCHES * self.batch_size, LARGEST_BATCH)
+        self.batch_size = affordable_batch(rows**2, in_strips=True)
         self.task_bytes = 16 * self.batch_size * rows**2
         self.cost = 1e-9 * (rows**3 / 100 + 4 * rows**2)
         memory = available_memory()

@@ -6,6 +6,8 @@ from scipy.linalg.lapack import dpstrf
 from bayesgp.base.arrays import Array
 
 MOST_JOINT_ROWS = 10_000
+#: Up to this many rows an exact joint draw is quick, and no solver need approximate it.
+FEW_JOINT_ROWS = 2_000
 
 
 def refuse_too_many(points: Array) -> None:

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from bayesgp.base.arrays import Array
+from bayesgp.base.arrays import Array, blocks
 from bayesgp.kernels.bound import BoundKernel, Summand
 from bayesgp.kernels.evaluate import (
     BLOCK_ENTRIES,
@@ -23,6 +23,8 @@ _KEPT_BYTES = 160e6
 _MOST_ROWS_FOR_LAGS = 3_000
 #: For one θ and this few rows, Python's time for each strip outweighs the pairs that strips save.
 _MOST_ROWS_IN_ONE_STRIP = 128
+#: From this many columns on, a pair of rows costs far more to evaluate than to put in its place.
+_MANY_COLUMNS = 12
 
 
 class Gram(Protocol):
@@ -37,6 +39,8 @@ class Gram(Protocol):
 
 def gram(kernel: BoundKernel, X: Array) -> Gram:
     """The quickest way to evaluate this kernel at these rows again and again."""
+    if len(kernel.columns) >= _MANY_COLUMNS and len(X) ** 2 <= 2 * BLOCK_ENTRIES:
+        return _Triangle(kernel.summands(), X)
     invariant = [term for term in kernel.summands() if term.kernel.is_shift_invariant]
     columns = set().union(*(term.kernel.columns for term in invariant))
     if len(columns) != 1 or (found := _few_lags(X[:, columns.pop()])) is None:
@@ -114,6 +118,29 @@ class _DistinctLags:
     def pullback(self, theta: Array, weights: Array) -> Array:
         totals = np.bincount(self._index.ravel(), np.triu(weights).ravel())
         return self._pullback.gradient(theta, totals[None])
+
+
+class _Triangle:
+    """Lists the pairs of the upper triangle, and so evaluates none below it. For few rows only."""
+
+    def __init__(self, terms: Sequence[Summand], X: Array) -> None:
+        first, second = np.triu_indices(len(X))
+        self._terms, self._ends = terms, (X[first], X[second])
+        self._places, self._size = first * len(X) + second, len(X)
+        self._values = Termwise(terms, lambda term: matrix_program(term, True), *self._ends)
+
+    @cached_property
+    def _pullback(self) -> Termwise:
+        return Termwise(self._terms, lambda term: pullback_program(term, True), *self._ends)
+
+    def upper(self, thetas: Array) -> Array:
+        result = np.empty((len(thetas), self._size**2))
+        for part in blocks(len(thetas), 4 * BLOCK_ENTRIES // len(self._places)):
+            result[part, self._places] = self._values.total(thetas[part])
+        return result.reshape(-1, self._size, self._size)
+
+    def pullback(self, theta: Array, weights: Array) -> Array:
+        return self._pullback.gradient(theta, weights.take(self._places))
 
 
 class _Strips:

@@ -1,4 +1,4 @@
-"""The likelihood's curvature in θ, for about the price of one gradient.
+"""The likelihood's curvature in θ, for the price of a gradient or two.
 
 The average of the observed and the expected information is ½ αᵀC_i C⁻¹ C_j α, where C_i = ∂C/∂θ_i
 and α = C⁻¹r (Gilmour, Thompson and Cullis 1995). The traces that make either one costly cancel in
@@ -17,10 +17,10 @@ def average_information(solver: Solver, thetas: Array, sites: Sites) -> Array:
 
     The solver must be one that `multiplies_cheaply`.
     """
-    batch = Batch(thetas, sites, solver.baseline)
+    batch = Batch(thetas, sites, solver.baseline, is_revisited=True)
     first = next(iter(batch))
-    conditional = solver.condition(first.thetas, first.sites)
     with np.errstate(all="ignore"):
+        conditional = solver.factorise(first, None)
         [alpha] = conditional.precision_times(first.residuals)
         products = solver.kernel_times(thetas, alpha) + batch.variances * alpha
         changes = products[1:] - products[0]

@@ -99,6 +99,10 @@ class InverseBasedSolver(Solver):
     def solve(self, instance: Instance, rows: Array, columns: Array) -> tuple[Array, Array]:
         """These rows of K⁻¹ columns, and of K⁻¹'s diagonal. `columns` has a row for each of X's."""
 
+    def inverse_times(self, instance: Instance, columns: Array) -> Array:
+        """All of K⁻¹ columns. Without the diagonal, there may be a quicker way than `solve`."""
+        return self.solve(instance, np.arange(len(self.X)), columns)[0]
+
     @abstractmethod
     def pullback(self, instance: Instance, to_residuals: Array) -> tuple[Array, Array | None]:
         """The gradient of −(log |K| + Σ sᵀK⁻¹s)/2, over the columns s of Q @ to_residuals.
@@ -135,7 +139,8 @@ class InverseBasedSolver(Solver):
         [instance], in_values = conditional.instances, None
         in_theta, in_variances = self.pullback(instance, conditional.to_residuals[0])
         if not instance.batch.has_fixed_residuals:
-            in_values = -conditional.inverse(0, np.arange(len(self.X)))[0]
+            solved = self.inverse_times(instance, instance.columns)
+            in_values = -solved @ conditional.to_residuals[0, :, 0]
         return in_theta, in_values, in_variances
 
 
@@ -214,38 +219,39 @@ class InverseBasedConditional(Conditional):
             variance[k] += np.mean(centred(drawn) ** 2, axis=0)
         return centred(mean), variance
 
-    def inverse(self, k: int, rows: Array) -> tuple[Array, Array, Array]:
-        """For instance k, these rows of α, of U, and of the diagonal of C⁻¹ = K⁻¹ − U Uᵀ.
+    def inverse(self, k: int, rows: Array) -> tuple[Array, Array]:
+        """For instance k, these rows of α, and of the diagonal of C⁻¹ = K⁻¹ − U Uᵀ.
 
         C is K plus the covariance of the mean, and α = C⁻¹r (R&W eq. A.9).
         """
         instance = self.instances[k]
         solved, diagonal = self._solver.solve(instance, rows, instance.columns)
         solved = solved @ self.to_residuals[k]
-        return solved[:, 0], solved[:, 1:], diagonal - squared_norms(solved[:, 1:])
+        return solved[:, 0], diagonal - squared_norms(solved[:, 1:])
 
     def leave_one_out(self, rows: Array) -> tuple[Array, Array]:
         """R&W eq. 5.12."""
         errors, variance = np.empty((2, len(self.instances), len(rows)))
         for k, instance in enumerate(self.instances):
-            alpha, _, precision = self.inverse(k, rows)
+            alpha, precision = self.inverse(k, rows)
             noise = np.broadcast_to(instance.variances, len(self._solver.X))[rows]
             errors[k], variance[k] = alpha / precision, 1 / precision - noise
         return self.batch.sites.values[..., rows] - errors, np.maximum(variance, 0)
 
-    @cached_property
-    def _first_inverse(self) -> tuple[Array, Array, Array]:
-        return self.inverse(0, np.arange(len(self._solver.X)))
-
     def precision_times(self, vectors: Array) -> Array:
-        _, U, _ = self._first_inverse
-        solved, _ = self._solver.solve(self.instances[0], np.arange(len(U)), vectors.T)
+        [instance], [to_residuals] = self.instances, self.to_residuals
+        columns = np.hstack([vectors.T, instance.columns @ to_residuals[:, 1:]])
+        solved, U = np.hsplit(self._solver.inverse_times(instance, columns), [len(vectors)])
         return solved.T - vectors @ U @ U.T
+
+    @cached_property
+    def _precision(self) -> Array:
+        """For a batch of one: the diagonal of C⁻¹."""
+        return self.inverse(0, np.arange(len(self._solver.X)))[1]
 
     def left_out_errors(self, Y: Array) -> tuple[Array, Array]:
         centred = Y - self._solver.baseline.offset(self.batch.thetas)
-        _, _, precision = self._first_inverse
-        return self.precision_times(centred) / precision, precision**-0.5
+        return self.precision_times(centred) / self._precision, self._precision**-0.5
 
     def draw(
         self, X: Array, count: int, rng: np.random.Generator, of: Quantity | None = None

@@ -121,7 +121,7 @@ class LinearSolver(Solver):
 class _LinearConditional(Conditional):
     def __init__(self, solver: LinearSolver, batch: Batch, table: _Table) -> None:
         self._solver, self.batch = solver, batch
-        self.scales = solver.process.weight_scales(batch.thetas)
+        self.scales = solver.process.linear.scales(batch.thetas)
         sd, scales = np.sqrt(table.variances), np.hstack([self.scales, np.ones((len(batch), 1))])
         self.whitened = table.rows * (scales[:, None] / sd[..., None])
         self.regression = Regression(self.whitened)
@@ -168,13 +168,12 @@ class _LinearConditional(Conditional):
         return solver.f.design(solver.X) @ root / sd[:, None], sd
 
     def precision_times(self, vectors: Array) -> Array:
-        Q, sd = self._hat_root()
-        return (vectors / sd - vectors / sd @ Q @ Q.T) / sd
+        return _precision_times(vectors, *self._hat_root())
 
     def left_out_errors(self, Y: Array) -> tuple[Array, Array]:
         centred, (Q, sd) = Y - self._solver.baseline.offset(self.batch.thetas), self._hat_root()
         variance = sd**2 / np.maximum(1 - squared_norms(Q), _LEVERAGE_GAP)
-        return variance * self.precision_times(centred), np.sqrt(variance)
+        return variance * _precision_times(centred, Q, sd), np.sqrt(variance)
 
     def draw(
         self, X: Array, count: int, rng: np.random.Generator, of: Quantity | None = None
@@ -182,3 +181,7 @@ class _LinearConditional(Conditional):
         ([mean], [root]), of = self.weights(), of or self._solver.f
         weights = mean + rng.standard_normal((count, len(mean))) @ root.T
         return of.offset(self.batch.thetas, X) + weights @ of.design(X).T
+
+
+def _precision_times(vectors: Array, Q: Array, sd: Array) -> Array:
+    return (vectors / sd - vectors / sd @ Q @ Q.T) / sd

@@ -6,7 +6,7 @@ likelihood that is not Gaussian.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -149,6 +149,9 @@ class Batch:
     thetas: Array
     sites: Sites
     baseline: Baseline
+    #: Whether the result serves one more pass over all the rows, as for a gradient, and is then
+    #: dropped. A solver may then keep much more of its work.
+    is_revisited: bool = False
 
     def __len__(self) -> int:
         return len(self.thetas)
@@ -157,7 +160,7 @@ class Batch:
         """A batch of one for each value of θ."""
         for k in range(len(self)):
             own = (array if array.ndim == 1 else array[k : k + 1] for array in self.sites[:2])
-            yield Batch(self.thetas[k : k + 1], Sites(*own), self.baseline)
+            yield replace(self, thetas=self.thetas[k : k + 1], sites=Sites(*own))
 
     @cached_property
     def residuals(self) -> Array:

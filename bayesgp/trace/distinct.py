@@ -21,16 +21,20 @@ def for_each_distinct[T](
     thetas: Array,
     compute: Compute[T],
     workers: Workers,
-    title: str | None = None,
 ) -> Iterator[T]:
     """Condition once on each distinct row of `thetas`, in batches, and `compute` from that."""
     distinct, which = np.unique(thetas, axis=0, return_inverse=True)
 
     def task(batch: slice) -> T:
-        conditional = condition(distinct[batch])
-        if not np.isfinite(conditional.log_likelihood).all():
-            raise ValueError("the covariance is not positive definite at some posterior draws")
+        conditional = refuse_impossible(condition(distinct[batch]))
         covered = np.flatnonzero((batch.start <= which) & (which < batch.stop))
         return compute(conditional, covered, which[covered] - batch.start)
 
-    return workers.map(task, blocks(len(distinct), batch_size), title)
+    return workers.map(task, blocks(len(distinct), batch_size))
+
+
+def refuse_impossible(conditional: Conditional) -> Conditional:
+    """The conditional of some posterior draws, once it is known to hold at all of them."""
+    if not np.isfinite(conditional.log_likelihood).all():
+        raise ValueError("the covariance is not positive definite at some posterior draws")
+    return conditional

@@ -19,6 +19,7 @@ from bayesgp.pymc_bridge.log_density import log_posterior
 from bayesgp.runtime.workers import Workers
 from bayesgp.solvers.base import Solver
 from bayesgp.solvers.dense import DenseSolver
+from bayesgp.solvers.inducing.solver import InducingSolver
 from bayesgp.solvers.information import average_information
 from tests import reference
 from tests.helpers import fit, problem, sized
@@ -199,6 +200,20 @@ def test_a_dense_fit_to_many_rows_starts_from_its_pilot(monkeypatch):
     assert idata.attrs["optimizer_status"] == "converged" and sizes[1_250] <= 12
     [mode] = json.loads(idata.attrs["modes"])
     assert abs(mode["values"]["noise"] - 0.1) < 4 * 0.1 / np.sqrt(2 * 1_250)
+
+
+def test_no_costly_gradient_is_taken_twice_between_the_pilot_and_the_surrogate(slow, monkeypatch):
+    seen, real = Counter(), InducingSolver.pullback
+
+    def counted(solver, instance, *rest):
+        seen[solver.settings["points"], instance.theta.tobytes()] += 1
+        return real(solver, instance, *rest)
+
+    monkeypatch.setattr(InducingSolver, "pullback", counted)
+    for module in ("inference.search", "planning.pilot"):
+        monkeypatch.setattr(f"bayesgp.{module}.FRUGAL_SECONDS", 0)
+    idata = fit(bg.GP(*wave(), bg.SE(), solver="inducing"), predictive=False)
+    assert idata.attrs["surrogate_error"] < 0.2 and max(seen.values()) == 1
 
 
 def test_the_samplers_factors_also_give_the_weights_and_the_leave_one_out_terms(work):

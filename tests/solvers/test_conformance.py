@@ -11,6 +11,7 @@ from sklearn.gaussian_process import kernels as sk
 import bayesgp as bg
 from bayesgp.process.quantity import quantity_of
 from bayesgp.solvers import gram
+from bayesgp.solvers.inducing import solver as inducing
 from bayesgp.solvers.vecchia import solver as vecchia
 from tests import reference
 from tests.helpers import problem, sized
@@ -79,6 +80,14 @@ CASES["dense, free order"] = Case(
     lambda X, y: bg.GP(X, y, bg.Matern(), mean=0),
     lambda X, a, first, second, nu: a**2 * sk.Matern([first, second], nu=nu)(X),
     [1.3, 0.8, 1.9, 1.2, 0.4],
+)
+CASES["dense, many columns"] = Case(
+    np.random.default_rng(1).normal(size=(40, 12)),
+    lambda X, y: bg.GP(X, y, bg.Matern32() + bg.SE(on=0), mean=0),
+    lambda X, a, *rest: (
+        a**2 * sk.Matern(rest[:12], nu=1.5)(X) + rest[12] ** 2 * sk.RBF(rest[13])(X[:, :1])
+    ),
+    [1.3, *np.linspace(2, 9, 12), 0.6, 0.9, 0.4],
 )
 
 
@@ -354,6 +363,16 @@ def test_patches_built_afresh_give_the_same_gradient(monkeypatch):
     afresh = Setting(CASES["vecchia, groups and features"])
     expected, found = (s.marginal.value_and_gradient(s.thetas[0])[1] for s in (kept, afresh))
     np.testing.assert_array_equal(found, expected)
+
+
+def test_blocks_of_inducing_features_may_be_kept_or_worked_out_again(monkeypatch):
+    theta = np.array([1.3, 0.8, 1.9, 0.4])
+    marginal = sized(bg.GP(SCATTERED, np.sin(SCATTERED[:, 0]), solver="inducing"), theta[None])
+    marginal = marginal.with_solver(marginal.solver.with_settings(points=20))
+    value, gradient = marginal.value_and_gradient(theta)
+    monkeypatch.setattr(inducing, "_BLOCK_ROWS", 40)
+    monkeypatch.setattr(inducing, "_KEPT_BYTES", 8 * 80 * 20)  # two of the four blocks
+    assert np.append(*marginal.value_and_gradient(theta)) == pytest.approx([value, *gradient])
 
 
 def test_an_impossible_setting_spoils_only_itself(setting):

@@ -8,7 +8,7 @@ from bayesgp.base.arrays import Array
 from bayesgp.inference.density import Density
 from bayesgp.inference.interpolant import Knots
 from bayesgp.inference.metropolis.adaptation import ProposalAdaptation
-from bayesgp.inference.modes import Mode, nearest_mode
+from bayesgp.inference.modes import Mode, Visit, nearest_mode, visit
 from bayesgp.inference.surrogate.density import SurrogateDensity
 from bayesgp.runtime.workers import Workers
 
@@ -33,6 +33,10 @@ class Learner:
         self._exact, self._modes, self._workers = exact, modes, workers
         self._rounds_left, self.evaluations = _MOST_ROUNDS, 0
         self._known: list[list[tuple[Array, float, float, Array]]] = [[] for _ in modes]
+        for owner, mode in enumerate(modes):
+            lowest = mode.log_density - exact.size - _PLATEAU_DROP
+            for each in (each for each in mode.trail if each.log_density > lowest):
+                self._add_knot(each, owner)
         first = [np.vstack([_around(mode), self._on_plateaus(mode)]) for mode in modes]
         self._learn(np.vstack(first), np.repeat(range(len(modes)), list(map(len, first))))
 
@@ -97,17 +101,20 @@ class Learner:
     def _learn(self, points: Array, owners: Array) -> Array:
         """Make knots of `points`, fit the surrogate again, and return the log posterior there."""
         exact, self.evaluations = self._exact, self.evaluations + len(points)
-        found = list(self._workers.spread(type(exact).value_and_gradient, exact, [*points], _TITLE))
-        for point, log_prior, owner, (value, gradient) in zip(
-            points, exact.log_prior(points), owners, found, strict=True
-        ):
-            if value > -np.inf:
-                depth = max(self._modes[owner].log_density - value, 0)
-                of_likelihood = gradient - exact.prior_gradient(point)
-                self._known[owner].append((point, value - log_prior, depth, of_likelihood))
+        visits = list(self._workers.spread(visit, exact, [*points], _TITLE))
+        for each, owner in zip(visits, owners, strict=True):
+            if each.log_density > -np.inf:
+                self._add_knot(each, owner)
         knots = [Knots(*map(np.array, zip(*known, strict=True))) for known in self._known]
         self.surrogate = SurrogateDensity(exact, self._modes, knots)
-        return np.array([value for value, _ in found])
+        return np.array([each.log_density for each in visits])
+
+    def _add_knot(self, found: Visit, owner: int) -> None:
+        """A knot holds the likelihood alone, since the prior needs no imitating."""
+        (point, height, gradient), exact = found, self._exact
+        [log_prior], depth = exact.log_prior(point[None]), self._modes[owner].log_density - height
+        of_likelihood = gradient - exact.prior_gradient(point)
+        self._known[owner].append((point, height - log_prior, max(depth, 0), of_likelihood))
 
 
 def _around(mode: Mode) -> Array:
@@ -116,7 +123,8 @@ def _around(mode: Mode) -> Array:
     Along a ridge all the strides point one way, so they are first set at right angles, in sds.
     """
     square, _ = polar(np.linalg.solve(mode.root, _strides(mode).T))
-    return np.vstack([mode.point, mode.point - _FIRST_SDS * (mode.root @ square).T])
+    steps = mode.point - _FIRST_SDS * (mode.root @ square).T
+    return steps if mode.trail else np.vstack([mode.point, steps])  # a trail holds the mode
 
 
 def _strides(mode: Mode) -> Array:

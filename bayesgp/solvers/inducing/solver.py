@@ -7,6 +7,7 @@ variance, plus the remainder of f's variance that V misses. This is FITC (Snelso
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property, reduce
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ from bayesgp.process.process import Process
 from bayesgp.process.quantity import Quantity
 from bayesgp.runtime import lapack
 from bayesgp.solvers.base import Approximation, squared_norms
-from bayesgp.solvers.gaussian_draws import correlated_noise, refuse_too_many
+from bayesgp.solvers.gaussian_draws import FEW_JOINT_ROWS, correlated_noise, refuse_too_many
 from bayesgp.solvers.inducing.selection import select
 from bayesgp.solvers.inverse_based import Instance, InverseBasedSolver
 from bayesgp.solvers.sites import FixedSites
@@ -38,7 +39,8 @@ _LEAST_SIGNAL_TO_NOISE = 1.0
 _JITTER = 1e-11
 _GROWTH_LIMITS, _SAFE_SHARE = (1.3, 2.5), 0.8
 _BLOCK_ROWS = 1_000
-_MOST_DENSE_DRAWS = 2_000
+#: So much of V may be kept between a value and its gradient. The rest is worked out again.
+_KEPT_BYTES = 5 * 10**8
 #: Larger prior draws treat the remainder as white, if it is under this share of the variance.
 _WHITE_SHARE = 0.01
 
@@ -52,6 +54,8 @@ class _Summary(NamedTuple):
     variances: Array
     #: M⁻¹VᵀD⁻¹Q, transposed.
     projected: Array
+    #: The first blocks of V, if another pass is to follow.
+    kept: list[Array]
 
 
 class InducingSolver(InverseBasedSolver, Approximation):
@@ -73,7 +77,8 @@ class InducingSolver(InverseBasedSolver, Approximation):
         self.cost = 1e-9 * len(X) * count * (12 + count / 20)
         self.batch_size = 1
         self.kept_bytes = 16 * count**2 + 8 * len(X)
-        self.task_bytes = 3 * self.kept_bytes + 48 * _BLOCK_ROWS * count
+        self.task_bytes = 4 * self.kept_bytes + 48 * _BLOCK_ROWS * count
+        self.task_bytes += min(8 * len(X) * count, _KEPT_BYTES)
 
     @property
     def approximation(self) -> Approximation:
@@ -105,33 +110,53 @@ class InducingSolver(InverseBasedSolver, Approximation):
     def _summarise(self, instance: Instance) -> _Summary:
         theta, Q, L = instance.theta, instance.columns, self._root(instance.theta, self._points)
         [remainders], variances = prior_variance(self.kernel, theta[None], self.X), np.empty(len(Q))
-        noise = np.broadcast_to(instance.variances, len(Q))
+        noise, kept = np.broadcast_to(instance.variances, len(Q)), []
         A, sums = np.eye(len(self._points))[None], np.zeros((Q.shape[1], len(self._points)))
         for rows in blocks(len(Q), _BLOCK_ROWS):
             V = _solved(L, self._cross(theta, self.X[rows]))
             variances[rows] = noise[rows] + np.maximum(remainders[rows] - squared_norms(V), 0)
             sums += (Q[rows].T / variances[rows]) @ V
-            V /= np.sqrt(variances[rows, None])
-            lapack.add_gram(A, V[None])
+            lapack.add_gram(A, V[None] / np.sqrt(variances[rows, None]))
+            if instance.batch.is_revisited and 8 * rows.stop * self._count <= _KEPT_BYTES:
+                kept.append(V)
         A[~lapack.cholesky(A)] = np.nan
-        return _Summary(L, A, variances, _solved(A, sums))
+        return _Summary(L, A, variances, _solved(A, sums), kept)
+
+    def _blocks_of_v(self, instance: Instance) -> Iterator[tuple[slice, Array]]:
+        """Each block of rows, with its part of V, which must not be overwritten."""
+        summary = self._summary(instance)
+        for rows, V in zip_longest(blocks(len(self.X), _BLOCK_ROWS), summary.kept):
+            if V is None:
+                V = _solved(summary.L, self._cross(instance.theta, self.X[rows]))
+            yield rows, V
 
     def quadratic_forms(self, instances: Sequence[Instance]) -> Iterator[tuple[Array, float]]:
         for instance in instances:
-            (_, [M], variances, projected), Q = self._summary(instance), instance.columns
+            (_, [M], variances, projected, _), Q = self._summary(instance), instance.columns
             log_determinant = np.log(variances).sum() + 2 * np.log(M.diagonal()).sum()
             yield (Q.T / variances) @ Q - projected @ projected.T, log_determinant
 
+    def _projected(self, instance: Instance, columns: Array) -> Array:
+        """M⁻¹VᵀD⁻¹ columns, transposed."""
+        summary = self._summary(instance)
+        if columns is instance.columns:
+            return summary.projected.copy()
+        scaled = columns.T / summary.variances
+        sums = (scaled[:, rows] @ V for rows, V in self._blocks_of_v(instance))
+        return _solved(summary.M, reduce(np.add, sums))
+
+    def inverse_times(self, instance: Instance, columns: Array) -> Array:
+        summary = self._summary(instance)
+        weights = _solved(summary.M, self._projected(instance, columns), transpose=True)
+        explained = np.vstack([V @ weights.T for _, V in self._blocks_of_v(instance)])
+        return (columns - explained) / summary.variances[:, None]
+
     def solve(self, instance: Instance, rows: Array, columns: Array) -> tuple[Array, Array]:
-        (L, M, variances, projected), theta = self._summary(instance), instance.theta
-        if columns is not instance.columns:
-            scaled, parts = columns.T / variances, blocks(len(self.X), _BLOCK_ROWS)
-            sums = reduce(np.add, (scaled[:, p] @ self._cross(theta, self.X[p]) for p in parts))
-            projected = _solved(M, _solved(L, sums))
+        summary, projected = self._summary(instance), self._projected(instance, columns)
         solved, diagonal = np.empty((len(rows), columns.shape[1])), np.empty(len(rows))
         for part in blocks(len(rows), _BLOCK_ROWS):
-            own = rows[part]
-            U, d = _solved(M, _solved(L, self._cross(theta, self.X[own]))), variances[own]
+            own, d = rows[part], summary.variances[rows[part]]
+            U = _solved(summary.M, _solved(summary.L, self._cross(instance.theta, self.X[own])))
             solved[part] = (columns[own] - U @ projected.T) / d[:, None]
             diagonal[part] = (1 - squared_norms(U) / d) / d
         return solved, diagonal
@@ -165,22 +190,23 @@ class InducingSolver(InverseBasedSolver, Approximation):
         The rest goes to V Vᵀ. With T = 2 (G − diag g) V, that gives T L⁻¹ for k(X, Z), and
         −L⁻ᵀVᵀT L⁻¹/2 for k(Z, Z).
         """
-        (L, M, variances, projected), Z = self._summary(instance), self._points
+        (L, M, variances, projected, _), Z = self._summary(instance), self._points
         theta, sources = instance.theta, instance.columns @ to_residuals
         beta = _solved(M, to_residuals.T @ projected, transpose=True)  # αᵀV
         inverse = _solved(M, _solved(M, np.eye(len(Z))), transpose=True)
         in_theta, g = np.zeros_like(theta), np.empty(len(self.X))
-        inner = beta.T @ beta + inverse - np.eye(len(Z))  # VᵀT, once each block has added its g
-        for rows in blocks(len(self.X), _BLOCK_ROWS):
+        by_sign = np.zeros((2, 1, len(Z), len(Z)))  # Vᵀ|g|V, over the rows where g < 0, and > 0
+        for rows, V in self._blocks_of_v(instance):
             X, d = self.X[rows], variances[rows, None]
-            V = _solved(L, self._cross(theta, X))
             alpha, solved = (sources[rows] - V @ beta.T) / d, V @ inverse / d
             g[rows] = (squared_norms(alpha) - (1 - np.vecdot(solved, V)) / d[:, 0]) / 2
-            weighted = 2 * g[rows, None] * V
-            inner -= V.T @ weighted
-            in_cross = _solved(L, alpha @ beta - solved - weighted, transpose=True)
+            for total, own in zip(by_sign, (g[rows] < 0, g[rows] > 0), strict=True):
+                lapack.add_gram(total, V[None, own] * np.sqrt(np.abs(g[rows][own, None])))
+            in_cross = _solved(L, alpha @ beta - solved - 2 * g[rows, None] * V, transpose=True)
             in_theta += cross_pullback(self.kernel, theta, X, Z, in_cross)
             in_theta += pullback_program(self.kernel, True)(X, X, theta, g[rows])[0]
+        upper = 2 * (by_sign[1, 0] - by_sign[0, 0])
+        inner = beta.T @ beta + inverse - np.eye(len(Z)) - upper - np.triu(upper, 1).T  # VᵀT
         in_points = _solved(L, _solved(L, -inner / 2, transpose=True).T, transpose=True)
         np.einsum("ii->i", in_points)[:] *= 1 + _JITTER
         return in_theta + cross_pullback(self.kernel, theta, Z, Z, in_points), g
@@ -212,7 +238,7 @@ class InducingSolver(InverseBasedSolver, Approximation):
         return correlated_noise(covariance, count, rng)
 
     def draw_kernel(self, theta: Array, X: Array, count: int, rng: np.random.Generator) -> Array:
-        if len(X) <= _MOST_DENSE_DRAWS or self.settings["theta"] is None:
+        if len(X) <= FEW_JOINT_ROWS or self.settings["theta"] is None:
             return super().draw_kernel(theta, X, count, rng)
         L, [remainders] = (
             self._root(theta, self._points),

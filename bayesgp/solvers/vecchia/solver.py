@@ -26,6 +26,7 @@ from bayesgp.process.quantity import Quantity
 from bayesgp.runtime.numpy_graph import BoundProgram
 from bayesgp.runtime.simd import LANES
 from bayesgp.solvers.base import Approximation
+from bayesgp.solvers.gaussian_draws import FEW_JOINT_ROWS
 from bayesgp.solvers.inverse_based import Instance, InverseBasedSolver
 from bayesgp.solvers.sites import FLOOR, FixedSites
 from bayesgp.solvers.tolerance import MISLEADING, NEGLIGIBLE, Error
@@ -35,7 +36,6 @@ from bayesgp.solvers.vecchia.neighbours import Metric, Neighbours, clusters
 _MOST_NEIGHBOURS, _MOST_PREDICTORS = 100, 200
 #: A joint draw conditions each new row on this many of the new rows before it.
 _DRAWN_NEIGHBOURS = 40
-_MOST_DENSE_DRAWS = 2_000
 _PATCH_ENTRIES = 500_000
 #: Patches are kept up to this size, and built again for each batch beyond it.
 _KEPT_BYTES = 2.5e9
@@ -188,7 +188,7 @@ class VecchiaSolver(InverseBasedSolver, Approximation):
         return self._draw_in_turn(instance.theta, instance.variances, X, of, count, rng)
 
     def draw_kernel(self, theta: Array, X: Array, count: int, rng: np.random.Generator) -> Array:
-        if len(X) <= _MOST_DENSE_DRAWS:
+        if len(X) <= FEW_JOINT_ROWS:
             return super().draw_kernel(theta, X, count, rng)
         return self._draw_in_turn(theta, None, X, self.f, count, rng)
 

@@ -1,4 +1,4 @@
-"""The written-out posterior is that of the PyMC model, and equal kernels share their programs."""
+"""The separable posterior is that of the PyMC model, and equal kernels share their programs."""
 
 import numpy as np
 import pymc as pm
@@ -7,8 +7,8 @@ from scipy import stats
 
 import bayesgp as bg
 from bayesgp.kernels.evaluate import matrix_program
-from bayesgp.pymc_bridge.closed_form import ClosedFormPosterior
 from bayesgp.pymc_bridge.log_density import GraphPosterior, log_posterior
+from bayesgp.pymc_bridge.separable import SeparablePosterior
 from tests.helpers import problem
 
 
@@ -27,8 +27,11 @@ def parts():
 @pytest.mark.parametrize("for_map", [False, True])
 def test_it_agrees_with_pymc(parts, for_map):
     ours, theirs = log_posterior(*parts, for_map), GraphPosterior(*parts, for_map)
-    assert isinstance(ours, ClosedFormPosterior)
-    points = np.random.default_rng(0).normal(size=(5, ours.size))
+    assert isinstance(ours, SeparablePosterior)
+    assert_alike(ours, theirs, np.random.default_rng(0).normal(size=(5, ours.size)))
+
+
+def assert_alike(ours, theirs, points):
     for method in ("evaluate_batch", "log_prior_terms", "constrain"):
         np.testing.assert_allclose(getattr(ours, method)(points), getattr(theirs, method)(points))
     for found, expected in zip(
@@ -43,8 +46,37 @@ def test_its_draws_follow_the_priors(parts):
     assert stats.kstest(draws[:, -2], stats.lognorm(2, scale=np.e).cdf).pvalue > 0.001
 
 
+FAMILIES = [
+    (pm.Gamma.dist(2, 10), stats.gamma(2, scale=0.1)),
+    (pm.InverseGamma.dist(3, 2), stats.invgamma(3, scale=2)),
+    (pm.Exponential.dist(4), stats.expon(scale=0.25)),
+    (pm.HalfCauchy.dist(2), stats.halfcauchy(scale=2)),
+    (pm.Weibull.dist(1.5, 2), stats.weibull_min(1.5, scale=2)),
+    (pm.Uniform.dist(0.5, 3), stats.uniform(0.5, 2.5)),
+    (pm.Beta.dist(2, 3), stats.beta(2, 3)),
+    (pm.TruncatedNormal.dist(1, 2, lower=0.2), stats.truncnorm(-0.4, np.inf, 1, 2)),
+    (pm.TruncatedNormal.dist(1, 2, lower=0, upper=3), stats.truncnorm(-0.5, 1, 1, 2)),
+    (pm.Gamma.dist(5, 1), stats.gamma(5)),
+]
+
+
+@pytest.mark.parametrize("for_map", [False, True])
+def test_every_bounded_family_agrees_with_pymc_and_scipy(for_map):
+    rng, (priors, references) = np.random.default_rng(0), zip(*FAMILIES, strict=True)
+    X = rng.uniform(size=(12, len(priors)))
+    found = problem(bg.GP(X, X[:, 0], bg.SE(lengthscale=list(priors))))
+    parts = found.declarations, found.unplanned, for_map
+    ours, theirs = log_posterior(*parts), GraphPosterior(*parts)
+    assert isinstance(ours, SeparablePosterior)
+    points = rng.normal(size=(5, ours.size))
+    assert_alike(ours, theirs, points)
+    np.testing.assert_allclose(ours.unconstrain(ours.constrain(points)), points)
+    for draws, reference in zip(ours.draw_prior(2_000, rng).T[1:], references, strict=False):
+        assert stats.kstest(draws, reference.cdf).pvalue > 0.001 / len(FAMILIES)
+
+
 def test_other_priors_go_through_pymc(base):
-    found = problem(bg.GP(*base, bg.SE(amplitude=1, lengthscale=2), noise=pm.Gamma.dist(2, 10)))
+    found = problem(bg.GP(*base, bg.SE(amplitude=1, lengthscale=2), noise=pm.Wald.dist(2, 10)))
     assert isinstance(log_posterior(found.declarations, found.unplanned), GraphPosterior)
 
 

@@ -1,0 +1,86 @@
+"""The log posterior under independent priors of the families that a trace can store.
+
+Building the whole PyMC model's graphs takes longer than all the rest of a small fit, and must be
+done anew for each data set. The tests hold this density to that of the PyMC model.
+"""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from bayesgp.base.arrays import Array
+from bayesgp.inference.density import Density
+from bayesgp.likelihoods.marginal import MarginalLikelihood
+from bayesgp.parameters.families import Terms, joint_density
+from bayesgp.parameters.vector import ParameterVector
+from bayesgp.pymc_bridge.marginal_density import MarginalDensity
+from bayesgp.runtime.blas_threads import single_threaded_blas
+
+
+class SeparablePosterior(MarginalDensity):
+    """`without_jacobian` holds names of entries of θ. The log posterior gains `tilt` · point."""
+
+    def __init__(
+        self,
+        vector: ParameterVector,
+        marginal: MarginalLikelihood,
+        without_jacobian: Collection[str] = (),
+        tilt: Array | None = None,
+    ) -> None:
+        self._vector, self.marginal = vector, marginal
+        self.size = self.leading_size = vector.size
+        self.without_jacobian = without_jacobian
+        self.batch, self.is_costly = marginal.solver.batch_size, marginal.solver.is_costly
+        self._prior = joint_density([p.prior for p in vector.hyperparameters if p.prior])
+        self._has_jacobian = 1.0 - np.isin(vector.entry_names, list(without_jacobian))
+        self._tilt = np.zeros(self.size) if tilt is None else tilt
+
+    @staticmethod
+    def serves(vector: ParameterVector) -> bool:
+        """Whether all of θ has such priors."""
+        priors = [entry.prior for entry in vector.hyperparameters]
+        return 0 < len(priors) == vector.size and all(p and p.is_bounded for p in priors)
+
+    def with_jacobian(self) -> Density:
+        return SeparablePosterior(self._vector, self.marginal, tilt=self._tilt)
+
+    def _terms(self, points: Array) -> Terms:
+        with np.errstate(all="ignore"):
+            return self._prior.terms(points)
+
+    def _log_prior(self, terms: Terms) -> Array:
+        return terms.log_densities.sum(axis=1) + terms.log_jacobians @ self._has_jacobian
+
+    def evaluate_batch(self, points: Array) -> list[Array]:
+        with single_threaded_blas, np.errstate(all="ignore"):
+            log_prior = self._log_prior(terms := self._prior.terms(points))
+            log_likelihood = self.marginal.log_density(terms.values)
+            return [log_prior, log_prior + log_likelihood + points @ self._tilt]
+
+    def evaluate_prior(self, points: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return self._log_prior(self._prior.terms(points))
+
+    def differentiate(self, point: Array) -> list[Array]:
+        with single_threaded_blas, np.errstate(all="ignore"):
+            terms = self._prior.terms(point[None])
+            [of_value], [of_density], [of_jacobian] = self._prior.slopes(point[None])
+            value, in_theta = self.marginal.value_and_gradient(terms.values[0])
+            return [
+                value + self._log_prior(terms)[0] + point @ self._tilt,
+                in_theta * of_value + of_density + of_jacobian * self._has_jacobian + self._tilt,
+            ]
+
+    def constrain(self, points: Array) -> Array:
+        return self._terms(points).values
+
+    def unconstrain(self, values: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return self._prior.unconstrain(values)
+
+    def log_prior_terms(self, points: Array) -> Array:
+        return self._terms(points).log_densities
+
+    def draw_prior(self, count: int, rng: np.random.Generator) -> Array:
+        with np.errstate(over="ignore"):
+            return self._prior.draw(count, *rng.spawn(1))
