@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 import bayesgp as bg
-from bayesgp.model.extended import extended_model
+from bayesgp.model.extended import extended_model, read_more_rows
 from bayesgp.trace.posterior import Posterior
 from benchmarks.common import concrete_halves, data_file, sklearn_matern, timed, verdict
 from benchmarks.scale import series
@@ -49,7 +49,8 @@ def update():
     X, y = few_matter(505, 4)
     old = Posterior.of(idata := bg.fit(bg.GP(X[:500], y[:500]), **QUIET))
     seconds, updated = timed(bg.update, idata, X[500:], y[500:], **QUIET)
-    model = extended_model(old.structure, old.data, old.recipe, X[500:], y[500:], None)
+    new = read_more_rows(old.structure, X[500:], y[500:], None)
+    model = extended_model(old.structure, old.declarations(), old.recipe, old.data, new)
     baseline, refitted = timed(bg.fit, model, random_seed=2, progressbar=False)
     yield f"{seconds:.1f} s against {baseline:.1f} s, " + verdict(baseline / seconds, least=3)
     a, b = (az.summary(trace, round_to="none") for trace in (updated, refitted))

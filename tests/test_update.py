@@ -134,3 +134,14 @@ def test_refusals(first):
     released = min(Path(__file__).parent.glob("release/format_1/*.nc"))
     with pytest.raises(ValueError, match="the trace lacks the prior of"):
         update(bg.load(released), [1.0], [1.0])
+
+
+def test_slips_with_a_frame_are_pointed_out():
+    table = pd.DataFrame({"a": X, "b": X[::-1], "out": Y})
+    idata = fit(bg.GP(table[["a", "b"]][:50], table.out[:50]), "map")
+    with pytest.warns(UserWarning, match="y is called 'a', like an input"):
+        update(idata, table[50:52], table.a[50:52])
+    with pytest.warns(UserWarning, match="holds all these rows already"):
+        update(idata, table[48:50], table.out[48:50])
+    with pytest.raises(ValueError, match="one row as a Series"):
+        update(idata, table.iloc[50], table.out[50])

@@ -176,6 +176,8 @@ class Schema(Storable):
         if y is not None:
             tables["y"] = as_table(y, "y")
             target = read_values("y", tables["y"], labels)
+            if (called := tables["y"].frame.columns[0]) != self.target and called in self.names:
+                warn(f"y is called {called!r}, like an input, but the model's is {self.target!r}")
             target = converted("y", target, tables["y"].units[0], self.target_unit)
         missing = np.isnan(matrix).any(axis=1) | (y_required & np.isnan(target))
         for name, values in (row_data or {}).items():
@@ -238,6 +240,8 @@ class Schema(Storable):
             _refuse_repeats(self.names, given)
             return table.select([given.index(name) for name in self.names])
         lone_series = len(self.columns) == 1 and len(getattr(X, "shape", ())) == 1
+        if len(self.columns) > 1 and isinstance(X, pd.Series) and set(self.names) <= set(X.index):
+            raise ValueError("X is one row as a Series: give it as a frame, as in table.iloc[[0]]")
         if self.named and table.has_names and not lone_series:
             raise ValueError(f"X lacks the columns {listing(absent)}; it has {listing(given)}")
         if self.named and table.has_names:

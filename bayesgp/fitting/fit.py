@@ -12,7 +12,7 @@ from bayesgp.base.arguments import Seed, check_flag, check_named, generator
 from bayesgp.base.errors import warn
 from bayesgp.fitting.derived_groups import derived_groups
 from bayesgp.fitting.duration import DurationNotice
-from bayesgp.fitting.model_warnings import warn_about_model
+from bayesgp.fitting.model_warnings import warn_about_model, warn_about_poles
 from bayesgp.fitting.run import Run, for_fitting, run_method
 from bayesgp.inference.methods import Options
 from bayesgp.likelihoods.marginal import MarginalLikelihood
@@ -107,6 +107,8 @@ def fit(
     rng, contents = generator(random_seed), contents_of(model)
     problem = contents.problem
     read_description(contents.description)  # finds a redefined class, before any time is spent
+    if method == "map":
+        warn_about_poles(problem.declarations.vector)
     workers_for = partial(Workers, cores, progressbar, executor=executor)
     notice = DurationNotice(problem, options, predictive, workers_for)
     # A free period may turn out to have aliases, which no surrogate can follow.

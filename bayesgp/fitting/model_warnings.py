@@ -1,4 +1,4 @@
-"""Warnings about the model that only its posterior can bring out."""
+"""Warnings about the model that only a fit can bring out."""
 
 import numpy as np
 
@@ -6,6 +6,7 @@ from bayesgp.base.arrays import Array, evenly_spaced
 from bayesgp.base.errors import warn
 from bayesgp.kernels.validity import TRIAL_DRAWS, covariance_faults
 from bayesgp.likelihoods.marginal import MarginalLikelihood
+from bayesgp.parameters.vector import ParameterVector
 
 
 def warn_about_model(marginal: MarginalLikelihood, thetas: Array) -> None:
@@ -16,6 +17,16 @@ def warn_about_model(marginal: MarginalLikelihood, thetas: Array) -> None:
         for _, message in covariance_faults(kernel, few, marginal.data.X):
             warn(f"at the posterior's draws, {message}")
     _warn_about_floor(marginal, draws[0])
+
+
+def warn_about_poles(vector: ParameterVector) -> None:
+    """For a MAP fit, which climbs the density of the user's priors on their own scale."""
+    for name, entry in zip(vector.hyperparameter_names, vector.hyperparameters, strict=True):
+        if entry.prior and entry.prior.has_pole and not entry.prior.is_default:
+            warn(
+                f"the prior of {name} has a shape under 1, so its density is infinite at an end, "
+                'and "map" may run to that end: use method="laplace" or "mcmc", or another prior'
+            )
 
 
 def _warn_about_floor(marginal: MarginalLikelihood, theta: Array) -> None:

@@ -11,7 +11,7 @@ from bayesgp.fitting.fit import fit, trace_of
 from bayesgp.fitting.reweight import reweighted
 from bayesgp.inference.methods import Options
 from bayesgp.model.base import contents_of
-from bayesgp.model.extended import extended_model
+from bayesgp.model.extended import extended_model, read_more_rows
 from bayesgp.runtime.settings import standard_settings
 from bayesgp.runtime.workers import Workers
 from bayesgp.trace.labels import draws_in
@@ -51,7 +51,8 @@ def update(
     """
     old = Posterior.of(idata)
     stored = old.recipe if "recipe" in idata.attrs else None
-    model = extended_model(old.structure, old.data, stored, X, y, noise_sd)
+    declarations, new = old.declarations(), read_more_rows(old.structure, X, y, noise_sd)
+    model = extended_model(old.structure, declarations, stored, old.data, new)
     inherited: dict[str, Any] = {"method": old.run.method}
     keeps_method = arguments_of_fit.get("method", old.run.method) == old.run.method
     if keeps_method and old.run.method != "map":

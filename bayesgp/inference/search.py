@@ -37,6 +37,8 @@ class Hints:
 
     #: Given the best draws from the prior, this returns further starts for the optimiser.
     starts: Callable[[Array], Sequence[Array]] = lambda candidates: ()
+    #: These compete with the draws from the prior for a place among the starts.
+    guesses: Sequence[Array] = ()
     #: Given a mode, this returns starts for other modes that are likely to accompany it.
     relatives: Callable[[Array], Sequence[Array]] = lambda mode: ()
     #: If an earlier search has found modes, they replace the spread-out starts.
@@ -228,8 +230,9 @@ def _first_starts(
 ) -> list[Array]:
     """Start from the prior's median, its best draws, some far-apart draws, and the hints."""
     pool = _as_points(density, density.draw_prior(60 + 15 * density.leading_size, rng))
-    _, log_posterior = density.evaluate(pool, workers)
-    usable = np.isfinite(log_posterior)
+    tried = np.vstack([pool, _as_points(density, hints.guesses)])
+    _, log_posterior = density.evaluate(tried, workers)
+    usable = np.isfinite(log_posterior[: len(pool)])
     if not usable.any():
         raise ValueError(
             "the log density is not finite at any draw from the prior: "
@@ -238,9 +241,10 @@ def _first_starts(
     if usable.mean() < 0.95:
         warn(
             f"the log density is not finite at {1 - usable.mean():.0%} of draws from the prior, "
-            "which the fit therefore excludes: check that the kernel is positive definite"
+            "which the fit therefore excludes: check that the kernel is positive definite, "
+            "and that no prior reaches absurd values"
         )
-    ranked = pool[np.argsort(-log_posterior)[: usable.sum()]]
+    ranked = tried[np.argsort(-log_posterior)[: np.isfinite(log_posterior).sum()]]
     count = min(3 + density.leading_size // 4, 8)
     better = ranked[: max(len(ranked) // 2, 1)]
     spread, _ = farthest_points((better - better[0]) / pool.std(axis=0), count + 1)

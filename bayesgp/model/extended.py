@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesgp.base.errors import warn
 from bayesgp.base.storable import encode
 from bayesgp.data.containers import is_numbering
 from bayesgp.data.schema import Data
@@ -20,11 +21,11 @@ from bayesgp.planning.choice import Problem, candidates
 
 
 def extended_model(
-    structure: Structure, old: Data, recipe: Recipe | None, X: Any, y: Any, noise_sd: Any
+    structure: Structure, declarations: Declarations, recipe: Recipe | None, old: Data, new: Data
 ) -> Model:
-    """The model of the `old` rows, followed by the user's X and y with any error bars."""
-    declarations = Declarations.restored(structure.parameters, structure.descriptions)
-    data = _joined(old, _read(structure, X, y, noise_sd))
+    """The model of the `old` rows, followed by the `new`, given its restored `declarations`."""
+    _warn_of_resending(old, new)
+    data = _joined(old, new)
     process = structure.process
     if data.schema != process.schema:  # there are new levels
         process = replace(process, schema=data.schema)
@@ -45,11 +46,10 @@ def extended_model(
     return model_of(Contents(structure, json.dumps(encode(structure)), problem, recipe))
 
 
-def _read(structure: Structure, X: Any, y: Any, noise_sd: Any) -> Data:
-    model, row_data = (
-        structure.observation_model,
-        {} if noise_sd is None else {"noise_sd": noise_sd},
-    )
+def read_more_rows(structure: Structure, X: Any, y: Any, noise_sd: Any) -> Data:
+    """The user's X and y, with any error bars, once they are known to suit the model."""
+    model = structure.observation_model
+    row_data = {} if noise_sd is None else {"noise_sd": noise_sd}
     if y is None:
         raise TypeError("y must hold one number for each row of X, not None")
     if set(row_data) != set(model.row_data_names):
@@ -62,6 +62,13 @@ def _read(structure: Structure, X: Any, y: Any, noise_sd: Any) -> Data:
     model.transform.refuse_outside(rows)
     refuse_outside_logs((leaf.formula for leaf in structure.process.leaves), rows)
     return rows
+
+
+def _warn_of_resending(old: Data, new: Data) -> None:
+    """As happens when a notebook's cell is run twice."""
+    known, added = (pd.MultiIndex.from_arrays([*data.X.T, data.y]) for data in (old, new))
+    if added.isin(known).all():
+        warn("the trace holds all these rows already, so they will now count twice")
 
 
 def _joined(old: Data, new: Data) -> Data:

@@ -47,15 +47,21 @@ class Declarations:
         self.text: dict[str, str] = {}
         #: The names of the PyMC variables whose priors the user gave.
         self.given_by_user: set[str] = set()
+        #: By place in θ: a value that suits the data, for a prior that may be far too vague to.
+        self.guesses: dict[int, float] = {}
         self._priors: dict[str, list[Any]] = {}
         self._latent_priors: dict[str, LatentPrior] = {}
         self._transforms: dict[str, Transform] = {}
 
     @classmethod
-    def restored(cls, vector: ParameterVector, text: dict[str, str]) -> Self:
-        """The hyperparameters of a trace, with its priors. Latent values must be declared anew."""
+    def restored(cls, vector: ParameterVector, text: dict[str, str], typical: Array) -> Self:
+        """The hyperparameters of a trace, with its priors and a `typical` θ from its posterior.
+
+        Latent values must be declared anew.
+        """
         restored = cls()
         restored.text = dict(text)
+        restored.guesses = dict(enumerate(typical[: len(vector.hyperparameters)].tolist()))
         for variable in (each for each in vector.variables if not each.is_latent):
             restored._restore(variable)
         return restored
@@ -65,7 +71,7 @@ class Declarations:
         if len(stored) < len(variable.parameters):
             raise ValueError(
                 f"this needs to refit the model, and the trace lacks the prior of {name}: it is "
-                "from version 0.1.0, or a file cannot hold that prior. Fit a model of all the rows"
+                "from version 0.1.0, or no trace can store that family. Fit a model of all the rows"
             )
         priors = self._priors[name] = list(map(_usable, stored))
         for position, prior in enumerate(stored):
@@ -104,7 +110,9 @@ class Declarations:
             stored = prior.stored if isinstance(prior, LogNormal | HalfNormal) else None
             stored = stored or stored_prior(prior, position, is_default=given is None)
             self.text[title] = describe(prior)
-            settings.append(Free(self.vector.size + len(parameters)))
+            settings.append(Free(place := self.vector.size + len(parameters)))
+            if given is not None and default and (guess := _guess(default)):
+                self.guesses[place] = guess
             parameters.append(Parameter(support, unit, stored))
         if priors:
             self._priors[name] = list(priors.values())
@@ -202,6 +210,17 @@ class _Standardised(Transform):
 
     def log_jac_det(self, value: Tensor, *inputs: Tensor) -> Tensor:
         return pt.zeros_like(value) + np.log(self._scale)
+
+
+def _guess(default: Callable[[], LogNormal | HalfNormal | Tensor]) -> float | None:
+    """A middling value under a default prior, if the data give it a scale."""
+    try:
+        prior = default()
+    except ValueError:
+        return None
+    if isinstance(prior, HalfNormal):
+        return prior.sigma / 2
+    return prior.median if isinstance(prior, LogNormal) else None
 
 
 def _usable(prior: Prior) -> LogNormal | HalfNormal | Tensor:

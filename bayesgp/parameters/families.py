@@ -57,6 +57,12 @@ class Prior(Storable):
             return not self.arguments.keys().isdisjoint({"lower", "upper"})
         return self.family not in _UNBOUNDED
 
+    @property
+    def has_pole(self) -> bool:
+        """Whether its density is infinite at an end."""
+        shapes = {"Gamma": ["alpha"], "Weibull": ["alpha"], "Beta": ["alpha", "beta"]}
+        return any(self.arguments[name] < 1 for name in shapes.get(self.family, []))
+
     def distribution(self) -> Tensor:
         """The unnamed PyMC distribution that it stands for."""
         arguments = {name: np.float64(value) for name, value in self.arguments.items()}

@@ -27,11 +27,14 @@ _RANGE_DRAWS, _TRIAL_DRAWS = 1_000, 20
 
 
 def stored_prior(prior: Tensor, position: int = 0, is_default: bool = False) -> Prior | None:
-    """That of entry `position`, if it is a vector; None unless its family is in `FAMILIES`."""
+    """That of entry `position`, if it is a vector; None unless `FAMILIES` can describe it."""
     if (family := _family(prior)) not in FAMILIES or (values := _parameters(prior)) is None:
         return None
     own = FAMILIES[family](*(v.flat[position if v.size > 1 else 0] for v in values))
-    return Prior(family, {k: float(v) for k, v in own.items() if np.isfinite(v)}, is_default)
+    absent = [("lower", -np.inf), ("upper", np.inf)] if family == "TruncatedNormal" else []
+    arguments = {name: float(value) for name, value in own.items() if (name, value) not in absent}
+    is_finite = np.isfinite(list(arguments.values())).all()
+    return Prior(family, arguments, is_default) if is_finite else None
 
 
 def is_prior(given: Hyperparameter) -> bool:
@@ -107,17 +110,15 @@ def check_prior(name: str, prior: Tensor, count: int, wanted: Support | None) ->
 
 def _plain_support(prior: Tensor) -> Support | None:
     """That of a prior which its family's programs show to be valid; None if there is any doubt."""
-    if prior.ndim or not (values := _parameters(prior)) or np.isnan(np.hstack(values)).any():
-        return None
     with np.errstate(all="ignore"):
-        if not ((stored := stored_prior(prior)) and stored.is_bounded):
+        if prior.ndim or not ((stored := stored_prior(prior)) and stored.is_bounded):
             return None
         try:
             density = joint_density([stored])
             draws = density.draw(_TRIAL_DRAWS, np.random.default_rng(0))
             log_densities = density.terms(density.unconstrain(draws)).log_densities
             ends = density.terms(np.array([[-_FAR], [_FAR]])).values
-        except (KeyError, TypeError, ValueError, OverflowError, ParameterValueError):
+        except (ValueError, OverflowError, ParameterValueError):
             return None
     return _between(ends) if np.isfinite(log_densities).all() else None
 

@@ -55,7 +55,22 @@ def hints_for(
         ]
         return given + tuned
 
-    return Hints(starts, lambda theta: _with_roles_swapped(process, theta), scans=scans)
+    guesses = _with_guesses(prior_draws, problem.declarations.guesses)
+    return Hints(starts, guesses, partial(_with_roles_swapped, process), scans=scans)
+
+
+def _with_guesses(prior_draws: Array, guesses: Mapping[int, float]) -> list[Array]:
+    """The prior's centre, moved to the guesses that its draws miss: to each alone, and to all.
+
+    Under a vague prior all draws can lie on a plateau, from which no gradient leads to the peak.
+    """
+    lower, centre, upper = np.quantile(prior_draws, [0.1, 0.5, 0.9], axis=0)
+    guessed = np.array([guesses.get(place, value) for place, value in enumerate(centre)])
+    is_missed = (guessed < lower) | (guessed > upper)
+    each = [np.arange(len(centre)) == place for place in np.flatnonzero(is_missed)]
+    return [
+        np.where(is_moved, guessed, centre) for is_moved in each + [is_missed] * (len(each) > 1)
+    ]
 
 
 def _harmonics(place: int, shape: list[int], theta: Array) -> list[Array]:

@@ -14,6 +14,7 @@ from bayesgp.data.schema import Data
 from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.model.recipe import Recipe
 from bayesgp.model.structure import Structure
+from bayesgp.parameters.declare import Declarations
 from bayesgp.parameters.vector import ParameterVector
 from bayesgp.process.process import Process
 from bayesgp.runtime.memory import Store
@@ -80,6 +81,11 @@ class Posterior:
                 "0.1.0, or has a prior that a file cannot hold. Use bg.backtest on the model"
             )
         return Recipe.from_json(self.idata.attrs["recipe"])
+
+    def declarations(self) -> Declarations:
+        """Its hyperparameters and their priors, for a model of more rows."""
+        typical = np.median(self.thetas, axis=0)
+        return Declarations.restored(self.parameters, self.structure.descriptions, typical)
 
     def left_out(self) -> xr.DataTree:
         """The groups that ArviZ's leave-one-out functions read, with draws and rows paired."""

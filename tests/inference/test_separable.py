@@ -75,8 +75,20 @@ def test_every_bounded_family_agrees_with_pymc_and_scipy(for_map):
         assert stats.kstest(draws, reference.cdf).pvalue > 0.001 / len(FAMILIES)
 
 
-def test_other_priors_go_through_pymc(base):
-    found = problem(bg.GP(*base, bg.SE(amplitude=1, lengthscale=2), noise=pm.Wald.dist(2, 10)))
+@pytest.mark.parametrize(
+    "prior",
+    [pm.Uniform.dist(0, np.inf), pm.Gamma.dist(2, np.inf), pm.TruncatedNormal.dist(lower=np.nan)],
+)
+def test_an_argument_that_is_not_finite_is_not_taken_as_absent(base, prior):
+    with pytest.raises(ValueError, match=r"invalid parameters|prior on positive values"):
+        bg.GP(*base, noise=prior)
+
+
+@pytest.mark.parametrize(
+    "prior", [pm.Wald.dist(2, 10), pm.Truncated.dist(pm.Gamma.dist(2, 1), lower=1, upper=3)]
+)
+def test_other_priors_go_through_pymc(base, prior):
+    found = problem(bg.GP(*base, bg.SE(amplitude=1, lengthscale=2), noise=prior))
     assert isinstance(log_posterior(found.declarations, found.unplanned), GraphPosterior)
 
 
