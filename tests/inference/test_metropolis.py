@@ -346,6 +346,16 @@ except KeyboardInterrupt:
         assert run.stdout.read().endswith("interrupted with 1\n")
 
 
+def summaries(draws, guide):
+    """Values whose means are the centre, the spread of the bulk, and the mass beyond the bulk.
+
+    A plain variance will not do. Mauna Loa's noise has a thin tail, ten sds long, and a run that
+    has not been there cannot know that variance's Monte Carlo error.
+    """
+    bulk = np.clip(draws, *np.quantile(guide, [0.02, 0.98]))
+    return draws, (bulk - guide.mean()) ** 2, 1.0 * (bulk != draws)
+
+
 @pytest.mark.parametrize(
     "name",
     [
@@ -377,8 +387,7 @@ def test_agrees_with_nuts_on_real_data(public_data, name):
             for trace in (ours, theirs)
         )
         for k in range(a.shape[-1]):
-            for power in (1, 2):
-                u, v = ((draws[..., k] - a[..., k].mean()) ** power for draws in (a, b))
+            for u, v in zip(*(summaries(d[..., k], a[..., k]) for d in (a, b)), strict=True):
                 # Under agreement the two share a variance, which the longer run estimates better.
                 error = np.hypot(reference.mcse(u), reference.mcse(v) * u.std() / v.std())
                 assert abs(u.mean() - v.mean()) < 4 * error
