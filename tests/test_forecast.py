@@ -120,6 +120,17 @@ def test_bad_requests_are_refused(arguments, words):
         bg.forecast(fitted(np.arange(20)), **arguments)
 
 
+def test_the_last_date_is_read_only_if_its_day_and_month_are_clear():
+    idata = fitted(pd.date_range("2019-12-01", periods=20))
+    for text in ["01/06/2020", "1.6.20", "1-6-2020 12:00", "1 6 2020", "Mon, 1/6/2020"]:
+        with pytest.raises(ValueError, match=r"until is .* day or its month first"):
+            bg.forecast(idata, until=text)
+    with pytest.raises(ValueError, match="until is 'midsummer', which is no date"):
+        bg.forecast(idata, until="midsummer")
+    for text in ["2020-06-01", "2020/6/1", "1 June 2020", "June 1 2020", "06/2020"]:
+        assert bg.forecast(idata, until=text).x.values[-1] == np.datetime64("2020-06-01")
+
+
 def normal_crps(y, mean, sd):
     z = (y - mean) / sd
     return sd * (z * (2 * stats.norm.cdf(z) - 1) + 2 * stats.norm.pdf(z) - np.pi**-0.5)

@@ -22,6 +22,10 @@ CONVERT_TEXT = "Convert dates with pd.to_datetime and numbers with pd.to_numeric
 
 #: So few distinct texts are taken for levels, whatever they look like.
 _FEW_LEVELS = 4
+#: As in 01/06/2020 or "Mon 1 6 2020", which pandas would read as the sixth of January.
+_DAY_AND_MONTH_FIRST = (
+    r"(?i)\s*(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\W+)?\d\d?[./ -]+\d\d?[./ -]"
+)
 _DAY = np.timedelta64(1, "D")
 _MICROSECONDS_PER_DAY = 86_400e6
 _NUMERIC = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
@@ -101,7 +105,7 @@ class Column(Storable):
         if self.is_time == is_number(value):
             raise TypeError(f"column {self.name!r} holds {self.kind}, and {name} is {value!r}")
         if self.origin:
-            value = value.to_timestamp() if isinstance(value, pd.Period) else pd.Timestamp(value)
+            value = timestamp_of(name, value)
             if self.kind != "dates" and value.tz is None:
                 value = value.tz_localize(self.zone or "UTC")
         elif self.is_time and isinstance(value, str | timedelta):
@@ -148,6 +152,21 @@ class Column(Storable):
             for value in (values if is_float32 else found)
         ]
         return codes, respelled(levels, self.levels)
+
+
+def timestamp_of(name: str, value: Any) -> pd.Timestamp:
+    """The argument `name` as a date. Text must leave no doubt about its day and its month."""
+    if isinstance(value, pd.Period):
+        return value.to_timestamp()
+    if isinstance(value, str) and re.match(_DAY_AND_MONTH_FIRST, value):
+        raise ValueError(
+            f"{name} is {value!r}, which may have its day or its month first: write it like "
+            "1898-06-30"
+        )
+    try:
+        return pd.Timestamp(value)
+    except ValueError:
+        raise ValueError(f"{name} is {value!r}, which is no date such as 1898-06-30") from None
 
 
 def refuse_unread_text(column: Column, rows: int) -> None:

@@ -1,6 +1,5 @@
 """One kernel that gives way to another."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import date
@@ -14,7 +13,7 @@ import pytensor.tensor as pt
 from bayesgp.base.arrays import Tensor
 from bayesgp.base.errors import listing, warn
 from bayesgp.base.storable import replaced
-from bayesgp.data.columns import Column
+from bayesgp.data.columns import Column, timestamp_of
 from bayesgp.data.schema import Columns, Schema
 from bayesgp.kernels.base import Combination, Kernel
 from bayesgp.kernels.bound import BoundKernel, Composite, Leaf
@@ -160,18 +159,9 @@ class Step(Kernel):
 
 def _checked(location: Any) -> Any:
     """A date as text, which a trace can store; or else a hyperparameter."""
-    if isinstance(location, pd.Period):
-        location = location.to_timestamp()
-    if not isinstance(location, str | date | np.datetime64):
+    if not isinstance(location, str | date | np.datetime64 | pd.Period):
         return check_hyperparameter("location", location, REAL)
-    if isinstance(location, str) and re.match(r"\s*\d\d?[./-]\d\d?[./-]", location):
-        raise ValueError(
-            f"{location!r} may have its day or its month first: write it like 1898-06-30"
-        )
-    try:
-        return pd.Timestamp(location).isoformat().removesuffix("T00:00:00")
-    except ValueError:
-        raise ValueError(f"location is {location!r}, which is no date such as 1898-06-30") from None
+    return timestamp_of("location", location).isoformat().removesuffix("T00:00:00")
 
 
 def _number_of(location: Any, column: Column) -> Hyperparameter:
