@@ -93,7 +93,7 @@ class GP(Model):
         if not isinstance(kernel, Kernel):
             raise TypeError(f"kernel must be a kernel such as bg.SE(), not {kernel!r}")
         if has_several_outputs(X, y):
-            refuse_for_outputs(mean, likelihood)
+            refuse_for_outputs(y, mean, noise, likelihood)
             kernel, noise = kernel_of_outputs(kernel), noise_of_outputs(noise, likelihood)
         observing, declarations = Observing.of(likelihood, noise, transform), Declarations()
         observed, roles = observing.model, Roles(kernel, mean, noise)

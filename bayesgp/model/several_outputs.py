@@ -2,7 +2,11 @@
 
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
 from bayesgp.base.errors import listing, warn
+from bayesgp.data.containers import as_table, is_several
 from bayesgp.data.outputs import OUTPUT
 from bayesgp.kernels.base import Kernel, leaves_of
 from bayesgp.kernels.coregion import Coregion
@@ -41,8 +45,16 @@ def noise_of_outputs(noise: Any, likelihood: Any) -> Any:
     return noise
 
 
-def refuse_for_outputs(mean: Any, likelihood: Any) -> None:
-    """Raise an error for the arguments that several outputs cannot share."""
+def refuse_for_outputs(y: Any, mean: Any, noise: Any, likelihood: Any) -> None:
+    """Raise an error for the arguments that cannot serve several outputs as they are given."""
+    is_array = isinstance(noise, list | tuple | np.ndarray | pd.Series) and is_several(noise)
+    if is_array and y is not None:
+        rows, outputs = as_table(y, "y").frame.shape
+        if len(noise) == outputs != rows:
+            raise ValueError(
+                f"noise has {outputs} values, but an array holds an error bar for each of the "
+                f"{rows:,} rows. For a scale for each output, give a dictionary by their names"
+            )
     if isinstance(mean, Mean):
         raise ValueError(f"a Mean of your own describes one column of y: {_LONG_FORM}")
     if isinstance(likelihood, Likelihood) and likelihood.has_two_classes:

@@ -161,6 +161,8 @@ def test_counts_of_two_species_share_what_they_know():
         (lambda: bg.GP(X, Y, noise=Y[["tin", "lead"]].abs()), "a column for each of the outputs"),
         (lambda: bg.GP(X, Y, noise={"gold": 1}), "names 'gold', but the levels"),
         (lambda: bg.GP(X, Y[::-1]), "the same index in different orders"),
+        (lambda: bg.GP(X, Y, noise=[5, 0.1, 1]), "a scale for each output, give a dictionary"),
+        (lambda: bg.GP(X, Y, noise=Y.std()), "a scale for each output, give a dictionary"),
         (lambda: bg.GP(X, Y, bg.Coregion("output", rank=4)), "needs at least 4 levels"),
         (lambda: bg.GP(X, np.outer(X, range(1, 41))), "780 correlations to learn.*give a low rank"),
     ],
