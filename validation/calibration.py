@@ -8,7 +8,7 @@ from validation.common import alarm_rate, failed_checks, fit, repeat
 from validation.families import FAMILIES
 
 ROWS, DRAWS, BINS = 30, 99, 10
-#: With some forty tests, a sound package fails the study about 4% of the time.
+#: With some eighty tests, a sound package fails one of the studies about 8% of the time.
 LEVEL = 0.001
 
 

@@ -4,7 +4,7 @@ import warnings
 import zlib
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
+from functools import cache, partial
 from multiprocessing import get_context
 
 import numpy as np
@@ -12,12 +12,17 @@ import numpy as np
 import bayesgp as bg
 
 
+@cache
+def shared_pool():
+    """One pool serves every experiment, because each new process takes seconds to import PyMC."""
+    return ProcessPoolExecutor(mp_context=get_context("spawn"))
+
+
 def repeat(experiment, case, count):
     """`experiment(case, rng)`, `count` times. The seeds follow from the names alone."""
     seeds = np.random.SeedSequence(zlib.crc32(f"{experiment.__name__} {case}".encode()))
     streams = map(np.random.default_rng, seeds.spawn(count))
-    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
-        return list(pool.map(partial(experiment, case), streams))
+    return list(shared_pool().map(partial(experiment, case), streams))
 
 
 def fit(model, rng, method="mcmc", **options):
