@@ -56,6 +56,16 @@ def column_sds(X: Array) -> Array:
     return np.where(extents(X) > 0, X.std(axis=0), 1.0)
 
 
+def combinations_in(X: Array, columns: Sequence[int]) -> Array:
+    """For each row, a number from 0 up for its combination of values in these columns."""
+    return np.unique(X[:, columns], axis=0, return_inverse=True)[1]
+
+
+def centred_within(values: Array, groups: Array) -> Array:
+    """Each value less the mean of its group. `groups` is as from `combinations_in`."""
+    return values - (np.bincount(groups, values) / np.bincount(groups))[groups]
+
+
 def nearest_others(points: Array, rows: Array) -> Array:
     """For each of these rows of `points`, the position of the nearest other row."""
     first, second = KDTree(points).query(points[rows], k=2)[1].T

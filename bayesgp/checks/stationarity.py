@@ -40,6 +40,8 @@ class _Whitened(NamedTuple):
     variances: Array
     #: The data, and then the replicates, with shape (data sets, coordinates).
     values: Array
+    #: The kernel between the rows, before the change of coordinates.
+    covariance: Array
 
 
 def stationarity(posterior: Posterior, seed: Seed) -> Finding | None:
@@ -93,14 +95,14 @@ def _whiten(
     variances, axes = eigh(contrasts @ K @ contrasts.T)
     matrix, variances = axes.T @ contrasts, np.maximum(variances, 0)
     replicates = np.sqrt(1 + variances) * rng.standard_normal((_REPLICATES, len(variances)))
-    return _Whitened(matrix, variances, np.vstack([matrix @ values, replicates]))
+    return _Whitened(matrix, variances, np.vstack([matrix @ values, replicates]), K)
 
 
 def _shifts(
     posterior: Posterior, X: Array, whitened: _Whitened, columns: list[int]
 ) -> Iterator[_Note]:
     """A likelihood ratio for a step anywhere, where both sides may rescale the kernel and noise."""
-    process, (matrix, variances, values) = posterior.process, whitened
+    process, (matrix, variances, values, _) = posterior.process, whitened
     steps_so_far = (leaf for leaf in process.leaves if leaf.setting_for("location") is not None)
     changing = {k for leaf in steps_so_far for k in leaf.columns}
     for k in (k for k in columns if k not in changing):
@@ -132,13 +134,12 @@ def _stretches(
     posterior: Posterior, theta: Array, X: Array, whitened: _Whitened, columns: list[int]
 ) -> Iterator[_Note]:
     """A score test: the slopes of the log likelihood, as the input is stretched along cosines."""
-    process, (matrix, variances, values) = posterior.process, whitened
+    process, (matrix, variances, values, K) = posterior.process, whitened
     leaves, kernel = process.leaves, posterior.marginal.solver.f.with_f
     scaled = {k for leaf in leaves if leaf.setting_for("lengthscale") for k in leaf.columns}
     done = {k for leaf in leaves if isinstance(leaf.formula, Stretched) for k in leaf.columns}
     done |= {k for k, _ in process.periods(theta[None])}  # a cycle's timing must not be bent
     alphas = values / (1 + variances) @ matrix
-    [K] = cross_covariance(kernel, theta[None], X, X)
     for k in (k for k in columns if k in scaled - done and len(np.unique(X[:, k])) > 2 * _COSINES):
         extent, orders = np.ptp(X[:, k]), np.pi * np.arange(1, _COSINES + 1)
         u, scores = (X[:, k] - X[:, k].min()) / extent, []

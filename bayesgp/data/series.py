@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bayesgp.base.arrays import Array
+from bayesgp.base.arrays import Array, combinations_in
 from bayesgp.base.errors import listing, warn
 from bayesgp.data.calendar import Calendar
 from bayesgp.data.columns import Column
@@ -33,7 +33,7 @@ class Series:
         """The time is the one input of dates, the one measured input, or the one in even steps."""
         columns, X = data.schema.columns, data.X
         measured = [k for k in range(len(columns)) if k not in level_columns]
-        streams = np.unique(X[:, sorted(level_columns)], axis=0, return_inverse=True)[1]
+        streams = combinations_in(X, sorted(level_columns))
         times = [k for k in measured if columns[k].is_time] or measured
         if len(times) > 1:
             times = [k for k in times if _is_a_clock(data, k, streams)]

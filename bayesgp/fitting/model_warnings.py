@@ -8,6 +8,7 @@ from bayesgp.base.errors import warn
 from bayesgp.kernels.validity import TRIAL_DRAWS, covariance_faults
 from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.parameters.vector import ParameterVector
+from bayesgp.process.outputs import output_codes
 from bayesgp.process.process import Process
 
 
@@ -60,6 +61,6 @@ def _warn_about_floor(marginal: MarginalLikelihood, theta: Array) -> None:
 
 def _spreads(process: Process, X: Array, guess: Array) -> Array:
     """For each row, the sd of the guess of f over its own output; infinite where that is 0."""
-    outputs = process.outputs.factor.codes(X) if process.outputs else np.zeros(len(X))
+    outputs = output_codes(process.outputs, X)
     sds = pd.Series(guess).groupby(outputs).transform("std", ddof=0).to_numpy()
     return np.where(sds > 0, sds, np.inf)

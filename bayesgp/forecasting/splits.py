@@ -9,7 +9,7 @@ import pandas as pd
 from bayesgp.base.arrays import Array
 from bayesgp.data.series import Series
 from bayesgp.likelihoods.predictive import Normal
-from bayesgp.process.outputs import Outputs
+from bayesgp.process.outputs import Outputs, output_codes
 
 #: No origin has fewer times before it than this.
 _LEAST_PAST = 8
@@ -65,8 +65,7 @@ class Split:
 
     def output_of(self, rows: Array) -> Array:
         """The position of each row's output."""
-        X = self.series.data.X[rows]
-        return self.outputs.factor.codes(X) if self.outputs else np.zeros(len(X), int)
+        return output_codes(self.outputs, self.series.data.X[rows])
 
     def _keys(self, rows: Array) -> pd.DataFrame:
         streams, steps = self.series.streams[rows], self.series.steps[rows]

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesgp.base.arrays import Array
+from bayesgp.base.arrays import Array, centred_within, combinations_in
 from bayesgp.data.factor import Factor
 from bayesgp.parameters import default_priors
 
@@ -47,10 +47,10 @@ class Spread:
         """What the offsets leave: the scale of all the rest. If that cannot be told, `whole`."""
         if not self.offsets:
             return self.whole
-        codes = [np.unique(self.X[:, on], axis=0, return_inverse=True)[1] for on in self.offsets]
+        codes = [combinations_in(self.X, on) for on in self.offsets]
         left = self.values - self.values.mean()
         for own in codes * (_SWEEPS if len(codes) > 1 else 1):
-            left = left - (np.bincount(own, left) / np.bincount(own))[own]
+            left = centred_within(left, own)
         freedom = len(left) - 1 - sum(int(own.max()) for own in codes)
         if freedom < _LEAST_FREEDOM or np.abs(left).max() <= 1e-12 * np.abs(self.values).max():
             return self.whole

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesgp.base.arrays import Array
+from bayesgp.base.arrays import Array, centred_within, combinations_in
 from bayesgp.inference.search import Hints
 from bayesgp.kernels.bound import Leaf
 from bayesgp.parameters.settings import Free, free_places
@@ -70,10 +70,7 @@ def _within_levels(guess: Array, X: Array, process: Process) -> Array:
     """The guess of f without levels' offsets and outputs' units, which would hide a cycle."""
     if not process.level_columns:
         return guess
-    levels = np.unique(X[:, process.level_columns], axis=0, return_inverse=True)[1]
-    return (guess - (np.bincount(levels, guess) / np.bincount(levels))[levels]) / process.sizes_at(
-        X
-    )
+    return centred_within(guess, combinations_in(X, process.level_columns)) / process.sizes_at(X)
 
 
 def _with_guesses(prior_draws: Array, guesses: Mapping[int, float]) -> list[Array]:

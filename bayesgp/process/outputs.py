@@ -33,6 +33,11 @@ class Outputs(Storable):
         return cls(factor, tuple((spreads / typical).tolist()))
 
 
+def output_codes(outputs: Outputs | None, X: Array) -> Array:
+    """The position of each row's output. A model without `Outputs` has just one."""
+    return outputs.factor.codes(X) if outputs else np.zeros(len(X), int)
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class PerOutput(LinearPart):
     """Each output has a copy of the linear part: its own centre, plus its own spread times that."""
