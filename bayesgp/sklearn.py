@@ -30,7 +30,7 @@ from bayesgp.trace.posterior import Posterior
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-    from sklearn.utils import check_random_state
+    from sklearn.utils import assert_all_finite, check_random_state
     from sklearn.utils.multiclass import check_classification_targets
     from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 except ImportError as error:
@@ -71,7 +71,8 @@ class BayesGPRegressor(RegressorMixin, _Estimator):
     """Gaussian-process regression that averages over its hyperparameters.
 
     The priors follow the data's scales, so X and y need no standardising. A frame may hold dates,
-    and text for a `Group`. Missing values are refused, as elsewhere in scikit-learn.
+    and text for a `Group`. Missing values are refused, as elsewhere in scikit-learn, except for
+    gaps in a y of several columns.
 
     Parameters
     ----------
@@ -122,7 +123,11 @@ class BayesGPRegressor(RegressorMixin, _Estimator):
         """Fit to X of shape (n, d), and y of shape (n,) or (n, outputs)."""
         validate_data(self, _unmasked(X, "X")[0], y, skip_check_array=True)
         bare, unit = _unmasked(y, "y")
-        numbers = check_array(bare, ensure_2d=False, dtype=float, input_name="y")
+        numbers = check_array(
+            bare, ensure_2d=False, dtype=float, input_name="y", ensure_all_finite="allow-nan"
+        )
+        if numbers.size == len(numbers):  # only several outputs can fill each other's gaps
+            assert_all_finite(numbers, input_name="y")
         if isinstance(bare, pd.DataFrame) and bare.shape[1] > 1:  # the outputs keep their names
             numbers = dict(zip(bare, numbers.T, strict=True))
         return self._fit(X, numbers if unit is None else y, noise=self.noise)

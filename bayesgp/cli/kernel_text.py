@@ -85,6 +85,8 @@ def _build(node: ast.expr | None, depth: int) -> Any:
         case ast.Call(func=ast.Attribute(value=owner, attr=method), args=given, keywords=keywords):
             if method in ("named", "warped") and isinstance(kernel := build(owner), Kernel):
                 return call(getattr(kernel, method), given, keywords)
+        case ast.Call(func=ast.Name(id="Levels")):
+            raise ValueError("Levels is a mean: give --mean linear, or use Group instead")
         case ast.Call(func=ast.Name(id=name), args=arguments, keywords=keywords):
             if name not in _CALLABLE:
                 raise ValueError(f"{name} is not one of {listing(_CALLABLE, len(_CALLABLE))}")

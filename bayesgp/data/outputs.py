@@ -1,12 +1,12 @@
 """A y of several columns, read as one long column beside an input that names the output."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy.optimize import linear_sum_assignment
 
 from bayesgp.base.arrays import Array
 from bayesgp.base.errors import listing
@@ -17,6 +17,8 @@ from bayesgp.data.units import unit_text
 
 #: The name of the input that says which output a row is of.
 OUTPUT = "output"
+#: All of a cell's label, such as lead[12], but its row.
+_ABOUT_ROW = r"^.*\[|\]$"
 
 
 def has_several_outputs(X: Any, y: Any) -> bool:
@@ -36,18 +38,19 @@ def refuse_several_outputs(X: Any, y: Any, owner: str) -> None:
 
 
 def refuse_crossed(name: str, given: Sequence[str], outputs: Sequence[str]) -> None:
-    """Raise an error if columns that pair with the outputs in turn are named in another order."""
+    """Raise an error if the names of columns that pair with the outputs in turn fit another order.
 
-    def mentions(column: str, output: str) -> bool:
-        column, output = column.casefold(), output.casefold()
-        return output in (column if len(output) > 1 else re.split(r"[\W_]+", column))
-
-    for column, own in zip(given, outputs, strict=True):
-        if not mentions(column, own) and any(mentions(column, other) for other in outputs):
-            raise ValueError(
-                f"{name} would pair {column!r} with the output {own!r}: give its columns in the "
-                f"order of {listing(outputs)}"
-            )
+    Pairings are compared by how often each column's name holds its output's. What all the names
+    share, such as "err" beside an output "Er", then favours none of them.
+    """
+    mentions = np.array([[c.casefold().count(o.casefold()) for o in outputs] for c in given])
+    columns, best = linear_sum_assignment(mentions, maximize=True)
+    if (gains := mentions[columns, best] - mentions.diagonal()).sum() > 0:
+        k = np.flatnonzero(gains > 0)[0]
+        raise ValueError(
+            f"{name} would pair {given[k]!r} with the output {outputs[k]!r}: give its columns in "
+            f"the order of {listing(outputs)}"
+        )
 
 
 @dataclass(frozen=True)
@@ -108,6 +111,17 @@ class OutputSchema(Schema):
         return (
             replace(rows, labels=rows.stored_labels).take(~np.isnan(rows.y)) if y_required else rows
         )
+
+    def numbered_after(self, old: pd.Index, new: Data) -> pd.Index:
+        """The cells of one row share its number, beside their outputs' names."""
+        taken, rows = (
+            each.astype(str).str.replace(_ABOUT_ROW, "", regex=True)
+            for each in (old, new.stored_labels)
+        )
+        first = max(map(int, taken[taken.str.isdecimal()]), default=-1) + 1
+        numbers = first + pd.factorize(rows.str.zfill(rows.str.len().max()), sort=True)[0]
+        names = self.columns[-1].from_numbers(new.X[:, -1])
+        return pd.Index([f"{name}[{k}]" for name, k in zip(names, numbers, strict=True)])
 
     def _by_output(self, name: str, values: Any) -> list[Any]:
         """The column of y, or of some row data, for each output. One of row data may serve all."""

@@ -289,6 +289,11 @@ class Schema(Storable):
             )
         return table
 
+    def numbered_after(self, old: pd.Index, new: "Data") -> pd.Index:
+        """Labels for new rows that have none of their own, which carry on from the `old`."""
+        first = int(old.max()) + 1 if old.dtype.kind in "iu" else len(old)
+        return pd.Index(np.arange(first, first + len(new.y)))
+
     def frame(self, X: Array) -> pd.DataFrame:
         """A matrix of floats as a frame of numbers, dates and text: the inverse of `read`."""
         pairs = zip(self.columns, X.T, strict=True)

@@ -352,6 +352,8 @@ class Warping(Combination):
             raise ValueError("a warped kernel cannot search for a period: give it a fixed one")
         if self.how == "log":
             return with_leaves(bound, {leaf: in_logs(leaf) for leaf in moving})
+        if not moving:
+            raise ValueError(f"{self.unwarped!r} measures no distances for a warp to stretch")
         return with_leaves(bound, stretched(moving, scope))
 
     def as_python(self) -> str:

@@ -127,6 +127,8 @@ class Features(Kernel):
         on: Columns = None,
     ) -> None:
         self.basis = check_basis(basis)
+        if basis and any(part.compares_levels for part in basis.joined_parts()):
+            raise ValueError("Levels is for a mean: as a kernel, an offset for each level is Group")
         self.weight_cov = check_weight_cov(weight_cov)
         self.standardize = check_flag("standardize", standardize)
         if standardize and weight_cov is not None:
@@ -170,8 +172,6 @@ class Features(Kernel):
             centred=adapt and scope.has_intercept,
             drop_ones=False,
         )
-        if any(part.compares_levels for part in parts):
-            raise ValueError("Levels is for a mean: as a kernel, an offset for each level is Group")
         on = scope.schema.names_at(sorted(feature_map.columns))
         placed = replaced(self, on=on, basis=None, weight_cov=None, feature_map=feature_map)
         return Kernel.bound_at_unit_amplitude(placed, scope, has_default_amplitude)

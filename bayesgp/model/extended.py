@@ -72,13 +72,11 @@ def _warn_of_resending(old: Data, new: Data) -> None:
 
 
 def _joined(old: Data, new: Data) -> Data:
-    labels, count = old.labels.append(new.stored_labels), len(new.y)
+    labels = old.labels.append(new.stored_labels)
     is_alike = old.labels.dtype.kind == new.stored_labels.dtype.kind
     if is_numbering(new.stored_labels) or not (is_alike and labels.is_unique):
-        are_numbers = old.labels.dtype.kind in "iu"
-        first = int(old.labels.max()) + 1 if are_numbers else len(old.y)
-        labels = old.labels.append(pd.Index(np.arange(first, first + count)))
-        if not are_numbers and not (labels := labels.astype(str)).is_unique:
+        labels = old.labels.append(new.schema.numbered_after(old.labels, new))
+        if old.labels.dtype.kind not in "iu" and not (labels := labels.astype(str)).is_unique:
             labels = pd.Index(np.arange(len(labels)))
     row_data = {name: np.append(old.row_data[name], new.row_data[name]) for name in old.row_data}
     X, y = np.vstack([old.X, new.X]), np.append(old.y, new.y)

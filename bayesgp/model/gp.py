@@ -3,12 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
-from bayesgp.base.errors import listing, warn
 from bayesgp.basis.base import Basis
 from bayesgp.data.containers import unit_of
-from bayesgp.data.globe import named_place, why_not_flat
 from bayesgp.data.outputs import has_several_outputs
-from bayesgp.data.schema import Data
 from bayesgp.kernels.base import Kernel
 from bayesgp.kernels.matern import Matern52
 from bayesgp.kernels.scope import Scope
@@ -17,6 +14,7 @@ from bayesgp.likelihoods.arguments import Observing
 from bayesgp.likelihoods.censored import Censored
 from bayesgp.likelihoods.formula import Likelihood
 from bayesgp.model.base import Model
+from bayesgp.model.flat_globe import warn_of_flat_globe
 from bayesgp.model.gp_mean import basis_for_linear, bind_mean
 from bayesgp.model.recipe import Recipe
 from bayesgp.model.roles import Roles
@@ -94,7 +92,7 @@ class GP(Model):
             raise TypeError(f"kernel must be a kernel such as bg.SE(), not {kernel!r}")
         if has_several_outputs(X, y):
             refuse_for_outputs(y, mean, noise, likelihood)
-            kernel, noise = kernel_of_outputs(kernel), noise_of_outputs(noise, likelihood)
+            kernel, noise = kernel_of_outputs(kernel, X, y), noise_of_outputs(noise, likelihood)
         observing, declarations = Observing.of(likelihood, noise, transform), Declarations()
         observed, roles = observing.model, Roles(kernel, mean, noise)
         data = observing.read(X, y, roles.coded)
@@ -107,7 +105,7 @@ class GP(Model):
         )
         scope = Scope.of_model(modelled, declarations, spread, linear.intercept_scale is not None)
         process = Process(data.schema, kernel.bound_to(scope), linear, means, Outputs.of(spread))
-        _warn_of_flat_globe(process, data)
+        warn_of_flat_globe(process, data)
         warn_of_shared_terms(process)
         scale = "" if mean_scale is None else f", mean_scale={mean_scale:g}"
         title = f"GP({kernel!r}, mean={mean!r}{scale})"
@@ -115,14 +113,3 @@ class GP(Model):
         arguments = {"kernel": kernel, "mean": mean, "mean_scale": mean_scale, "solver": solver}
         recipe = Recipe("GP", arguments)
         super().__init__(title, data, declarations, process, observing, spread, solver, recipe)
-
-
-def _warn_of_flat_globe(process: Process, data: Data) -> None:
-    scaled = (leaf for leaf in process.leaves if leaf.setting_for("lengthscale") is not None)
-    flat = {k for leaf in scaled if leaf.formula.on not in process.places for k in leaf.columns}
-    if (place := named_place(data.schema, flat)) and (why := why_not_flat(data.X, place)):
-        names = data.schema.names_at(place)
-        warn(
-            f"the rows {why}, where distances in degrees of {listing(names)} are wrong: give the "
-            f"kernel on={names!r} and sphere=True"
-        )

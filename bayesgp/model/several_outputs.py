@@ -7,7 +7,8 @@ import pandas as pd
 
 from bayesgp.base.errors import listing, warn
 from bayesgp.data.containers import as_table, is_several
-from bayesgp.data.outputs import OUTPUT
+from bayesgp.data.outputs import OUTPUT, OutputSchema
+from bayesgp.data.schema import Data
 from bayesgp.kernels.base import Kernel, leaves_of
 from bayesgp.kernels.coregion import Coregion
 from bayesgp.likelihoods.additive import Noise
@@ -22,10 +23,12 @@ _LONG_FORM = f"stack y's columns into one, beside a column {OUTPUT!r}, and use b
 _UNLIKE_SIZES = 10
 
 
-def kernel_of_outputs(kernel: Kernel) -> Kernel:
+def kernel_of_outputs(kernel: Kernel, X: Any, y: Any) -> Kernel:
     """`Coregion` times the kernel, unless the kernel has one for the outputs already."""
+    schema = X.schema if isinstance(X, Data) else OutputSchema.with_outputs(X, y)
     coregions = (leaf for leaf in leaves_of(kernel) if isinstance(leaf, Coregion))
-    return kernel if any(leaf.on == OUTPUT for leaf in coregions) else Coregion(OUTPUT) * kernel
+    columns = (schema.names_at(leaf.column_positions(schema)) for leaf in coregions)
+    return kernel if [OUTPUT] in columns else Coregion(OUTPUT) * kernel
 
 
 def noise_of_outputs(noise: Any, likelihood: Any) -> Any:

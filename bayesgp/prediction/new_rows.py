@@ -80,9 +80,11 @@ def refuse_unsuitable_inputs(posterior: Posterior, quantity: Quantity, rows: Dat
     """Raise an error if the quantity is not defined at these rows, and warn of likely slips."""
     data = posterior.data
     quantity.refuse_outside(rows)
-    for known, column in zip(data.schema.columns, rows.schema.columns, strict=True):
-        # It may be meant, but a slip of spelling would look just the same.
-        if unseen := column.levels[len(known.levels) :]:
+    for k, column in enumerate(rows.schema.columns):
+        # It may be meant, but a slip of spelling would look just the same. A level whose rows were
+        # all left out for missing values is unseen too, though the fit knows its name.
+        if column.is_text and (codes := np.setdiff1d(rows.X[:, k], data.X[:, k])).size:
+            unseen = map(column.show, codes)
             warn(
                 f"the fit has not seen {listing(unseen)} in column {column.name!r}, "
                 "so it uses the prior"

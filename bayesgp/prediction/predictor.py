@@ -85,6 +85,7 @@ class Predictor:
         """The mean and sd of f at each row of X, each of shape (rows,).
 
         X is as for `predict`, but has no missing values. A float array is the quickest to read.
+        Under a y of several columns, the rows repeat for each output in turn.
         """
         rows = self._read(X)
         found = self._moments(rows.X)
@@ -95,7 +96,8 @@ class Predictor:
         """The derivatives of the mean and of the sd, each of shape (rows, columns).
 
         They are central differences, good to about six digits, and per day for dates. A column of
-        levels gets NaN. A kernel that is too rough for a derivative is refused.
+        levels gets NaN, as does the last column, `output`, under a y of several columns. A kernel
+        that is too rough for a derivative is refused.
         """
         rows, solver = self._read(X), self._marginal.solver
         if not solver.predicts_smoothly:

@@ -49,7 +49,8 @@ class TableMenu(Menu):
             if 1 < len(measured) <= _MOST_CURVES
         }
         self._place = _place_off_the_map(data, self._measured)
-        for name in self._place:  # neither means anything across a seam
+        may_add_plane &= not self._place
+        for name in self._place:  # like a plane, neither means anything across a seam
             self._logs.pop(name, None)
             self._curves.pop(name, None)
         sentence = "Each level has an offset of its own."

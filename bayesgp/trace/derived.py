@@ -83,13 +83,18 @@ def identified(process: Process, vector: ParameterVector, thetas: Array) -> tupl
 
 def dates_groups(process: Process, vector: ParameterVector, thetas: Array) -> dict[str, xr.Dataset]:
     """The group `posterior_dates`, if any change has a free location along dates."""
-    dates = {}
+    dates, zones = {}, {}
     for k, place in process.free_locations:
         if (column := process.schema.columns[k]).origin:
             days = thetas[..., place]
             own = column.to_coordinate(days.ravel()).astype("datetime64[s]").reshape(days.shape)
-            dates[_variable_at(vector, place).name] = ((), own)
-    return {"posterior_dates": group(dates, thetas.shape)} if dates else {}
+            dates[name := _variable_at(vector, place).name] = ((), own)
+            if column.kind == "dates with a time zone":
+                zones[name] = column.zone or "UTC"
+    found = group(dates, thetas.shape)
+    for name, zone in zones.items():
+        found[name].attrs["local_zone"] = zone
+    return {"posterior_dates": found} if dates else {}
 
 
 def _variable_at(vector: ParameterVector, place: int) -> Variable:

@@ -66,8 +66,11 @@ def dates_in_words(idata: xr.DataTree) -> list[str]:
     sentences = []
     for name, draws in idata["posterior_dates"].dataset.items():
         dates = pd.Series(draws.to_numpy().ravel()).quantile([0.055, 0.5, 0.945])
+        if zone := draws.attrs.get("local_zone"):
+            dates = dates.dt.tz_localize("UTC").dt.tz_convert(zone)
         is_brief = dates.max() - dates.min() < pd.Timedelta(days=10)
         early, middle, late = dates.dt.strftime("%Y-%m-%d" + " %H:%M" * is_brief)
         interval = f", and between {early} and {late} with probability 89%" * (early != late)
-        sentences.append(f"As a date, {name} is about {middle}{interval}.")
+        where = f" in {zone}" if zone else ""
+        sentences.append(f"As a date{where}, {name} is about {middle}{interval}.")
     return sentences

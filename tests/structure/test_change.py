@@ -19,6 +19,16 @@ X = np.linspace(0, 10, 80)
 CHIRP = np.sin(X**3 / 60) + np.random.default_rng(0).normal(0, 0.1, 80)
 
 
+def test_a_date_is_reported_in_the_zone_that_it_was_given_in(tmp_path):
+    days = pd.date_range("2020-01-01", periods=20, tz="Asia/Tokyo")
+    kernel = bg.ChangePoint(LEVEL, LEVEL, location=("2020-01-12 02:00", "2020-01-12 02:59"))
+    bg.save(fit(bg.GP(days, np.arange(20) > 11, kernel, noise=0.1), "map"), tmp_path / "trace.nc")
+    idata = bg.load(tmp_path / "trace.nc")
+    [words] = dates_in_words(idata)
+    assert words.startswith("As a date in Asia/Tokyo, location is about 2020-01-12 02:")
+    assert idata.posterior_dates.location.dt.strftime("%d %H").item() == "11 17"
+
+
 def test_the_nile_fell_in_1898_and_the_check_of_a_stationary_fit_says_so():
     changing, stationary = fit(change_point.build(NILE)), fit(bg.GP(NILE.year, NILE.volume))
     assert abs(value(changing, "location") - 1898) < 2
@@ -112,6 +122,7 @@ def test_auto_gp_finds_a_shift_and_a_stretch():
         (lambda: bg.ChangePoint(LEVEL, LEVEL, location="01/06/2020"), "its day or its month"),
         (lambda: bg.GP(np.c_[X, X], X, bg.ChangePoint(LEVEL, LEVEL)), "along one column"),
         (lambda: bg.GP(X, X, bg.ChangePoint(LEVEL, LEVEL, location=(7, 2))), "the first and then"),
+        (lambda: bg.GP(X, X, bg.ChangePoint(LEVEL, LEVEL).warped()), "measures no distances"),
         (lambda: bg.SE().warped("log").warped(), "moves its inputs already"),
         (lambda: bg.GP(X, X, bg.SE().warped(), solver="state_space"), "no state-space form"),
     ],

@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 import bayesgp as bg
+from bayesgp.cli.kernel_text import parse_kernel
 from bayesgp.model.base import contents_of
 from tests import reference
 from tests.helpers import fit
@@ -117,6 +118,22 @@ def test_a_new_level_has_no_y_under_group_noise_and_no_f_under_levels():
     idata = fit(bg.GP(TABLE, Y, KERNEL, mean="linear", noise=0.2), draws=5)
     with pytest.raises(ValueError, match="has not seen 'z' in column 'site', and has learned"):
         bg.predict(idata, new)
+
+
+@pytest.mark.parametrize("parts", [{"mean": "linear"}, {"noise": bg.GroupNoise("site", scale=0.2)}])
+def test_a_level_whose_rows_were_all_left_out_counts_as_unseen(parts):
+    with pytest.warns(bg.FitWarning, match="left out 8 of 45 rows"):
+        model = bg.GP(TABLE, np.where(CODES == 2, np.nan, Y), KERNEL, **{"noise": 0.2} | parts)
+    bg.predict(idata := fit(model, draws=5), {"t": [1.0, 1.0], "site": ["a", "b"]})
+    with pytest.warns(bg.FitWarning, match="has not seen 'c' in column 'site', so it uses the"):
+        bg.predict(idata, {"t": [1.0, 1.0], "site": ["a", "c"]})
+
+
+def test_levels_in_a_kernel_point_to_what_serves_there():
+    with pytest.raises(ValueError, match="an offset for each level is Group"):
+        bg.GP(TABLE, Y, KERNEL + bg.Features(bg.Levels("site")))
+    with pytest.raises(ValueError, match="Levels is a mean: give --mean linear"):
+        parse_kernel("SE() + Levels('site')")
 
 
 def test_the_advice_for_a_noisy_level_mends_it():

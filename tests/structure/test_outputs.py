@@ -139,6 +139,28 @@ def test_the_regressor_has_a_column_for_each_output():
     assert regressor.sample_y(NEW, 5).shape == (2, 2, 5)
 
 
+def test_the_regressor_fills_one_outputs_gap_from_the_others():
+    regressor = BayesGPRegressor(bg.SE(lengthscale=2), noise=0.1, method="map").fit(X.to_frame(), Y)
+    assert np.abs(regressor.predict(X.to_frame())[8:16, 1] + np.sin(X[8:16])).max() < 0.3
+    with pytest.raises(ValueError, match="y contains NaN"):
+        regressor.fit(X.to_frame(), Y[["lead"]])
+
+
+@pytest.mark.parametrize("on", [["output"], 1, -1])
+def test_a_coregion_of_the_outputs_is_recognised_however_it_is_placed(on):
+    models = [bg.GP(X, Y, bg.Coregion(each) * bg.SE()) for each in (on, "output")]
+    found, expected = (problem(model).declarations.vector.entry_names for model in models)
+    assert found == expected
+
+
+def test_rows_of_an_update_carry_on_the_numbering_and_name_their_outputs():
+    idata = fit(bg.GP(X, Y, bg.SE(lengthscale=2), noise=0.1), "map")
+    later = pd.DataFrame({"zinc": [np.nan, 0.5], "lead": [1.0, np.nan], "tin": np.nan})
+    idata = bg.update(idata, [11.0, 13.0], later, progressbar=False)
+    idata = bg.update(idata, {"t": [14.0], "output": ["tin"]}, [0.1], progressbar=False)
+    assert idata.observed_data.row.values[-3:].tolist() == ["zinc[25]", "lead[24]", "tin[26]"]
+
+
 def test_counts_of_two_species_share_what_they_know():
     rate = np.exp(2 + np.sin(X))
     counts = pd.DataFrame(np.random.default_rng(0).poisson([rate, 3 * rate]).T).where(
@@ -231,3 +253,23 @@ def test_a_backtest_scores_each_output_in_its_own_unit():
     step = wide[:22].diff(2).abs().mean() / np.sqrt(2)
     pd.testing.assert_series_equal(scores.mase["naive"], mae / step, check_names=False)
     assert scores.notna().all(axis=None)
+
+
+@pytest.mark.parametrize(
+    ("outputs", "bars"),
+    [
+        (["x", "y"], ["dx", "dy"]),
+        (["Cd", "Er"], ["Cd_err", "Er_err"]),
+        (["NO", "NO2"], ["NO_sd", "NO2_sd"]),
+        (["g", "r"], ["magerr_g", "magerr_r"]),
+    ],
+)
+def test_the_order_of_error_bars_is_told_from_names_that_overlap(outputs, bars):
+    def model(names):
+        y = Y[["zinc", "tin"]].set_axis(outputs, axis=1)
+        return bg.GP(X, y, noise=pd.DataFrame(dict(zip(names, [0.1, 0.2], strict=True)), y.index))
+
+    for names in (bars, ["err1", "err2"]):
+        assert pd.unique(problem(model(names)).likelihood.data.row_data["noise_sd"])[0] == 0.1
+    with pytest.raises(ValueError, match=f"would pair .* in the order of '{outputs[0]}'"):
+        model(bars[::-1])

@@ -64,8 +64,19 @@ def test_a_flat_kernel_is_warned_of_the_seam_and_the_poles(turn, words):
     bg.GP(1_000 * stations(turn)[:120], Y)
 
 
+def test_a_trend_in_longitude_is_warned_of_the_seam():
+    table, kernel = stations("180°")[:120], bg.SE(sphere=True)
+    with pytest.warns(bg.FitWarning, match="seam at 180°, so the trend along 'lon' jumps"):
+        bg.GP(table, Y, kernel, mean="linear")
+    # These need no warning: the message's remedies, and a region away from the seam.
+    bg.GP(table, Y, kernel, mean=bg.Polynomial(1, on="lat") + bg.Fourier(360, 1, on="lon"))
+    bg.GP(stations()[:120], Y, kernel, mean="linear")
+
+
 def test_auto_gp_goes_onto_the_sphere_where_it_must():
-    assert "sphere=True" in str(bg.auto_gp(stations("180°")[:30], Y[:30]))
+    table = stations("180°")[:30]
+    title = str(bg.auto_gp(table, Y[:30] + table.lat)).splitlines()[0]
+    assert "sphere=True" in title and "linear" not in title
 
 
 def test_what_is_no_place_is_refused():
