@@ -86,7 +86,10 @@ def _build(node: ast.expr | None, depth: int) -> Any:
             if method in ("named", "warped") and isinstance(kernel := build(owner), Kernel):
                 return call(getattr(kernel, method), given, keywords)
         case ast.Call(func=ast.Name(id="Levels")):
-            raise ValueError("Levels is a mean: give --mean linear, or use Group instead")
+            raise ValueError(
+                "Levels is a mean: give --mean linear, which also has a slope for each numeric "
+                "input, or use Group instead"
+            )
         case ast.Call(func=ast.Name(id=name), args=arguments, keywords=keywords):
             if name not in _CALLABLE:
                 raise ValueError(f"{name} is not one of {listing(_CALLABLE, len(_CALLABLE))}")

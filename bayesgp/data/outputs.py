@@ -1,5 +1,6 @@
 """A y of several columns, read as one long column beside an input that names the output."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -43,7 +44,7 @@ def refuse_crossed(name: str, given: Sequence[str], outputs: Sequence[str]) -> N
     Pairings are compared by how often each column's name holds its output's. What all the names
     share, such as "err" beside an output "Er", then favours none of them.
     """
-    mentions = np.array([[c.casefold().count(o.casefold()) for o in outputs] for c in given])
+    mentions = np.array([[_mentions(column, output) for output in outputs] for column in given])
     columns, best = linear_sum_assignment(mentions, maximize=True)
     if (gains := mentions[columns, best] - mentions.diagonal()).sum() > 0:
         k = np.flatnonzero(gains > 0)[0]
@@ -51,6 +52,13 @@ def refuse_crossed(name: str, given: Sequence[str], outputs: Sequence[str]) -> N
             f"{name} would pair {given[k]!r} with the output {outputs[k]!r}: give its columns in "
             f"the order of {listing(outputs)}"
         )
+
+
+def _mentions(column: str, output: str) -> int:
+    """A single letter occurs by chance, so it counts only as a word, or as in dx, ex and sx."""
+    name = re.escape(output.casefold())
+    pattern = name if len(output) > 1 else f"(?<![a-z])[des]?{name}(?![a-z])"
+    return len(re.findall(pattern, column.casefold()))
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_LEVELS = 4
-_MOST_POINTS = 1_200
+_MOST_POINTS, _LEAST_POINTS_EACH = 1_200, 100
 
 
 @standard_settings
@@ -93,7 +93,10 @@ def plot_functions(
     [k], is_posterior = varying, "predictions" in sampled.children
     drawn, column = sampled["predictions" if is_posterior else "prior"], schema.columns[k]
     [f] = drawn["f"].to_numpy()
-    f, x = f[evenly_spaced(len(f), min(draws, len(f)))], inputs[:, k]
+    f, x = (
+        f[evenly_spaced(len(f), min(draws, len(f)))],
+        (grids.on_map(inputs) if grids else inputs)[:, k],
+    )
 
     every = np.unique(inputs[:, levels], axis=0)
     are_apart = grids.are_apart if grids else process.outputs is not None
@@ -120,7 +123,10 @@ def plot_functions(
     for ax in axes:
         if levels:
             ax.legend(frameon=False, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
-        label_input(ax.xaxis, column)
+        if grids:
+            grids.label(ax.xaxis, k)
+        else:
+            label_input(ax.xaxis, column)
     of = f" of {drawn.attrs['component']}" if "component" in drawn.attrs else ""
     axes[0].set_title(f"Draws from the {'posterior' if is_posterior else 'prior'}{of}", loc="left")
     return figure
@@ -129,8 +135,9 @@ def plot_functions(
 def _across(grids: Grids) -> pd.DataFrame:
     if len(grids.measured) != 1:
         raise ValueError("with several inputs, plot_functions needs an X in which just one varies")
-    [k], levels = grids.measured, grids.combinations(grids.levels, _MOST_LEVELS)
-    count = min(grids.curve_points, _MOST_POINTS // len(levels))
+    most = _MOST_LEVELS if grids.outputs is None else grids.most_panels
+    [k], levels = grids.measured, grids.combinations(grids.levels, most)
+    count = min(grids.curve_points, max(_MOST_POINTS // len(levels), _LEAST_POINTS_EACH))
     sweeps = [grids.sweep(k, count, grids.levels, level) for level in levels]
     return grids.schema.frame(np.vstack(sweeps))
 

@@ -204,6 +204,14 @@ def test_each_output_is_centred_on_its_own_rows(idata):
     assert labels == [f"{name}, centred" for name in Y]
 
 
+@pytest.mark.parametrize("plot", [bg.plot_functions, bg.plot_components])
+def test_no_output_of_many_goes_without_a_panel(plot):
+    many = pd.DataFrame({name: np.sin(X + k) for k, name in enumerate("abcdefghi")})[::3]
+    kernel = bg.Coregion("output", rank=1, scale=1) * bg.SE(lengthscale=2)
+    figure = plot(fit(bg.GP(X[::3], many, kernel, noise=0.5), "map"))
+    assert [ax.get_ylabel()[0] for ax in figure.axes if ax.lines] == list(many)
+
+
 def test_outputs_may_be_censored():
     """Far beyond a limit that every value passes, a row says nothing, as if it were missing."""
     is_below = pd.DataFrame(False, Y.index, Y.columns).assign(tin=X > 8)
@@ -269,7 +277,7 @@ def test_the_order_of_error_bars_is_told_from_names_that_overlap(outputs, bars):
         y = Y[["zinc", "tin"]].set_axis(outputs, axis=1)
         return bg.GP(X, y, noise=pd.DataFrame(dict(zip(names, [0.1, 0.2], strict=True)), y.index))
 
-    for names in (bars, ["err1", "err2"]):
+    for names in (bars, ["err1", "err2"], ["colour_sd", "mag_sd"]):
         assert pd.unique(problem(model(names)).likelihood.data.row_data["noise_sd"])[0] == 0.1
     with pytest.raises(ValueError, match=f"would pair .* in the order of '{outputs[0]}'"):
         model(bars[::-1])

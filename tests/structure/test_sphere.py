@@ -64,6 +64,12 @@ def test_a_flat_kernel_is_warned_of_the_seam_and_the_poles(turn, words):
     bg.GP(1_000 * stations(turn)[:120], Y)
 
 
+def test_functions_run_on_across_the_seam():
+    model = bg.GP(stations("180°")[:120], Y, bg.SE(sphere=True))
+    [ax] = bg.plot_functions(model, {"lat": [0] * 4, "lon": [-175, -179, 175, 179]}, draws=1).axes
+    np.testing.assert_allclose(np.diff(ax.lines[0].get_xdata()), [4, 2, 4])
+
+
 def test_a_trend_in_longitude_is_warned_of_the_seam():
     table, kernel = stations("180°")[:120], bg.SE(sphere=True)
     with pytest.warns(bg.FitWarning, match="seam at 180°, so the trend along 'lon' jumps"):
