@@ -23,9 +23,7 @@ CONVERT_TEXT = "Convert dates with pd.to_datetime and numbers with pd.to_numeric
 #: So few distinct texts are taken for levels, whatever they look like.
 _FEW_LEVELS = 4
 #: As in 01/06/2020 or "Mon 1 6 2020", which pandas would read as the sixth of January.
-_DAY_AND_MONTH_FIRST = (
-    r"(?i)\s*(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\W+)?\d\d?[./ -]+\d\d?[./ -]"
-)
+_DAY_AND_MONTH_FIRST = r"(?i)\s*((mon|tue|wed|thu|fri|sat|sun)[a-z]*\W+)?\d\d?[./ -]+\d\d?[./ -]"
 _DAY = np.timedelta64(1, "D")
 _MICROSECONDS_PER_DAY = 86_400e6
 _NUMERIC = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}

@@ -18,8 +18,6 @@ from bayesgp.data.units import unit_text
 
 #: The name of the input that says which output a row is of.
 OUTPUT = "output"
-#: All of a cell's label, such as lead[12], but its row.
-_ABOUT_ROW = r"^.*\[|\]$"
 
 
 def has_several_outputs(X: Any, y: Any) -> bool:
@@ -50,7 +48,7 @@ def refuse_crossed(name: str, given: Sequence[str], outputs: Sequence[str]) -> N
         k = np.flatnonzero(gains > 0)[0]
         raise ValueError(
             f"{name} would pair {given[k]!r} with the output {outputs[k]!r}: give its columns in "
-            f"the order of {listing(outputs)}"
+            f"the order of {listing(outputs)}, or rename them if they are in it"
         )
 
 
@@ -122,12 +120,10 @@ class OutputSchema(Schema):
 
     def numbered_after(self, old: pd.Index, new: Data) -> pd.Index:
         """The cells of one row share its number, beside their outputs' names."""
-        taken, rows = (
-            each.astype(str).str.replace(_ABOUT_ROW, "", regex=True)
-            for each in (old, new.stored_labels)
-        )
+        taken, rows = _rows_in(old), _rows_in(new.stored_labels)
         first = max(map(int, taken[taken.str.isdecimal()]), default=-1) + 1
-        numbers = first + pd.factorize(rows.str.zfill(rows.str.len().max()), sort=True)[0]
+        padded = rows.str.zfill(rows.str.len().max())  # so that 9 sorts before 10
+        numbers = first + pd.factorize(padded, sort=True)[0]
         names = self.columns[-1].from_numbers(new.X[:, -1])
         return pd.Index([f"{name}[{k}]" for name, k in zip(names, numbers, strict=True)])
 
@@ -165,3 +161,8 @@ class OutputSchema(Schema):
         y = np.concatenate([part.y for part in parts])
         row_data = {n: np.concatenate([p.row_data[n] for p in parts]) for n in first.row_data}
         return Data(schema, X, labels, pd.Index(distinct), y, row_data)
+
+
+def _rows_in(labels: pd.Index) -> pd.Index:
+    """The row in each cell's label, as text: 12 for lead[12]."""
+    return labels.astype(str).str.replace(r"^.*\[|\]$", "", regex=True)

@@ -71,9 +71,8 @@ def plot_components(
         axes = [k for k in grids.measured if k in used] or levels[:1] or grids.measured[:1] or [0]
         for k in axes:
             others = [level for level in levels if level != k]
-            lines = grids.combinations(
-                others, grids.most_panels if grids.outputs in others else _MOST_LINES
-            )
+            most = grids.most_panels if grids.outputs in others else _MOST_LINES
+            lines = grids.combinations(others, most)
             is_split = grids.are_apart and others
             views += [(names, k, others, own) for own in (lines[:, None] if is_split else [lines])]
     views = views[: grids.most_panels]

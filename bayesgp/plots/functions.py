@@ -84,7 +84,7 @@ def plot_functions(
     structure, where = structure_of(sampled), sampled["predictions_constant_data"]
     process, model = structure.process, structure.observation_model
     schema, levels, inputs = process.schema, process.level_columns, where["X"].to_numpy()
-    varying = [k for k in np.flatnonzero(np.ptp(inputs, axis=0)) if k not in levels]
+    varying = [k for k in np.flatnonzero(np.ptp(inputs, axis=0)).tolist() if k not in levels]
     if len(varying) != 1:
         raise ValueError(
             "plot_functions draws along one input: give an X in which exactly one of "
@@ -93,10 +93,8 @@ def plot_functions(
     [k], is_posterior = varying, "predictions" in sampled.children
     drawn, column = sampled["predictions" if is_posterior else "prior"], schema.columns[k]
     [f] = drawn["f"].to_numpy()
-    f, x = (
-        f[evenly_spaced(len(f), min(draws, len(f)))],
-        (grids.on_map(inputs) if grids else inputs)[:, k],
-    )
+    f = f[evenly_spaced(len(f), min(draws, len(f)))]
+    x = (grids.on_map(inputs) if grids else inputs)[:, k]
 
     every = np.unique(inputs[:, levels], axis=0)
     are_apart = grids.are_apart if grids else process.outputs is not None
