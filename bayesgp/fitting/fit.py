@@ -120,7 +120,7 @@ def fit(
     notice = DurationNotice(problem, options, predictive, workers_for)
     # A free period or location may turn out to have many peaks, which no surrogate can follow.
     sampler = options.first_sampler(problem.declarations.vector.size, is_slow=True)
-    has_combs = problem.process.free_periods or problem.process.free_locations
+    has_combs = problem.process.free_periods or problem.process.free_changes
     has_surrogate = sampler == "surrogate" and not has_combs
     is_frugal = has_surrogate or not options.has_chains
     pilot = pilot_fit(problem, workers_for, initvals, notice.before_pilot, is_frugal)

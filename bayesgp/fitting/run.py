@@ -101,7 +101,7 @@ def run_method(
     searched = marginal.near(earlier.known[0]) if len(earlier.known) else marginal
     density = log_posterior(problem.declarations, searched, for_map=options.method == "map")
     prior = density.draw_prior(PRIOR_DRAWS, rng)
-    hints = hints_for(problem, solver, prior, initvals)
+    hints = hints_for(problem, searched, prior, initvals)
     hints = replace(hints, known=earlier.known, settled=earlier.settled)
     draws, modes, mode_masses = infer(density, options, hints, rng, workers, on_fallback)
 

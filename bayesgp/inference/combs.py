@@ -38,7 +38,7 @@ class Scan:
     #: The share of the prior that a cap on the cost has left out of the grid.
     unsearched: float = 0.0
     #: Given a mode, this returns starts at teeth that show only if other parameters move as well.
-    harmonics: Callable[[Array], Sequence[Array]] = lambda mode: ()
+    relatives: Callable[[Array], Sequence[Array]] = lambda mode: ()
 
 
 class Comb(NamedTuple):
@@ -70,7 +70,7 @@ class Scanner:
         )
         usable = np.isfinite(grid) & np.isfinite(nearby)  # a bound has no finite image
         self._grid, self._steps = grid[usable], np.minimum(np.abs(nearby - grid)[usable], 1)
-        self._peaks, self.harmonics = np.empty(0, int), scan.harmonics
+        self._peaks, self.relatives = np.empty(0, int), scan.relatives
 
     def resolution(self, point: Array) -> float:
         """Return the grid's step near `point`, which is about the width of a tooth there."""

@@ -189,7 +189,7 @@ class _Search:
             if all(comb.axis != axis for comb in mode.combs):
                 comb = scanner.comb_at(mode.point)
                 self.modes[k] = mode._replace(combs=(*mode.combs, comb))
-                starts += self._unclimbed(comb) + self._harmonics(scanner, mode)
+                starts += self._unclimbed(comb) + self._off_comb(scanner, mode)
             if len(chosen) == _MOST_COMBS:
                 break
         return starts
@@ -201,10 +201,10 @@ class _Search:
         is_notable = comb.log_masses > comb.log_masses[0] - _NOTABLE_TOOTH_DROP
         return list(comb.tips(np.flatnonzero(is_new & is_notable)[:_TEETH_PER_COMB]))
 
-    def _harmonics(self, scanner: Scanner, mode: Mode) -> list[Array]:
-        """Starts at those of the mode's harmonics that are new, and not hopelessly low."""
+    def _off_comb(self, scanner: Scanner, mode: Mode) -> list[Array]:
+        """Starts at the scan's relatives of this mode, if they are new and not hopelessly low."""
         density = self._density
-        points = _as_points(density, scanner.harmonics(density.constrain(mode.point[None])[0]))
+        points = _as_points(density, scanner.relatives(density.constrain(mode.point[None])[0]))
         lowest = self.modes[0].log_density - 2 * NEGLIGIBLE_DROP
         new = (point for point in points if _is_new(point, self.modes, 3))
         return [point for point in new if density.value_and_gradient(point)[0] > lowest]

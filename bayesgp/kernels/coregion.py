@@ -8,7 +8,7 @@ import pandas as pd
 import pytensor.tensor as pt
 
 from bayesgp.base.arguments import check_count
-from bayesgp.base.arrays import Array, Tensor
+from bayesgp.base.arrays import Array, Tensor, combinations_in
 from bayesgp.base.storable import replaced
 from bayesgp.data.factor import Factor, only_column
 from bayesgp.data.schema import Columns, Schema
@@ -187,7 +187,7 @@ def _anchors(spread: Spread | None, factor: Factor, rank: int) -> tuple[int, ...
     """
     if spread is None or not rank:
         return tuple(range(rank))
-    inputs = np.unique(np.delete(spread.X, factor.column, 1), axis=0, return_inverse=True)[1]
+    inputs = combinations_in(spread.X, [k for k in range(spread.X.shape[1]) if k != factor.column])
     wide = pd.Series(spread.values).groupby([inputs, factor.codes(spread.X)]).mean().unstack()
     left = wide.reindex(columns=range(len(factor))).corr().fillna(0).to_numpy(copy=True)
     anchors: list[int] = []

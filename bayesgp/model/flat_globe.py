@@ -18,6 +18,8 @@ def warn_of_flat_globe(process: Process, data: Data) -> None:
             f"the rows {why}, where distances in degrees of {listing(names)} are wrong: give the "
             f"kernel on={names!r} and sphere=True"
         )
+    if not process.places:
+        return
     parts = contents((process.kernel, process.linear))
     bases = (part for part in parts if isinstance(part, Identity | Polynomial | RadialBasis))
     trending = {k for basis in bases for k in basis.on}

@@ -131,7 +131,7 @@ def _modes_of_few_rows(
         pilot = MarginalLikelihood(DenseSolver(process, few.data.X, few.fixed_sites), few).ready()
         with workers_for(pilot.solver.task_bytes).running("pilot") as workers:
             density = log_posterior(problem.declarations, pilot)
-            hints = hints_for(problem, pilot.solver, density.draw_prior(PRIOR_DRAWS, rng), initvals)
+            hints = hints_for(problem, pilot, density.draw_prior(PRIOR_DRAWS, rng), initvals)
             return density, find_modes(density, hints, rng, workers)
 
     if len(X) <= count:

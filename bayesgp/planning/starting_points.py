@@ -11,12 +11,12 @@ import numpy as np
 from bayesgp.base.arrays import Array, centred_within, combinations_in
 from bayesgp.inference.search import Hints
 from bayesgp.kernels.bound import Leaf
+from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.parameters.settings import Free, free_places
 from bayesgp.planning.choice import Problem
-from bayesgp.planning.locations import location_scan
+from bayesgp.planning.locations import LocationSearch
 from bayesgp.planning.periods import PeriodSearch
 from bayesgp.process.process import Process
-from bayesgp.solvers.base import Solver
 
 #: Enough draws from a period's prior to place the ends of its central 99.9%.
 _PERIOD_DRAWS = 200_000
@@ -24,14 +24,18 @@ _PERIOD_DRAWS = 200_000
 _SHARP_QUANTILE = 0.2
 #: A mean's period is started at this many of the periodogram's peaks.
 _PEAKS = 8
-_LOCATION_DRAWS, _LOCATION_STARTS = 20_000, (0.2, 0.8)
+#: A change is started at these quantiles of its location's prior.
+_LOCATION_STARTS = [0.2, 0.8]
 _MULTIPLES = np.array([1 / 3, 1 / 2, 2 / 3, 3 / 2, 2, 3])
 
 
 def hints_for(
-    problem: Problem, solver: Solver, prior_draws: Array, initvals: Mapping[str, Any] | None
+    problem: Problem,
+    marginal: MarginalLikelihood,
+    prior_draws: Array,
+    initvals: Mapping[str, Any] | None,
 ) -> Hints:
-    """Where a search for modes should look, given draws of θ from the prior and who computes."""
+    """Where a search for modes of `marginal` should look, given draws of θ from the prior."""
     process, centre = problem.process, np.median(prior_draws, axis=0)
     given = [problem.declarations.vector.filled(centre, initvals)] if initvals else []
     X, scans, peaks = problem.likelihood.data.X, [], []
@@ -44,15 +48,15 @@ def hints_for(
         )
         base, shape = centre.copy(), free_places(part.settings.get("lengthscale"))
         base[shape] = np.quantile(prior_draws[:, shape], _SHARP_QUANTILE, axis=0)
-        scan = search.scan(place, base, solver.seconds)
-        scans.append(replace(scan, harmonics=partial(_harmonics, place, shape)))
+        scan = search.scan(place, base, marginal.solver.seconds)
+        scans.append(replace(scan, relatives=partial(_harmonics, place, shape)))
         if not isinstance(part, Leaf):  # a mean has a phase, which a scan cannot hold fixed
             peaks += [(place, period) for period in search.peaks[:_PEAKS]]
-    for column, place in process.free_locations:
-        draws = problem.declarations.draw_entry(place, _LOCATION_DRAWS)
-        scans.append(location_scan(X[:, column], draws, place, centre, solver.seconds))
+    for change in process.free_changes:
+        locations = LocationSearch(change, problem.declarations, marginal)
+        scans.append(locations.scan(centre))
         # Until the two sides differ, as they may not at the priors' centre, a scan sees nothing.
-        peaks += [(place, location) for location in np.quantile(draws, _LOCATION_STARTS)]
+        peaks += [(change.location, at) for at in locations.quantiles(_LOCATION_STARTS)]
 
     def starts(candidates: Array) -> list[Array]:
         tuned = [

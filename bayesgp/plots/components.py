@@ -71,8 +71,7 @@ def plot_components(
         axes = [k for k in grids.measured if k in used] or levels[:1] or grids.measured[:1] or [0]
         for k in axes:
             others = [level for level in levels if level != k]
-            most = grids.most_panels if grids.outputs in others else _MOST_LINES
-            lines = grids.combinations(others, most)
+            lines = grids.combinations(others, grids.most_lines(others, _MOST_LINES))
             is_split = grids.are_apart and others
             views += [(names, k, others, own) for own in (lines[:, None] if is_split else [lines])]
     views = views[: grids.most_panels]

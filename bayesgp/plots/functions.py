@@ -133,7 +133,7 @@ def plot_functions(
 def _across(grids: Grids) -> pd.DataFrame:
     if len(grids.measured) != 1:
         raise ValueError("with several inputs, plot_functions needs an X in which just one varies")
-    most = _MOST_LEVELS if grids.outputs is None else grids.most_panels
+    most = grids.most_lines(grids.levels, _MOST_LEVELS)
     [k], levels = grids.measured, grids.combinations(grids.levels, most)
     count = min(grids.curve_points, max(_MOST_POINTS // len(levels), _LEAST_POINTS_EACH))
     sweeps = [grids.sweep(k, count, grids.levels, level) for level in levels]

@@ -64,6 +64,10 @@ class Grids:
         """How many levels get a panel each."""
         return MOST_PANELS if self.outputs is None else 2 * MOST_PANELS
 
+    def most_lines(self, columns: Sequence[int], usual: int) -> int:
+        """How many levels of these columns to draw. Outputs get more, as each has a panel."""
+        return self.most_panels if self.outputs in columns else usual
+
     @property
     def curve_points(self) -> int:
         """Enough to show whatever the rows can resolve."""

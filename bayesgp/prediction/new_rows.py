@@ -80,10 +80,11 @@ def refuse_unsuitable_inputs(posterior: Posterior, quantity: Quantity, rows: Dat
     """Raise an error if the quantity is not defined at these rows, and warn of likely slips."""
     data = posterior.data
     quantity.refuse_outside(rows)
-    for k, column in enumerate(rows.schema.columns):
+    for k, seen in posterior.seen_levels.items():
         # It may be meant, but a slip of spelling would look just the same. A level whose rows were
         # all left out for missing values is unseen too, though the fit knows its name.
-        if column.is_text and (codes := np.setdiff1d(rows.X[:, k], data.X[:, k])).size:
+        if (codes := np.setdiff1d(rows.X[:, k], seen)).size:
+            column = rows.schema.columns[k]
             unseen = map(column.show, codes)
             warn(
                 f"the fit has not seen {listing(unseen)} in column {column.name!r}, "

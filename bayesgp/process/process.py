@@ -9,6 +9,7 @@ all but g is its mean.
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
@@ -25,6 +26,14 @@ from bayesgp.process.linear_part import LinearPart
 from bayesgp.process.mean import BoundMean
 from bayesgp.process.outputs import Outputs
 from bayesgp.runtime.memory import Remembers
+
+
+class Change(NamedTuple):
+    """A change along `column`, and the places in θ of its location and of any free width."""
+
+    column: int
+    location: int
+    widths: tuple[int, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,10 +136,14 @@ class Process(Storable, Remembers):
         return found
 
     @property
-    def free_locations(self) -> list[tuple[int, int]]:
-        """For each change whose location is free: its column, and that location's place in θ."""
-        found = ((leaf.formula.on, leaf.setting_for("location")) for leaf in self.leaves)
-        return list(dict.fromkeys((on[0], at.index) for on, at in found if isinstance(at, Free)))
+    def free_changes(self) -> list[Change]:
+        """The changes whose location is free."""
+        found = (
+            Change(leaf.formula.on[0], at.index, tuple(free_places(leaf.settings.get("width"))))
+            for leaf in self.leaves
+            if isinstance(at := leaf.setting_for("location"), Free)
+        )
+        return list(dict.fromkeys(found))
 
     @property
     def weights_name(self) -> str:

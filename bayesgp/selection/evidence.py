@@ -7,13 +7,16 @@ import numpy as np
 
 from bayesgp.inference.optimiser import gaussian_at, maximise, precision_along
 from bayesgp.model.base import Model, contents_of
+from bayesgp.planning.locations import LocationSearch
 from bayesgp.pymc_bridge.log_density import log_posterior
 from bayesgp.runtime.workers import Workers
 
 #: Enough draws to place each prior's centre and width roughly.
 _PRIOR_DRAWS = 200
-#: A new change is tried at this many places. The optimiser then moves it by steps of this size.
-_LOCATIONS, _LOCATION_STEP = 60, 0.1
+#: A new change is tried at these quantiles of its prior, and as a jump.
+_LOCATION_SHARES = np.linspace(0.005, 0.995, 60)
+#: The optimiser moves a change by steps of this size.
+_LOCATION_STEP = 0.1
 
 
 class Evidence(NamedTuple):
@@ -33,12 +36,15 @@ def evidence_of(model: Model, near: Mapping[str, float], workers: Workers) -> Ev
     points = density.unconstrain(density.draw_prior(_PRIOR_DRAWS, np.random.default_rng(0)))
     centre, scales = np.median(points, axis=0), np.minimum(points.std(axis=0), 1)
     start = centre + [near.get(name, 0.0) for name in vector.entry_names]
-    for _, place in problem.process.free_locations:
-        if vector.entry_names[place] not in near:  # no gradient leads to a distant change
-            trials = np.tile(start, (_LOCATIONS, 1))
-            trials[:, place] = np.quantile(points[:, place], np.linspace(0, 1, _LOCATIONS))
+    for change in problem.process.free_changes:
+        scales[change.location] = _LOCATION_STEP
+        if vector.entry_names[change.location] not in near:  # no gradient leads to a distant change
+            locations = LocationSearch(change, problem.declarations, marginal)
+            [theta] = density.constrain(start[None])
+            gradual = np.tile(theta, (len(_LOCATION_SHARES), 1))
+            gradual[:, change.location] = locations.quantiles(_LOCATION_SHARES)
+            trials = density.unconstrain(np.vstack([gradual, *locations.likeliest_jump(theta)]))
             start = trials[density.evaluate(trials, workers)[1].argmax()]
-            scales[place] = _LOCATION_STEP
     height, point = maximise(density, start, np.diag(scales), workers)
     if height == -np.inf:
         return Evidence(height, {})

@@ -84,17 +84,19 @@ def identified(process: Process, vector: ParameterVector, thetas: Array) -> tupl
 def dates_groups(process: Process, vector: ParameterVector, thetas: Array) -> dict[str, xr.Dataset]:
     """The group `posterior_dates`, if any change has a free location along dates."""
     dates, zones = {}, {}
-    for k, place in process.free_locations:
+    for k, place, _ in process.free_changes:
         if (column := process.schema.columns[k]).origin:
             days = thetas[..., place]
             own = column.to_coordinate(days.ravel()).astype("datetime64[s]").reshape(days.shape)
             dates[name := _variable_at(vector, place).name] = ((), own)
             if column.kind == "dates with a time zone":
                 zones[name] = column.zone or "UTC"
+    if not dates:
+        return {}
     found = group(dates, thetas.shape)
     for name, zone in zones.items():
         found[name].attrs["local_zone"] = zone
-    return {"posterior_dates": found} if dates else {}
+    return {"posterior_dates": found}
 
 
 def _variable_at(vector: ParameterVector, place: int) -> Variable:

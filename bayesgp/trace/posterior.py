@@ -79,6 +79,12 @@ class Posterior:
         """Whether the draws differ. They do not for a MAP fit, or if every parameter is fixed."""
         return bool((self.thetas != self.thetas[0]).any())
 
+    @cached_property
+    def seen_levels(self) -> dict[int, Array]:
+        """For each column of text, the codes of the levels that some training row has."""
+        columns = enumerate(self.data.schema.columns)
+        return {k: np.unique(self.data.X[:, k]) for k, column in columns if column.is_text}
+
     @property
     def is_chosen(self) -> bool:
         """Whether `auto_gp` chose the model."""

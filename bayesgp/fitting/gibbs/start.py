@@ -90,7 +90,7 @@ class Start:
         held, marginal = self._holding(weights)
         density = log_posterior(held.declarations, marginal)
         prior = density.draw_prior(PRIOR_DRAWS, self._rng)
-        hints = hints_for(held, self._solver, prior, self._initvals)
+        hints = hints_for(held, marginal, prior, self._initvals)
         more = [density.constrain(start[None, : density.size])[0] for start in starts]
         ours = replace(hints, is_rough=True, starts=lambda best: [*hints.starts(best), *more])
         self.modes = find_modes(density, ours, self._rng, self._workers)
