@@ -114,15 +114,15 @@ def test_auto_gp_finds_a_shift_and_a_stretch():
     assert ".warped()" in str(bg.auto_gp(X, CHIRP))
 
 
-def walk_with_a_jump(seed, rows, place, height):
-    """Steps of sd 1, one of which is `height` larger, and leads to the row `place`."""
-    steps = np.random.default_rng(seed).standard_normal(rows) + height * (np.arange(rows) == place)
-    return np.arange(rows), np.cumsum(steps)
+def walk_with_a_jump(place, height):
+    """150 steps of sd 1, one of which is `height` larger, and leads to the row `place`."""
+    x = np.arange(150)
+    return x, np.cumsum(np.random.default_rng(place).standard_normal(150) + height * (x == place))
 
 
 @pytest.mark.parametrize("place", [4, 70, 131, 146])
 def test_auto_gp_finds_a_jump_in_a_random_walk_wherever_it_is(place):
-    x, y = walk_with_a_jump(place, 150, place, -12)
+    x, y = walk_with_a_jump(place, -12)
     idata = fit(bg.auto_gp(x, y), "map")
     [location] = (name for name in idata.posterior if name.endswith("location"))
     assert place - 1 < value(idata, location) < place
@@ -130,11 +130,12 @@ def test_auto_gp_finds_a_jump_in_a_random_walk_wherever_it_is(place):
     assert abs(bg.predict(idata, [159]).f_mean.item() - y[-1]) < 2 * np.sqrt(10)
 
 
-@pytest.mark.parametrize("place", [9, 140, 283])
+@pytest.mark.parametrize("place", [4, 45, 70, 141])
 def test_a_fit_finds_a_jump_that_a_rough_kernel_could_absorb(place):
-    x, y = walk_with_a_jump(place, 300, place, 8)
+    x, y = walk_with_a_jump(place, -8)
     kernel = bg.Matern12() + bg.ChangePoint(bg.Constant(), bg.Constant()).named("jump")
-    assert place - 1 < value(fit(bg.GP(x, y, kernel), "map"), "jump_location") < place
+    idata = fit(bg.GP(x, y + x / 2, kernel), "map")  # a slow change could also serve as the trend
+    assert place - 1 < value(idata, "jump_location") < place
 
 
 @pytest.mark.parametrize(
