@@ -37,7 +37,7 @@ class Scan:
     most_teeth: int
     #: The share of the prior that a cap on the cost has left out of the grid.
     unsearched: float = 0.0
-    #: Given a mode, this returns starts at teeth that show only if other parameters move as well.
+    #: Given a mode, this returns starts at peaks that show only if other parameters move as well.
     relatives: Callable[[Array], Sequence[Array]] = lambda mode: ()
 
 

@@ -97,7 +97,7 @@ class Step(Kernel):
     stored_fields = ("on", "rises")
     built_in_hyperparameters = ("location", "width")
     is_normalised = True
-    hyperparameter_roles: ClassVar[Mapping[str, str]] = {"location": "location"}
+    hyperparameter_roles: ClassVar[Mapping[str, str]] = {"location": "location", "width": "width"}
     rises = True
 
     def __init__(self, on: Columns, location: Any, width: Hyperparameter) -> None:

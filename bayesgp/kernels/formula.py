@@ -68,7 +68,7 @@ class Formula(Storable, ABC):
     is_normalised: ClassVar[bool] = False
     #: Whether its columns are only compared for equality, and so may hold text.
     compares_levels: ClassVar[bool] = False
-    #: Which hyperparameter is its "lengthscale", "period", "location" or "smoothness", if any.
+    #: Which hyperparameter is its "lengthscale", "period", "location", "width" or "smoothness".
     hyperparameter_roles: ClassVar[Mapping[str, str]] = {}
 
     def __init_subclass__(cls) -> None:

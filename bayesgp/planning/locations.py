@@ -7,6 +7,7 @@ from bayesgp.inference.combs import Scan
 from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.parameters.declare import Declarations
 from bayesgp.process.process import Change
+from bayesgp.solvers.base import Conditional
 
 _PRIOR_DRAWS = 20_000
 #: The grid leaves out this much of the prior at each end.
@@ -14,8 +15,10 @@ _TAIL = 0.0004
 #: One scan may take about this long on one core, but its trials stay between these counts.
 _SCAN_SECONDS, _LEAST_TRIALS, _MOST_TRIALS = 2.0, 40, 400
 _MOST_PEAKS = 12
-#: A jump is tried at this many places, with its width at this quantile of the prior.
-_JUMPS, _SHARP_QUANTILE = 8, 0.01
+#: The gain from a jump is estimated in this many gaps, and the model is tried at the best few.
+_SHORTLIST, _JUMPS = 64, 4
+#: A jump's width is at this quantile of the prior.
+_SHARP_QUANTILE = 0.01
 
 
 class LocationSearch:
@@ -65,22 +68,32 @@ class LocationSearch:
         )
 
     def likeliest_jump(self, theta: Array) -> list[Array]:
-        """θ with the change made sharp, and moved to where that fits best; if anywhere does.
+        """θ with its change made sharp, and moved to the gap where the data most lack a jump.
 
         Beside a rough kernel, a jump gains nothing unless it is both sharp and in the very gap, so
-        a scan can pass over it. But the log likelihood's slope in the height of a jump is the sum
-        of α = C⁻¹(y − m) over the rows beyond it. One solve thus ranks every gap.
+        a scan can pass over it. The list is empty if the prior allows no gap, or θ cannot be used.
         """
-        marginal, change = self._marginal, self._change
-        conditional = marginal.condition(theta[None])
+        conditional = self._marginal.condition(theta[None])
         if not (self._gaps.size and np.isfinite(conditional.log_likelihood).all()):
             return []
+        gaps = self._ranked_gaps(conditional)[:_JUMPS]
+        trials = np.tile(theta, (len(gaps), 1))
+        trials[:, self._change.location] = self._middles[gaps]
+        trials[:, self._change.widths] = self._sharp_widths
+        return [max(trials, key=lambda trial: self._marginal.log_density(trial[None]).item())]
+
+    def _ranked_gaps(self, conditional: Conditional) -> Array:
+        """Those where a further jump would gain the most, the best first.
+
+        A jump along the step s gains (sᵀα)² / 2sᵀC⁻¹s, where α = C⁻¹(y − m). A running sum gives
+        every gap's sᵀα, but the divisor takes a solve for each. So only a shortlist gets that.
+        """
         [alpha] = conditional.precision_times(conditional.batch.residuals)
-        sizes = marginal.solver.process.sizes_at(marginal.data.X)
+        sizes = self._marginal.solver.process.sizes_at(self._marginal.data.X)
         at_each = np.bincount(self._ranks, alpha * sizes)
-        slopes = (at_each.sum() - at_each.cumsum())[self._gaps]
-        steepest = self._gaps[np.argsort(-np.abs(slopes))[:_JUMPS]]
-        trials = np.tile(theta, (len(steepest), 1))
-        trials[:, change.location] = self._middles[steepest]
-        trials[:, change.widths] = self._sharp_widths
-        return [max(trials, key=lambda trial: marginal.log_density(trial[None]).item())]
+        slopes = at_each.sum() - at_each.cumsum()
+        gaps = self._gaps[np.argsort(-np.abs(slopes[self._gaps]))[:_SHORTLIST]]
+        steps = (self._ranks > gaps[:, None]) * sizes
+        curvatures = np.vecdot(steps, conditional.precision_times(steps))
+        with np.errstate(all="ignore"):  # a step that the mean already holds gives 0 / 0
+            return gaps[np.argsort(-(slopes[gaps] ** 2) / curvatures)]

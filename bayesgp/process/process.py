@@ -139,7 +139,7 @@ class Process(Storable, Remembers):
     def free_changes(self) -> list[Change]:
         """The changes whose location is free."""
         found = (
-            Change(leaf.formula.on[0], at.index, tuple(free_places(leaf.settings.get("width"))))
+            Change(leaf.formula.on[0], at.index, tuple(free_places(leaf.setting_for("width"))))
             for leaf in self.leaves
             if isinstance(at := leaf.setting_for("location"), Free)
         )
