@@ -6,6 +6,8 @@ import pandas as pd
 import pytest
 
 import bayesgp as bg
+from bayesgp.checks.examination import Examination
+from bayesgp.report.figures import exhibits
 from tests.helpers import fit
 
 
@@ -53,3 +55,21 @@ def test_a_fit_without_draws_says_what_is_missing(base, tmp_path, options, words
 def test_a_bad_path_is_named(base_fit, tmp_path):
     with pytest.raises(FileNotFoundError, match="no folder"):
         bg.write_report(base_fit, tmp_path / "absent" / "report.html")
+
+
+@pytest.mark.parametrize("column", ["output", "site"])
+def test_outputs_and_distant_levels_each_get_their_own_replicates(column):
+    x = np.linspace(0, 10, 30)
+    y = np.sin(x) + np.random.default_rng(0).normal(0, 0.2, (2, 30)) + [[0], [5_000]]
+    if column == "output":
+        model = bg.GP(x, pd.DataFrame({"a": y[0], "b": y[1]}))
+    else:  # the one row of c has no distribution to show
+        X = pd.DataFrame({"x": [*x, *x, 5], "site": [*"a" * 30, *"b" * 30, "c"]})
+        model = bg.GP(X, np.append(y, 900), mean=bg.Levels("site"))
+    figures = {each.title: each.figure for each in exhibits(Examination(fit(model, "map"), 0))}
+    limits = {ax.get_title(): ax.get_xlim() for ax in figures["Replicated data sets"].axes}
+    assert [*limits] == [f"{column} = a", f"{column} = b"]
+    for (low, high), own in zip(limits.values(), y, strict=True):
+        assert own.min() - 2 < low < own.min() and own.max() < high < own.max() + 2
+    assert all(np.ptp(ax.get_xlim()) < 100 for ax in figures["The checks"].axes)
+    plt.close("all")

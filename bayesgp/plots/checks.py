@@ -16,6 +16,7 @@ from bayesgp.checks.noise_shape import outlying_rows
 from bayesgp.checks.residuals import LEVEL, Residuals
 from bayesgp.plots.canvas import BLUE, GREY, INK, RED, along, label_input, panels, plain, scatter
 from bayesgp.plots.discrete import draw_reliability, draw_tally
+from bayesgp.plots.grids import Grids
 from bayesgp.runtime.settings import standard_settings
 
 if TYPE_CHECKING:
@@ -76,13 +77,17 @@ def _against(ax: "Axes", residuals: Residuals, k: int, values: Array) -> None:
         groups = np.split(np.arange(len(x)), np.unique(np.sort(x), return_index=True)[1][1:])
     ordered = np.take_along_axis(values, order, axis=-1)
     means = np.stack([ordered[..., group].mean(axis=-1) for group in groups], axis=-1)
+    is_input = k < residuals.data.X.shape[1]
+    # The fitted values of outputs or of distant levels would make a few thin strips.
+    if in_ranks := not is_input and Grids(residuals.process, residuals.data).are_apart:
+        x = 1 + np.argsort(np.argsort(x))
     centres = np.array([np.sort(x)[group].mean() for group in groups])
-    if k < residuals.data.X.shape[1]:
+    if is_input:
         column = residuals.data.schema.columns[k]
         x, centres = along(column, x), along(column, centres)
         label_input(ax.xaxis, column)
     else:
-        ax.set_xlabel(f"fitted {plain(residuals.data.schema.target)}")
+        ax.set_xlabel(f"{'rank of ' * in_ranks}fitted {plain(residuals.data.schema.target)}")
     scatter(ax, x, values[:, 0].mean(axis=0), alpha=0.35, zorder=1)
     if is_level:
         limits = np.quantile(means[:, 1:], _BAND, axis=(0, 1))

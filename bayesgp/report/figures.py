@@ -12,10 +12,12 @@ from bayesgp.plots.canvas import plain
 from bayesgp.plots.checks import draw_checks
 from bayesgp.plots.components import plot_components
 from bayesgp.plots.functions import plot_functions
+from bayesgp.plots.grids import Grids
 from bayesgp.plots.kernel import plot_kernel
 from bayesgp.prediction.draws import replicate
-from bayesgp.trace.groups import thetas_in
+from bayesgp.trace.groups import pointwise_rows, thetas_in
 from bayesgp.trace.labels import SAMPLE_DIMS, draws_in
+from bayesgp.trace.posterior import Posterior
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -23,6 +25,9 @@ if TYPE_CHECKING:
 _MOST_TRACES = 12
 _MOST_PAIRED = 5
 _REPLICATES = 200
+_PER_ROW = 3
+#: A level with fewer rows has no distribution to show.
+_LEAST_LEVEL_ROWS = 3
 #: Beyond this, hardly two rows share a count.
 _MOST_ROOTOGRAM_COUNT = 300
 
@@ -72,6 +77,17 @@ def _figure(plot: Any, *arguments: Any, size: tuple[float, float], **options: An
     return drawn.viz["figure"].item()
 
 
+def _panels_of(plot: Any, replicates: xr.DataTree, height: float, **options: Any) -> "Figure":
+    """A panel for each variable of the replicates, in rows of this height."""
+    rows = -(-len(replicates["observed_data"].data_vars) // _PER_ROW)
+    return _figure(plot, replicates, size=(9, height * rows), col_wrap=_PER_ROW, **options)
+
+
+def _as_variable(name: str) -> str:
+    """xarray allows no slash in a name, so it gets a look-alike."""
+    return name.replace("/", "∕")
+
+
 def _hyperparameters(examination: Examination) -> Iterator[Exhibit]:
     import arviz as az
 
@@ -83,10 +99,8 @@ def _hyperparameters(examination: Examination) -> Iterator[Exhibit]:
             "This fit has too few draws of them for trace, pair and prior plots.",
         )
         return
-    # One variable for each entry. xarray allows no slash in a name, so it gets a look-alike.
-    names = [
-        plain(n).replace("/", "∕") for n in posterior.parameters.hyperparameter_names[:_MOST_TRACES]
-    ]
+    entries = posterior.parameters.hyperparameter_names[:_MOST_TRACES]
+    names = [_as_variable(plain(entry)) for entry in entries]
     is_logged = [
         entry.support.is_positive for entry in posterior.parameters.hyperparameters[:_MOST_TRACES]
     ]
@@ -162,13 +176,36 @@ def _predictive_checks(examination: Examination) -> Iterator[Exhibit]:
             "For a calibrated model the line stays near zero.",
             _figure(az.plot_loo_pit, examination.posterior.left_out(), size=(9, 3.4)),
         )
-    replicates = replicate(idata, draws=_REPLICATES, random_seed=0)
+    replicates = _by_level(
+        replicate(idata, draws=_REPLICATES, random_seed=0), examination.posterior
+    )
     yield Exhibit(
         "Replicated data sets",
-        "The density of y, in black, among those of whole data sets drawn from the posterior.",
-        _figure(az.plot_ppc_dist, replicates, size=(9, 3.4)),
+        "The distribution of y, in black, among those of whole data sets drawn from the posterior.",
+        _panels_of(az.plot_ppc_dist, replicates, height=3.4),
     )
     yield from _statistics(replicates, {"lowest value": "min", "highest value": "max", "sd": "std"})
+
+
+def _by_level(replicates: xr.DataTree, posterior: Posterior) -> xr.DataTree:
+    """The same with a variable for each output or level, if one axis cannot show them all."""
+    grids, X = Grids(posterior.process, posterior.data), posterior.data.X
+    if not grids.are_apart:
+        return replicates
+    columns = grids.levels if grids.outputs is None else [grids.outputs]
+    codes = X[pointwise_rows(len(X))][:, columns]
+    rows = {
+        _as_variable(grids.name(columns, level)): own
+        for level in grids.combinations(columns, grids.most_panels)
+        if len(own := np.flatnonzero((codes == level).all(axis=1))) >= _LEAST_LEVEL_ROWS
+    }
+
+    def split(y: xr.DataArray) -> xr.Dataset:
+        parts = enumerate(rows.items())
+        return xr.Dataset({n: y.isel(row=own).rename(row=f"row{k}") for k, (n, own) in parts})
+
+    groups = {name: split(replicates[name].y) for name in ("observed_data", "posterior_predictive")}
+    return xr.DataTree.from_dict(groups) if rows else replicates
 
 
 def _for_whole_numbers(examination: Examination) -> Iterator[Exhibit]:
@@ -200,5 +237,5 @@ def _statistics(replicates: xr.DataTree, statistics: dict[str, str]) -> Iterator
         yield Exhibit(
             f"Replicated {name}",
             f"The {name} of y, as a dot, should lie among those of the replicated data sets.",
-            _figure(az.plot_ppc_tstat, replicates, t_stat=statistic, size=(9, 2.2)),
+            _panels_of(az.plot_ppc_tstat, replicates, height=2.2, t_stat=statistic),
         )
