@@ -16,7 +16,6 @@ from bayesgp.parameters.families import FAMILIES, Prior
 from bayesgp.parameters.settings import Free, free_places
 from bayesgp.trace.description import structure_of
 from bayesgp.trace.upgrade import upgrade
-from models.survival import LogLogistic
 from tests import own
 from tests.helpers import fit
 from tests.release import cases
@@ -39,7 +38,7 @@ def descriptions():
     return {name: json.loads(contents_of(cases.model(name)).description) for name in cases.CASES}
 
 
-def test_the_fields_are_those_in_the_manual(base, descriptions):
+def test_the_fields_are_those_in_the_manual_and_in_the_releases_files(descriptions):
     """A change here is a new format, and needs a step in `upgrade`."""
     page = (ROOT / "docs" / "trace.md").read_text(encoding="utf-8").split("### Format 2")[1]
     rows = [
@@ -48,37 +47,13 @@ def test_the_fields_are_those_in_the_manual(base, descriptions):
         if line.startswith("| `")
     ]
     documented = {name: own_fields for names, own_fields in rows for name in names}
-    x, is_odd = base[0], np.arange(len(base[0])) % 2
-    likelihoods = [
-        bg.Poisson(),
-        bg.NegativeBinomial(),
-        bg.Bernoulli(),
-        bg.Binomial(2),
-        bg.Censored(is_below=is_odd == 1),
-    ]
-    observed = [bg.GP(x, is_odd, likelihood=each) for each in likelihoods]
-    observed.append(bg.GP(x, is_odd + 1, likelihood=LogLogistic(shape=2)))
-    places, outputs = {"lon": x, "lat": x, "site": is_odd}, np.c_[x, is_odd]
-    richer = bg.ChangePoint(bg.Oscillator(period=2, on="lon"), bg.SE(on="lon").warped(), on="lon")
-    observed += [
-        bg.GP(places, x, richer + bg.SE(on=["lon", "lat"], sphere=True), mean=bg.Levels("site")),
-        bg.GP(x, outputs),
-    ]
-    written = [
-        *(json.loads(contents_of(model).description) for model in observed),
-        *descriptions.values(),
-        json.loads(contents_of(bg.GP(*base, mean=own.Wave(height=1))).description),
-        json.loads(contents_of(bg.GP([1, 2], [0, 1], bg.SE().warped("log"))).description),
-        *(
-            json.loads(contents_of(bg.GP([0, 1], [0.2, 0.4], transform=name)).description)
-            for name in ("log", "logit")
-        ),
-    ]
-    ours = (each for each in objects(written) if each["module"] == "bayesgp")
-    assert {each["class"]: list(each["fields"]) for each in ours} == documented
+    files = (ROOT / "tests" / "release" / "format_2").glob("*.nc")
+    for written in descriptions, [json.loads(bg.load(file).attrs["model"]) for file in files]:
+        ours = (each for each in objects(written) if each["module"] == "bayesgp")
+        assert {each["class"]: list(each["fields"]) for each in ours} == documented
 
 
-@pytest.mark.parametrize("name", cases.CASES)
+@pytest.mark.parametrize("name", cases.FORMAT_1)
 def test_an_upgraded_description_is_todays_less_what_format_1_lacked(name, descriptions):
     old = json.loads(bg.load(ROOT / "tests" / "release" / "format_1" / f"{name}.nc").attrs["model"])
     found, expected = upgrade(old), json.loads(json.dumps(descriptions[name]))

@@ -1,7 +1,7 @@
 """The models, questions and public interface that a release is held to.
 
 Only public names are used, so that this file also runs on the released commit. There,
-`python -m tests.release.record FOLDER` saves what the release gave.
+`python -m tests.release.record format_N` saves what the release gave.
 """
 
 import argparse
@@ -17,7 +17,7 @@ import pytensor.tensor as pt
 
 import bayesgp as bg
 from bayesgp.cli import main
-from bayesgp.sklearn import BayesGPRegressor
+from bayesgp.sklearn import BayesGPClassifier, BayesGPRegressor
 
 
 class Wendland(bg.Stationary):
@@ -57,12 +57,57 @@ class Renamed(bg.Matern):
     """It changes nothing."""
 
 
+class Ramp(bg.Mean):
+    def values(self, x, height, start=2.0):
+        return height * pt.softplus(x[:, 0] - start)
+
+
+class Waiting(bg.Likelihood):
+    """Weibull times, whose scale is `pace` times exp f."""
+
+    discrete = False
+    row_data = ("pace",)
+
+    def log_density(self, y, f, shape, pace=1):
+        z = shape * (pt.log(y / pace) - f)
+        return pt.log(shape / y) + z - pt.exp(z)
+
+    def log_cdf(self, y, f, shape, pace=1):
+        return pt.log1mexp(-pt.exp(shape * (pt.log(y / pace) - f)))
+
+    def draw(self, f, rng, shape, pace=1):
+        return pace * np.exp(f) * rng.weibull(shape)
+
+    def inverse_link(self, f):
+        return pt.exp(f)
+
+
 def _table(rows, seed):
     rng = np.random.default_rng(seed)
     u, v = rng.uniform(0, 10, (2, rows))
     when = pd.Timestamp("2020-03-01") + pd.to_timedelta(np.round(240 * u), "h")
     table = pd.DataFrame({"u": u, "v": v, "when": when, "site": rng.choice(["a", "b"], rows)})
-    return table.assign(y=np.sin(u) + v / 10 + 0.2 * rng.normal(size=rows), bar=0.1 + v / 50)
+    y, size = np.sin(u) + v / 10 + 0.2 * rng.normal(size=rows), 2 + np.round(v)
+    share = 1 / (1 + np.exp(-2 * y))
+    return table.assign(
+        y=y,
+        bar=0.1 + v / 50,
+        size=size,
+        share=share,
+        amount=np.exp(y),
+        is_below=y < -0.2,
+        limited=np.exp(np.maximum(y, -0.2)),
+        count=np.round(size * np.exp(y)),
+        wins=np.round(size * share),
+        state=np.where(y > 0.5, "wet", "dry"),
+        other=40 - 9 * y + rng.normal(size=rows),
+        third=y + rng.normal(size=rows),
+        lon=(170 + 2 * u + 180) % 360 - 180,
+        lat=3 * v - 40,
+        zoned=when.tz_localize("UTC").tz_convert("Asia/Tokyo"),
+        month=pd.date_range("2018" if seed == 0 else "2020-07", periods=rows, freq="MS"),
+        sales=50 + np.arange(rows) + 9 * np.sin(np.arange(rows) * np.pi / 6) + y,
+    )
 
 
 TABLE = _table(30, seed=0)
@@ -76,13 +121,18 @@ class Case(NamedTuple):
     #: The terms to ask for, and those of them that have a derivative along the first column.
     components: tuple = ()
     smooth: tuple | None = None
+    #: The column of y, or the columns; and the column of each of the model's row data.
+    y: str | list = "y"
+    row_data: dict | None = None
+    #: How many of the last rows come later, through `update`.
+    later: int = 0
 
 
 def _gp(kernel, **options):
     return lambda X, y: bg.GP(X, y, kernel, **options)
 
 
-CASES = {
+FORMAT_1 = {
     "metropolis": Case(["u", "v"], _gp(bg.SE(), mean="linear"), "mcmc", ("se", "mean")),
     "nuts": Case(
         ["u"],
@@ -164,23 +214,126 @@ CASES = {
     "neighbours": Case(["u", "v"], _gp(bg.Matern32(), solver="vecchia"), "map"),
 }
 
+FORMAT_2 = {
+    "counts": Case(
+        ["u"],
+        _gp(bg.Matern52(), likelihood=bg.NegativeBinomial(TABLE["size"])),
+        "mcmc",
+        y="count",
+        row_data={"exposure": "size"},
+    ),
+    "filtered_counts": Case(
+        ["u"],
+        _gp(bg.Matern32(), likelihood=bg.Poisson(TABLE["size"]), solver="state_space"),
+        "laplace",
+        y="count",
+        row_data={"exposure": "size"},
+    ),
+    "classes": Case(["u"], _gp(bg.SE(), likelihood=bg.Bernoulli("probit")), "map", y="state"),
+    "proportions": Case(
+        ["u", "v"],
+        lambda X, y: bg.LinearModel(
+            X, y, bg.RadialBasis(4, on="u"), likelihood=bg.Binomial(TABLE["size"])
+        ),
+        "nuts",
+        y="wins",
+        row_data={"trials": "size"},
+    ),
+    "limits": Case(
+        ["u"],
+        _gp(bg.RQ(), transform="log", likelihood=bg.Censored(is_below=TABLE.is_below)),
+        "map",
+        y="limited",
+        row_data={"is_below": "is_below"},
+    ),
+    "own_likelihood": Case(
+        ["u"],
+        _gp(Wendland(), likelihood=Waiting(shape=pm.LogNormal.dist(1, 1), pace=1 + TABLE.bar)),
+        "map",
+        y="amount",
+        row_data={"pace": "size"},
+    ),
+    "shares": Case(
+        ["u", "v"],
+        _gp(bg.SE(on="u") + bg.Features(on="v"), transform="logit", noise=bg.VaryingNoise(on="v")),
+        "map",
+        ("se", "features"),
+        y="share",
+    ),
+    "outputs": Case(["u"], _gp(bg.Matern52(), mean="linear"), "laplace", y=["y", "other"]),
+    "ranked_outputs": Case(
+        ["u"], _gp(bg.Coregion("output", rank=1) * bg.Matern32()), "map", y=["y", "other", "third"]
+    ),
+    "levels": Case(
+        ["u", "site"],
+        _gp(
+            bg.SE() + (bg.Group() * bg.Matern12()).named("own"),
+            mean=bg.Levels("site") + bg.Fourier(6.3, 1, on="u") + bg.Polynomial(1, on="u"),
+            noise=bg.GroupNoise("site", error_bars=TABLE.bar),
+        ),
+        "map",
+        ("se", "own", "mean"),
+        smooth=("se",),
+    ),
+    "change": Case(
+        ["zoned"],
+        _gp(bg.ChangePoint(bg.Constant(), bg.Matern32(), location=("2020-04-01", "2020-05-01"))),
+        "laplace",
+    ),
+    "warps": Case(
+        ["u", "v"], _gp(bg.SE(on="u").warped() * bg.Matern52(on="v").warped("log")), "map"
+    ),
+    "globe": Case(["lon", "lat"], _gp(bg.Matern52(on=["lon", "lat"], sphere=True)), "map"),
+    "inducing": Case(["u", "v"], _gp(bg.Matern(nu=3.5), solver="inducing"), "map"),
+    "chosen": Case(["month"], bg.auto_gp, "map", smooth=("mean",), y="sales"),
+    "outliers": Case(
+        ["u"], _gp(bg.SE(amplitude=1), noise=bg.StudentTNoise(df=4), solver="dense"), "mcmc"
+    ),
+    "cycles": Case(
+        ["u", "v"],
+        _gp(
+            bg.Oscillator(period=pm.Normal.dist(6.3, 0.2), on="u") + bg.Periodic(period=9, on="v"),
+            mean=Ramp(height=pm.Laplace.dist(0, 1), start=3.0, on="v"),
+            noise=bg.KnownNoise(TABLE.bar, extra=pm.Gamma.dist(2, 20)),
+        ),
+        "map",
+        ("oscillator", "periodic", "mean"),
+    ),
+    "unstored_priors": Case(
+        ["u"],
+        _gp(bg.SE(amplitude=pm.StudentT.dist(4, mu=1, sigma=1), lengthscale=pm.Wald.dist(2, 3))),
+        "map",
+    ),
+    "updated": Case(["u"], _gp(bg.Matern52()), "metropolis", later=2),
+}
+
+#: By the name of its folder: the models that each release recorded.
+RELEASES = {"format_1": FORMAT_1, "format_2": FORMAT_2}
+CASES = FORMAT_1 | FORMAT_2
+
 
 def model(name):
     case = CASES[name]
-    return case.build(TABLE[case.columns], TABLE.y)
+    first = TABLE[: len(TABLE) - case.later]
+    return case.build(first[case.columns], first[case.y])
 
 
 def fitted(name):
     short = {"draws": 50, "chains": 2, "tune": 100, "random_seed": 1, "progressbar": False}
+    case = CASES[name]
     with warnings.catch_warnings(action="ignore", category=bg.FitWarning):  # the runs are short
-        return bg.fit(model(name), CASES[name].method, **short)
+        idata = bg.fit(model(name), case.method, **short)
+        if not case.later:
+            return idata
+        return bg.update(idata, TABLE[case.columns][-case.later :], TABLE.y[-case.later :], **short)
 
 
 def numbers(name, idata):
     """The answers that involve no random draws, by question."""
     case, found = CASES[name], {}
     bars = {"noise_sd": NEW.bar} if "noise_sd" in idata.constant_data else {}
-    questions = {"f": {"y": NEW.y, **bars}}
+    row_data = {name: NEW[column] for name, column in (case.row_data or {}).items()}
+    questions = {"f": {"y": NEW[case.y], "row_data": row_data, **bars}}
     questions |= {term: {"component": term} for term in case.components}
     questions["derivative"] = {"derivative": case.columns[0], "component": case.smooth}
     for title, options in questions.items():
@@ -189,6 +342,12 @@ def numbers(name, idata):
     with warnings.catch_warnings(action="ignore"):  # short runs, and MAP's optimism
         score = bg.loo(idata)
     return found | {"loo": [score.elpd, score.p], "loo by row": score.elpd_i.values.tolist()}
+
+
+def log_likelihood(name, idata):
+    """That of the model built anew, at the trace's first draw."""
+    values = {key: idata.posterior[key].values[0, 0] for key in idata.log_prior.data_vars}
+    return model(name).log_marginal_likelihood(**values)
 
 
 def verdicts(idata):
@@ -215,10 +374,14 @@ def regressor():
     return BayesGPRegressor(kernel, mean=mean, noise=noise, method="map", random_state=0)
 
 
+def classifier():
+    return BayesGPClassifier(bg.SE(), link="probit", method="map", random_state=0)
+
+
 def signatures():
     """For each public function, class and method: its arguments' names, kinds and defaults."""
     public = {name: getattr(bg, name) for name in bg.__all__ if name != "FitWarning"}
-    public["BayesGPRegressor"] = BayesGPRegressor
+    public |= {cls.__name__: cls for cls in (BayesGPRegressor, BayesGPClassifier)}
     for owner, cls in list(public.items()):
         for name, method in inspect.getmembers(cls, inspect.isfunction):
             is_public = not name.startswith("_") or name in ("__call__", "__add__", "__mul__")

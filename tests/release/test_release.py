@@ -1,4 +1,4 @@
-"""What version 0.1.0 saved still opens, and what was written against it still runs."""
+"""What each release saved still opens, and what was written against it still runs."""
 
 import json
 import pickle
@@ -12,22 +12,31 @@ import xarray as xr
 import bayesgp as bg
 from tests.release import cases
 
-FORMAT_1 = Path(__file__).parent / "format_1"
-RELEASED = json.loads((FORMAT_1 / "answers.json").read_text(encoding="utf-8"))
+HERE = Path(__file__).parent
+FORMAT_1, FORMAT_2 = HERE / "format_1", HERE / "format_2"
+ANSWERS = {
+    release: json.loads((HERE / release / "answers.json").read_text(encoding="utf-8"))
+    for release in cases.RELEASES
+}
+#: By the name of each case: its file, and what its release answered.
+FILES, RELEASED = {}, {}
+for release, names in cases.RELEASES.items():
+    FILES |= {name: HERE / release / f"{name}.nc" for name in names}
+    RELEASED |= {name: ANSWERS[release][name] for name in names}
 #: Each p-value of `check` is a share of this many replicates.
 REPLICATES = 2_000
-#: Verdicts that 0.1.0 got wrong. This MAP fit reports a period of 8, though 5 fits as well.
+#: Verdicts that a release got wrong. This MAP fit reports a period of 8, though 5 fits as well.
 CORRECTED = {("map", "convergence"): "fail"}
 
 
 @pytest.fixture(scope="module", params=cases.CASES)
 def saved(request):
-    return request.param, bg.load(FORMAT_1 / f"{request.param}.nc")
+    return request.param, bg.load(FILES[request.param])
 
 
 def test_a_saved_trace_opens_whole(saved):
     name, idata = saved
-    with xr.open_datatree(FORMAT_1 / f"{name}.nc", engine="h5netcdf") as raw:
+    with xr.open_datatree(FILES[name], engine="h5netcdf") as raw:
         assert all(idata[group].dataset.identical(raw[group].dataset) for group in raw.children)
         kept = set(raw.attrs) - {"model", "bayesgp_format"}
         assert {key: idata.attrs[key] for key in kept} == {key: raw.attrs[key] for key in kept}
@@ -54,21 +63,26 @@ def test_a_saved_trace_gets_the_same_verdicts(saved):
 
 def test_the_same_model_has_the_same_likelihood_and_priors(saved):
     name, idata = saved
-    model = cases.model(name)
     released = [line.split() for line in idata.attrs["priors"].splitlines()]
-    assert all(line in [line.split() for line in str(model).splitlines()] for line in released)
-    # Elsewhere lp also holds a Jacobian, or the error of one setting of an approximation.
+    released = released[1:] if cases.CASES[name].later else released  # the title counts the rows
+    now = [line.split() for line in str(cases.model(name)).splitlines()]
+    assert all(line in now for line in released)
+    # Format 1 recorded only lp, which elsewhere also holds a Jacobian or an approximation's error.
     is_plain = "approximation" not in idata.attrs and "noise_weights" not in idata.posterior
-    if idata.attrs["sampler"] == "map" and is_plain:
-        values = {key: idata.posterior[key].values[0, 0] for key in idata.log_prior.data_vars}
+    if name in cases.FORMAT_2:
+        expected = RELEASED[name]["log_likelihood"]
+        assert cases.log_likelihood(name, idata) == pytest.approx(expected, rel=1e-7)
+    elif idata.attrs["sampler"] == "map" and is_plain:
         log_prior = sum(terms.sum().item() for terms in idata.log_prior.data_vars.values())
-        found = model.log_marginal_likelihood(**values) + log_prior
+        found = cases.log_likelihood(name, idata) + log_prior
         assert found == pytest.approx(idata.sample_stats.lp.item(), rel=1e-9)
 
 
-@pytest.mark.parametrize("name", ["metropolis", "nuts", "laplace", "exact", "sines"])
+@pytest.mark.parametrize(
+    "name", ["metropolis", "nuts", "laplace", "exact", "sines", "counts", "outputs", "change"]
+)
 def test_a_new_trace_has_every_variable_and_attribute(name):
-    released = cases.contents(bg.load(FORMAT_1 / f"{name}.nc"))
+    released = cases.contents(bg.load(FILES[name]))
     assert set(released) <= set(cases.contents(cases.fitted(name)))
 
 
@@ -81,19 +95,32 @@ def test_a_saved_trace_predicts_its_own_rows_as_it_did(name):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
-def test_a_pickled_regressor_predicts_and_fits_again():
-    regressor = pickle.loads((FORMAT_1 / "regressor.pickle").read_bytes())
+@pytest.mark.parametrize("release", cases.RELEASES)
+def test_a_pickled_regressor_predicts_and_fits_again(release):
+    regressor = pickle.loads((HERE / release / "regressor.pickle").read_bytes())
     X, new = (table[["u", "v"]] for table in (cases.TABLE, cases.NEW))
-    np.testing.assert_allclose(regressor.predict(new), RELEASED["regressor"], rtol=1e-7)
+    np.testing.assert_allclose(regressor.predict(new), ANSWERS[release]["regressor"], rtol=1e-7)
     again, fresh = (
         each.fit(X, cases.TABLE.y).predict(new) for each in (regressor, cases.regressor())
     )
     np.testing.assert_allclose(again, fresh, rtol=1e-7)
 
 
-def test_every_public_name_keeps_its_arguments_and_defaults():
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_a_pickled_classifier_and_predictor_answer_as_they_did():
+    classifier, predictor = (
+        pickle.loads((FORMAT_2 / f"{name}.pickle").read_bytes())
+        for name in ("classifier", "predictor")
+    )
+    new, released = cases.NEW[["u", "v"]], ANSWERS["format_2"]
+    np.testing.assert_allclose(classifier.predict_proba(new), released["classifier"], rtol=1e-7)
+    np.testing.assert_allclose(predictor.moments(new).sd, released["predictor"], rtol=1e-7)
+
+
+@pytest.mark.parametrize("release", cases.RELEASES)
+def test_every_public_name_keeps_its_arguments_and_defaults(release):
     now = cases.signatures()
-    for name, released in RELEASED["signatures"].items():
+    for name, released in ANSWERS[release]["signatures"].items():
         by_position = [argument for argument in released if argument[1].startswith("POSITIONAL")]
         assert now[name][: len(by_position)] == by_position, name
         assert all(argument in now[name] for argument in released), name
@@ -102,9 +129,10 @@ def test_every_public_name_keeps_its_arguments_and_defaults():
     assert issubclass(bg.FitWarning, UserWarning)
 
 
-def test_every_flag_keeps_its_meaning():
+@pytest.mark.parametrize("release", cases.RELEASES)
+def test_every_flag_keeps_its_meaning(release):
     now = cases.flags()
-    for flag, released in RELEASED["flags"].items():
+    for flag, released in ANSWERS[release]["flags"].items():
         action, *rest = now[flag]["kind"]
         # A flag that may now be repeated still means the same when it is given once.
         assert released["kind"] in ([action, *rest], [action.replace("Append", "Store"), *rest])
