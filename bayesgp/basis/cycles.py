@@ -11,7 +11,7 @@ from bayesgp.base.errors import listing, warn
 from bayesgp.data.columns import Column
 from bayesgp.data.schema import Columns, Schema
 from bayesgp.parameters.given import in_unit
-from bayesgp.parameters.priors import central_range, check_prior, is_prior, without_negatives
+from bayesgp.parameters.priors import central_range, checked_prior, is_prior
 from bayesgp.parameters.support import POSITIVE
 
 #: In days: the cycles that people keep by the clock, which are a week, a day and its harmonics.
@@ -43,8 +43,7 @@ def bind_period(
     if isinstance(period, float):
         periods = np.array([period])
     elif is_prior(period):
-        check_prior("period", positive := without_negatives("period", period), 1, POSITIVE)
-        periods = central_range(positive)
+        periods = central_range(checked_prior("period", period, 1, POSITIVE)[0])
     else:
         return positions, period
     doubt = _too_short(column, period, x)

@@ -25,7 +25,7 @@ from bayesgp.likelihoods.rough_f import pooled_level, shrunk_estimates
 from bayesgp.likelihoods.transforms import Link, NoTransform
 from bayesgp.parameters.declare import Declarations, Request
 from bayesgp.parameters.given import in_days
-from bayesgp.parameters.priors import check_prior, is_prior
+from bayesgp.parameters.priors import checked_prior, is_prior
 from bayesgp.parameters.settings import Free
 from bayesgp.parameters.signature import REQUIRED, further_arguments
 from bayesgp.parameters.spread import Spread
@@ -200,8 +200,9 @@ def _middling(likelihood: Likelihood, name: str, given: Any) -> float:
         return float(likelihood.default_priors[name].median)
     if isinstance(given, float):
         return given
-    check_prior(name, given, 1, POSITIVE if name in likelihood.default_priors else None)
-    return float(np.median(pm.draw(given, 101, random_seed=0, mode=NUMPY_MODE)))
+    wanted = POSITIVE if name in likelihood.default_priors else None
+    prior, _ = checked_prior(name, given, 1, wanted)
+    return float(np.median(pm.draw(prior, 101, random_seed=0, mode=NUMPY_MODE)))
 
 
 class LinkedLikelihood(Propagated):

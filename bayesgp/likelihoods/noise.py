@@ -286,7 +286,7 @@ def _cosine_weights_prior(
 class _ScaledLog(Transform):
     """√(α + 1/2) log λ, for λ ~ Gamma(α, α)."""
 
-    name, ndim_supp = "scaled_log", 0
+    name, ndim_supp = "scaledlog", 0  # PyMC takes a name to end at its last underscore
 
     def forward(self, value: Tensor, *inputs: Tensor) -> Tensor:
         return pt.log(value) * pt.sqrt(inputs[-2] + 0.5)

@@ -15,6 +15,7 @@ from bayesgp.data.units import unit_text
 from bayesgp.parameters.families import FAMILIES, Prior
 from bayesgp.parameters.given import Measured
 from bayesgp.parameters.priors import is_prior, stored_prior
+from bayesgp.runtime.numpy_graph import evaluate
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +73,12 @@ def _storable(value: Any) -> Any:
         return WithUnit(value / pd.Timedelta(days=1), None)
     if isinstance(value, Measured):
         return WithUnit(value.number, unit_text(value.unit))
-    return (is_prior(value) and not value.ndim and stored_prior(value)) or value
+    if not is_prior(value):
+        return value
+    if not value.ndim:
+        return stored_prior(value) or value
+    entries = tuple(stored_prior(value, k) for k in range(int(evaluate(value.shape[0]))))
+    return entries if all(entries) else value
 
 
 def _usable(value: Any) -> Any:
@@ -81,6 +87,6 @@ def _usable(value: Any) -> Any:
             return pd.Timedelta(days=days)
         case WithUnit(number, unit):
             return Measured(number, unit)
-        case Prior(family) if family in FAMILIES:
+        case Prior() if value.base_family in FAMILIES:
             return value.distribution()
     return value

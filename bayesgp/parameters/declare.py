@@ -16,7 +16,7 @@ from bayesgp.base.arrays import Array, Tensor
 from bayesgp.parameters.default_priors import DefaultPrior, HalfNormal, LogNormal
 from bayesgp.parameters.families import Prior, side_by_side
 from bayesgp.parameters.given import Hyperparameter, in_days
-from bayesgp.parameters.priors import check_prior, describe, stored_prior, without_negatives
+from bayesgp.parameters.priors import checked_prior, describe, stored_prior
 from bayesgp.parameters.settings import Free
 from bayesgp.parameters.support import POSITIVE, REAL, Support
 from bayesgp.parameters.vector import Parameter, ParameterVector, Unit, Variable
@@ -93,6 +93,8 @@ class Declarations:
         settings: list[float | Free] = []
         parameters: list[Parameter] = []
         priors: dict[str, Any] = {}
+        # Entries that were given the same prior go on sharing one, and so one PyMC variable.
+        checked: dict[Tensor, tuple[Tensor, Support]] = {}
         for position, (label, (given, default, unit, support)) in enumerate(requests.items()):
             title = f"{name}[{label}]" if dim else name
             if title in self.text or name in self._priors:
@@ -108,8 +110,9 @@ class Declarations:
                 self.text[title] = str(chosen := default())
                 prior = stored = chosen if isinstance(chosen, Prior) else chosen.stored
             else:
-                prior = without_negatives(title, given) if support else given
-                support = check_prior(title, prior, len(requests), support)
+                if given not in checked:
+                    checked[given] = checked_prior(title, given, len(requests), support)
+                prior, support = checked[given]
                 self.text[title], stored = describe(prior), stored_prior(prior, position)
                 # Entries with priors of different kinds are variables of their own.
                 self.given_by_user |= {name, _entry_name(name, len(priors))}
@@ -180,7 +183,7 @@ class Declarations:
                 model.add_coord(v.dim, v.labels)
                 prior, transform = self._latent_priors[v.name](theta())
                 parts.append(
-                    model.register_rv(prior, v.name, dims=v.dim, default_transform=transform)
+                    model.register_rv(prior, v.name, dims=(v.dim,), default_transform=transform)
                 )
             else:
                 parts.append(pt.atleast_1d(self._register(v, model)))
@@ -193,12 +196,12 @@ class Declarations:
             return model.register_rv(_fresh_copy(priors, ()), name, **own)
         model.add_coord(dim, variable.labels)
         if all(p is priors[0] for p in priors) or all(isinstance(p, Prior) for p in priors):
-            return model.register_rv(_fresh_copy(priors, (len(priors),)), name, dims=dim)
+            return model.register_rv(_fresh_copy(priors, (len(priors),)), name, dims=(dim,))
         parts = [
             model.register_rv(_fresh_copy([prior], ()), _entry_name(name, position))
             for position, prior in enumerate(priors)
         ]
-        return pm.Deterministic(name, pt.stack(parts), dims=dim, model=model)
+        return pm.Deterministic(name, pt.stack(parts), dims=(dim,), model=model)
 
 
 class _Standardised(Transform):

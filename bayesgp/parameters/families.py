@@ -18,6 +18,7 @@ from pytensor.tensor.random.type import RandomType
 
 from bayesgp.base.arrays import Array, Tensor
 from bayesgp.base.storable import Storable
+from bayesgp.parameters.truncation import truncated
 from bayesgp.runtime.memory import Remembers, SharesPrograms, compiled
 from bayesgp.runtime.numpy_graph import BoundProgram, Program, gradient
 
@@ -29,8 +30,13 @@ FAMILIES: dict[str, Callable[..., dict[str, Any]]] = {
     "TruncatedNormal": lambda mu, sigma, a, b: {"mu": mu, "sigma": sigma, "lower": a, "upper": b},
     "StudentT": lambda nu, mu, sigma: {"nu": nu, "mu": mu, "sigma": sigma},
     "Cauchy": lambda alpha, beta: {"alpha": alpha, "beta": beta},
+    "HalfStudentT": lambda nu, sigma: {"nu": nu, "sigma": sigma},
     "HalfCauchy": lambda beta: {"beta": beta},
     "Laplace": lambda mu, b: {"mu": mu, "b": b},
+    "Logistic": lambda mu, s: {"mu": mu, "s": s},
+    "Gumbel": lambda mu, beta: {"mu": mu, "beta": beta},
+    "SkewNormal": lambda mu, sigma, alpha: {"mu": mu, "sigma": sigma, "alpha": alpha},
+    "LogitNormal": lambda mu, sigma: {"mu": mu, "sigma": sigma},
     "Gamma": lambda alpha, scale: {"alpha": alpha, "beta": 1 / scale},
     "InverseGamma": lambda alpha, beta: {"alpha": alpha, "beta": beta},
     "Exponential": lambda scale: {"lam": 1 / scale},
@@ -38,13 +44,20 @@ FAMILIES: dict[str, Callable[..., dict[str, Any]]] = {
     "Uniform": lambda lower, upper: {"lower": lower, "upper": upper},
     "Beta": lambda alpha, beta: {"alpha": alpha, "beta": beta},
 }
-_UNBOUNDED = ("Normal", "StudentT", "Cauchy", "Laplace")
+#: PyMC samples these by a transform that follows from their arguments.
+_TRANSFORMED = (
+    *("LogNormal", "HalfNormal", "HalfStudentT", "HalfCauchy", "Gamma", "InverseGamma"),
+    *("Exponential", "Weibull", "Uniform", "Beta"),
+)
 _WRITTEN_OUT = ("LogNormal", "HalfNormal")
 
 
 @dataclass(frozen=True)
 class Prior(Storable):
-    """One hyperparameter's prior, as a trace stores it: `pm.<family>.dist(**arguments)`."""
+    """One hyperparameter's prior, as a trace stores it: `pm.<family>.dist(**arguments)`.
+
+    A family such as "TruncatedGamma" is `pm.Truncated` of that, at the arguments `lower`, `upper`.
+    """
 
     family: str
     arguments: dict[str, float]
@@ -52,29 +65,31 @@ class Prior(Storable):
     is_default: bool
 
     @property
-    def is_bounded(self) -> bool:
-        """Whether its values have an end on at least one side."""
-        if self.family == "TruncatedNormal":
-            return not self.arguments.keys().isdisjoint({"lower", "upper"})
-        return self.family not in _UNBOUNDED
+    def base_family(self) -> str:
+        """The key of `FAMILIES` that it is, or is a truncation of."""
+        return self.family if self.family in FAMILIES else self.family.removeprefix("Truncated")
 
     @property
-    def reaches_below_zero(self) -> bool:
-        """Whether it allows negative values."""
-        if self.family in ("TruncatedNormal", "Uniform"):
-            return self.arguments.get("lower", -np.inf) < 0
-        return self.family in _UNBOUNDED
+    def has_transform(self) -> bool:
+        """Whether its arguments alone give the transform that frees it from its bounds."""
+        if self.family == "TruncatedNormal":
+            return not self.arguments.keys().isdisjoint({"lower", "upper"})
+        return self.family in _TRANSFORMED
 
     @property
     def has_pole(self) -> bool:
         """Whether its density is infinite at an end."""
         shapes = {"Gamma": ["alpha"], "Weibull": ["alpha"], "Beta": ["alpha", "beta"]}
-        return any(self.arguments[name] < 1 for name in shapes.get(self.family, []))
+        is_open = not self.arguments.get("lower")
+        return is_open and any(self.arguments[n] < 1 for n in shapes.get(self.base_family, []))
 
     def distribution(self) -> Tensor:
         """The unnamed PyMC distribution that it stands for."""
         arguments = {name: np.float64(value) for name, value in self.arguments.items()}
-        return getattr(pm, self.family).dist(**arguments)
+        if self.family in FAMILIES:
+            return getattr(pm, self.family).dist(**arguments)
+        bounds = arguments.pop("lower", -np.inf), arguments.pop("upper", np.inf)
+        return truncated(getattr(pm, self.base_family).dist(**arguments), *bounds)
 
     def __str__(self) -> str:
         return f"{self.family}({', '.join(f'{value:g}' for value in self.arguments.values())})"
@@ -114,7 +129,7 @@ class PriorDensity(Protocol):
 
 
 def joint_density(priors: Sequence[Prior]) -> PriorDensity:
-    """That of independent priors, each of which `is_bounded`. Its numbers enter no graph."""
+    """That of independent priors, each of which `has_transform`. Its numbers enter no graph."""
     places: dict[tuple[str, ...], list[int]] = {}
     for place, prior in enumerate(priors):
         kind = () if prior.family in _WRITTEN_OUT else (prior.family, *prior.arguments)

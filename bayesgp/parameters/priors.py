@@ -10,15 +10,14 @@ from pymc.distributions.shape_utils import change_dist_size
 from pymc.distributions.transforms import _default_transform
 from pymc.logprob.abstract import MeasurableOp
 from pymc.logprob.utils import ParameterValueError
-from pymc.printing import str_for_dist
 from pymc.pytensorf import rvs_in_graph
 from pytensor.graph.traversal import ancestors
-from pytensor.tensor.random.op import RandomVariable
 
 from bayesgp.base.arrays import Array, Tensor
 from bayesgp.parameters.families import FAMILIES, Prior, joint_density
 from bayesgp.parameters.given import Hyperparameter
-from bayesgp.parameters.support import REAL, Support
+from bayesgp.parameters.support import Support
+from bayesgp.parameters.truncation import mass_below, truncated, untruncated
 from bayesgp.runtime.numpy_graph import NUMPY_MODE, Program, constant_values, evaluate
 
 #: An unconstrained value this far out maps onto the bound itself.
@@ -30,12 +29,16 @@ _RANGE_DRAWS, _TRIAL_DRAWS = 1_000, 20
 
 def stored_prior(prior: Tensor, position: int = 0) -> Prior | None:
     """That of entry `position`, if it is a vector; None unless `FAMILIES` can describe it."""
-    if (family := _family(prior)) not in FAMILIES or (values := _parameters(prior)) is None:
+    base, lower, upper = untruncated(prior)
+    if (family := _family(base)) not in FAMILIES or (values := _parameters(base)) is None:
         return None
     with np.errstate(divide="ignore"):  # an invalid prior is refused elsewhere, by name
-        own = FAMILIES[family](*(v.flat[position if v.size > 1 else 0] for v in values))
-    absent = [("lower", -np.inf), ("upper", np.inf)] if family == "TruncatedNormal" else []
-    arguments = {name: float(value) for name, value in own.items() if (name, value) not in absent}
+        own = FAMILIES[family](*values)
+    if base is not prior:
+        family, own = f"Truncated{family}", own | {"lower": lower, "upper": upper}
+    entries = ((name, float(v.flat[position if v.size > 1 else 0])) for name, v in own.items())
+    absent = [("lower", -np.inf), ("upper", np.inf)] if family.startswith("Truncated") else []
+    arguments = dict(entry for entry in entries if entry not in absent)
     is_finite = np.isfinite(list(arguments.values())).all()
     return Prior(family, arguments, is_default=False) if is_finite else None
 
@@ -51,15 +54,21 @@ def describe(given: Any) -> str:
     """A number or a prior as text, such as `Gamma(3, 2)`."""
     if not is_prior(given):
         return f"{given:g}" if isinstance(given, float) else str(given)
-    if not isinstance(given.owner.op, RandomVariable):
-        return str_for_dist(given).split("~")[-1].strip()
+    base, *bounds = untruncated(given)
+    if base is not given:
+        return f"Truncated{describe(base)[:-1]}, {', '.join(map(_in_figures, bounds))})"
     family, values = _family(given), _parameters(given)
-    if values is None:
-        return family
+    if values is None:  # it is made of other distributions, as a mixture is
+        parts = given.owner.op.dist_params(given.owner)
+        shown = [describe(p) if rvs_in_graph(p) else _in_figures(evaluate(p)) for p in parts]
+        return f"{family}({', '.join(shown)})"
     with np.errstate(divide="ignore"):  # an invalid prior is described too
         written = FAMILIES[family](*values).values() if family in FAMILIES else values
-    shown = (np.array2string(v.squeeze(), formatter={"all": "{:g}".format}) for v in written)
-    return f"{family}({', '.join(shown)})"
+    return f"{family}({', '.join(map(_in_figures, written))})"
+
+
+def _in_figures(values: Array) -> str:
+    return np.array2string(values.squeeze(), formatter={"all": "{:g}".format})
 
 
 def describe_call(part: object) -> str:
@@ -72,29 +81,13 @@ def describe_call(part: object) -> str:
     return f"{type(part).__name__}({', '.join(shown)})"
 
 
-def without_negatives(name: str, prior: Any) -> Any:
-    """For a positive hyperparameter: a prior that reaches below 0, cut off there; else as it is."""
-    if not (is_prior(prior) and (stored := stored_prior(prior)) and stored.reaches_below_zero):
-        return prior
-    check_prior(name, prior, int(np.prod(evaluate(prior.shape))), None)
-    if (evaluate(pm.logcdf(prior, 0.0)) > np.log(_MOST_CUT_OFF)).any():
-        raise ValueError(
-            f"{name} is positive, but most of its prior, {describe(prior)}, is below 0. If that is "
-            "the prior of its log, use pm.LogNormal.dist"
-        )
-    if stored.family not in ("TruncatedNormal", "Uniform"):
-        return pm.Truncated.dist(prior, lower=0.0)
-    arguments = FAMILIES[stored.family](*prior.owner.op.dist_params(prior.owner))
-    arguments["lower"] = pt.maximum(arguments["lower"], 0.0)
-    if "upper" not in stored.arguments:
-        del arguments["upper"]
-    return getattr(pm, stored.family).dist(**arguments)
+def checked_prior(
+    name: str, prior: Tensor, count: int, wanted: Support | None
+) -> tuple[Tensor, Support]:
+    """The prior of `count` values as it is to be sampled, and the hyperparameter's support.
 
-
-def check_prior(name: str, prior: Tensor, count: int, wanted: Support | None) -> Support:
-    """Refuse what cannot be the prior of `count` values, and return the hyperparameter's support.
-
-    That is `wanted`, which is a positive one; or, if that is None, the prior's own.
+    That support is `wanted`, which is a positive one, and cuts the prior off at 0; or, if `wanted`
+    is None, the prior's own.
     """
     if not is_prior(prior) or any(v.name and v.owner for v in ancestors([prior])):
         raise TypeError(
@@ -102,38 +95,60 @@ def check_prior(name: str, prior: Tensor, count: int, wanted: Support | None) ->
             "own: give an unnamed distribution, such as pm.LogNormal.dist(0, 1)"
         )
     own = _plain_support(prior)  # the checks below build graphs, which takes 0.1 s
-    if own and (not wanted or _is_non_negative(own)):
-        return wanted or own
+    if own and (not wanted or (own.lower is not None and own.lower >= 0)):
+        return prior, wanted or own
+    shape, (base, lower, upper) = _checked_shape(name, prior, count), untruncated(prior)
+    known = _transforms_ends(base, shape)
+    natural = (0, 1) if _family(base) == "LogitNormal" else known  # PyMC gives that no transform
+    lower, upper = np.maximum(lower, natural[0]), np.minimum(upper, natural[1])
+    if wanted and (lower < 0).any():
+        if (mass_below(prior, np.float64(0)) > _MOST_CUT_OFF).any():
+            raise ValueError(
+                f"{name} is positive, but most of its prior, {describe(prior)}, is below 0. If "
+                "that is the prior of its log, use pm.LogNormal.dist"
+            )
+        lower = np.maximum(lower, 0)
+    if np.any((lower != known[0]) | (upper != known[1])):
+        prior = truncated(base, *map(_shared, (lower, upper)))
+    return prior, wanted or _between([lower.min(), upper.max()])
+
+
+def _shared(bounds: Array) -> Array:
+    """One number, if every entry has the same bound."""
+    return bounds.max() if bounds.min() == bounds.max() else bounds
+
+
+def _checked_shape(name: str, prior: Tensor, count: int) -> tuple[int, ...]:
+    """The prior's shape, once it is known to be proper, valid and continuous."""
     try:
         with np.errstate(all="ignore"):
             draw = pm.draw(prior, random_seed=0, mode=NUMPY_MODE)
+        log_density = pm.logp(prior, draw, warn_rvs=False)
     except NotImplementedError:
-        raise ValueError(f"{name} needs a proper prior, not {describe(prior)}") from None
+        raise ValueError(
+            f"{name} needs a proper prior whose density PyMC knows, not {describe(prior)}"
+        ) from None
     except (ValueError, OverflowError):
         raise _invalid(name, prior) from None
     if draw.shape not in [(), (count,)] or (draw.ndim and count == 1):
         raise ValueError(f"the prior of {name} has shape {draw.shape}, for {count} value(s)")
-    if rvs_in_graph(log_density := pm.logp(prior, draw, warn_rvs=False)):
+    if rvs_in_graph(log_density):
         raise ValueError(f"the prior of {name} has a random parameter: give it numbers")
     if not _is_valid(prior, log_density):
         raise _invalid(name, prior)
-    own = _support(prior, draw.shape) if draw.dtype.kind == "f" else None
-    if wanted and not (own and _is_non_negative(own)):
+    is_joint, has_atoms = prior.owner.op.ndim_supp > 0, _family(prior) == "Censored"
+    if draw.dtype.kind != "f" or is_joint or has_atoms or _family(prior) == "VonMises":
         raise ValueError(
-            f"{name} needs a continuous prior on positive values, not {describe(prior)}: "
-            "try pm.LogNormal.dist or pm.TruncatedNormal.dist(..., lower=0)"
+            f"{name} needs a continuous prior on a line or an interval, for each value by itself, "
+            f"not {describe(prior)}: try pm.LogNormal.dist"
         )
-    if own is None:
-        raise ValueError(
-            f"{name} needs a continuous prior on a line or an interval, not {describe(prior)}"
-        )
-    return wanted or own
+    return draw.shape
 
 
 def _plain_support(prior: Tensor) -> Support | None:
     """That of a prior which its family's programs show to be valid; None if there is any doubt."""
     with np.errstate(all="ignore"):
-        if prior.ndim or not ((stored := stored_prior(prior)) and stored.is_bounded):
+        if prior.ndim or not ((stored := stored_prior(prior)) and stored.has_transform):
             return None
         try:
             density = joint_density([stored])
@@ -170,18 +185,13 @@ def central_range(prior: Tensor) -> Array:
     return np.quantile(draws, [0.005, 0.995], axis=0, method="nearest")
 
 
-def _support(prior: Tensor, shape: tuple[int, ...]) -> Support | None:
-    """From the transform that PyMC samples it with. None for an angle, which has no ends."""
+def _transforms_ends(prior: Tensor, shape: tuple[int, ...]) -> Array:
+    """The lowest and highest values that PyMC's transform of this prior can reach."""
     if (transform := _default_transform(prior.owner.op, prior)) is None:
-        return REAL
-    if transform.name == "circular":
-        return None
+        return np.array([-np.inf, np.inf])
     far = [pt.as_tensor(np.full(shape, sign * _FAR)) for sign in (-1, 1)]
-    return _between(Program([], [transform.backward(end, *prior.owner.inputs) for end in far])())
-
-
-def _is_non_negative(support: Support) -> bool:
-    return support.lower is not None and support.lower >= 0
+    ends = Program([], [transform.backward(end, *prior.owner.inputs) for end in far])()
+    return np.sort(ends, axis=0)
 
 
 def _between(ends: Array | list[Array]) -> Support:

@@ -39,7 +39,7 @@ class SeparablePosterior(MarginalDensity):
     def serves(vector: ParameterVector) -> bool:
         """Whether all of θ has such priors."""
         priors = [entry.prior for entry in vector.hyperparameters]
-        return 0 < len(priors) == vector.size and all(p and p.is_bounded for p in priors)
+        return 0 < len(priors) == vector.size and all(p and p.has_transform for p in priors)
 
     def with_jacobian(self) -> Density:
         return SeparablePosterior(self._vector, self.marginal, tilt=self._tilt)

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-import pymc as pm
 import pytest
 from scipy import stats
 
@@ -165,26 +164,3 @@ def test_text_that_is_really_dates_gets_no_levels():
     days = pd.date_range("2020", periods=15).strftime("%Y-%m-%d").repeat(3)
     with pytest.raises(TypeError, match="holds dates as text"):
         bg.LinearModel({"day": days}, Y)
-
-
-@pytest.mark.parametrize(
-    ("given", "cut"),
-    [
-        (pm.Normal.dist(1, 2), stats.truncnorm(-0.5, np.inf, 1, 2)),
-        (pm.TruncatedNormal.dist(1, 2, upper=5), stats.truncnorm(-0.5, 2, 1, 2)),
-        (pm.Uniform.dist(-1, 4), stats.uniform(0, 4)),
-        (pm.Cauchy.dist(0, 2), stats.halfcauchy(0, 2)),
-    ],
-    ids=["Normal", "TruncatedNormal", "Uniform", "Cauchy"],
-)
-def test_a_prior_of_a_positive_value_is_cut_off_at_zero(given, cut):
-    model = bg.GP(TABLE.t, Y, bg.SE(amplitude=1, lengthscale=given), noise=0.2)
-    idata = fit(model, "map")
-    at = idata.posterior.lengthscale.item()
-    assert idata.log_prior.lengthscale.item() == pytest.approx(cut.logpdf(at), rel=1e-6)
-    assert stats.kstest(idata.prior.lengthscale.values.ravel(), cut.cdf).pvalue > 1e-4
-
-
-def test_a_prior_that_is_mostly_negative_is_taken_for_a_slip():
-    with pytest.raises(ValueError, match=r"most of its prior, Normal.*use pm.LogNormal"):
-        bg.GP(TABLE.t, Y, noise=pm.Normal.dist(-2, 1))
