@@ -8,6 +8,7 @@ from bayesgp.basis.levels import Levels
 from bayesgp.basis.standard import Fourier, Polynomial, RadialBasis
 from bayesgp.checks import check
 from bayesgp.fitting.fit import fit
+from bayesgp.fitting.from_pymc import from_pymc
 from bayesgp.fitting.update import update
 from bayesgp.forecasting.backtest import backtest
 from bayesgp.forecasting.forecast import forecast
@@ -87,6 +88,7 @@ __all__ = [
     "compare",
     "fit",
     "forecast",
+    "from_pymc",
     "load",
     "loo",
     "plot_checks",

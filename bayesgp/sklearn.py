@@ -10,13 +10,14 @@ from bayesgp.base.arguments import check_count, check_flag
 from bayesgp.base.arrays import Array, extents
 from bayesgp.base.errors import listing, warn
 from bayesgp.base.storable import replaced
-from bayesgp.data.containers import as_floats, unwrap
+from bayesgp.data.containers import as_floats, is_several, unwrap
 from bayesgp.data.outputs import OutputSchema
 from bayesgp.data.schema import Data, Schema
 from bayesgp.data.units import AnyUnit
 from bayesgp.fitting.fit import fit
 from bayesgp.kernels.matern import Matern52
 from bayesgp.kernels.stationary import Stationary
+from bayesgp.likelihoods.formula import Likelihood
 from bayesgp.likelihoods.standard import Bernoulli
 from bayesgp.model.gp import GP
 from bayesgp.prediction.columns import Question
@@ -76,8 +77,9 @@ class BayesGPRegressor(RegressorMixin, _Estimator):
 
     Parameters
     ----------
-    kernel, mean, mean_scale, noise, solver
-        As for `bg.GP`.
+    kernel, mean, mean_scale, noise, likelihood, solver
+        As for `bg.GP`. An exposure or a number of trials must be one number. scikit-learn keeps the
+        name `transform` for itself: for logs, use its `TransformedTargetRegressor`.
     method, draws, chains, cores
         As for `bg.fit`.
     random_state : int, RandomState or None
@@ -95,6 +97,8 @@ class BayesGPRegressor(RegressorMixin, _Estimator):
     True
     """
 
+    likelihood = None  # for a regressor that was pickled without one
+
     def __init__(
         self,
         kernel: Any = None,
@@ -102,6 +106,7 @@ class BayesGPRegressor(RegressorMixin, _Estimator):
         mean: Any = "constant",
         mean_scale: float | None = None,
         noise: Any = None,
+        likelihood: Any = None,
         solver: str = "auto",
         method: str = "mcmc",
         draws: int = 1000,
@@ -110,7 +115,7 @@ class BayesGPRegressor(RegressorMixin, _Estimator):
         random_state: Any = None,
     ) -> None:
         self.kernel, self.mean, self.mean_scale = kernel, mean, mean_scale
-        self.noise, self.solver = noise, solver
+        self.noise, self.likelihood, self.solver = noise, likelihood, solver
         self.method, self.draws, self.chains, self.cores = method, draws, chains, cores
         self.random_state = random_state
 
@@ -130,7 +135,23 @@ class BayesGPRegressor(RegressorMixin, _Estimator):
             assert_all_finite(numbers, input_name="y")
         if isinstance(bare, pd.DataFrame) and bare.shape[1] > 1:  # the outputs keep their names
             numbers = dict(zip(bare, numbers.T, strict=True))
-        return self._fit(X, numbers if unit is None else y, noise=self.noise)
+        if varying := [name for name, given in self._row_data().items() if is_several(given)]:
+            raise ValueError(
+                f"predict(X) could not know the {varying[0]} of new rows: give one number, or "
+                "use bg.GP and bg.predict"
+            )
+        if isinstance(self.likelihood, Likelihood) and not self.likelihood.defines("moments_of_y"):
+            raise ValueError(
+                f"the likelihood {type(self.likelihood).__name__} has no known mean to predict: "
+                "use bg.GP and bg.predict"
+            )
+        observing = {"noise": self.noise, "likelihood": self.likelihood}
+        return self._fit(X, numbers if unit is None else y, **observing)
+
+    def _row_data(self) -> dict[str, Any]:
+        """What the likelihood was told about each row, which holds for new rows too."""
+        names = self.likelihood.row_data if isinstance(self.likelihood, Likelihood) else ()
+        return {name: getattr(self.likelihood, name) for name in names}
 
     def _by_output(self, values: Array) -> Array:
         """Values for the rows of one output after another, with an axis for any outputs."""
@@ -142,11 +163,14 @@ class BayesGPRegressor(RegressorMixin, _Estimator):
     def predict(self, X: Any, return_std: bool = False) -> Array | tuple[Array, Array]:
         """The posterior mean at X, and with `return_std` the sd of a new observation there.
 
-        That sd includes the noise, unless the fit had error bars, which new rows lack.
+        That sd includes the noise, unless the fit had error bars, which new rows lack. Under a
+        likelihood the mean is that of y, or its median where a few draws dominate the mean.
         """
         X = self._new_rows(X)
-        found = predict(self.idata_, X, cores=self.cores)
+        found = predict(self.idata_, X, row_data=self._row_data(), cores=self.cores)
         own = found["f_mean"], found.get("y_sd", found["f_sd"])
+        if isinstance(self.likelihood, Likelihood):
+            own = found["y_mean"].fillna(found["y_median"]), found["y_sd"]
         mean, sd = (self._by_output(values.to_numpy()) for values in own)
         return (mean, sd) if check_flag("return_std", return_std) else mean
 
@@ -156,7 +180,8 @@ class BayesGPRegressor(RegressorMixin, _Estimator):
         Several outputs add an axis between those two, as they add a last one in `predict`.
         """
         X, count = self._new_rows(X), check_count("n_samples", n_samples)
-        drawn = sample_functions(self.idata_, X, draws=count, random_seed=_seed(random_state))
+        row_data, seed = self._row_data(), _seed(random_state)
+        drawn = sample_functions(self.idata_, X, draws=count, row_data=row_data, random_seed=seed)
         draws = drawn["predictions"].dataset
         return self._by_output(draws.get("y", draws["f"]).to_numpy().reshape(count, -1).T)
 

@@ -12,6 +12,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import bayesgp as bg
 from bayesgp.sklearn import BayesGPClassifier, BayesGPRegressor
+from models.survival import LogLogistic
 
 FIXED = BayesGPRegressor(bg.SE(amplitude=1, lengthscale=2), mean=0, noise=0.1, method="map")
 CLASSIFIER = BayesGPClassifier(bg.SE(amplitude=1, lengthscale=2), link="probit", draws=5)
@@ -80,3 +81,17 @@ def test_a_column_that_is_constant_in_a_fold_is_left_out(base):
         assert (
             BayesGPRegressor(method="map", random_state=0).fit(X, base[1]).score(X, base[1]) > 0.9
         )
+
+
+def test_a_likelihood_gives_the_mean_of_y_at_the_exposure_that_it_was_given(base):
+    X, counts, new = base[0][:, None], np.round(200 * np.exp(base[1])), [[1.5], [4.7]]
+    regressor = BayesGPRegressor(FIXED.kernel, likelihood=bg.Poisson(5e4), method="map")
+    mean, sd = regressor.fit(X, counts).predict(new, return_std=True)
+    f = bg.predict(regressor.idata_, new)
+    rate = stats.lognorm(f.f_sd, scale=5e4 * np.exp(f.f_mean))
+    np.testing.assert_allclose([mean, sd**2], [rate.mean(), rate.mean() + rate.var()])
+    assert (np.abs(regressor.sample_y(new, 400).mean(axis=1) - mean) < 4 * sd / 20).all()
+    with pytest.raises(ValueError, match="could not know the exposure of new rows"):
+        regressor.set_params(likelihood=bg.Poisson(counts)).fit(X, counts)
+    with pytest.raises(ValueError, match="LogLogistic has no known mean"):
+        regressor.set_params(likelihood=LogLogistic(shape=2)).fit(X, counts)

@@ -21,6 +21,10 @@ class Unsuitable(ValueError):
     """A solver cannot serve this model or these data. The message says why."""
 
 
+class UnknownColumn(ValueError):
+    """A column was asked for by a name or a position that the inputs do not have."""
+
+
 def warn(message: str, category: type[Warning] = FitWarning) -> None:
     """Issue a warning that points at the caller's line, however deep we are."""
     warnings.warn(message, category, skip_file_prefixes=_NOT_THE_CALLER)

@@ -57,7 +57,8 @@ def convergence(posterior: Posterior) -> Finding:
     if found:
         causes = "; ".join(doubt.cause for doubt in found)
         remedies = ", or ".join(dict.fromkeys(step for doubt in found for step in doubt.remedies))
-        return Finding("fail", f"{evidence} But {causes}.", f"In bg.fit, {remedies}.")
+        call = "pm.sample" if posterior.run.sampler == "pymc" else "bg.fit"
+        return Finding("fail", f"{evidence} But {causes}.", f"In {call}, {remedies}.")
     if any(doubts(posterior)):
         remedy = "So few divergences seldom matter; a higher target_accept would confirm that."
         return Finding("note", evidence, remedy)
@@ -83,8 +84,9 @@ def _figures(posterior: Posterior, is_doubted: bool) -> str:
         return "Only the rows' weights were sampled."
     mixing = mixing_of(posterior)
     figures = f"{mixing.ess.min():,.0f} effective draws (R-hat {mixing.rhat.max():.3f})"
-    if posterior.run.sampler == "nuts":
-        figures += f" and {int(posterior.idata['sample_stats']['diverging'].sum())} divergences"
+    stats = posterior.idata["sample_stats"]
+    if posterior.run.sampler in ("nuts", "pymc") and "diverging" in stats:
+        figures += f" and {int(stats['diverging'].sum())} divergences"
     return f"The chains have {figures}." if is_doubted else f"The chains agree, with {figures}."
 
 

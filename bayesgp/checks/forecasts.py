@@ -51,6 +51,8 @@ def forecast_finding(
     trials = list(workers.map(partial(_without_refit, posterior), splits))
     table = _overall(score_table(trials, _MASS, with_crps=False))
     evidence = f"{_comparison(table, horizon)}. That flatters it: the fit has seen those rows."
+    if posterior.run.additions.names:  # it cannot be refitted, or chosen anew
+        return Finding("note", evidence, "For a fair test, sample it without the last rows.")
     remedy = "For a fair test, give bg.check a horizon."
     if not (posterior.is_chosen or posterior.process.outputs):
         remedy = f"{_CHOOSE} {remedy}"

@@ -27,6 +27,8 @@ def prior_sensitivity(posterior: Posterior) -> Finding:
     """The finding on hyperparameters that the data do not pin down, or press against the prior."""
     if not posterior.parameters.hyperparameters:
         return not_applicable("every hyperparameter is fixed")
+    if factors := posterior.run.additions.factors:
+        return not_applicable(f"it cannot tell the pull of {listing(factors)} from the data's")
     if len(posterior.thetas) < LEAST_DRAWS:
         return not_applicable('it needs the spread of a posterior, as from method="mcmc"')
     names = np.array(posterior.parameters.hyperparameter_names)

@@ -7,9 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import pytensor.tensor as pt
 from scipy.optimize import linear_sum_assignment
 
-from bayesgp.base.arrays import Array
+from bayesgp.base.arrays import Array, Tensor
 from bayesgp.base.errors import listing
 from bayesgp.data.columns import Column, respelled
 from bayesgp.data.containers import as_table, is_several, with_rows_first
@@ -117,6 +118,14 @@ class OutputSchema(Schema):
         return (
             replace(rows, labels=rows.stored_labels).take(~np.isnan(rows.y)) if y_required else rows
         )
+
+    def tensor(self, X: Any) -> Tensor:
+        """A tensor holds the given columns alone, and stands for each output in turn."""
+        if not isinstance(X, pt.TensorVariable):
+            return super().tensor(X)
+        given, count = Schema(self.columns[:-1]).tensor(X), len(self.outputs)
+        codes = pt.repeat(np.arange(float(count)), given.shape[0])
+        return pt.concatenate([pt.concatenate([given] * count), codes[:, None]], axis=1)
 
     def numbered_after(self, old: pd.Index, new: Data) -> pd.Index:
         """The cells of one row share its number, beside their outputs' names."""

@@ -12,7 +12,7 @@ import pytensor.tensor as pt
 from pytensor.graph.traversal import explicit_graph_inputs
 
 from bayesgp.base.arrays import Array, Tensor, extents
-from bayesgp.base.errors import listing, warn
+from bayesgp.base.errors import UnknownColumn, listing, warn
 from bayesgp.base.storable import Storable
 from bayesgp.data.columns import CONVERT_TEXT, Column, respelled
 from bayesgp.data.containers import Table, as_table, column_dim_of, is_several, with_rows_first
@@ -174,7 +174,7 @@ class Schema(Storable):
                     f"write {str(key)!r} or {self.names[position]!r}"
                 )
             return position
-        raise ValueError(f"there is no column {key!r}; the columns are {listing(self.names)}")
+        raise UnknownColumn(f"there is no column {key!r}; the columns are {listing(self.names)}")
 
     def read(
         self,
@@ -251,7 +251,10 @@ class Schema(Storable):
         if not isinstance(X, pt.TensorVariable):
             return pt.as_tensor(self.read(X, complete=True).X)
         if any(column.kind != "numbers" for column in self.columns):
-            raise TypeError("the model has dates or text, which a PyTensor variable cannot hold")
+            raise TypeError(
+                "the model has dates or text, which a PyTensor variable cannot hold: give those "
+                "columns as numbers from the start"
+            )
         matrix = X[:, None] if X.ndim == 1 else X
         return pt.specify_shape(matrix, (None, len(self.columns))).astype("float64")
 

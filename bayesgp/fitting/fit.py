@@ -18,7 +18,7 @@ from bayesgp.fitting.model_warnings import warn_about_model, warn_about_poles
 from bayesgp.fitting.run import Run, for_fitting, run_method
 from bayesgp.inference.methods import Options
 from bayesgp.likelihoods.marginal import MarginalLikelihood
-from bayesgp.model.base import Contents, Model, contents_of, model_of
+from bayesgp.model.base import Contents, Model, additions_to, contents_of, model_of
 from bayesgp.planning.accuracy import measure
 from bayesgp.planning.ep_error import measure_ep
 from bayesgp.planning.pilot import pilot_fit
@@ -108,6 +108,7 @@ def fit(
     """
     if not isinstance(model, Model):
         raise TypeError(f"fit takes a bg.GP or a bg.LinearModel, not {type(model).__name__}")
+    additions_to(model).refuse("fit")
     options = Options(method, draws, chains, tune, target_accept)
     initvals, predictive = check_named("initvals", initvals), check_flag("predictive", predictive)
     rng, contents = generator(random_seed), contents_of(model)

@@ -10,7 +10,7 @@ import xarray as xr
 from bayesgp.base.arrays import Array, evenly_spaced
 from bayesgp.inference.density import Density
 from bayesgp.inference.methods import Options, infer
-from bayesgp.inference.modes import typical_points
+from bayesgp.inference.modes import Mode, typical_points
 from bayesgp.inference.result import Draws
 from bayesgp.inference.search import Hints
 from bayesgp.likelihoods.ledger import Ledger
@@ -107,19 +107,25 @@ def run_method(
 
     points = draws.points.reshape(-1, vector.size)
     thetas, groups = run_groups(vector, density, draws, prior)
-    peaks = density.constrain(np.array([mode.point for mode in modes])).tolist()
-    summaries = tuple(
-        ModeSummary(float(mass), dict(zip(vector.hyperparameter_names, theta, strict=False)))
-        for mass, theta in zip(mode_masses, peaks, strict=True)
-    )
+    summaries = mode_summaries(vector, density, modes, mode_masses)
     unsearched = sum(scan.unsearched for scan in hints.scans) or None
     diagnostics = replace(draws.diagnostics, unsearched_prior=unsearched)
     info = replace(info, sampler=draws.sampler, diagnostics=diagnostics, modes=summaries)
     typical = points[evenly_spaced(len(points), measured_draws(solver))]
     if options.method == "map" and (solver.approximation or solver.fixed.are_iterated):
         typical = typical_points(density, modes[:1], measured_draws(solver), rng, workers)
-    return Run(
-        marginal.near(np.array(peaks[0])), options, thetas, groups, info, density.constrain(typical)
+    marginal = marginal.near(density.constrain(modes[0].point[None])[0])
+    return Run(marginal, options, thetas, groups, info, density.constrain(typical))
+
+
+def mode_summaries(
+    vector: ParameterVector, density: Density, modes: list[Mode], masses: Array
+) -> tuple[ModeSummary, ...]:
+    """The modes as a trace records them."""
+    peaks = density.constrain(np.array([mode.point for mode in modes])).tolist()
+    return tuple(
+        ModeSummary(float(mass), dict(zip(vector.hyperparameter_names, theta, strict=False)))
+        for mass, theta in zip(masses, peaks, strict=True)
     )
 
 

@@ -16,7 +16,7 @@ from bayesgp.fitting.fit import fit
 from bayesgp.forecasting.scores import Quantiles, Trial, score_table
 from bayesgp.forecasting.splits import Split, splits_of
 from bayesgp.likelihoods.base import ObservationModel
-from bayesgp.model.base import Model, contents_of
+from bayesgp.model.base import Model, additions_to, contents_of
 from bayesgp.model.gp import GP
 from bayesgp.model.linear import LinearModel
 from bayesgp.model.recipe import Recipe
@@ -69,6 +69,7 @@ def backtest(
     """
     if not isinstance(model, Model):
         raise TypeError(f"backtest takes a model such as bg.GP, not {type(model).__name__}")
+    additions_to(model).refuse("backtest")
     contents, ci_prob = contents_of(model), interval_mass(None)
     data, process = contents.problem.likelihood.data, contents.structure.process
     refuse_unscorable(contents.structure.observation_model, data)

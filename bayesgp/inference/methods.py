@@ -185,15 +185,21 @@ def _mcmc(
     draws = nuts(
         density, starts, root, options.shape, options.tune, options.target_accept, rng, workers
     )
-    # R-hat cannot see a mode that no chain visits.
-    shares = _shares(modes, draws.points)
+    missed, shares = visits(modes, expected, draws.points)
+    diagnostics = Diagnostics(handover=reason if automatic else None, missed_modes=missed)
+    return Result(replace(draws, diagnostics=diagnostics), modes, shares)
+
+
+def visits(modes: list[Mode], expected: Array, points: Array) -> tuple[int, Array]:
+    """Return how many notable modes some chain of `points` missed, and each mode's mass.
+
+    R-hat cannot see a mode that no chain visits. The masses are the `expected` ones if any mode
+    was missed, and otherwise the shares of the draws.
+    """
+    shares = _shares(modes, points)
     unvisited = (shares.min(axis=0) == 0) & (expected > 0)
     unvisited &= expected[unvisited].sum() > NOTABLE_MASS
-    diagnostics = Diagnostics(
-        handover=reason if automatic else None, missed_modes=int(unvisited.sum())
-    )
-    visited = expected if unvisited.any() else shares.mean(axis=0)
-    return Result(replace(draws, diagnostics=diagnostics), modes, visited)
+    return int(unvisited.sum()), expected if unvisited.any() else shares.mean(axis=0)
 
 
 def _shares(modes: list[Mode], points: Array) -> Array:

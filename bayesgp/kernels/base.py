@@ -14,8 +14,9 @@ import pytensor.tensor as pt
 
 from bayesgp.base.arguments import check_choice, check_count
 from bayesgp.base.arrays import Array, Tensor, evenly_spaced
-from bayesgp.base.errors import listing
+from bayesgp.base.errors import UnknownColumn, listing
 from bayesgp.base.storable import replaced
+from bayesgp.data.containers import is_several
 from bayesgp.data.schema import Columns, Schema
 from bayesgp.kernels.bound import BoundKernel, Composite, Leaf, Pairs, with_leaves
 from bayesgp.kernels.evaluate import prior_variance
@@ -154,10 +155,11 @@ class Kernel(Formula):
             )
         return bound.covariance(Pairs(left, left if X2 is None else schema.tensor(X2)), pt.zeros(0))
 
-    def to_pymc(self, input_dim: int) -> pm.gp.cov.Covariance:
+    def to_pymc(self, input_dim: Any) -> pm.gp.cov.Covariance:
         """This kernel for `pm.gp.Marginal`, `Latent` or `HSGP`, on inputs of `input_dim` columns.
 
-        Every hyperparameter must be a number or a PyTensor variable; `on` takes positions.
+        Every hyperparameter must be a number or a PyTensor variable, and `on` takes positions.
+        For names, dates or text, give the frame of inputs itself as `input_dim`.
 
         Examples
         --------
@@ -166,8 +168,15 @@ class Kernel(Formula):
         ...     kernel = bg.Matern32(amplitude=1, lengthscale=pm.LogNormal("lengthscale"))
         ...     f = pm.gp.Latent(cov_func=kernel.to_pymc(1)).prior("f", x[:, None])
         """
+        if is_several(input_dim):
+            rows = Schema.of(input_dim).read(input_dim, complete=True)
+            rows.schema.refuse_unused_text(grouped_columns(self, rows.schema))
+            return KernelCovariance(partial(bind_given, self, rows.schema, rows.X), rows.schema)
         schema = Schema.of_width(check_count("input_dim", input_dim))
-        return KernelCovariance(partial(bind_given, self, schema, None), input_dim)
+        try:
+            return KernelCovariance(partial(bind_given, self, schema, None), schema)
+        except UnknownColumn as error:
+            raise ValueError(f"{error}. For a frame's own names, call to_pymc(frame)") from None
 
     def __repr__(self) -> str:
         return self.as_python() + (f".named({self.name!r})" if self.name else "")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pytensor.tensor as pt
@@ -11,7 +11,7 @@ from pytensor.gradient import pushforward
 from bayesgp.base.arrays import Tensor
 
 #: Equal inputs are moved apart by a few units of rounding, or by the second figure at zero.
-_RELATIVE_NUDGE, _LEAST_NUDGE = 1e-15, 1e-30
+_RELATIVE_NUDGE, _LEAST_NUDGE = np.float64(1e-15), np.float64(1e-30)
 
 
 @dataclass(frozen=True)
@@ -28,10 +28,7 @@ class Derivatives:
         """By differentiating `covariance(x, x2)` along entry `axis` of the last dimension."""
         x, x2 = pt.broadcast_arrays(x, x2)
         first, second = x[..., axis], x2[..., axis]
-        # At x = x', terms such as |x − x'| have a corner even where k is smooth. Just beside it,
-        # the rules of calculus give the limit.
-        nudge = pt.maximum(_RELATIVE_NUDGE * abs(second), np.float64(_LEAST_NUDGE))
-        second = second + pt.eq(first, second) * nudge
+        second = second + pt.eq(first, second) * nudges(second)
         first = first.copy()
         value = covariance(x[..., axis].set(first), x2[..., axis].set(second))
         left = elementwise_derivative(value, first)
@@ -54,6 +51,15 @@ class Derivatives:
             a.right * b.value + a.value * b.right,
             a.both * b.value + a.left * b.right + a.right * b.left + a.value * b.both,
         )
+
+
+def nudges(x: Any) -> Any:
+    """Steps of a few units of rounding, for an array or a tensor.
+
+    At x = x', terms such as |x − x'| have a corner even where k is smooth. Just beside it, the
+    rules of calculus give the limit.
+    """
+    return _RELATIVE_NUDGE * abs(x) + _LEAST_NUDGE
 
 
 def elementwise_derivative(values: Tensor, x: Tensor) -> Tensor:

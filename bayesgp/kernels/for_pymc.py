@@ -1,6 +1,6 @@
 """Our kernels as PyMC covariance functions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -24,20 +24,29 @@ class KernelCovariance(pm.gp.cov.Covariance):
     `bind` gives the bound kernel. Passed `GivenVariables`, it gathers the user's variables there.
     """
 
-    def __init__(self, bind: Callable[..., BoundKernel], input_dim: int) -> None:
-        self.bind, self._bound = bind, bind()
-        super().__init__(input_dim, sorted(self._bound.columns) or None)
-        self._numbers = Schema.of_width(input_dim)
+    def __init__(self, bind: Callable[..., BoundKernel], schema: Schema) -> None:
+        self.bind, self._bound, self._schema = bind, bind(), schema
+        super().__init__(len(schema.columns), sorted(self._bound.columns) or None)
 
     def full(self, X: Any, Xs: Any = None) -> Tensor:
         """The matrix k(X, Xs); without Xs, k(X, X)."""
-        left = self._numbers.tensor(X)
-        right = left if Xs is None else self._numbers.tensor(Xs)
-        return self._bound.covariance(Pairs(left, right), pt.zeros(0))
+        left, *right = self._tensors(*([X] if Xs is None else [X, Xs]))
+        return self._bound.covariance(Pairs(left, right[0] if right else left), pt.zeros(0))
 
     def diag(self, X: Any) -> Tensor:
         """k(x, x) for each row of X."""
-        return self._bound.variance(self._numbers.tensor(X), pt.zeros(0))
+        [rows] = self._tensors(X)
+        return self._bound.variance(rows, pt.zeros(0))
+
+    def _tensors(self, *inputs: Any) -> Iterator[Tensor]:
+        """Tensors hold numbers already. In other inputs, a new level gets one code for all."""
+        schema = self._schema
+        for X in inputs:
+            if isinstance(X, pt.TensorVariable):
+                yield Schema.of_width(self.input_dim).tensor(X)
+            else:
+                schema = (rows := schema.read(X, complete=True)).schema
+                yield pt.as_tensor(rows.X)
 
     def power_spectral_density(self, omega: Any) -> Tensor:
         """S(ω) at rows of angular frequencies, with a column for each of `active_dims`."""

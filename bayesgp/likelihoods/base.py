@@ -60,6 +60,11 @@ class ObservationModel(SharesPrograms, ABC):
         """Whether y is a whole number, which has a probability and not a density."""
         return False
 
+    @property
+    def dtype(self) -> str:
+        """The type that y has in a trace. ArviZ knows counts by theirs."""
+        return "int64" if self.is_discrete else "float64"
+
     def censoring(self, rows: Data) -> Array:
         """For each row: 1 if its true value is above y, −1 if it is below, and 0 if it is y."""
         return np.zeros(len(rows.y))

@@ -174,7 +174,9 @@ class Linked(ObservationModel):
             for name, own in self.settings.items()
         }
 
-    def bound_to(self, data: Data, declarations: Declarations, spread: Spread) -> Self:
+    def bound_to(
+        self, data: Data, declarations: Declarations, spread: Spread | None = None
+    ) -> Self:
         settings, sample = {}, None
         for name, given in self.settings.items():
             request = Request(given, support=None)

@@ -76,12 +76,8 @@ class MarginalLikelihood:
         return None if self.solver.fixed.are_iterated else self.store
 
     def _checked(self, sites: Sites) -> Sites:
-        if self.warns and not np.all(sites.have_converged):
-            warn(
-                "expectation propagation did not converge for the likelihood "
-                f"{self.likelihood.observation_model.title} at some values of the hyperparameters, "
-                "so its log density there is in doubt"
-            )
+        if self.warns:
+            warn_if_unconverged(sites, self.likelihood)
         return sites
 
     def condition(self, thetas: Array) -> Conditional:
@@ -133,3 +129,13 @@ class MarginalLikelihood:
         """Data sets from p(y | θ), on the model's scale, with shape (count, training rows)."""
         f = self.solver.draw_prior(theta, self.data.X, count, rng)
         return self.likelihood.simulate(theta, f, self.floor(theta[None])[0], rng)
+
+
+def warn_if_unconverged(sites: Sites, likelihood: BoundLikelihood) -> None:
+    """Warn if the sweeps that found this likelihood's sites were cut short."""
+    if not np.all(sites.have_converged):
+        warn(
+            "expectation propagation did not converge for the likelihood "
+            f"{likelihood.observation_model.title} at some values of the hyperparameters, "
+            "so its log density there is in doubt"
+        )

@@ -13,6 +13,7 @@ from bayesgp.base.storable import encode, users_classes
 from bayesgp.data.schema import Data
 from bayesgp.kernels.validity import TRIAL_DRAWS, few_rows, refuse_invalid, refuse_slips
 from bayesgp.likelihoods.arguments import Observing
+from bayesgp.model.pymc_form import Additions, PyMCForm
 from bayesgp.model.recipe import Recipe
 from bayesgp.model.structure import Fingerprint, Structure
 from bayesgp.parameters.declare import Declarations
@@ -21,7 +22,6 @@ from bayesgp.planning.choice import Problem, candidates
 from bayesgp.planning.pilot import sized_marginal
 from bayesgp.planning.plan import log_likelihood_at
 from bayesgp.process.process import Process
-from bayesgp.pymc_bridge.log_density import pymc_model
 from bayesgp.runtime.memory import Remembers
 from bayesgp.runtime.settings import standard_settings
 
@@ -78,15 +78,17 @@ class Model(Remembers):
     def pymc_model(self) -> pm.Model:
         """The hyperparameters' priors and the observed `y`, with f and weights integrated out.
 
-        If the solver is an approximation, the first use runs a pilot fit to size it.
+        `fit` evaluates the same density by a quicker road. You may add to this model, sample it
+        with `pm.sample`, and pass the draws to `from_pymc`. If the solver is an approximation, the
+        first use runs a pilot fit to size it.
         """
-        return self._pymc_model
+        return self._pymc_form.model
 
     @cached_property
     @standard_settings
-    def _pymc_model(self) -> pm.Model:
+    def _pymc_form(self) -> PyMCForm:
         problem = self._contents.problem
-        return pymc_model(problem.declarations, replace(sized_marginal(problem), warns=True))
+        return PyMCForm.of(problem.declarations, replace(sized_marginal(problem), warns=True))
 
     @standard_settings
     def log_marginal_likelihood(self, **hyperparameters: Any) -> float:
@@ -107,12 +109,27 @@ class Model(Remembers):
         return log_likelihood_at(self._contents.problem, theta)
 
     def __repr__(self) -> str:
-        return f"{self._contents.structure}\n\n{self._contents.explanation}".rstrip()
+        parts = self._contents.structure, additions_to(self), self._contents.explanation
+        return "\n\n".join(filter(None, map(str, parts)))
+
+    def __getstate__(self) -> dict[str, Any]:
+        changed = {"_pymc_form": self._pymc_form} if additions_to(self).names else {}
+        return super().__getstate__() | changed
 
 
 def contents_of(model: Model) -> Contents:
     """What a model holds. This is no method, so that users see only what is meant for them."""
     return model._contents
+
+
+def pymc_form_of(model: Model) -> PyMCForm:
+    """The model's `pymc_model`, with what the package knows about that."""
+    return model._pymc_form
+
+
+def additions_to(model: Model) -> Additions:
+    """What the user has added to the model's `pymc_model`. This does not build one."""
+    return model._pymc_form.additions if "_pymc_form" in vars(model) else Additions()
 
 
 def model_of(contents: Contents) -> Model:

@@ -73,7 +73,7 @@ class Declarations:
         if len(stored) < len(variable.parameters):
             raise ValueError(
                 f"this needs to refit the model, and the trace lacks the prior of {name}: it is "
-                "from version 0.1.0, or no trace can store that family. Fit a model of all the rows"
+                "of format 1, or no trace can store that family. Fit a model of all the rows"
             )
         priors = [prior if prior.is_default else prior.distribution() for prior in stored]
         self._priors[name] = priors

@@ -15,7 +15,7 @@ from bayesgp.data.schema import Data, Schema
 from bayesgp.kernels.base import Kernel, bind_given
 from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.likelihoods.row_data import given_row_data
-from bayesgp.model.base import Model, contents_of
+from bayesgp.model.base import Model, additions_to, contents_of
 from bayesgp.model.gp import GP
 from bayesgp.model.structure import Structure
 from bayesgp.parameters.vector import ParameterVector
@@ -109,6 +109,7 @@ def sample_prior(
         model, X = _model_of_kernel(model, X), None
         groups = {}
     elif isinstance(model, Model):
+        additions_to(model)._replace(quantities=()).refuse("draws from the prior")
         own = contents_of(model)
         groups = data_groups(own.problem.likelihood.data, own.structure) if X is None else {}
     else:

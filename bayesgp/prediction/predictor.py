@@ -1,19 +1,25 @@
 """Quick, repeated predictions of f, from factorisations that are made once and kept."""
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import pytensor
+import pytensor.tensor as pt
 import xarray as xr
 
 from bayesgp.base.arguments import check_count
 from bayesgp.base.arrays import Array, blocks, extents
 from bayesgp.base.errors import listing
 from bayesgp.data.schema import Data
+from bayesgp.kernels.derivatives import nudges
 from bayesgp.likelihoods.predictive import Mixture, Normal
 from bayesgp.prediction.difference_steps import DifferenceSteps
+from bayesgp.prediction.expression import Coefficients, MomentGraphs
 from bayesgp.prediction.new_rows import refuse_overflow, refuse_unsuitable_inputs
 from bayesgp.process.quantity import quantity_of
 from bayesgp.runtime.machine import available_memory
+from bayesgp.runtime.numpy_graph import BoundProgram
 from bayesgp.runtime.settings import standard_settings
 from bayesgp.solvers.base import Conditional
 from bayesgp.trace.posterior import Posterior
@@ -21,13 +27,15 @@ from bayesgp.trace.posterior import Posterior
 #: A predictor may keep this share of the machine's memory.
 _MEMORY_SHARE = 0.5
 _HELD_ENTRIES = 2**20
+#: Each block of rows reads all the factorisations, so a gradient takes at least this many.
+_LEAST_BLOCK = 32
 
 
 class Moments(NamedTuple):
-    """The mean and the sd of f, or their derivatives."""
+    """The mean and the sd of f, or their derivatives, as arrays or as tensors."""
 
-    mean: Array
-    sd: Array
+    mean: Any
+    sd: Any
 
 
 class Predictor:
@@ -63,20 +71,18 @@ class Predictor:
         self._conditionals, self._ranges = self._factorise(), extents(posterior.data.X)
         typical = np.median(self._thetas, axis=0)
         self._difference_steps = DifferenceSteps(posterior.process, typical, self._ranges)
+        self._graphs = MomentGraphs(posterior.process)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuilt, (self._posterior.idata, self._draws)
 
     def _factorise(self) -> list[Conditional]:
         marginal, thetas = self._marginal, self._thetas
-        each, room = marginal.condition(thetas[:1]).nbytes, _MEMORY_SHARE * available_memory()
-        if each * len(thetas) > room:
-            raise ValueError(
-                f"{len(thetas):,} draws would keep {each * len(thetas) / 1e9:,.1f} GB, over half "
-                f"of this machine's memory: give draws={max(int(room // each), 1)}, or use predict"
-            )
+        first = marginal.condition(thetas[:1])
+        if reason := self._why_too_large(first, copies=1):
+            raise ValueError(f"{reason}, or use predict")
         # Python's overhead is paid once for each batch, so batches are as large as they can be.
-        size = max(marginal.solver.batch_size, 16 * _HELD_ENTRIES // max(each, 1))
+        size = max(marginal.solver.batch_size, 16 * _HELD_ENTRIES // max(first.nbytes, 1))
         with self._posterior.workers() as workers:
             batches = (thetas[part] for part in blocks(len(thetas), size))
             return list(workers.map(marginal.condition, batches))
@@ -95,9 +101,10 @@ class Predictor:
     def gradient(self, X: Any) -> Moments:
         """The derivatives of the mean and of the sd, each of shape (rows, columns).
 
-        They are central differences, good to about six digits, and per day for dates. A column of
-        levels gets NaN, as does the last column, `output`, under a y of several columns. A kernel
-        that is too rough for a derivative is refused.
+        They are those of `to_pytensor`; under a solver that it does not serve, they are central
+        differences, good to about six digits. Dates count in days. A column of levels gets NaN, as
+        does the last column, `output`, under a y of several columns. A kernel that is too rough
+        for a derivative is refused.
         """
         rows, solver = self._read(X), self._marginal.solver
         if not solver.predicts_smoothly:
@@ -105,22 +112,85 @@ class Predictor:
                 f"the {solver.name} solver's predictions move in small jumps, so they have no "
                 "gradient: use predict with derivative=, or fit with another solver"
             )
-        X, levels, width = rows.X, solver.process.level_columns, rows.X.shape[1]
-        columns = [k for k in range(width) if k not in levels]
-        shifts = np.array([self._steps(X, k)[:, None] * np.eye(width)[k] for k in columns])
-        above, below = (X + sign * shifts.reshape(-1, *X.shape) for sign in (1, -1))
-        mean, sd = self._moments(np.vstack([X, *above, *below]))
-        spans, slopes = (above - below).sum(axis=2), np.full((2, len(X), width), np.nan)
-        for slope, values in zip(slopes, (mean, sd**2), strict=True):
-            higher, lower = values[len(X) :].reshape(2, len(columns), len(X))
-            slope[:, columns] = ((higher - lower) / spans).T
-        if (is_bad := ~np.isfinite(slopes[:, :, columns]).all(axis=(0, 2))).any():
+        X, process = rows.X, solver.process
+        columns = [k for k in range(X.shape[1]) if k not in process.level_columns]
+        for k in columns:
+            quantity_of(process, derivative=k).refuse_rough(self._thetas, X, self._ranges)
+        differentiate = self._by_differences if self._why_no_expression else self._by_expression
+        slopes = np.full((2, *X.shape), np.nan)
+        slopes[..., columns] = differentiate(X, columns)
+        if (is_bad := ~np.isfinite(slopes[..., columns]).all(axis=(0, 2))).any():
             raise ValueError(
                 f"f is not defined on both sides of rows {listing(rows.labels[is_bad])}"
             )
+        return Moments(*slopes)
+
+    @standard_settings
+    def to_pytensor(self, X: Any) -> Moments:
+        """The mean and sd of f at each row of X, as PyTensor vectors that can be differentiated.
+
+        So a fitted GP can stand in for a simulator inside a PyMC model. X is a tensor of shape
+        (rows, columns), in the units of the training data, which must be plain numbers. Under a y
+        of several columns, the rows repeat for each output in turn. It serves a `LinearModel` and
+        the dense solver, and takes as much memory again as the predictor.
+
+        Examples
+        --------
+        >>> import pymc as pm
+        >>> with pm.Model():
+        ...     place = pm.Uniform("place", 0, 3)
+        ...     mean, sd = bg.Predictor(idata).to_pytensor(place[None, None])
+        ...     seen = pm.Normal("seen", mean, pm.math.sqrt(sd**2 + 0.1**2), observed=[0.5])
+        """
+        if reason := self._why_no_expression:
+            raise ValueError(f"there is no expression for f, because {reason}")
+        is_symbolic = isinstance(X, pt.TensorVariable)
+        schema = self._posterior.data.schema
+        rows = schema.tensor(X) if is_symbolic else pt.as_tensor(self._read(X).X)
+        # As constants, large arrays would be copied at each rewrite, and stop numba's caching.
+        fit = Coefficients(*(pytensor.shared(each, borrow=True) for each in self._coefficients))
+        return Moments(*self._graphs.at(rows, fit))
+
+    @cached_property
+    def _why_no_expression(self) -> str | None:
+        if not (solver := self._marginal.solver).has_dual_form:
+            return f'the fit used the {solver.name} solver: fit with solver="dense"'
+        return self._why_too_large(self._conditionals[0], copies=2)
+
+    def _why_too_large(self, some: Conditional, copies: int) -> str | None:
+        each, room = copies * some.nbytes / len(some.batch), _MEMORY_SHARE * available_memory()
+        if each * (count := len(self._thetas)) <= room:
+            return None
+        return (
+            f"{count:,} draws would keep {each * count / 1e9:,.1f} GB, over half of this "
+            f"machine's memory: give draws={max(int(room // each), 1)}"
+        )
+
+    @cached_property
+    def _coefficients(self) -> Coefficients:
+        return Coefficients.of(self._conditionals, self._weights, self._posterior.data.X)
+
+    @cached_property
+    def _gradients(self) -> BoundProgram:
+        return self._graphs.gradients().bind(*self._coefficients)
+
+    def _by_expression(self, X: Array, columns: list[int]) -> Array:
+        X = X.copy()
+        X[:, columns] += nudges(X[:, columns])
+        size = _HELD_ENTRIES // (len(self._thetas) * max(self._coefficients.whitener.shape[1], 1))
+        parts = [self._gradients(X[part]) for part in blocks(len(X), max(size, _LEAST_BLOCK))]
+        return np.concatenate(parts, axis=1)[..., columns]
+
+    def _by_differences(self, X: Array, columns: list[int]) -> Array:
+        axes = np.eye(X.shape[1])
+        shifts = np.array([self._difference_steps(X, k)[:, None] * axes[k] for k in columns])
+        above, below = (X + sign * shifts.reshape(-1, *X.shape) for sign in (1, -1))
+        mean, sd = self._moments(np.vstack([X, *above, *below]))
         # The variance is smooth even where the sd has a corner, at a row without noise.
-        sd = sd[: len(X), None]
-        return Moments(slopes[0], slopes[1] / np.where(sd > 0, 2 * sd, np.inf))
+        ends = np.array([mean, sd**2])[:, len(X) :].reshape(2, 2, len(columns), len(X))
+        slopes, sd = (ends[:, 0] - ends[:, 1]) / (above - below).sum(axis=2), sd[: len(X)]
+        slopes[1] /= np.where(sd > 0, 2 * sd, np.inf)
+        return slopes.mT
 
     def _read(self, X: Any) -> Data:
         rows = self._posterior.data.schema.read(X, complete=True)
@@ -136,11 +206,6 @@ class Predictor:
                 f = Mixture(self._weights, Normal(means, np.sqrt(variances)))
                 mean[part], sd[part] = f.mean(), f.sd()
         return Moments(mean, sd)
-
-    def _steps(self, X: Array, column: int) -> Array:
-        process, ranges = self._posterior.process, self._ranges
-        quantity_of(process, derivative=column).refuse_rough(self._thetas, X, ranges)
-        return self._difference_steps(X, column)
 
 
 def _rebuilt(idata: xr.DataTree, draws: int) -> Predictor:

@@ -1,21 +1,20 @@
 """The dense solver's method, for a covariance, noise and mean that come from the user's graph."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pytensor.tensor as pt
-from pytensor.graph import Apply
 
-from bayesgp.base.arrays import Array, Tensor
+from bayesgp.base.arrays import Array
 from bayesgp.kernels.bound import BoundKernel
-from bayesgp.pymc_bridge.ops import DensityOp
+from bayesgp.pymc_bridge.ops import LeadingGradients
 from bayesgp.runtime import lapack
 from bayesgp.solvers.base import squared_norms
 from bayesgp.solvers.dense import covariance_gradient, factorise_in_place
 from bayesgp.solvers.gram import Gram, gram
 
 
-class NormalDensity(DensityOp):
+class NormalDensity(LeadingGradients):
     """log N(residual | 0, K + diag(variance)), and its gradients in the first three inputs.
 
     Those are (residual, variance, K). Given a bound kernel they are (residual, variance, θ, X),
@@ -23,24 +22,20 @@ class NormalDensity(DensityOp):
     """
 
     __props__ = ("kernel", "with_gradient")
+    differentiated = 3
 
     def __init__(self, kernel: BoundKernel | None, with_gradient: bool = True) -> None:
         self.kernel, self.with_gradient = kernel, with_gradient
 
-    def make_node(self, *inputs: Tensor) -> Apply:
-        doubles = [pt.as_tensor(given).astype("float64") for given in inputs]
-        return Apply(self, doubles, [pt.dscalar(), *(given.type() for given in doubles[:3])])
+    def value_and_gradients(self, *inputs: Array) -> list[Any]:
+        residual, variance, *covariance = inputs
+        return self.evaluate(self.upper(len(residual), *covariance), residual, variance, covariance)
 
-    def infer_shape(self, node: Apply, shapes: list[Any]) -> list[Any]:
-        return [(), *shapes[:3]]
-
-    def results(self, *inputs: Array) -> list[Array]:
-        with np.errstate(all="ignore"):
-            value, *gradients = self._evaluate(*inputs)
-        return [np.array(value), *(gradients or [np.zeros(given.shape) for given in inputs[:3]])]
-
-    def _evaluate(self, residual: Array, variance: Array, *covariance: Array) -> list[Any]:
-        factor = self._factorise(residual, variance, *covariance)
+    def evaluate(
+        self, factor: Array, residual: Array, variance: Array, covariance: Sequence[Array]
+    ) -> list[Any]:
+        """`value_and_gradients`, given the result of `upper` as `factor`, which is overwritten."""
+        factorise_in_place(factor, variance)
         rows = np.array(residual, ndmin=3)
         lapack.solve(factor, rows)
         constant = len(residual) / 2 * np.log(2 * np.pi)
@@ -59,23 +54,15 @@ class NormalDensity(DensityOp):
         theta, X = covariance
         return [value, *gradients, self._gram(X).pullback(theta, weights)]
 
-    def left_out(self, residual: Array, variance: Array, *covariance: Array) -> tuple[Array, Array]:
-        """Each value less its prediction from the others, and the sd of that (R&W eq. 5.12)."""
-        inverse = np.triu(self._factorise(residual, variance, *covariance))
-        lapack.invert_factor(inverse)
-        precision = squared_norms(inverse[0])
-        return inverse[0] @ (residual @ inverse[0]) / precision, precision**-0.5
-
-    def _factorise(self, residual: Array, variance: Array, *covariance: Array) -> Array:
-        """A stack of one Cholesky factor, with NaN on its diagonal if there is none."""
+    def upper(self, rows: int, *covariance: Array) -> Array:
+        """A new stack of one matrix, with K in its upper triangle, for a y of so many rows."""
         if self.kernel is None:
-            factor = np.array(covariance, order="C")
+            K = np.array(covariance, order="C")
         else:
-            factor = self._gram(covariance[1]).upper(covariance[0][None])
-        if factor.shape != (1, len(residual), len(variance)):
-            raise ValueError(f"X has {factor.shape[1]:,} rows, but y has {len(residual):,}")
-        factorise_in_place(factor, variance)
-        return factor
+            K = self._gram(covariance[1]).upper(covariance[0][None])
+        if K.shape != (1, rows, rows):
+            raise ValueError(f"X has {K.shape[1]:,} rows, but y has {rows:,}")
+        return K
 
     def _gram(self, X: Array) -> Gram:
         # `pm.set_data` can change the inputs under a compiled graph, so compare them each time.
@@ -84,3 +71,15 @@ class NormalDensity(DensityOp):
         if known is None or not np.array_equal(known, X):
             known, found = self.kernel.latest[NormalDensity] = X.copy(), gram(self.kernel, X.copy())
         return found
+
+
+def left_out(K: Array, residual: Array, variance: Array) -> tuple[Array, Array]:
+    """Each value less its prediction from the others, and the variance of that (R&W eq. 5.12).
+
+    K is a stack of one upper triangle, to whose diagonal `variance` is added. It is kept as it is.
+    """
+    inverse = np.triu(K)
+    factorise_in_place(inverse, variance)
+    lapack.invert_factor(inverse)
+    precision = squared_norms(inverse[0])
+    return inverse[0] @ (residual @ inverse[0]) / precision, 1 / precision

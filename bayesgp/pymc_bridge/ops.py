@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pymc as pm
@@ -63,6 +63,30 @@ class DensityOp(SolverOp):
         return scaled + unavailable[len(scaled) :]
 
 
+class LeadingGradients(DensityOp):
+    """A density of several inputs, with a gradient in each of the first `differentiated`."""
+
+    differentiated: ClassVar[int]
+
+    def make_node(self, *inputs: Tensor) -> Apply:
+        doubles = [pt.as_tensor(given).astype("float64") for given in inputs]
+        gradients = (given.type() for given in doubles[: self.differentiated])
+        return Apply(self, doubles, [pt.dscalar(), *gradients])
+
+    def infer_shape(self, node: Apply, shapes: list[Any]) -> list[Any]:
+        return [(), *shapes[: self.differentiated]]
+
+    def results(self, *inputs: Array) -> list[Array]:
+        with np.errstate(all="ignore"):
+            value, *gradients = self.value_and_gradients(*inputs)
+        zeros = (np.zeros(given.shape) for given in inputs[: self.differentiated])
+        return [np.array(value), *(gradients or zeros)]
+
+    def value_and_gradients(self, *inputs: Array) -> list[Any]:
+        """The log density, and then its gradients, unless it is −inf or they are turned off."""
+        raise NotImplementedError
+
+
 class LogLikelihood(DensityOp):
     """θ ↦ (log p(y | θ), its gradient), for a vector θ or a batch of them.
 
@@ -86,7 +110,7 @@ class LogLikelihood(DensityOp):
         theta, *y = inputs
         marginal = self.marginal
         if y:
-            other = marginal.likelihood.of_rows(replace(marginal.data, y=y[0]))
+            other = marginal.likelihood.of_rows(replace(marginal.data, y=y[0].astype(float)))
             marginal = MarginalLikelihood(marginal.solver, other)
         thetas = np.atleast_2d(theta)
         values, gradients = np.empty(len(thetas)), np.zeros(thetas.shape)
@@ -108,14 +132,18 @@ class Simulate(SolverOp):
         self.marginal = marginal
 
     def make_node(self, theta: Tensor, seed: Tensor) -> Apply:
-        return Apply(
-            self, [theta, seed], [pt.tensor(dtype="float64", shape=self.marginal.data.y.shape)]
-        )
+        dtype, shape = self.marginal.likelihood.observation_model.dtype, self.marginal.data.y.shape
+        return Apply(self, [theta, seed], [pt.tensor(dtype=dtype, shape=shape)])
 
     def results(self, *inputs: Array) -> list[Array]:
-        theta, seed = inputs
+        (theta, seed), model = inputs, self.marginal.likelihood.observation_model
         [values] = self.marginal.simulate(theta, 1, np.random.default_rng(int(seed)))
-        return [self.marginal.likelihood.observation_model.transform.inverse(values)]
+        return [model.transform.inverse(values).astype(model.dtype)]
+
+
+def draw_seed(rng: Tensor) -> tuple[Tensor, Tensor]:
+    """The generator's next state, and a seed for an Op that draws with NumPy."""
+    return pm.Uniform.dist(0, 2.0**53, rng=rng, return_next_rng=True)
 
 
 def observe(name: str, marginal: MarginalLikelihood, theta: Tensor, dims: str) -> Tensor:
@@ -126,7 +154,7 @@ def observe(name: str, marginal: MarginalLikelihood, theta: Tensor, dims: str) -
         return LogLikelihood(marginal)(theta, *([] if is_training else [value]))[0]
 
     def draw(rng: Tensor, size: Tensor, theta: Tensor) -> tuple[Tensor, Tensor]:
-        rng, seed = pm.Uniform.dist(0, 2.0**53, rng=rng, return_next_rng=True)
+        rng, seed = draw_seed(rng)
         return rng, Simulate(marginal)(theta, seed)
 
     law = Law("(p)", logp, draw)

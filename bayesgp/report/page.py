@@ -24,6 +24,7 @@ _METHODS = {
     "metropolis": "Fitted by independence Metropolis: {chains} chains of {draws:,} draws.",
     "gibbs": "Fitted by Gibbs sampling: {chains} chains of {draws:,} draws.",
     "nuts": "Fitted by NUTS: {chains} chains of {draws:,} draws.",
+    "pymc": "Sampled in PyMC: {chains} chains of {draws:,} draws.",
     "laplace": "Fitted by a Gaussian approximation at the posterior's mode.",
     "map": "Fitted by the single most probable setting of the hyperparameters (MAP).",
     "exact": "Every hyperparameter is fixed, so the posterior is exact.",
@@ -98,7 +99,8 @@ def _model(examination: Examination) -> str:
     )
     return f"""<h2>The model</h2>
 <p>{escape(structure.modelled)} is {function}, observed with
-{escape(structure.observation_model.in_words)}. {method}</p>
+{escape(structure.observation_model.in_words)}. {method}
+{escape(str(examination.posterior.run.additions))}</p>
 <p><code>{escape(structure.title)}</code></p>
 <p>These are its hyperparameters and their priors, in the data's units.{days}{escape(scale)}</p>
 <table class="priors">{rows}</table>"""

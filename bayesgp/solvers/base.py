@@ -101,6 +101,13 @@ class Conditional(ABC):
         """
         raise NotImplementedError
 
+    def dual_form(self) -> tuple[Array, Array]:
+        """Under a solver that `has_dual_form`: the matrices that multiply k(x, X) in a prediction.
+
+        They are `of_rows` and `whitener` in `prediction/expression.py`, for each θ.
+        """
+        raise NotImplementedError
+
     def weights(self) -> tuple[Array, Array]:
         """The mean of the linear part's weights, and a square root S of their covariance S Sᵀ."""
         return self.scales * self.regression.mean, self.scales[..., None] * self.regression.root
@@ -134,6 +141,8 @@ class Solver(ABC):
     multiplies_cheaply = False
     #: Whether it can draw f at the training rows, exactly under the prior that it factorises.
     draws_errors = False
+    #: Whether its predictions are the textbook's formulas, in the features and in k(x, X).
+    has_dual_form = False
     #: Whether its predictions are as smooth in x as the kernel is.
     predicts_smoothly = True
 

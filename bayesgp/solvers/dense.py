@@ -35,7 +35,7 @@ class DenseSolver(Solver):
     """Any kernel; n³ time and n² memory."""
 
     name = "dense"
-    multiplies_cheaply = draws_errors = True
+    multiplies_cheaply = draws_errors = has_dual_form = True
 
     def __init__(self, process: Process, X: Array, fixed: FixedSites) -> None:
         super().__init__(process, X, fixed)
@@ -143,6 +143,12 @@ class _DenseConditional(Conditional):
         rows = np.ascontiguousarray(rows)
         lapack.solve(self.factor, rows, transpose=True)
         return rows
+
+    def dual_form(self) -> tuple[Array, Array]:
+        whitener, of_rows = np.triu(self.factor), -self.directions.mT
+        lapack.invert_factor(whitener)
+        of_rows[..., 0] *= -1
+        return of_rows, whitener
 
     def _project(self, X: Array, of: Quantity) -> tuple[Array, Array, Array]:
         """The mean at X, and V and R, where the covariance is k(X, X) − V Vᵀ + R Rᵀ (eq. 2.41)."""

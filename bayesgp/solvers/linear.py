@@ -42,7 +42,7 @@ class LinearSolver(Solver):
     """
 
     name = "weight_space"
-    draws_errors = True
+    draws_errors = has_dual_form = True
 
     def __init__(self, process: Process, X: Array, fixed: FixedSites) -> None:
         super().__init__(process, X, fixed)
@@ -141,6 +141,10 @@ class _LinearConditional(Conditional):
             mean[:, rows] = of.offset(self.batch.thetas, X[rows]) + weights @ design.T
             variance[:, rows] = squared_norms(design @ root)
         return mean, variance
+
+    def dual_form(self) -> tuple[Array, Array]:
+        count, width = self.scales.shape
+        return np.empty((count, 0, 1 + width)), np.empty((count, 0, 0))
 
     def centred_moments(
         self, X: Array, anchors: Array, of: Quantity, settings: int

@@ -91,7 +91,8 @@ def _doubts_about_chains(posterior: Posterior, tolerated_divergences: float) -> 
         nuts = ('use method="nuts"',) if len(posterior.run.modes) == 1 else ()
         yield Doubt(cause, (*nuts, _TIGHTER_PRIORS))
     if diagnostics.missed_modes:
+        crossing = "use bg.fit" if posterior.run.sampler == "pymc" else 'use method="metropolis"'
         yield Doubt(
             "the posterior has several modes, and the NUTS chains do not move between them",
-            ('use method="metropolis"', "give priors that tell the modes apart"),
+            (crossing, "give priors that tell the modes apart"),
         )

@@ -105,8 +105,7 @@ def data_groups(data: Data, structure: Structure) -> dict[str, xr.Dataset]:
     constant = inputs_group(data)
     if len(rows) < len(data.y):
         constant["y"] = ("row", data.y.copy())
-    # ArviZ knows counts by their type.
-    y = data.y[rows].astype(np.int64 if structure.observation_model.is_discrete else float)
+    y = data.y[rows].astype(structure.observation_model.dtype)
     observed = xr.Dataset({"y": ("row", y)}, {"row": data.labels[rows].to_numpy()})
     return {"observed_data": observed, "constant_data": constant}
 

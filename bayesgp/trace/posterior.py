@@ -93,15 +93,17 @@ class Posterior:
     @property
     def recipe(self) -> Recipe:
         """How to build the model again, on other rows."""
+        self.run.additions.refuse("a refit")
         if "recipe" not in self.idata.attrs:
             raise ValueError(
-                "this needs to refit the model, and the trace lacks its priors: it is from version "
-                "0.1.0, or has a prior that a file cannot hold. Use bg.backtest on the model"
+                "this needs to refit the model, and the trace lacks its priors: it is of format "
+                "1, or has a prior that a file cannot hold. Use bg.backtest on the model"
             )
         return Recipe.from_json(self.idata.attrs["recipe"])
 
     def declarations(self) -> Declarations:
         """Its hyperparameters and their priors, for a model of more rows."""
+        self.run.additions.refuse("a refit")
         typical = np.median(self.thetas, axis=0)
         return Declarations.restored(self.parameters, self.structure.descriptions, typical)
 

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, fields
 from typing import Any, NamedTuple, Self
 
 from bayesgp.inference.result import Diagnostics
+from bayesgp.model.pymc_form import Additions
 from bayesgp.planning.ep_error import EPError
 from bayesgp.solvers.tolerance import Error
 
@@ -36,12 +37,15 @@ class RunInfo:
     missed_detail: float = 0.0
     #: The measured error of expectation propagation; None if every site is exact.
     ep_error: EPError | None = None
+    #: For the draws of `pm.sample`: what the user had added to the model.
+    additions: Additions = Additions()
 
     @classmethod
     def from_attrs(cls, attrs: Mapping[Any, Any]) -> Self:
         """The inverse of `attrs`."""
         measured = json.loads(attrs.get("approximation", "{}"))
         missed_detail, of_ep = measured.pop("missed_detail", 0.0), measured.pop(_EP_KEY, None)
+        added = json.loads(attrs.get("pymc_additions", "{}"))
         return cls(
             attrs["method"],
             attrs["sampler"],
@@ -52,6 +56,7 @@ class RunInfo:
             Error(**measured) if measured else None,
             missed_detail,
             of_ep and EPError(**of_ep),
+            Additions(**{kind: tuple(names) for kind, names in added.items()}),
         )
 
     @property
@@ -61,6 +66,8 @@ class RunInfo:
         attrs["solver_settings"] = json.dumps(self.solver_settings)
         if self.modes:
             attrs["modes"] = json.dumps([mode._asdict() for mode in self.modes])
+        if self.additions.names:
+            attrs["pymc_additions"] = json.dumps(self.additions._asdict())
         measured: dict[str, Any] = {_EP_KEY: self.ep_error._asdict()} if self.ep_error else {}
         if self.error is not None:
             measured |= self.error._asdict() | {"missed_detail": self.missed_detail}
@@ -72,7 +79,7 @@ class RunInfo:
     @property
     def has_chains(self) -> bool:
         """Whether the draws come from Markov chains, to which R-hat and ESS apply."""
-        return self.sampler in ("nuts", "metropolis", "gibbs")
+        return self.sampler in ("nuts", "metropolis", "gibbs", "pymc")
 
     @property
     def heaviest_modes(self) -> list[ModeSummary]:

@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
@@ -60,6 +61,23 @@ def test_what_has_no_spectrum_or_no_value_is_named():
         (bg.SE(on=0, **given) + bg.SE(**given)).to_pymc(3).power_spectral_density(X)
     with pytest.raises(ValueError, match="needs a value for 'lengthscale'"):
         bg.SE(amplitude=1).to_pymc(1)
+
+
+def test_a_frame_brings_its_names_dates_and_text():
+    table = pd.DataFrame({"day": pd.date_range("2020", periods=6), "g": list("abbacd")})
+    kernel = bg.SE(amplitude=1, lengthscale=2, on="day") + bg.Group(on="g", amplitude=0.5)
+    days, codes = np.arange(6.0), table.g.to_numpy(str)
+    K = reference.se(days, days, 1, 2) + 0.25 * np.equal.outer(codes, codes)
+    converted = kernel.to_pymc(table[:4])
+    np.testing.assert_allclose(value(converted(table[:5], table[["g", "day"]][::-1])), K[:5, ::-1])
+    with pm.Model():
+        gp = pm.gp.Latent(cov_func=converted)
+        gp.prior("f", table[:4], reparameterize=False, jitter=0)
+        f = gp.conditional("new", table[4:], jitter=0)
+    covariance = f.owner.op.dist_params(f.owner)[1]
+    np.testing.assert_allclose(value(covariance), reference.conditional(K, 0, np.zeros(4))[1])
+    with pytest.raises(ValueError, match=r"no column 'day'.* call to_pymc\(frame\)"):
+        kernel.to_pymc(2)
 
 
 @pytest.mark.study

@@ -27,6 +27,8 @@ for release, names in cases.RELEASES.items():
 REPLICATES = 2_000
 #: Verdicts that a release got wrong. This MAP fit reports a period of 8, though 5 fits as well.
 CORRECTED = {("map", "convergence"): "fail"}
+#: Text that a release printed wrongly.
+MISPRINTED = "<constant>, "
 
 
 @pytest.fixture(scope="module", params=cases.CASES)
@@ -63,7 +65,7 @@ def test_a_saved_trace_gets_the_same_verdicts(saved):
 
 def test_the_same_model_has_the_same_likelihood_and_priors(saved):
     name, idata = saved
-    released = [line.split() for line in idata.attrs["priors"].splitlines()]
+    released = [line.split() for line in idata.attrs["priors"].replace(MISPRINTED, "").splitlines()]
     released = released[1:] if cases.CASES[name].later else released  # the title counts the rows
     now = [line.split() for line in str(cases.model(name)).splitlines()]
     assert all(line in now for line in released)
@@ -121,6 +123,11 @@ def test_a_pickled_classifier_and_predictor_answer_as_they_did():
 def test_every_public_name_keeps_its_arguments_and_defaults(release):
     now = cases.signatures()
     for name, released in ANSWERS[release]["signatures"].items():
+        # An argument that was required may have become optional.
+        required = {argument for argument, _, default in released if default is None}
+        now[name] = [
+            [n, kind, None if n in required else default] for n, kind, default in now[name]
+        ]
         by_position = [argument for argument in released if argument[1].startswith("POSITIONAL")]
         assert now[name][: len(by_position)] == by_position, name
         assert all(argument in now[name] for argument in released), name

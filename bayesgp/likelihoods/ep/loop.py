@@ -2,7 +2,7 @@
 
 import copy
 from abc import abstractmethod
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from bayesgp.base.arrays import Array
 from bayesgp.base.errors import listing
 from bayesgp.likelihoods.base import BoundLikelihood, Pullback
 from bayesgp.likelihoods.ep.tilted import Tilted
-from bayesgp.solvers.base import Gradients, Solver
+from bayesgp.solvers.base import Gradients
 from bayesgp.solvers.sites import FixedSites, Sites
 
 #: The sweeps end once the moments match to this many sds. The evidence is stationary in the sites,
@@ -24,6 +24,13 @@ _LEAST_PRECISION = 1e-8
 _LEAST_CAVITY = 1e-12
 #: Sites may want this much negative precision between them, which is the quadrature's error.
 _MOST_NEGATIVE_PRECISION = 1e-2
+
+
+class GaussianPrior(Protocol):
+    """All that the loop needs of a solver."""
+
+    def cavities(self, thetas: Array, sites: Sites, rows: Array) -> tuple[Array, Array]:
+        """The mean and variance of f at these rows, each given the other sites."""
 
 
 class Cavities(NamedTuple):
@@ -101,7 +108,7 @@ class Propagated(BoundLikelihood):
         At EP's fixed point, that is all that the solver's own gradient lacks (R&W eq. 5.27).
         """
 
-    def near(self, theta: Array, solver: Solver) -> Self:
+    def near(self, theta: Array, solver: GaussianPrior) -> Self:
         sites, _ = self._propagate(theta[None], solver, _GRADIENT_TOLERANCE)
         if not (np.isfinite(sites.log_normaliser) & sites.have_converged).all():
             return self
@@ -109,14 +116,16 @@ class Propagated(BoundLikelihood):
         vars(started)["_start"] = sites.values[0, self.rows], sites.variances[0, self.rows]
         return started
 
-    def sites(self, thetas: Array, solver: Solver) -> Sites:
+    def sites(self, thetas: Array, solver: GaussianPrior) -> Sites:
         return self._propagate(thetas, solver, _TOLERANCE)[0]
 
-    def sites_with_pullback(self, theta: Array, solver: Solver) -> tuple[Sites, Pullback]:
+    def sites_with_pullback(self, theta: Array, solver: GaussianPrior) -> tuple[Sites, Pullback]:
         sites, cavities = self._propagate(theta[None], solver, _GRADIENT_TOLERANCE)
         return sites, lambda gradients: self.pullback(theta, cavities, gradients)
 
-    def _propagate(self, thetas: Array, solver: Solver, tolerance: float) -> tuple[Sites, Cavities]:
+    def _propagate(
+        self, thetas: Array, solver: GaussianPrior, tolerance: float
+    ) -> tuple[Sites, Cavities]:
         """Each θ stops by itself, so its sites do not depend on the rest of its batch."""
         count, rows, first = len(thetas), self.rows, self.first_sites(thetas)
         values, variances = (np.tile(each, (count // len(each), 1)) for each in self._whole(first))

@@ -10,30 +10,32 @@ import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
 from pymc.gp.cov import BaseCovariance
-from pytensor.tensor.random.basic import MvNormalRV
 
 from bayesgp.base.arguments import Seed, check_flag
 from bayesgp.base.arrays import Array, Tensor
 from bayesgp.base.errors import listing
 from bayesgp.kernels.base import Kernel
-from bayesgp.pymc_bridge.marginal.evaluate import evaluator
+from bayesgp.likelihoods.censored import Censored
+from bayesgp.likelihoods.formula import Likelihood
+from bayesgp.pymc_bridge.evaluate import evaluator
+from bayesgp.pymc_bridge.marginal.likelihood import PropagatedObservations
 from bayesgp.pymc_bridge.marginal.loo import add_left_out
-from bayesgp.pymc_bridge.marginal.observations import Layout, Observations, Observed, terms_of
+from bayesgp.pymc_bridge.marginal.observations import (
+    Layout,
+    Observations,
+    Observed,
+    TolerantNormal,
+    terms_of,
+)
 from bayesgp.runtime.settings import standard_settings
 
 
-class _TolerantNormal(pm.MvNormal):
-    """Draws by the SVD, since rounding leaves a smooth f's covariance slightly indefinite."""
-
-    rv_op = MvNormalRV(method="svd")
-
-
 class Marginal:
-    """y = f(x) + noise, with f ~ GP(mean_func, cov_func) integrated out, in your own `pm.Model`.
+    """f ~ GP(mean_func, cov_func), integrated out, in your own `pm.Model`.
 
     It stands in for `pm.gp.Marginal` where the noise is independent between rows, and takes the
     same arguments. One default differs: `jitter` follows the signal's variance, where PyMC adds
-    10⁻⁶ whatever the units.
+    10⁻⁶ whatever the units. It also takes our likelihoods, for counts, classes and limits.
 
     Parameters
     ----------
@@ -72,24 +74,40 @@ class Marginal:
         name: str,
         X: Any,
         y: Any,
-        sigma: Any,
+        sigma: Any = None,
         jitter: float | None = None,
         is_observed: bool = True,
+        *,
+        likelihood: Likelihood | Censored | None = None,
         **kwargs: Any,
     ) -> Tensor:
-        """Add the observed variable y ~ N(m(X), k(X, X) + σ²I) to the model in context.
+        """Add the observed variable y, with f integrated out, to the model in context.
 
-        X is an array, a frame or a PyTensor variable. `sigma` is the noise's standard deviation:
-        one value, one for each row, or a `pm.gp.cov.WhiteNoise`. `kwargs`, such as `dims`, go to
-        the PyMC variable.
+        Parameters
+        ----------
+        name : str
+            The variable's name.
+        X : array, DataFrame or PyTensor variable
+            The inputs.
+        y : array or `pm.Data`
+            One value for each row.
+        sigma : number, array, PyTensor variable or `pm.gp.cov.WhiteNoise`
+            The noise's sd, for all rows or for each: y ~ N(m(X), k(X, X) + σ²I).
+        jitter : float, optional
+            A variance to add to the diagonal.
+        likelihood : Likelihood or Censored, optional
+            In place of `sigma`, such as `bg.Poisson(exposure)`; `Censored` goes with one. Then f is
+            integrated out by expectation propagation. Each of the likelihood's hyperparameters
+            must be a number or a scalar variable, and its row data are arrays.
+        **kwargs
+            For the PyMC variable, such as `dims`.
         """
         if not is_observed:
             raise ValueError("bg.Marginal does not take is_observed=False: use pm.gp.Latent")
         layout = self._layout or Layout.of(X, y, self.cov_func)
-        self._observed.append(
-            Observations(self, layout, X, y, sigma, jitter).observe(name, **kwargs)
-        )
-        self.X, self.y, self.sigma, self._layout = X, y, sigma, layout
+        data = _observations(self, layout, jitter, X, y, sigma, likelihood)
+        self._observed.append(data.observe(name, **kwargs))
+        self.X, self.y, self.sigma, self.likelihood, self._layout = X, y, sigma, likelihood, layout
         return self._observed[-1].variable
 
     def conditional(
@@ -104,10 +122,11 @@ class Marginal:
         """Add f at `Xnew` given the data, or with `pred_noise` a new y, to the model in context.
 
         For one term of a sum of GPs, `given` is `{"gp": the sum}`. It may also hold other data to
-        condition on, as "X", "y" and "sigma".
+        condition on, as "X", "y", and "sigma" or "likelihood". Under a likelihood the result has
+        no gradient, so add it after sampling, for `pm.sample_posterior_predictive`.
         """
         mean, covariance = self._moments(Xnew, False, pred_noise, given, jitter)
-        return _TolerantNormal(name, mu=mean, cov=covariance, **kwargs)
+        return TolerantNormal(name, mu=mean, cov=covariance, **kwargs)
 
     def predict(
         self,
@@ -154,24 +173,37 @@ class Marginal:
         source = total if isinstance(total, Marginal) and total._observed else self
         if not data:
             source._require_data()
-            data = {"X": source.X, "y": source.y, "sigma": source.sigma}
-        if set(data) != {"X", "y", "sigma"}:
-            raise ValueError(f"given takes 'X', 'y' and 'sigma' together, not {listing(data)}")
+            data = {name: getattr(source, name) for name in ("X", "y", "sigma", "likelihood")}
+        if not {"X", "y"} < set(data) <= {"X", "y", "sigma", "likelihood"}:
+            raise ValueError(
+                f"given takes 'X', 'y' and 'sigma' or 'likelihood' together, not {listing(data)}"
+            )
         layout = source._layout or Layout.of(data["X"], data["y"], total.cov_func)
-        seen = Observations(total, layout, **data, jitter=jitter)
+        seen = _observations(total, layout, jitter, **data)
         new, covariance = seen.schema.tensor(Xnew), layout.as_pymc(self.cov_func)
 
         # R&W algorithm 2.1.
-        L = pt.linalg.cholesky(seen.K + pt.diag(seen.variance))
+        values, variances = seen.sites()
+        L = pt.linalg.cholesky(seen.K + pt.diag(seen.variance + variances))
         V = pt.linalg.solve_triangular(L, covariance(seen.X, new), lower=True)
-        whitened = pt.linalg.solve_triangular(L, seen.y - seen.mean, lower=True)
-        mean = self.mean_func(new) + whitened @ V
-        if noisy and seen.sigma.ndim:
-            raise ValueError(
-                "pred_noise needs a single sigma, and this GP has one for each row: "
-                "predict f, and add the new rows' own noise"
-            )
-        added = pt.sqr(seen.sigma) if noisy else 0.0
+        whitened = pt.linalg.solve_triangular(L, values - seen.mean, lower=True)
+        mean, added = self.mean_func(new) + whitened @ V, seen.new_noise() if noisy else 0.0
         if diag:
             return mean, pt.maximum(covariance(new, diag=True) - pt.sqr(V).sum(axis=0), 0) + added
         return mean, covariance(new) - V.T @ V + (added + seen.jitter) * pt.eye(new.shape[0])
+
+
+def _observations(
+    gp: Marginal,
+    layout: Layout,
+    jitter: float | None,
+    X: Any,
+    y: Any,
+    sigma: Any = None,
+    likelihood: Any = None,
+) -> Observations:
+    if likelihood is not None:
+        return PropagatedObservations(gp, layout, X, y, sigma, jitter, likelihood)
+    if sigma is None:
+        raise TypeError("give sigma for Gaussian noise, or a likelihood such as bg.Poisson()")
+    return Observations(gp, layout, X, y, sigma, jitter)

@@ -10,8 +10,9 @@ from pytensor.graph.traversal import ancestors
 from bayesgp.base.arguments import Seed, generator
 from bayesgp.base.arrays import Array
 from bayesgp.base.errors import listing, warn
-from bayesgp.likelihoods.predictive import Normal
-from bayesgp.pymc_bridge.marginal.evaluate import evaluator
+from bayesgp.likelihoods.predictive import Distribution
+from bayesgp.pymc_bridge.dense_op import left_out
+from bayesgp.pymc_bridge.evaluate import evaluator
 from bayesgp.pymc_bridge.marginal.observations import Observed
 from bayesgp.runtime.numpy_graph import evaluate
 from bayesgp.runtime.workers import Workers
@@ -24,20 +25,24 @@ def add_left_out(variables: Sequence[Observed], idata: xr.DataTree, random_seed:
     rng, posterior = generator(random_seed), idata["posterior"].to_dataset()
     coords = {dim: posterior[dim].to_numpy() for dim in ("chain", "draw")}
     for observed in variables:
-        y = _recorded_y(observed, idata)
-        errors, sds = _errors(observed, posterior)
-        left_out = Normal(y.to_numpy() - errors, sds)
-        for name, values in [
-            ("log_likelihood", left_out.log_density(y.to_numpy())),
-            ("posterior_predictive", left_out.draw(rng, errors.shape)),
-        ]:
-            group = idata[name].to_dataset() if name in idata.children else xr.Dataset()
-            is_other_kind = y.name in group and group[y.name].attrs.get("kind") != "leave-one-out"
-            if is_other_kind and name == "posterior_predictive":
-                warn(f"replaced the draws of {y.name!r} in {name} by leave-one-out draws")
-            terms = y.expand_dims(coords).copy(data=values).assign_attrs(kind="leave-one-out")
-            others = group.drop_vars([y.name], errors="ignore")
-            idata[name] = others.merge(terms.to_dataset(), join="outer")
+        recorded = _recorded_y(observed, idata)
+        y, template = recorded.to_numpy().astype(float), recorded.expand_dims(coords)
+        given_others = _given_others(observed, posterior)
+        found = {"log_likelihood": given_others.log_density(y)}
+        if not observed.data.why_without_draws():
+            found["posterior_predictive"] = given_others.draw(rng, found["log_likelihood"].shape)
+        for name, values in found.items():
+            terms = template.copy(data=values.reshape(template.shape))
+            _add_to_group(idata, name, terms.assign_attrs(kind="leave-one-out"))
+
+
+def _add_to_group(idata: xr.DataTree, name: str, terms: xr.DataArray) -> None:
+    group = idata[name].to_dataset() if name in idata.children else xr.Dataset()
+    is_other_kind = terms.name in group and group[terms.name].attrs.get("kind") != "leave-one-out"
+    if is_other_kind and name == "posterior_predictive":
+        warn(f"replaced the draws of {terms.name!r} in {name} by leave-one-out draws")
+    others = group.drop_vars([terms.name], errors="ignore")
+    idata[name] = others.merge(terms.to_dataset(), join="outer")
 
 
 def _recorded_y(observed: Observed, idata: xr.DataTree) -> xr.DataArray:
@@ -48,7 +53,8 @@ def _recorded_y(observed: Observed, idata: xr.DataTree) -> xr.DataArray:
     recorded = dict(idata["constant_data"].items()) if "constant_data" in idata.children else {}
     recorded[name] = idata["observed_data"][name]
     data = (v for v in ancestors([observed.variable]) if isinstance(v, SharedVariable))
-    now = {v.name: v.get_value() for v in data if v.name in recorded} | {name: evaluate(observed.y)}
+    now = {v.name: v.get_value() for v in data if v.name in recorded}
+    now[name] = evaluate(observed.data.y)
     if changed := [key for key, value in now.items() if not np.array_equal(value, recorded[key])]:
         raise ValueError(
             f"the model's {listing(changed)} is not what this trace was sampled with: "
@@ -57,20 +63,25 @@ def _recorded_y(observed: Observed, idata: xr.DataTree) -> xr.DataArray:
     return recorded[name]
 
 
-def _errors(observed: Observed, posterior: xr.Dataset) -> Array:
-    """The left-out errors and their sds, each of shape (chain, draw, row)."""
-    outputs = [observed.y - observed.mean, *observed.arguments]
-    at_point = evaluator(observed.model, outputs, set(map(str, posterior)), "the trace's posterior")
+def _given_others(observed: Observed, posterior: xr.Dataset) -> Distribution:
+    """The distribution of each y given the other rows, for the draws chain after chain."""
+    data, names = observed.data, set(map(str, posterior))
+    outputs = [*data.sites(), *data.parameters]
+    at_point = evaluator(observed.model, outputs, names, "the trace's posterior")
     draws = {
         str(name): v.to_numpy() for name, v in posterior.transpose("chain", "draw", ...).items()
     }
-    shape = posterior.sizes["chain"], posterior.sizes["draw"]
 
-    def at(draw: tuple[int, ...]) -> tuple[Array, Array]:
-        return observed.density.left_out(*at_point({name: v[draw] for name, v in draws.items()}))
+    def at(draw: tuple[int, ...]) -> tuple[Array, Array, Array]:
+        point = {name: values[draw] for name, values in draws.items()}
+        values, variances, settings, mean, noise, *covariance = at_point(point)
+        K = data.normal.upper(len(values), *covariance)
+        errors, totals = left_out(K, values - mean, noise + variances)
+        return settings, values - errors, np.maximum(totals - variances, 0)
 
     with Workers() as workers:
-        results = np.stack(list(workers.map(at, np.ndindex(shape))), axis=1)
-    if not np.isfinite(results).all():
+        found = workers.map(at, np.ndindex(posterior.sizes["chain"], posterior.sizes["draw"]))
+        settings, means, variances = map(np.array, zip(*found, strict=True))
+    if not np.isfinite(means + variances).all():
         raise ValueError("the covariance is not positive definite at some posterior draws")
-    return results.reshape(2, *shape, -1)
+    return data.predictive(settings, means, variances)

@@ -1,6 +1,7 @@
 """The data of a `Marginal`, checked and as tensors, and their density."""
 
 import operator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any, NamedTuple
@@ -11,18 +12,20 @@ import pytensor.tensor as pt
 from pymc.gp.cov import BaseCovariance, Constant, WhiteNoise
 from pymc.gp.util import JITTER_DEFAULT
 from pymc.pytensorf import rvs_in_graph
+from pytensor.tensor.random.basic import MvNormalRV
 
 from bayesgp.base.arguments import is_number
 from bayesgp.base.arrays import Array, Tensor
 from bayesgp.data.containers import as_floats, as_table, has_index, unwrap
 from bayesgp.data.frames import refuse_misaligned
-from bayesgp.data.schema import Schema
+from bayesgp.data.schema import Data, Schema
 from bayesgp.data.units import converted_size
 from bayesgp.kernels.base import Kernel, bind_given, grouped_columns
 from bayesgp.kernels.bound import BoundKernel, Pairs
 from bayesgp.kernels.for_pymc import KernelCovariance
 from bayesgp.kernels.formula import has_users_expression
 from bayesgp.kernels.validity import TRIAL_DRAWS, refuse_invalid
+from bayesgp.likelihoods.predictive import Distribution, Normal
 from bayesgp.parameters.outside import GivenVariables
 from bayesgp.pymc_bridge.dense_op import NormalDensity
 from bayesgp.pymc_bridge.variable import Law, MarginalVariable
@@ -30,15 +33,18 @@ from bayesgp.runtime.numpy_graph import NUMPY_MODE, evaluate
 from bayesgp.solvers.sites import FLOOR
 
 
+class TolerantNormal(pm.MvNormal):
+    """Draws by the SVD, since rounding leaves a smooth f's covariance slightly indefinite."""
+
+    rv_op = MvNormalRV(method="svd")
+
+
 class Observed(NamedTuple):
-    """A variable of a model. Its log density is `density(y − mean, *arguments)`."""
+    """An observed variable of the user's model, and its data."""
 
     model: pm.Model
     variable: Tensor
-    density: NormalDensity
-    y: Tensor
-    mean: Tensor
-    arguments: list[Tensor]
+    data: "Observations"
 
 
 class Layout(NamedTuple):
@@ -64,8 +70,10 @@ class Layout(NamedTuple):
             if isinstance(term, KernelCovariance) and term.input_dim != width:
                 raise ValueError(f"X has {width} column(s), but to_pymc was told {term.input_dim}")
         converted = [
-            KernelCovariance(partial(bind_given, t, *self), width) if isinstance(t, Kernel) else t
-            for t in terms
+            KernelCovariance(partial(bind_given, term, *self), self.schema)
+            if isinstance(term, Kernel)
+            else term
+            for term in terms
         ]
         return reduce(operator.add, converted) if converted else Constant(0.0)
 
@@ -88,7 +96,11 @@ class Observations:
         if not isinstance(X, pt.TensorVariable):
             self.schema = self.schema.read(X, complete=True).schema
         self.X, self.sigma = self.schema.tensor(X), _as_sd(sigma, self.schema.target_unit)
-        self.y = self._as_target(X, y)
+        y = y.data if isinstance(y, pt.TensorConstant) else y
+        _refuse_batches(y)
+        #: The hyperparameters of any likelihood, which `read_y` finds.
+        self.settings = pt.zeros(0)
+        self.y = self.read_y(X, y)
         rows = self.X.type.shape[0]
         for name, count in [("y", self.y.type.shape), ("sigma", self.sigma.type.shape)]:
             if rows and count not in [(), (rows,), (None,)]:
@@ -107,6 +119,15 @@ class Observations:
         if self.mean.ndim != 1:
             raise ValueError("mean_func must give one value for each row")
 
+        # Our own evaluation of the kernel has no gradient in X.
+        kernel, covariance = None, [self.K]
+        if isinstance(self._covariance, KernelCovariance) and not rvs_in_graph(self.X):
+            kernel = self._covariance.bind(variables := GivenVariables())
+            covariance = [variables.theta, self.X]
+        self.normal = NormalDensity(kernel)
+        #: All that the distribution of y depends on.
+        self.parameters = [self.settings, self.mean, self.variance, *covariance]
+
     def _default_jitter(self) -> Tensor:
         if isinstance(self._covariance, KernelCovariance):
             return FLOOR * self._covariance.diag(self.X).mean()
@@ -114,20 +135,20 @@ class Observations:
         signal = pt.diagonal(self.K).mean()
         return pt.maximum(FLOOR * signal, JITTER_DEFAULT * pt.minimum(signal, 1))
 
-    def _as_target(self, X: Any, y: Any) -> Tensor:
-        y = y.data if isinstance(y, pt.TensorConstant) else y
-        if not isinstance(y, pt.TensorVariable):
-            if np.ndim(y) == 2 and np.shape(y)[1] > 1:
-                raise ValueError(f"bg.Marginal takes one y, not a batch of shape {np.shape(y)}")
-            rows = np.arange(len(y)) if isinstance(X, pt.TensorVariable) else X
-            schema = replace(Schema.of(rows, y), target_unit=self.schema.target_unit)
-            return pt.as_tensor(schema.read(rows, y, y_required=True, complete=True).y)
-        if y.ndim != 1:
-            raise ValueError(f"bg.Marginal takes y as a vector, not with {y.ndim} dimensions")
-        return y
+    def read_y(self, X: Any, y: Any) -> Tensor:
+        """y as a tensor, once it is known to suit X."""
+        return y if isinstance(y, pt.TensorVariable) else pt.as_tensor(self.read_rows(X, y).y)
 
-    def _check_validity(self, kernel: BoundKernel, theta: Tensor) -> None:
-        if not any(has_users_expression(leaf.formula) for leaf in kernel.leaves):
+    def read_rows(
+        self, X: Any, y: Any, schema_of: Callable[..., Schema] = Schema.of, row_data: Any = None
+    ) -> Data:
+        """The complete rows, for a y that is no tensor. If X is one, they are only numbered."""
+        rows = np.arange(len(y)) if isinstance(X, pt.TensorVariable) else X
+        schema = replace(schema_of(rows, y), target_unit=self.schema.target_unit)
+        return schema.read(rows, y, row_data, y_required=True, complete=True)
+
+    def _check_validity(self, kernel: BoundKernel | None, theta: Tensor) -> None:
+        if kernel is None or not any(has_users_expression(leaf.formula) for leaf in kernel.leaves):
             return
         try:
             thetas = pm.draw(theta, TRIAL_DRAWS, random_seed=0, mode=NUMPY_MODE)
@@ -137,29 +158,58 @@ class Observations:
 
     def observe(self, name: str, **options: Any) -> Observed:
         """Add y to the model in context."""
-        # Our own evaluation of the kernel has no gradient in X.
-        if isinstance(self._covariance, KernelCovariance) and not rvs_in_graph(self.X):
-            kernel = self._covariance.bind(given := GivenVariables())
-            self._check_validity(kernel, given.theta)
-            covariance, shapes = [given.theta, self.X], "(p),(n,d)"
-        else:
-            kernel, covariance, shapes = None, [self.K], "(n,n)"
-        density = NormalDensity(kernel)
+        self._check_validity(self.normal.kernel, self.parameters[3])
+        shapes = f"(s),(n),(n),{'(n,n)' if self.normal.kernel is None else '(p),(n,d)'}"
+        law, y = Law(shapes, self.log_density, self.draw), getattr(self.y, "data", self.y)
+        variable = MarginalVariable(name, law, *self.parameters, observed=y, **options)
+        return Observed(pm.modelcontext(None), variable, self)
 
-        def logp(value: Tensor, mean: Tensor, *arguments: Tensor) -> Tensor:
-            return density(value - mean, *arguments)[0]
+    def log_density(self, y: Tensor, *parameters: Tensor) -> Tensor:
+        """log p(y), given values for `parameters`."""
+        _, mean, *others = parameters
+        return self.normal(y - mean, *others)[0]
 
-        def draw(rng: Tensor, size: Tensor, mean: Tensor, variance: Tensor, *inputs: Tensor) -> Any:
-            K = inputs[0]
-            if kernel is not None:
-                K = kernel.covariance(Pairs(inputs[1], inputs[1]), inputs[0])
-            K += pt.diag(variance)
-            return pm.MvNormal.dist(mean, K, size=size, rng=rng, return_next_rng=True)
+    def draw(self, rng: Tensor, size: Tensor, *parameters: Tensor) -> tuple[Tensor, Tensor]:
+        """The generator's next state and a draw of y, given values for `parameters`."""
+        moments = self.moments(*parameters)
+        return pm.MvNormal.dist(*moments, size=size, rng=rng, return_next_rng=True)
 
-        arguments = [self.variance, *covariance]
-        law, y = Law(f"(n),(n),{shapes}", logp, draw), getattr(self.y, "data", self.y)
-        variable = MarginalVariable(name, law, self.mean, *arguments, observed=y, **options)
-        return Observed(pm.modelcontext(None), variable, density, self.y, self.mean, arguments)
+    def moments(self, *parameters: Tensor) -> tuple[Tensor, Tensor]:
+        """The prior mean and covariance of f plus its noise, given values for `parameters`."""
+        (_, mean, variance, *covariance), kernel = parameters, self.normal.kernel
+        if kernel is not None:
+            theta, X = covariance
+            covariance = [kernel.covariance(Pairs(X, X), theta)]
+        return mean, covariance[0] + pt.diag(variance)
+
+    def sites(self) -> list[Tensor]:
+        """The values and the variances of Gaussian observations of f plus its noise."""
+        return [self.y, pt.zeros_like(self.mean)]
+
+    def predictive(self, settings: Array, mean: Array, variance: Array) -> Distribution:
+        """The distribution of y, given `settings` and the moments of f plus noise, by draw."""
+        return Normal(mean, np.sqrt(variance))
+
+    def why_without_draws(self) -> str | None:
+        """The reason why y cannot be drawn, if there is one."""
+        return None
+
+    def new_noise(self) -> Tensor:
+        """The variance of a new row's noise."""
+        if self.sigma.ndim:
+            raise ValueError(
+                "pred_noise needs a single sigma, and this GP has one for each row: "
+                "predict f, and add the new rows' own noise"
+            )
+        return pt.sqr(self.sigma)
+
+
+def _refuse_batches(y: Any) -> None:
+    if isinstance(y, pt.TensorVariable):
+        if y.ndim != 1:
+            raise ValueError(f"bg.Marginal takes y as a vector, not with {y.ndim} dimensions")
+    elif np.ndim(y) == 2 and np.shape(y)[1] > 1:
+        raise ValueError(f"bg.Marginal takes one y, not a batch of shape {np.shape(y)}")
 
 
 def _as_sd(sigma: Any, y_unit: str | None) -> Tensor:
