@@ -1,5 +1,6 @@
 """The GP as scikit-learn estimators. They need the extra: `pip install "bayesgp[sklearn]"`."""
 
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +11,7 @@ from bayesgp.base.arguments import check_count, check_flag
 from bayesgp.base.arrays import Array, extents
 from bayesgp.base.errors import listing, warn
 from bayesgp.base.storable import replaced
-from bayesgp.data.containers import as_floats, is_several, unwrap
+from bayesgp.data.containers import as_floats, as_table, is_several, unwrap
 from bayesgp.data.outputs import OutputSchema
 from bayesgp.data.schema import Data, Schema
 from bayesgp.data.units import AnyUnit
@@ -284,6 +285,8 @@ def _unmasked(values: Any, argument: str) -> tuple[Any, AnyUnit]:
     """The values as scikit-learn knows them, with NaN for a masked one, and then their unit."""
     if sparse.issparse(values):
         return values, None
+    if isinstance(values, Mapping):
+        return as_table(values, argument).frame, None
     bare, unit = unwrap(values, argument)
     return as_floats(bare) if np.ma.isMaskedArray(bare) else bare, unit
 

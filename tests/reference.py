@@ -5,6 +5,7 @@ import itertools
 import arviz as az
 import numpy as np
 from scipy import linalg, special, stats
+from scipy.spatial import distance
 
 
 def se(x, x2, amplitude, lengthscale):
@@ -32,6 +33,22 @@ def conditional(joint, noise_variance, y):
     n = len(y)
     gain = np.linalg.solve(joint[:n, :n] + noise_variance * np.eye(n), joint[:n, n:]).T
     return gain @ y, joint[n:, n:] - gain @ joint[:n, n:]
+
+
+def emulator(idata, count, X, y, new, *, noise=None, mean_scale=None):
+    """The mean and sd of f under Matérn 5/2 and a constant mean, over evenly spaced draws."""
+    draws = idata.posterior.to_dataset().stack(sample=["chain", "draw"])
+    centre, scale = (0, mean_scale) if mean_scale else (y.mean(), 3 * y.std())
+    means, variances = np.empty((2, count, len(new)))
+    for k in range(count):
+        own = draws.isel(sample=k * draws.sizes["sample"] // count)
+        amplitude, lengthscales = float(own.amplitude), own.lengthscale.values
+        r = distance.cdist(X / lengthscales, np.vstack([X, new]) / lengthscales)
+        K, cross = np.hsplit(matern52(r, 0, amplitude, 1) + scale**2, [len(X)])
+        gain = np.linalg.solve(K + (noise or float(own.noise)) ** 2 * np.eye(len(X)), cross)
+        means[k] = centre + (y - centre) @ gain
+        variances[k] = amplitude**2 + scale**2 - (gain * cross).sum(axis=0)
+    return np.array([means.mean(axis=0), np.sqrt(variances.mean(axis=0) + means.var(axis=0))])
 
 
 class Grid:

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from tests import reference
+
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
@@ -64,3 +66,20 @@ def test_next_run(run):
     assert set(names["ranking"].index[:2]) == {"x0", "x1"}
     # Under 1% of the square lies below 0.8, so as many runs at random would get there 1 time in 4.
     assert names["y"].min() < 0.8 < names["y"][: names["FIRST_RUNS"]].min()
+
+
+@pytest.mark.study
+def test_calibrate(run):
+    names = run("calibrate")
+    drags, draws = np.linspace(0.01, 0.2, 1_000), names["idata"].posterior["drag"].values
+    grid = np.stack(np.broadcast_arrays(names["times"], drags[:, None]), axis=-1).reshape(-1, 2)
+    y = names["simulator"](*names["runs"].T)
+    found = reference.emulator(names["fitted"], 20, names["runs"], y, grid, noise=0.01)
+    mean, sd = np.reshape(found, (2, len(drags), -1))
+    density = stats.norm(mean, np.hypot(sd, names["ERROR"])).pdf(names["measured"]).prod(axis=1)
+    centre = np.average(drags, weights=density)
+    variance = np.average((drags - centre) ** 2, weights=density)
+    assert abs(draws.mean() - centre) < 4 * reference.mcse(draws)
+    squares = (draws - centre) ** 2
+    assert abs(squares.mean() - variance) < 4 * reference.mcse(squares)
+    assert abs(centre - names["TRUE_DRAG"]) < 4 * np.sqrt(variance)

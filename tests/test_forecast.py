@@ -222,14 +222,6 @@ def test_a_trace_without_its_priors_refuses_a_horizon_by_name():
         bg.check(fit(bg.GP(np.arange(30), walk(30), rare), "map"), horizon=2)
 
 
-@pytest.mark.parametrize("noise", [bg.StudentTNoise(), bg.VaryingNoise(), np.full(40, 0.3)])
-def test_every_noise_model_is_backtested(noise):
-    idata = fit(bg.GP(np.arange(40), walk(40), bg.Matern12(), noise=noise), "map")
-    assert "mean error" in bg.check(idata).findings["forecast"].evidence
-    table = bg.backtest(bg.GP(np.arange(40), walk(40), noise=noise), 3, origins=1, method="map")
-    assert np.isfinite(table).all(axis=None)
-
-
 @pytest.mark.study
 def test_the_remedies_lead_to_a_good_forecast_of_airline_passengers(public_data):
     table = pd.read_csv(public_data / "autostat_series.csv").query("series == 'airline'")

@@ -85,22 +85,6 @@ def test_pymc_log_density_is_the_textbook_one_for_any_y(base, explicit):
         assert found == pytest.approx(prior + reference.log_marginal(K, data))
 
 
-def test_pymc_samples_the_model_itself(explicit):
-    theirs = pm.sample(
-        500,
-        tune=300,
-        chains=2,
-        cores=1,
-        model=explicit.pymc_model,
-        random_seed=1,
-        progressbar=False,
-    )
-    ours = fit(explicit, predictive=False)
-    for name in ["amplitude", "lengthscale", "noise"]:
-        a, b = theirs.posterior[name].values, ours.posterior[name].values
-        assert abs(a.mean() - b.mean()) < 4 * np.hypot(reference.mcse(a), reference.mcse(b))
-
-
 def test_pymc_prior_predictive_has_the_priors_covariance(base, explicit):
     drawn = pm.sample_prior_predictive(300, model=explicit.pymc_model, random_seed=1)
     parameters = [drawn.prior[name].values[0] for name in ["amplitude", "lengthscale", "noise"]]

@@ -1,7 +1,6 @@
 """Models and traces share nothing, are freed when unused, and travel to other processes."""
 
 import gc
-import pickle
 import subprocess
 import sys
 import weakref
@@ -33,13 +32,6 @@ def test_a_fitted_model_is_freed(base, noise):
     del model
     gc.collect()
     assert likelihood() is None
-
-
-@pytest.mark.parametrize("noise", [None, bg.StudentTNoise(), bg.VaryingNoise()])
-def test_a_model_pickles_after_its_pymc_model_is_built(base, noise):
-    model = bg.GP(*base, noise=noise)
-    names = list(model.pymc_model.named_vars)
-    assert list(pickle.loads(pickle.dumps(model)).pymc_model.named_vars) == names
 
 
 def test_pymc_models_keep_their_density_in_another_process(base):

@@ -130,21 +130,6 @@ def test_varying_noise_matches_importance_sampling_from_its_prior():
         assert abs(draws.mean() - expected) < 4 * error
 
 
-@pytest.mark.parametrize("noise", [bg.StudentTNoise(), bg.VaryingNoise()], ids=repr)
-def test_a_saved_fit_serves_every_later_step(base, noise, tmp_path):
-    x, y = (pd.Series(values, [f"run {k}" for k in range(20)]) for values in base)
-    idata = fit(bg.GP(x, y, noise=noise), "map")
-    bg.save(idata, tmp_path / "trace.nc")
-    loaded = bg.load(tmp_path / "trace.nc")
-    assert bg.predict(loaded, NEW, y=NEW).equals(bg.predict(idata, NEW, y=NEW))
-    assert bg.check(loaded).findings == bg.check(idata).findings
-
-    found, count = bg.predict(loaded, NEW, ci_prob=0.9), 4000
-    drawn = bg.sample_functions(loaded, NEW, draws=count, random_seed=0).predictions.y.values[0]
-    above = (drawn > found.y_upper.values).mean(axis=0)
-    np.testing.assert_allclose(above, 0.05, atol=4 * np.sqrt(0.05 * 0.95 / count))
-
-
 @pytest.mark.study
 @pytest.mark.filterwarnings("ignore:.*transitions diverged")
 def test_student_t_noise_matches_a_latent_pymc_model(base):

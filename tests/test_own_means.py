@@ -175,11 +175,6 @@ def test_draws_plots_and_the_report_include_the_mean(tmp_path):
         Y - 50 * np.sin(X)
     )
     idata = fit(model)
-    f, found = (
-        bg.sample_functions(idata, NEW, random_seed=0).predictions.f[0],
-        bg.predict(idata, NEW),
-    )
-    assert (np.abs(f.mean("draw") - found.f_mean) < 4 * found.f_sd / np.sqrt(200)).all()
     assert [ax.get_title("left").split(",")[0] for ax in bg.plot_components(idata).axes] == [
         "mean",
         "matern52",

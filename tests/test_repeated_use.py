@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor.tensor as pt
 import pytest
-from sklearn.gaussian_process import kernels as sk
+from scipy import stats
 
 import bayesgp as bg
 from bayesgp.prediction import predictor
@@ -27,16 +28,7 @@ def idata():
 
 
 def exact_moments(idata, new, count):
-    draws = idata.posterior.to_dataset().stack(sample=["chain", "draw"])
-    means, variances = np.empty((2, count, len(new)))
-    for k in range(count):
-        own = draws.isel(sample=k * draws.sizes["sample"] // count)
-        K = float(own.amplitude) ** 2 * sk.Matern(own.lengthscale.values, nu=2.5)(
-            np.vstack([X, new])
-        )
-        means[k], covariance = reference.conditional(K + 4, float(own.noise) ** 2, Y)
-        variances[k] = np.diag(covariance)
-    return np.array([means.mean(axis=0), np.sqrt(variances.mean(axis=0) + means.var(axis=0))])
+    return reference.emulator(idata, count, X, Y, new, mean_scale=2)
 
 
 def test_moments_and_their_gradients(idata):
@@ -50,15 +42,42 @@ def test_moments_and_their_gradients(idata):
     np.testing.assert_allclose(quick.gradient(NEW), expected, rtol=1e-4, atol=1e-6)
 
 
-@pytest.mark.parametrize("solver", ["state_space", "weight_space", "inducing", "linear"])
-def test_every_smooth_solver_gives_what_predict_gives(base, solver):
-    kernel = bg.SE() if solver == "weight_space" else None
-    model = bg.LinearModel(*base) if solver == "linear" else bg.GP(*base, kernel, solver=solver)
-    idata, new = fit(model, "map"), [1.1, 7.3]
-    found, expected = bg.Predictor(idata), bg.predict(idata, new)
-    np.testing.assert_allclose(found.moments(new), [expected.f_mean, expected.f_sd], rtol=1e-9)
-    slopes = bg.predict(idata, new, derivative=True).f_mean
-    np.testing.assert_allclose(found.gradient(new).mean[:, 0], slopes, rtol=1e-5)
+def test_a_calibration_has_the_density_of_quadrature_and_its_gradient(idata):
+    """The second input is unknown, and f was measured at two values of the first."""
+    measured, grid = np.array([1.4, 0.7]), np.linspace(0.01, 0.99, 50)
+    with pm.Model() as model:
+        unknown = pm.Uniform("unknown", 0, 1, default_transform=None)
+        rows = pt.stack([[0.2, unknown, 0.5], [0.6, unknown, 0.5]])
+        mean, sd = bg.Predictor(idata, draws=10).to_pytensor(rows)
+        pm.Normal("measured", mean, pt.sqrt(sd**2 + 0.05**2), observed=measured)
+
+    def expected(values):
+        new = np.array([[first, value, 0.5] for value in values for first in (0.2, 0.6)])
+        mean, sd = exact_moments(idata, new, 10).reshape(2, -1, 2)
+        return stats.norm(mean, np.hypot(sd, 0.05)).logpdf(measured).sum(axis=1)
+
+    quick = {"mode": "FAST_COMPILE"}
+    logp, slope = model.compile_logp(**quick), model.compile_dlogp(**quick)
+    np.testing.assert_allclose([logp({"unknown": v}) for v in grid], expected(grid), atol=1e-5)
+    [difference] = np.diff(expected([0.399, 0.401])) / 0.002
+    assert slope({"unknown": 0.4}) == pytest.approx(difference, rel=1e-4)
+
+
+class Euclidean(bg.Kernel):
+    """Matérn 3/2 as a user might write it: the root has no derivative where two rows are equal."""
+
+    def covariance(self, x, x2):
+        r = pt.sqrt(((x - x2) ** 2).sum(axis=-1))
+        return (1 + r) * pt.exp(-r)
+
+
+def test_a_gradient_is_finite_at_the_training_rows():
+    rows = np.vstack([np.zeros(3), X[1:9]])
+    own, ours = (
+        bg.Predictor(fit(bg.GP(rows, Y[:9], kernel, noise=0.1), "map")).gradient(rows[:3])
+        for kernel in (Euclidean(amplitude=1), bg.Matern32(amplitude=1, lengthscale=3**0.5))
+    )
+    np.testing.assert_allclose(own, ours, atol=1e-8)
 
 
 def test_dates_and_levels(base):
@@ -115,9 +134,14 @@ def test_refusals(idata, base, monkeypatch):
         bg.Predictor(fit(bg.GP(*base, bg.Matern12(), noise=0.1), "map")).gradient([1.0])
     with pytest.raises(ValueError, match="vecchia solver's predictions move in small jumps"):
         bg.Predictor(fit(bg.GP(*base, solver="vecchia"), "map")).gradient([1.0])
+    roomy = bg.Predictor(idata, draws=10).gradient(NEW)
     monkeypatch.setattr(predictor, "available_memory", lambda: 600_000)
     with pytest.raises(ValueError, match="give draws=10,"):
         bg.Predictor(idata)
+    tight = bg.Predictor(idata, draws=10)
+    with pytest.raises(ValueError, match=r"no expression for f, .* give draws=5"):
+        tight.to_pytensor(NEW)
+    np.testing.assert_allclose(tight.gradient(NEW), roomy, rtol=1e-4, atol=1e-6)
 
 
 def test_relevance_is_the_sd_of_each_inputs_effect(idata):

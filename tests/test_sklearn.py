@@ -64,7 +64,7 @@ def test_pipelines_cross_validation_and_searches(base):
     assert "lengthscale" in search.best_estimator_[-1].idata_.posterior
 
 
-@pytest.mark.parametrize("frame", [pd.DataFrame, pl.from_pandas])
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.from_pandas, dict])
 def test_frames_keep_their_dates_and_text(base, frame):
     table = pd.DataFrame({"t": pd.date_range("2020", periods=20), "site": ["a", "b"] * 10})
     kernel = bg.SE(amplitude=1, lengthscale=4, on="t") + bg.Group(amplitude=1)

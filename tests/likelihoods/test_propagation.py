@@ -167,19 +167,6 @@ def test_a_value_depends_on_neither_its_batch_nor_the_past_nor_the_cores():
     assert one.equals(two) and one.attrs == two.attrs
 
 
-def test_the_pymc_model_observes_y():
-    x, size, y = simulated(KINDS["Poisson"])
-    model = bg.GP(
-        x, y, bg.SE(lengthscale=2, amplitude=pm.HalfNormal.dist()), likelihood=bg.Poisson(size)
-    )
-    twin = model.pymc_model
-    assert [rv.name for rv in twin.free_RVs + twin.observed_RVs] == ["amplitude", "y"]
-    found = twin.compile_logp(twin["y"], mode="FAST_COMPILE")({"amplitude_log__": np.log(0.8)})
-    assert found == pytest.approx(model.log_marginal_likelihood(amplitude=0.8), abs=NATS)
-    drawn = pm.draw(twin["y"], random_seed=0, mode="FAST_COMPILE")
-    assert drawn.shape == (20,) and (drawn % 1 == 0).all()
-
-
 X = np.linspace(0, 10, 30)
 
 

@@ -1,7 +1,5 @@
 """Models with a likelihood, from the user's input to every later step."""
 
-import pickle
-
 import arviz as az
 import numpy as np
 import pandas as pd
@@ -32,20 +30,8 @@ MODELS = {
 
 @pytest.mark.filterwarnings(ARVIZ_DEPRECATION, "ignore:the posterior is far from its Laplace")
 @pytest.mark.parametrize("name", MODELS)
-def test_a_saved_fit_serves_every_later_step(name, tmp_path):
-    idata = fit(pickle.loads(pickle.dumps(MODELS[name]())), "laplace", draws=4, chains=2)
-    bg.save(idata, tmp_path / "trace.nc")
-    loaded = bg.load(tmp_path / "trace.nc")
-    found, count = bg.predict(loaded, NEW, ci_prob=0.8), 4_000
-    assert found.equals(bg.predict(idata, NEW, ci_prob=0.8))
-    np.testing.assert_allclose(bg.Predictor(loaded).moments(NEW).mean, found.f_mean)
-
-    drawn = bg.sample_functions(loaded, NEW, draws=count, random_seed=0).predictions.y.values[0]
-    error = 4 * np.sqrt(0.1 * 0.9 / count)
-    assert ((drawn > found.y_upper.values).mean(axis=0) < 0.1 + error).all()
-    assert ((drawn >= found.y_upper.values).mean(axis=0) > 0.1 - error).all()
-    assert bg.sample_prior(MODELS[name](), NEW, draws=5).prior_predictive.y.shape == (1, 5, 3)
-    bg.write_report(loaded, tmp_path / "report.html")
+def test_the_report_has_a_section_that_suits_the_likelihood(name, tmp_path):
+    bg.write_report(fit(MODELS[name](), "laplace", draws=4, chains=2), tmp_path / "report.html")
     section = {
         "counts": "Rootogram",
         "classes": "Reliability",

@@ -1,0 +1,62 @@
+"""A covering design: few models, among which every two features that go together meet once."""
+
+from itertools import combinations, product
+
+import numpy as np
+
+from tests.combinations.features import AXES, FEATURES
+
+_CANDIDATES = 12
+
+#: From each pair of features that do not go together to the words of their error.
+REFUSED = {
+    frozenset([name, other]): words
+    for name, feature in FEATURES.items()
+    for words, others in feature.refused_with.items()
+    for other in others
+}
+PAIRS = {
+    frozenset(pair) for axes in combinations(AXES.values(), 2) for pair in product(*axes)
+} - set(REFUSED)
+
+
+def pairs_in(names):
+    return set(map(frozenset, combinations(names, 2)))
+
+
+def _candidate(first, worth, rng):
+    """From these features on, each other axis in turn adds the feature that is worth the most."""
+    chosen = list(first)
+    for k in rng.permutation(len(axes := list(AXES.values()))):
+        if axes[k].keys().isdisjoint(first):
+            options = [str(name) for name in rng.permutation(list(axes[k]))]
+            options = [n for n in options if pairs_in([*chosen, n]).isdisjoint(REFUSED)]
+            chosen.append(max(options, key=lambda name: worth([*chosen, name])))
+    return tuple(name for name in FEATURES if name in chosen)
+
+
+def _cover(wanted, covered_by, rng):
+    """Greedy rows, until they cover all of `wanted`, which holds sets of features."""
+    wanted = set(wanted)
+
+    def worth(names):
+        return len(wanted & covered_by(names))
+
+    while wanted:
+        first = sorted(map(sorted, wanted))[rng.integers(len(wanted))]
+        yield (best := max((_candidate(first, worth, rng) for _ in range(_CANDIDATES)), key=worth))
+        wanted -= covered_by(best)
+
+
+def _singles(names):
+    return {frozenset([name]) for name in names}
+
+
+def _design():
+    rng = np.random.default_rng(0)
+    first = list(_cover(_singles(FEATURES), _singles, rng))
+    return first, list(_cover(PAIRS.difference(*map(pairs_in, first)), pairs_in, rng))
+
+
+#: The first rows hold every feature, and the others complete the pairs.
+FIRST_ROWS, OTHER_ROWS = _design()
