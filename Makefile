@@ -29,7 +29,7 @@ docs: $(READY)
 
 # The statistical tests that take too long for `make test`.
 study: $(READY)
-	$(PYTHON) -m pytest -m study
+	$(PYTHON) -m pytest -m study -n 2 --dist worksteal
 
 validate: $(READY)
 	$(PYTHON) -m validation
