@@ -52,6 +52,14 @@ def test_a_fit_without_draws_says_what_is_missing(base, tmp_path, options, words
     assert "The checks" in page.images and "Traces" not in page.images
 
 
+def test_a_statistic_that_every_replicate_shares_is_said_in_words(tmp_path):
+    x = np.linspace(0, 6, 60)
+    successes = np.random.default_rng(0).binomial(3, 0.6 + 0.3 * np.sin(x))
+    page = Page(fit(bg.GP(x, successes, likelihood=bg.Binomial(3)), "map"), tmp_path)
+    assert "Every replicated data set has the same highest value" in page.text
+    assert "Replicated sd" in page.images and "Replicated highest value" not in page.images
+
+
 def test_a_bad_path_is_named(base_fit, tmp_path):
     with pytest.raises(FileNotFoundError, match="no folder"):
         bg.write_report(base_fit, tmp_path / "absent" / "report.html")

@@ -234,8 +234,18 @@ def _statistics(replicates: xr.DataTree, statistics: dict[str, str]) -> Iterator
     import arviz as az
 
     for name, statistic in statistics.items():
+        title = f"Replicated {name}"
+        # A count often reaches its trials in every replicate, which leaves nothing to draw.
+        varying = [
+            str(variable)
+            for variable, y in replicates["posterior_predictive"].data_vars.items()
+            if np.ptp(getattr(y, statistic)(set(y.dims) - set(SAMPLE_DIMS)).values)
+        ]
+        if not varying:
+            yield Exhibit(title, f"Every replicated data set has the same {name}.")
+            continue
         yield Exhibit(
-            f"Replicated {name}",
+            title,
             f"The {name} of y, as a dot, should lie among those of the replicated data sets.",
-            _panels_of(az.plot_ppc_tstat, replicates, height=2.2, t_stat=statistic),
+            _panels_of(az.plot_ppc_tstat, replicates, 2.2, t_stat=statistic, var_names=varying),
         )
