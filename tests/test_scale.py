@@ -18,6 +18,7 @@ from bayesgp.planning.plan import Attempt, Plan, refine
 from bayesgp.process.quantity import quantity_of
 from bayesgp.runtime.memory import Store
 from bayesgp.runtime.workers import Workers
+from bayesgp.solvers.base import Unsuitable
 from bayesgp.solvers.hilbert.solver import HilbertSolver
 from bayesgp.solvers.state_space.solver import StateSpaceSolver
 from bayesgp.solvers.tolerance import Error
@@ -188,6 +189,23 @@ def test_a_hopeless_solver_is_not_refined_for_ever():
 def start_coarse(monkeypatch, solver_class, **settings):
     """Make these the settings that the solver starts from."""
     monkeypatch.setattr(solver_class, "__init__", partialmethod(solver_class.__init__, **settings))
+
+
+def test_neighbours_are_not_refined_beyond_the_rows():
+    x = np.linspace(1, 9, 30)
+    solver = problem(bg.GP(x, np.sin(x), bg.Matern52(), solver="vecchia")).candidates[0]
+    with pytest.raises(Unsuitable, match="too many neighbours"):
+        solver.refined(Error(hyperparameters=0.0, predictions=9.0))
+
+
+def test_accuracy_is_not_measured_where_a_warp_is_undefined():
+    x = np.geomspace(0.01, 10, 150)
+    y = np.sin(np.log(x)) + np.random.default_rng(0).normal(0, 0.1, len(x))
+    kernel = bg.Matern52(amplitude=1, lengthscale=1).warped("log")
+    ours, exact = (fit(bg.GP(x, y, kernel, noise=0.1, solver=s)) for s in ("vecchia", "dense"))
+    assert bg.check(ours).findings["approximation"].verdict == "ok"
+    ours, exact = (bg.predict(idata, [0.02, 5.0]) for idata in (ours, exact))
+    np.testing.assert_allclose((ours.f_mean - exact.f_mean) / exact.f_sd, 0, atol=0.1)
 
 
 def test_a_coarse_setting_is_found_out_and_refined(monkeypatch):

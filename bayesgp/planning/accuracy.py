@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from bayesgp.base.arrays import Array, evenly_spaced
+from bayesgp.kernels.evaluate import matched_covariance
 from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.process.quantity import quantity_of
 from bayesgp.runtime.workers import Workers
@@ -75,5 +76,8 @@ def probes(solver: Solver, margin: float, thetas: Array) -> Array:
     rows, anywhere = X[rng.integers(len(X), size=(2, _PROBES))]
     places = rng.uniform(-margin, 1 + margin, anywhere.shape)
     anywhere[:, measured] = (X.min(axis=0) + places * np.ptp(X, axis=0))[:, measured]
-    # A user's kernel or mean need not be defined there, as Brownian motion is not before its start.
-    return np.vstack([rows, anywhere[solver.f.is_defined(thetas, anywhere)]])
+    # The model need not be defined there: Brownian motion before its start, or a log warp below 0.
+    with np.errstate(all="ignore"):
+        is_related = np.isfinite(matched_covariance(solver.kernel, thetas, anywhere, rows))
+    is_defined = is_related.all(axis=0) & solver.f.is_defined(thetas, anywhere)
+    return np.vstack([rows, anywhere[is_defined]])

@@ -262,8 +262,8 @@ class VecchiaSolver(InverseBasedSolver, Approximation):
             error.exceeds(NEGLIGIBLE),
             error.exceeds(MISLEADING),
         )
-        neighbours = min(self._count * (2 + likelihood) // 2, _MOST_NEIGHBOURS)
-        predictors = min(self._predictors * (1 + predictions), _MOST_PREDICTORS)
+        neighbours = min(self._count * (2 + likelihood) // 2, _MOST_NEIGHBOURS, len(self.X))
+        predictors = min(self._predictors * (1 + predictions), _MOST_PREDICTORS, len(self.X))
         # If predictions cannot be mended, a better likelihood is in vain.
         if predictors == self._predictors and (mispredicts or neighbours == self._count):
             raise Unsuitable("it would need too many neighbours")
