@@ -136,16 +136,8 @@ class BayesGPRegressor(RegressorMixin, _Estimator):
             assert_all_finite(numbers, input_name="y")
         if isinstance(bare, pd.DataFrame) and bare.shape[1] > 1:  # the outputs keep their names
             numbers = dict(zip(bare, numbers.T, strict=True))
-        if varying := [name for name, given in self._row_data().items() if is_several(given)]:
-            raise ValueError(
-                f"predict(X) could not know the {varying[0]} of new rows: give one number, or "
-                "use bg.GP and bg.predict"
-            )
-        if isinstance(self.likelihood, Likelihood) and not self.likelihood.defines("moments_of_y"):
-            raise ValueError(
-                f"the likelihood {type(self.likelihood).__name__} has no known mean to predict: "
-                "use bg.GP and bg.predict"
-            )
+        if isinstance(self.likelihood, Likelihood):
+            _refuse_unpredictable(self.likelihood)
         observing = {"noise": self.noise, "likelihood": self.likelihood}
         return self._fit(X, numbers if unit is None else y, **observing)
 
@@ -270,6 +262,20 @@ class BayesGPClassifier(ClassifierMixin, _Estimator):
         """The more probable class at each row of X."""
         likelier = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likelier]
+
+
+def _refuse_unpredictable(likelihood: Likelihood) -> None:
+    """Raise an error unless X alone gives the mean of a new y, in y's own numbers."""
+    title, remedy = type(likelihood).__name__, "use bg.GP and bg.predict"
+    if likelihood.has_two_classes:
+        raise ValueError(f"{title} describes classes: use BayesGPClassifier")
+    if not likelihood.defines("moments_of_y"):
+        raise ValueError(f"the likelihood {title} has no known mean to predict: {remedy}")
+    for name in likelihood.row_data:
+        if is_several(getattr(likelihood, name)):
+            raise ValueError(
+                f"predict(X) could not know the {name} of new rows: give one number, or {remedy}"
+            )
 
 
 def _checked(X: Any) -> Any:

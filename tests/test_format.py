@@ -83,13 +83,15 @@ def test_what_is_drawn_from_a_format_1_trace_saves_and_opens(tmp_path):
 PRIORS = {
     family: getattr(pm, family).dist(*arguments)
     for families, arguments in [
-        (["Normal", "LogNormal", "Cauchy", "Laplace", "Uniform"], (-1, 2)),
-        (["Gamma", "InverseGamma", "Weibull", "Beta"], (3, 2)),
+        (["Normal", "LogNormal", "Cauchy", "Laplace", "Uniform", "Logistic", "Gumbel"], (-1, 2)),
+        (["Gamma", "InverseGamma", "Weibull", "Beta", "HalfStudentT"], (3, 2)),
         (["HalfNormal", "HalfCauchy", "Exponential"], (2,)),
     ]
     for family in families
 }
 PRIORS["StudentT"] = pm.StudentT.dist(4, mu=-1, sigma=2)
+PRIORS["SkewNormal"] = pm.SkewNormal.dist(mu=-1, sigma=2, alpha=3)
+PRIORS["LogitNormal"] = pm.LogitNormal.dist(-1, 2)
 PRIORS["TruncatedNormal"] = pm.TruncatedNormal.dist(-1, 2, upper=3)
 
 
@@ -98,14 +100,14 @@ def stored_parameters(model):
 
 
 def log_density(prior, at):
-    prior = getattr(pm, prior.family).dist(**prior.arguments) if isinstance(prior, Prior) else prior
+    prior = prior.distribution() if isinstance(prior, Prior) else prior
     return pm.logp(prior, at).eval(mode="FAST_COMPILE")
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_stored_prior_is_the_one_that_was_given(base, family):
     stored, *_ = stored_parameters(bg.GP(*base, mean=own.Wave(height=PRIORS[family])))
-    assert (stored.prior.family, stored.prior.is_default) == (family, False)
+    assert (stored.prior.base_family, stored.prior.is_default) == (family, False)
     at = np.array([-3, -0.5, 0.2, 0.9, 2.5, 4])
     expected = log_density(PRIORS[family], at)
     np.testing.assert_allclose(log_density(stored.prior, at), expected, rtol=1e-6)

@@ -11,6 +11,7 @@ import xarray as xr
 from scipy import stats
 
 import bayesgp as bg
+from bayesgp.trace.summary import summary
 from tests import reference
 from tests.helpers import ARVIZ_DEPRECATION, fit
 
@@ -82,7 +83,7 @@ def test_the_additions_are_on_record_in_the_file_the_check_and_the_report(idata,
     bg.write_report(loaded, tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "Sampled in PyMC: 2 chains of 300 draws" in page and "<th>pace</th>" in page
-    assert set(trace.children) == {"posterior", "sample_stats", "observed_data"}
+    assert set(trace.children) == {"posterior", "sample_stats", "observed_data", "constant_data"}
 
 
 def test_whatever_would_lose_the_additions_refuses(model, idata):
@@ -113,13 +114,13 @@ def test_whatever_would_lose_the_additions_refuses(model, idata):
 )
 def test_draws_of_another_model_are_refused(base, trace, other, words):
     with pytest.raises(ValueError, match=f"of another model: .*{words}"):
-        bg.from_pymc(other(base), trace)
+        bg.from_pymc(other(base), trace.drop_nodes("sample_stats"))  # as from a sampler without lp
 
 
 def test_a_potential_that_only_one_side_has_is_noticed(base, trace):
     without = trace.copy()
     without["posterior"] = trace.posterior.to_dataset().drop_vars("pace")
-    with pytest.raises(ValueError, match="or a potential differs"):
+    with pytest.raises(ValueError, match="so a potential or some other part differs"):
         bg.from_pymc(plain(base), without)
 
 
@@ -136,10 +137,14 @@ def test_further_variables_and_other_steps_serve(base):
     with model.pymc_model as own:
         is_long = pm.Bernoulli("is_long", 0.5)
         pm.Normal("opinion", own["lengthscale"] - is_long, 1, observed=1.0)
+        pm.Deterministic("is_short", own["lengthscale"] < 2)
         trace = pm.sample(20, tune=20, chains=1, **UNCOMPILED, **QUIET)
     idata = bg.from_pymc(model, trace, **QUIET)
     np.testing.assert_array_equal(idata.posterior.is_long, trace.posterior.is_long)
-    assert idata.attrs["priors"].endswith("'is_long', 'opinion'.")
+    assert list(idata.pymc_data.data_vars) == ["opinion"] and idata.pymc_data.opinion == 1
+    assert idata.attrs["priors"].endswith("'is_long', 'opinion', 'is_short'.")
+    share = float(summary(idata).loc["is_short", "mean"])
+    assert share == pytest.approx(trace.posterior.is_short.mean().item(), abs=0.005)
 
 
 def test_an_unchanged_model_can_be_updated_and_chains_that_miss_a_mode_fail_the_check():
@@ -156,7 +161,9 @@ def test_an_unchanged_model_can_be_updated_and_chains_that_miss_a_mode_fail_the_
     assert 0.05 < (later.posterior.period < 2).mean() < 0.95
 
 
-def test_what_is_no_model_or_no_trace_is_named(model, trace):
+def test_what_is_no_model_or_no_trace_is_named(model, trace, idata):
+    with pytest.raises(ValueError, match="needs no from_pymc"):
+        bg.from_pymc(model, idata)
     with pytest.raises(TypeError, match=r"takes a bg\.GP or a bg\.LinearModel, not Model"):
         bg.from_pymc(model.pymc_model, trace)
     with pytest.raises(TypeError, match=r"the trace of pm\.sample, not Dataset"):

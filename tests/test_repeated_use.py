@@ -47,7 +47,7 @@ def test_a_calibration_has_the_density_of_quadrature_and_its_gradient(idata):
     measured, grid = np.array([1.4, 0.7]), np.linspace(0.01, 0.99, 50)
     with pm.Model() as model:
         unknown = pm.Uniform("unknown", 0, 1, default_transform=None)
-        rows = pt.stack([[0.2, unknown, 0.5], [0.6, unknown, 0.5]])
+        rows = [[0.2, unknown, 0.5], [0.6, unknown, 0.5]]
         mean, sd = bg.Predictor(idata, draws=10).to_pytensor(rows)
         pm.Normal("measured", mean, pt.sqrt(sd**2 + 0.05**2), observed=measured)
 
@@ -130,6 +130,9 @@ def test_refusals(idata, base, monkeypatch):
         quick.moments(np.array([[0.0, 0, 0], [0, np.nan, 0]]))
     with pytest.raises(ValueError, match="X has 1 column"):
         quick.moments(np.zeros(3))
+    for tensor in pt.dscalar(), pt.dvector(), pt.ones((4, 2)):
+        with pytest.raises(ValueError, match=r"must have the shape \(rows, 3\)"):
+            quick.to_pytensor(tensor)
     with pytest.raises(ValueError, match="too rough for a derivative"):
         bg.Predictor(fit(bg.GP(*base, bg.Matern12(), noise=0.1), "map")).gradient([1.0])
     with pytest.raises(ValueError, match="vecchia solver's predictions move in small jumps"):

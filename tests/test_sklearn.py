@@ -93,5 +93,7 @@ def test_a_likelihood_gives_the_mean_of_y_at_the_exposure_that_it_was_given(base
     assert (np.abs(regressor.sample_y(new, 400).mean(axis=1) - mean) < 4 * sd / 20).all()
     with pytest.raises(ValueError, match="could not know the exposure of new rows"):
         regressor.set_params(likelihood=bg.Poisson(counts)).fit(X, counts)
+    with pytest.raises(ValueError, match="use BayesGPClassifier"):
+        regressor.set_params(likelihood=bg.Bernoulli()).fit(X, 1 + (counts > 200))
     with pytest.raises(ValueError, match="LogLogistic has no known mean"):
         regressor.set_params(likelihood=LogLogistic(shape=2)).fit(X, counts)

@@ -250,13 +250,15 @@ class Schema(Storable):
         """X as a (rows, columns) tensor. Incomplete rows are refused, as a graph needs them all."""
         if not isinstance(X, pt.TensorVariable):
             return pt.as_tensor(self.read(X, complete=True).X)
-        if any(column.kind != "numbers" for column in self.columns):
+        if others := [column.name for column in self.columns if column.kind != "numbers"]:
             raise TypeError(
-                "the model has dates or text, which a PyTensor variable cannot hold: give those "
-                "columns as numbers from the start"
+                f"the model reads {listing(others)} as dates or text, which a PyTensor variable "
+                "cannot hold: it takes a model of plain numbers, with no levels"
             )
-        matrix = X[:, None] if X.ndim == 1 else X
-        return pt.specify_shape(matrix, (None, len(self.columns))).astype("float64")
+        matrix, width = X[:, None] if X.ndim == 1 else X, len(self.columns)
+        if matrix.ndim != 2 or matrix.type.shape[1] not in (None, width):
+            raise ValueError(f"X must have the shape (rows, {width}), not {X.type.shape}")
+        return pt.specify_shape(matrix, (None, width)).astype("float64")
 
     def read_target(self, table: Table, labels: pd.Index) -> Array:
         """y as numbers in the model's unit, with one for each of the rows that `labels` names."""

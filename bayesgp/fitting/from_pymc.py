@@ -86,6 +86,8 @@ def from_pymc(
     if taken := [name for name in draws.added if name in posterior]:
         raise ValueError(f"the trace has its own {listing(taken)}: give yours another name")
     idata["posterior"] = posterior.merge(draws.added, join="exact")
+    if draws.added_data:
+        idata["pymc_data"] = draws.added_data
     idata.attrs["priors"] = str(model)
     return idata
 

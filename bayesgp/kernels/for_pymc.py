@@ -38,15 +38,28 @@ class KernelCovariance(pm.gp.cov.Covariance):
         [rows] = self._tensors(X)
         return self._bound.variance(rows, pt.zeros(0))
 
+    def refuse_tensors(self) -> None:
+        """Raise an error if it was made for a frame, whose names and dates a tensor has lost."""
+        if self._schema != Schema.of_width(self.input_dim):
+            raise TypeError(
+                "the result of to_pymc(frame) reads frames, and cannot read a PyTensor variable or "
+                "serve bg.Marginal: give bg.Marginal the kernel itself, or use to_pymc(input_dim)"
+            )
+
     def _tensors(self, *inputs: Any) -> Iterator[Tensor]:
-        """Tensors hold numbers already. In other inputs, a new level gets one code for all."""
+        """Each of the inputs in numbers. A new level gets the same code in all of them."""
         schema = self._schema
         for X in inputs:
             if isinstance(X, pt.TensorVariable):
-                yield Schema.of_width(self.input_dim).tensor(X)
-            else:
-                schema = (rows := schema.read(X, complete=True)).schema
-                yield pt.as_tensor(rows.X)
+                self.refuse_tensors()
+                yield schema.tensor(X)
+                continue
+            try:
+                rows = schema.read(X, complete=True)
+            except TypeError as error:
+                raise TypeError(f"{error}. For dates or levels, call to_pymc(frame)") from None
+            schema = rows.schema
+            yield pt.as_tensor(rows.X)
 
     def power_spectral_density(self, omega: Any) -> Tensor:
         """S(ω) at rows of angular frequencies, with a column for each of `active_dims`."""

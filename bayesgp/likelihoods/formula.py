@@ -90,7 +90,7 @@ class Likelihood(SharesPrograms):
             if isinstance(values, str | pt.TensorVariable) or (
                 values is None and wanted[name] is REQUIRED
             ):
-                raise TypeError(f"{title} needs {name}, with a value for each row, not {values!r}")
+                raise TypeError(f"{title} needs {name} as an array or a number, not {values!r}")
         wanted |= dict.fromkeys([*by_row, *cls.default_priors])
         vars(self).update(by_row | check_arguments(cls, wanted, arguments, _RESERVED))
 

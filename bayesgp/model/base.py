@@ -87,8 +87,9 @@ class Model(Remembers):
     @cached_property
     @standard_settings
     def _pymc_form(self) -> PyMCForm:
-        problem = self._contents.problem
-        return PyMCForm.of(problem.declarations, replace(sized_marginal(problem), warns=True))
+        structure, _, problem, *_ = self._contents
+        marginal = replace(sized_marginal(problem), warns=True)
+        return PyMCForm.of(problem.declarations, marginal, str(structure))
 
     @standard_settings
     def log_marginal_likelihood(self, **hyperparameters: Any) -> float:

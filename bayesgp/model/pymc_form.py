@@ -1,5 +1,6 @@
 """A model's `pm.Model`, and what the user has added to it."""
 
+import zlib
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -10,6 +11,9 @@ from bayesgp.base.errors import listing
 from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.parameters.declare import Declarations
 from bayesgp.pymc_bridge.log_density import pymc_model
+
+#: PyMC copies this datum into every trace, which can then be told from another model's.
+CHECKSUM = "bayesgp_checksum"
 
 
 class Additions(NamedTuple):
@@ -49,9 +53,11 @@ class PyMCForm:
     own_names: frozenset[str]
 
     @classmethod
-    def of(cls, declarations: Declarations, marginal: MarginalLikelihood) -> Self:
-        """The model of these priors and this likelihood."""
-        model = pymc_model(declarations, marginal)
+    def of(cls, declarations: Declarations, marginal: MarginalLikelihood, printed: str) -> Self:
+        """The model of these priors and this likelihood, which is `printed` as this text."""
+        model, data = pymc_model(declarations, marginal), marginal.data
+        arrays = (each.tobytes() for each in (data.X, data.y, *data.row_data.values()))
+        pm.Data(CHECKSUM, float(zlib.crc32(b"".join([printed.encode(), *arrays]))), model=model)
         return cls(model, marginal, frozenset(model.named_vars))
 
     @property

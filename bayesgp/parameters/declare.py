@@ -72,8 +72,9 @@ class Declarations:
         name, stored = variable.name, [entry.prior for entry in variable.parameters if entry.prior]
         if len(stored) < len(variable.parameters):
             raise ValueError(
-                f"this needs to refit the model, and the trace lacks the prior of {name}: it is "
-                "of format 1, or no trace can store that family. Fit a model of all the rows"
+                f"this needs to refit the model, and the trace lacks the prior of {name}. A trace "
+                "stores only the usual families, and one of format 1 stores none. Fit a model of "
+                "all the rows"
             )
         priors = [prior if prior.is_default else prior.distribution() for prior in stored]
         self._priors[name] = priors

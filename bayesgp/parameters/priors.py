@@ -91,8 +91,8 @@ def checked_prior(
     """
     if not is_prior(prior) or any(v.name and v.owner for v in ancestors([prior])):
         raise TypeError(
-            f"{name} is, or depends on, a variable of another PyMC model. This model builds its "
-            "own: give an unnamed distribution, such as pm.LogNormal.dist(0, 1)"
+            f"{name} is an expression, or depends on a variable of another PyMC model. This model "
+            "builds its own: give one unnamed distribution, such as pm.LogNormal.dist(0, 1)"
         )
     own = _plain_support(prior)  # the checks below build graphs, which takes 0.1 s
     if own and (not wanted or (own.lower is not None and own.lower >= 0)):

@@ -139,14 +139,14 @@ class Predictor:
         >>> import pymc as pm
         >>> with pm.Model():
         ...     place = pm.Uniform("place", 0, 3)
-        ...     mean, sd = bg.Predictor(idata).to_pytensor(place[None, None])
+        ...     mean, sd = bg.Predictor(idata).to_pytensor([[place]])
         ...     seen = pm.Normal("seen", mean, pm.math.sqrt(sd**2 + 0.1**2), observed=[0.5])
         """
         if reason := self._why_no_expression:
             raise ValueError(f"there is no expression for f, because {reason}")
-        is_symbolic = isinstance(X, pt.TensorVariable)
         schema = self._posterior.data.schema
-        rows = schema.tensor(X) if is_symbolic else pt.as_tensor(self._read(X).X)
+        is_symbolic = _is_symbolic(X)
+        rows = schema.tensor(pt.stacklists(X)) if is_symbolic else pt.as_tensor(self._read(X).X)
         # As constants, large arrays would be copied at each rewrite, and stop numba's caching.
         fit = Coefficients(*(pytensor.shared(each, borrow=True) for each in self._coefficients))
         return Moments(*self._graphs.at(rows, fit))
@@ -206,6 +206,12 @@ class Predictor:
                 f = Mixture(self._weights, Normal(means, np.sqrt(variances)))
                 mean[part], sd[part] = f.mean(), f.sd()
         return Moments(mean, sd)
+
+
+def _is_symbolic(X: Any) -> bool:
+    """Whether this is a tensor, or lists that hold one."""
+    is_list = isinstance(X, list | tuple)
+    return any(map(_is_symbolic, X)) if is_list else isinstance(X, pt.TensorVariable)
 
 
 def _rebuilt(idata: xr.DataTree, draws: int) -> Predictor:

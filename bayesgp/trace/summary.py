@@ -18,7 +18,8 @@ def summary(idata: xr.DataTree) -> pd.DataFrame:
 
     structure = structure_of(idata)
     latent = [variable.name for variable in structure.parameters.variables if variable.is_latent]
-    posterior = draws_in(idata, "posterior").drop_vars(latent, errors="ignore")
+    # A quantity that the user derived in PyMC may be true or false.
+    posterior = draws_in(idata, "posterior").drop_vars(latent, errors="ignore").astype(float)
     for each in correlations_of(structure.process, structure.parameters):
         posterior = _by_pairs(posterior.drop_dims(str(each.vine.dim)), f"{each.prefix}correlation")
     if posterior.sizes["chain"] * posterior.sizes["draw"] > 1 and posterior.data_vars:

@@ -26,6 +26,8 @@ class Feature(NamedTuple):
     #: From the words of an error to the features, or the operations, that raise it.
     refused_with: dict = {}  # noqa: RUF012
     refused_by: dict = {}  # noqa: RUF012
+    #: The operations that have no argument for it.
+    absent_from: tuple = ()
 
 
 class Observation(NamedTuple):
@@ -119,8 +121,9 @@ KERNELS = {
         (),
         {"must be a basis": ["fixed mean", "own mean"], "argument 'solver'": SOLVERS},
         {"has no components": ["components", "plot_components"]},
+        ("regressor",),
     ),
-    "auto_gp": Feature(bg.auto_gp, (), NO_BASIS),
+    "auto_gp": Feature(bg.auto_gp, (), NO_BASIS, {}, ("regressor",)),
 }
 
 MEANS = {
@@ -189,8 +192,8 @@ UNTRANSFORMED = {
 #: The name of each, and the map to y from the model's scale.
 TRANSFORMS = {
     "no transform": Feature((None, lambda y: y)),
-    "log": Feature(("log", np.exp), (), UNTRANSFORMED),
-    "logit": Feature(("logit", special.expit), (), UNTRANSFORMED),
+    "log": Feature(("log", np.exp), (), UNTRANSFORMED, {}, ("regressor",)),
+    "logit": Feature(("logit", special.expit), (), UNTRANSFORMED, {}, ("regressor",)),
 }
 
 NO_EXPRESSION = {'solver="dense"': ["to_pytensor"]}

@@ -121,7 +121,11 @@ def compute_log_likelihood(case, folder):
     options = {"model": case.model.pymc_model, "extend_inferencedata": False, "progressbar": False}
     found = pm.compute_log_likelihood(case.sampled, **options, **UNCOMPILED).y.values[0, -1]
     expected = case.model.log_marginal_likelihood(**values_at(case.sampled, case, -1))
-    assert found == pytest.approx(expected, abs=tolerance(case))
+    if found != pytest.approx(expected, abs=tolerance(case)):
+        # A few steps can end far from the posterior, for which an approximate solver was sized.
+        idata = bg.from_pymc(case.model, case.sampled, **QUIET)
+        finding = bg.check(idata).findings["approximation"]
+        assert finding.verdict == "fail" and "A finer one moves" in finding.evidence
 
 
 @column(QUICK)
@@ -319,10 +323,12 @@ def forecast(case, folder):
 def backtest(case, folder):
     table = bg.backtest(case.model, 2, origins=1, method="map", **QUIET)
     past, future = FIRST[:-2], FIRST[-2:]
-    idata = bg.fit(case.build(past), "map", **QUIET)
+    # With the origin's own seed, since another may lead the search to another peak.
+    [seed] = np.random.default_rng(QUIET["random_seed"]).spawn(1)
+    idata = bg.fit(case.build(past), "map", random_seed=seed, progressbar=False)
     y = case.y(future) == "wet" if case.has("Bernoulli") else case.y(future)
     errors = np.abs(case.predict(idata, future).y_median.values - np.ravel(y, order="F"))
-    assert np.mean(table.mae["model"]) == pytest.approx(errors.mean(), rel=0.02, abs=1e-3)
+    assert np.mean(table.mae["model"]) == pytest.approx(errors.mean(), rel=1e-6)
 
 
 # Files, verdicts and front ends
@@ -389,12 +395,7 @@ def command(case, folder):
 
 @column()
 def regressor(case, folder):
-    """The estimators, for the models that they can describe."""
     arguments, options = case.arguments(FIRST), {"method": "map", "random_state": 1}
-    if "kernel" not in arguments or "transform" in arguments:
-        with pytest.raises(TypeError, match=r"basis|transform|kernel"):
-            BayesGPRegressor(**arguments)
-        return
     if case.has("Bernoulli"):
         estimator = BayesGPClassifier(link=arguments.pop("likelihood").link, **arguments, **options)
         found = estimator.fit(case.X(FIRST), case.y(FIRST)).predict_proba(case.X())[:, 1]

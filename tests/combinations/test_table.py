@@ -10,6 +10,7 @@ import pytest
 
 from tests.combinations.case import Case
 from tests.combinations.design import FIRST_ROWS, OTHER_ROWS, PAIRS, REFUSED, pairs_in
+from tests.combinations.features import FEATURES
 from tests.combinations.operations import LONG, OPERATIONS, QUICK
 from tests.helpers import ARVIZ_DEPRECATION
 
@@ -18,8 +19,10 @@ case_of = lru_cache(maxsize=1)(Case)
 
 def cells():
     for names in FIRST_ROWS + OTHER_ROWS:
+        left_out = {operation for name in names for operation in FEATURES[name].absent_from}
+        left_out |= set() if names in FIRST_ROWS else set(LONG)
         for operation in OPERATIONS:
-            if names in FIRST_ROWS or operation not in LONG:
+            if operation not in left_out:
                 marks = [] if names in FIRST_ROWS and operation in QUICK else [pytest.mark.study]
                 yield pytest.param(
                     names, operation, id=f"{'+'.join(names)}: {operation}", marks=marks

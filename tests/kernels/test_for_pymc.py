@@ -76,8 +76,14 @@ def test_a_frame_brings_its_names_dates_and_text():
         f = gp.conditional("new", table[4:], jitter=0)
     covariance = f.owner.op.dist_params(f.owner)[1]
     np.testing.assert_allclose(value(covariance), reference.conditional(K, 0, np.zeros(4))[1])
+    on_u = bg.SE(amplitude=1, lengthscale=1, on="u").to_pymc(pd.DataFrame({"u": days, "v": -days}))
+    for cov_func, inputs in [(converted, table), (2 * on_u, pd.DataFrame({"v": days, "u": days}))]:
+        with pm.Model(), pytest.raises(TypeError, match="the kernel itself"):
+            bg.Marginal(cov_func=cov_func).marginal_likelihood("y", inputs, days, 1)
     with pytest.raises(ValueError, match=r"no column 'day'.* call to_pymc\(frame\)"):
         kernel.to_pymc(2)
+    with pytest.raises(TypeError, match=r"holds dates.* call to_pymc\(frame\)"):
+        bg.Group(on=1, amplitude=1).to_pymc(2)(table)
 
 
 @pytest.mark.study

@@ -10,6 +10,7 @@ from pymc.gp import cov
 from scipy import special, stats
 
 import bayesgp as bg
+from bayesgp.likelihoods.ep import loop
 from models.survival import LogLogistic
 from tests import reference
 from tests.helpers import ARVIZ_DEPRECATION
@@ -230,3 +231,11 @@ def test_pm_sample_agrees_with_sampling_f_itself():
     for a, b in pairs:
         assert abs(a.mean() - b.mean()) < 4 * np.hypot(reference.mcse(a), reference.mcse(b))
     assert az.loo(found).n_data_points == 25
+
+
+def test_sweeps_that_are_cut_short_rule_a_value_out_and_make_a_prediction_warn(monkeypatch):
+    model, gp = built(X, COUNTS, lambda: {"likelihood": bg.Poisson()})
+    monkeypatch.setattr(loop, "_MOST_SWEEPS", 1)
+    assert model.compile_logp(**QUICK)(POINT) == -np.inf
+    with pytest.warns(bg.FitWarning, match="did not converge for the likelihood Poisson"):
+        gp.predict(NEW, POINT, model=model)

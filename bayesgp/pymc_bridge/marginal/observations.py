@@ -57,6 +57,9 @@ class Layout(NamedTuple):
     def of(cls, X: Any, y: Any, cov_func: Any) -> "Layout":
         """The layout that these first data fix."""
         schema = Schema.of_any(X, y)
+        for term in terms_of(cov_func):
+            if isinstance(term, KernelCovariance):
+                term.refuse_tensors()
         kernels = [term for term in terms_of(cov_func) if isinstance(term, Kernel)]
         schema.refuse_unused_text(
             [k for kernel in kernels for k in grouped_columns(kernel, schema)]
@@ -69,11 +72,10 @@ class Layout(NamedTuple):
         for term in terms:
             if isinstance(term, KernelCovariance) and term.input_dim != width:
                 raise ValueError(f"X has {width} column(s), but to_pymc was told {term.input_dim}")
+        numbers = Schema.of_width(width)
         converted = [
-            KernelCovariance(partial(bind_given, term, *self), self.schema)
-            if isinstance(term, Kernel)
-            else term
-            for term in terms
+            KernelCovariance(partial(bind_given, t, *self), numbers) if isinstance(t, Kernel) else t
+            for t in terms
         ]
         return reduce(operator.add, converted) if converted else Constant(0.0)
 
@@ -125,7 +127,7 @@ class Observations:
             kernel = self._covariance.bind(variables := GivenVariables())
             covariance = [variables.theta, self.X]
         self.normal = NormalDensity(kernel)
-        #: All that the distribution of y depends on.
+        #: All that the distribution of y depends on. The last are K, or a kernel's θ and X.
         self.parameters = [self.settings, self.mean, self.variance, *covariance]
 
     def _default_jitter(self) -> Tensor:
@@ -147,8 +149,8 @@ class Observations:
         schema = replace(schema_of(rows, y), target_unit=self.schema.target_unit)
         return schema.read(rows, y, row_data, y_required=True, complete=True)
 
-    def _check_validity(self, kernel: BoundKernel | None, theta: Tensor) -> None:
-        if kernel is None or not any(has_users_expression(leaf.formula) for leaf in kernel.leaves):
+    def _check_validity(self, kernel: BoundKernel, theta: Tensor) -> None:
+        if not any(has_users_expression(leaf.formula) for leaf in kernel.leaves):
             return
         try:
             thetas = pm.draw(theta, TRIAL_DRAWS, random_seed=0, mode=NUMPY_MODE)
@@ -158,8 +160,10 @@ class Observations:
 
     def observe(self, name: str, **options: Any) -> Observed:
         """Add y to the model in context."""
-        self._check_validity(self.normal.kernel, self.parameters[3])
-        shapes = f"(s),(n),(n),{'(n,n)' if self.normal.kernel is None else '(p),(n,d)'}"
+        shapes = "(s),(n),(n),(n,n)"
+        if (kernel := self.normal.kernel) is not None:
+            shapes, (*_, theta, _X) = "(s),(n),(n),(p),(n,d)", self.parameters
+            self._check_validity(kernel, theta)
         law, y = Law(shapes, self.log_density, self.draw), getattr(self.y, "data", self.y)
         variable = MarginalVariable(name, law, *self.parameters, observed=y, **options)
         return Observed(pm.modelcontext(None), variable, self)

@@ -51,9 +51,9 @@ class PropagatedDensity(LeadingGradients):
         settings, mean, variance, *covariance, y = inputs
         likelihood, K = of_other_y(self.likelihood, y), self.normal.upper(len(y), *covariance)
         sites, pullback = likelihood.sites_with_pullback(settings, _GivenPrior(mean, variance, K))
-        warn_if_unconverged(sites, likelihood)
         [values], [variances], [log_normaliser] = sites[:3]  # type: ignore[misc]
-        if log_normaliser == -np.inf:
+        # Tuning tries absurd values, which deserve no warning. After it, NUTS reports a divergence.
+        if log_normaliser == -np.inf or not np.all(sites.have_converged):
             return [-np.inf]
         # At EP's fixed point the sites can be held as they are (R&W eq. 5.27).
         value, *gradients = self.normal.evaluate(K, values - mean, variance + variances, covariance)
