@@ -78,6 +78,6 @@ def probes(solver: Solver, margin: float, thetas: Array) -> Array:
     anywhere[:, measured] = (X.min(axis=0) + places * np.ptp(X, axis=0))[:, measured]
     # The model need not be defined there: Brownian motion before its start, or a log warp below 0.
     with np.errstate(all="ignore"):
-        is_related = np.isfinite(matched_covariance(solver.kernel, thetas, anywhere, rows))
-    is_defined = is_related.all(axis=0) & solver.f.is_defined(thetas, anywhere)
+        covariances = matched_covariance(solver.f.with_itself, thetas, anywhere, rows)
+    is_defined = np.isfinite(covariances).all(axis=0) & solver.f.is_defined(thetas, anywhere)
     return np.vstack([rows, anywhere[is_defined]])
