@@ -119,13 +119,19 @@ def pm_sample(case, folder):
 @column(QUICK)
 def compute_log_likelihood(case, folder):
     options = {"model": case.model.pymc_model, "extend_inferencedata": False, "progressbar": False}
-    found = pm.compute_log_likelihood(case.sampled, **options, **UNCOMPILED).y.values[0, -1]
-    expected = case.model.log_marginal_likelihood(**values_at(case.sampled, case, -1))
-    if found != pytest.approx(expected, abs=tolerance(case)):
-        # A few steps can end far from the posterior, for which an approximate solver was sized.
+    found = pm.compute_log_likelihood(case.sampled, **options, **UNCOMPILED).y.values[0]
+
+    def gap(draw):
+        values = values_at(case.sampled, case, draw)
+        return found[draw] - case.model.log_marginal_likelihood(**values)
+
+    if not abs(gap(-1)) <= tolerance(case):
+        # An approximate solver is sized for the posterior, which a constant gap does not move.
+        # A few steps can end far from there, and then the check must say so.
         idata = bg.from_pymc(case.model, case.sampled, **QUIET)
         finding = bg.check(idata).findings["approximation"]
-        assert finding.verdict == "fail" and "A finer one moves" in finding.evidence
+        assert "A finer one moves" in finding.evidence
+        assert np.std([*map(gap, range(len(found)))]) < NEGLIGIBLE or finding.verdict == "fail"
 
 
 @column(QUICK)
