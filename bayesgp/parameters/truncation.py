@@ -27,7 +27,7 @@ _FEW_DRAWS = 21
 def truncated(prior: Tensor, lower: Any, upper: Any) -> Tensor:
     """`prior`, given that its value is between the bounds, which may be infinite."""
     op, lower, upper = prior.owner.op, np.float64(lower), np.float64(upper)
-    low, high = (None if np.isinf(end).all() else end for end in (lower, upper))
+    low, high = _as_pymc_bound(lower), _as_pymc_bound(upper)
     if isinstance(op, pm.Uniform):
         return pm.Uniform.dist(low, high)
     if isinstance(op, pm.Normal | pm.TruncatedNormal):
@@ -65,6 +65,10 @@ def mass_below(prior: Tensor, bound: Any) -> Array:
         return scale * density(np.array(scale * u))[0]
 
     return quad_vec(integrand, -np.inf, 0, points=gaps[gaps < 0] / scale)[0]
+
+
+def _as_pymc_bound(bound: Any) -> Any:
+    return None if np.isinf(bound).all() else bound
 
 
 def _few_draws(prior: Tensor) -> Array:
@@ -106,7 +110,7 @@ def _log_density(op: _ByRejection, values: Any, *inputs: Tensor, **_: Any) -> Te
 
 @_default_transform.register(_ByRejection)
 def _transform(op: _ByRejection, prior: Tensor) -> Interval:
-    return Interval(*(None if np.isinf(end).all() else end for end in untruncated(prior)[1:]))
+    return Interval(*map(_as_pymc_bound, untruncated(prior)[1:]))
 
 
 @_support_point.register(_ByRejection)

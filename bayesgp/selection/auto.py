@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bayesgp.base.arrays import Array, extents
-from bayesgp.base.errors import FitWarning
+from bayesgp.base.errors import FitWarning, Unsuitable
 from bayesgp.basis.base import Basis
 from bayesgp.data.columns import refuse_unread_text
 from bayesgp.data.outputs import refuse_several_outputs
@@ -116,7 +116,11 @@ def auto_gp(X: Any, y: Any, **arguments_of_GP: Any) -> GP:
     if rankings[-1][1][0].score > ranked[0].score + _SECOND_READING:
         menu, ranked = rankings[-1]
 
-    model = GP(data, None, **(chosen := arguments(menu, ranked[0].design)))
+    chosen = arguments(menu, ranked[0].design)
+    try:
+        model = GP(data, None, **chosen)
+    except Unsuitable as reason:  # a solver decides how a model is fitted, and never which
+        raise Unsuitable(f"auto_gp chose the kernel {chosen['kernel']}, but {reason}") from None
     rows = f"{len(scored.y):,} of the rows" if len(scored.y) < len(data.y) else "all the rows"
     if data.row_data:
         given |= {

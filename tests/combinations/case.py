@@ -35,11 +35,18 @@ class Case:
 
     def refusals(self, operation):
         """The words of each error that one of its features makes this operation raise."""
-        is_rough = self.has("auto_gp") and "Matern12" in str(self.model).splitlines()[0]
-        declared = (
-            FEATURES[name].refused_by.items() for name in self.names + ["Matern12"] * is_rough
-        )
+        chosen = self.choice if self.has("auto_gp") else ""
+        if chosen.startswith("GP(Constant(),") and self.has("state_space"):
+            return ["auto_gp chose the kernel Constant.*must measure one input"]
+        names = [*self.names, "Matern12"] if "Matern12" in chosen else self.names
+        declared = (FEATURES[name].refused_by.items() for name in names)
         return [words for own in declared for words, names in own if operation in names]
+
+    @cached_property
+    def choice(self):
+        """The call that `auto_gp` chooses, which no solver changes."""
+        model = self.model if self.has("dense") else self.build(solver="dense")
+        return str(model).splitlines()[0]
 
     def at(self, column):
         return self.columns.index(column)

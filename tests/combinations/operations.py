@@ -183,6 +183,11 @@ def solver(case, folder):
     values = values_at(case.idata, case)
     dense = case.model if case.has("dense") else case.build(solver="dense")
     found, expected = (model.log_marginal_likelihood(**values) for model in (case.model, dense))
+    if (error := Posterior.of(case.idata).run.error) and error.misleads:
+        # No basis suits the lengthscales that so few rows allow, and the solver was not our choice.
+        assert case.has("weight_space")
+        assert 'Try solver="auto"' in bg.check(case.idata).findings["approximation"].remedy
+        return
     assert found == pytest.approx(expected, abs=tolerance(case))
     exact = bg.fit(dense, "map", initvals=values, predictive=False, **QUIET)
     exact = case.predict(with_draws(exact, case.few))
@@ -376,7 +381,9 @@ def plot_functions_and_kernel(case, folder):
     sweep = case.X(pd.concat([NEW[:1]] * 20, ignore_index=True).assign(t=np.linspace(1, 12, 20)))
     lines = drawn(bg.plot_functions(case.few, sweep, draws=3, random_seed=1))
     f = bg.sample_functions(case.few, sweep, draws=3, random_seed=1).predictions.f.values[0, 0, :20]
-    assert any(len(line) == 20 and stats.spearmanr(line[:, 1], f)[0] > 0.999 for line in lines)
+    # A link can round several values of f to one probability, so a line need only never fall.
+    rises = [np.diff(line[np.argsort(f), 1]) for line in lines if len(line) == 20]
+    assert any((rise >= 0).all() and rise.any() for rise in rises)
     assert all(np.isfinite(each).all() for each in drawn(bg.plot_kernel(case.few)))
 
 

@@ -11,9 +11,9 @@ from bayesgp.base.arguments import Seed, generator
 from bayesgp.base.arrays import Array
 from bayesgp.base.errors import listing, warn
 from bayesgp.likelihoods.predictive import Distribution
-from bayesgp.pymc_bridge.dense_op import left_out
 from bayesgp.pymc_bridge.evaluate import evaluator
 from bayesgp.pymc_bridge.marginal.observations import Observed
+from bayesgp.pymc_bridge.marginal.propagation import GivenPrior
 from bayesgp.runtime.numpy_graph import evaluate
 from bayesgp.runtime.workers import Workers
 
@@ -75,9 +75,9 @@ def _given_others(observed: Observed, posterior: xr.Dataset) -> Distribution:
     def at(draw: tuple[int, ...]) -> tuple[Array, Array, Array]:
         point = {name: values[draw] for name, values in draws.items()}
         values, variances, settings, mean, noise, *covariance = at_point(point)
-        K = data.normal.upper(len(values), *covariance)
-        errors, totals = left_out(K, values - mean, noise + variances)
-        return settings, values - errors, np.maximum(totals - variances, 0)
+        prior = GivenPrior(mean, noise, data.normal.upper(len(values), *covariance))
+        means, spreads = prior.given_others(values, variances)
+        return settings, means, np.maximum(spreads, 0)
 
     with Workers() as workers:
         found = workers.map(at, np.ndindex(posterior.sizes["chain"], posterior.sizes["draw"]))

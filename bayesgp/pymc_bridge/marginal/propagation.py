@@ -21,18 +21,22 @@ from bayesgp.solvers.base import Gradients
 from bayesgp.solvers.sites import Sites
 
 
-class _GivenPrior(NamedTuple):
+class GivenPrior(NamedTuple):
     """f ~ N(mean, K + diag(variance)) at the rows, with K as a stack of one upper triangle."""
 
     mean: Array
     variance: Array
     K: Array
 
-    def cavities(self, thetas: Array, sites: Sites, rows: Array) -> tuple[Array, Array]:
-        """The mean and variance of f at these rows, each given the other sites."""
-        [values], [variances] = sites.values, sites.variances
+    def given_others(self, values: Array, variances: Array) -> tuple[Array, Array]:
+        """The mean and variance of f at each row, given the other rows' Gaussian sites."""
         errors, totals = left_out(self.K, values - self.mean, self.variance + variances)
-        return (values - errors)[None, rows], (totals - variances)[None, rows]
+        return values - errors, totals - variances
+
+    def cavities(self, thetas: Array, sites: Sites, rows: Array) -> tuple[Array, Array]:
+        """`given_others` at some rows and as a batch of one, which is how EP asks."""
+        means, variances = self.given_others(sites.values[0], sites.variances[0])
+        return means[None, rows], variances[None, rows]
 
 
 class PropagatedDensity(LeadingGradients):
@@ -50,7 +54,7 @@ class PropagatedDensity(LeadingGradients):
     def value_and_gradients(self, *inputs: Array) -> list[Any]:
         settings, mean, variance, *covariance, y = inputs
         likelihood, K = of_other_y(self.likelihood, y), self.normal.upper(len(y), *covariance)
-        sites, pullback = likelihood.sites_with_pullback(settings, _GivenPrior(mean, variance, K))
+        sites, pullback = likelihood.sites_with_pullback(settings, GivenPrior(mean, variance, K))
         [values], [variances], [log_normaliser] = sites[:3]  # type: ignore[misc]
         # Tuning tries absurd values, which deserve no warning. After it, NUTS reports a divergence.
         if log_normaliser == -np.inf or not np.all(sites.have_converged):
@@ -78,7 +82,7 @@ class PropagatedSites(SolverOp):
     def results(self, *inputs: Array) -> list[Array]:
         settings, mean, variance, *covariance, y = inputs
         likelihood, K = of_other_y(self.likelihood, y), self.normal.upper(len(y), *covariance)
-        sites, _ = likelihood.sites_with_pullback(settings, _GivenPrior(mean, variance, K))
+        sites, _ = likelihood.sites_with_pullback(settings, GivenPrior(mean, variance, K))
         warn_if_unconverged(sites, likelihood)
         return [sites.values[0], sites.variances[0]]
 
