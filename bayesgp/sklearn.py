@@ -44,12 +44,24 @@ __all__ = ["BayesGPClassifier", "BayesGPRegressor"]
 class _Estimator(BaseEstimator):
     """What the regressor and the classifier share."""
 
+    real_values = None  # for an estimator that was pickled without any
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "idata_")
+
+    def _start_fit(self, X: Any, y: Any) -> None:
+        """Forget any earlier fit first, so that a failure cannot leave it beside new columns."""
+        for name in ("idata_", "classes_"):
+            self.__dict__.pop(name, None)
+        validate_data(self, _unmasked(X, "X")[0], y, skip_check_array=True)
+
     def _fit(self, X: Any, y: Any, **observing: Any) -> Self:
         if len(y) == 1:
             raise ValueError("1 sample gives the priors no scale: at least 2 are needed")
         X = _checked(X)
-        kernel = _without_constant_columns(self.kernel, Schema.of(X).read(X, complete=True))
+        kernel = _without_constant_columns(self.kernel, self._inputs(X))
         shape = {"mean": self.mean, "mean_scale": self.mean_scale, "solver": self.solver}
+        shape["real_values"] = self.real_values
         self.idata_ = fit(
             GP(X, y, kernel, **shape, **observing),
             self.method,
@@ -60,6 +72,13 @@ class _Estimator(BaseEstimator):
             progressbar=False,
         )
         return self
+
+    def _inputs(self, X: Any) -> Data:
+        """X's rows, without any column that the likelihood names as its row data."""
+        likelihood = getattr(self, "likelihood", None)
+        given = {name: getattr(likelihood, name) for name in getattr(likelihood, "row_data", ())}
+        named = {name: column for name, column in given.items() if isinstance(column, str)}
+        return Schema.of(X).with_row_columns(named).read(X, complete=True)
 
     def _new_rows(self, X: Any) -> Any:
         check_is_fitted(self)
@@ -78,9 +97,10 @@ class BayesGPRegressor(RegressorMixin, _Estimator):
 
     Parameters
     ----------
-    kernel, mean, mean_scale, noise, likelihood, solver
-        As for `bg.GP`. An exposure or a number of trials must be one number. scikit-learn keeps the
-        name `transform` for itself: for logs, use its `TransformedTargetRegressor`.
+    kernel, mean, mean_scale, noise, likelihood, solver, real_values
+        As for `bg.GP`. An exposure or a number of trials must be one number, or the name of a
+        column of X. scikit-learn keeps the name `transform` for itself: for logs, use its
+        `TransformedTargetRegressor`.
     method, draws, chains, cores
         As for `bg.fit`.
     random_state : int, RandomState or None
@@ -109,6 +129,7 @@ class BayesGPRegressor(RegressorMixin, _Estimator):
         noise: Any = None,
         likelihood: Any = None,
         solver: str = "auto",
+        real_values: Any = None,
         method: str = "mcmc",
         draws: int = 1000,
         chains: int = 4,
@@ -118,7 +139,7 @@ class BayesGPRegressor(RegressorMixin, _Estimator):
         self.kernel, self.mean, self.mean_scale = kernel, mean, mean_scale
         self.noise, self.likelihood, self.solver = noise, likelihood, solver
         self.method, self.draws, self.chains, self.cores = method, draws, chains, cores
-        self.random_state = random_state
+        self.real_values, self.random_state = real_values, random_state
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -127,7 +148,7 @@ class BayesGPRegressor(RegressorMixin, _Estimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Fit to X of shape (n, d), and y of shape (n,) or (n, outputs)."""
-        validate_data(self, _unmasked(X, "X")[0], y, skip_check_array=True)
+        self._start_fit(X, y)
         bare, unit = _unmasked(y, "y")
         numbers = check_array(
             bare, ensure_2d=False, dtype=float, input_name="y", ensure_all_finite="allow-nan"
@@ -140,11 +161,6 @@ class BayesGPRegressor(RegressorMixin, _Estimator):
             _refuse_unpredictable(self.likelihood)
         observing = {"noise": self.noise, "likelihood": self.likelihood}
         return self._fit(X, numbers if unit is None else y, **observing)
-
-    def _row_data(self) -> dict[str, Any]:
-        """What the likelihood was told about each row, which holds for new rows too."""
-        names = self.likelihood.row_data if isinstance(self.likelihood, Likelihood) else ()
-        return {name: getattr(self.likelihood, name) for name in names}
 
     def _by_output(self, values: Array) -> Array:
         """Values for the rows of one output after another, with an axis for any outputs."""
@@ -160,7 +176,7 @@ class BayesGPRegressor(RegressorMixin, _Estimator):
         likelihood the mean is that of y, or its median where a few draws dominate the mean.
         """
         X = self._new_rows(X)
-        found = predict(self.idata_, X, row_data=self._row_data(), cores=self.cores)
+        found = predict(self.idata_, X, cores=self.cores)
         own = found["f_mean"], found.get("y_sd", found["f_sd"])
         if isinstance(self.likelihood, Likelihood):
             own = found["y_mean"].fillna(found["y_median"]), found["y_sd"]
@@ -173,8 +189,7 @@ class BayesGPRegressor(RegressorMixin, _Estimator):
         Several outputs add an axis between those two, as they add a last one in `predict`.
         """
         X, count = self._new_rows(X), check_count("n_samples", n_samples)
-        row_data, seed = self._row_data(), _seed(random_state)
-        drawn = sample_functions(self.idata_, X, draws=count, row_data=row_data, random_seed=seed)
+        drawn = sample_functions(self.idata_, X, draws=count, random_seed=_seed(random_state))
         draws = drawn["predictions"].dataset
         return self._by_output(draws.get("y", draws["f"]).to_numpy().reshape(count, -1).T)
 
@@ -186,7 +201,7 @@ class BayesGPClassifier(ClassifierMixin, _Estimator):
 
     Parameters
     ----------
-    kernel, mean, mean_scale, solver
+    kernel, mean, mean_scale, solver, real_values
         As for `bg.GP`.
     link
         As for `bg.Bernoulli`.
@@ -216,6 +231,7 @@ class BayesGPClassifier(ClassifierMixin, _Estimator):
         mean_scale: float | None = None,
         link: str = "logit",
         solver: str = "auto",
+        real_values: Any = None,
         method: str = "mcmc",
         draws: int = 1000,
         chains: int = 4,
@@ -224,7 +240,7 @@ class BayesGPClassifier(ClassifierMixin, _Estimator):
     ) -> None:
         self.kernel, self.mean, self.mean_scale, self.link = kernel, mean, mean_scale, link
         self.solver, self.method, self.draws, self.chains = solver, method, draws, chains
-        self.cores, self.random_state = cores, random_state
+        self.cores, self.real_values, self.random_state = cores, real_values, random_state
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -233,7 +249,7 @@ class BayesGPClassifier(ClassifierMixin, _Estimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Fit to X of shape (n, d) and labels y of shape (n,)."""
-        validate_data(self, _unmasked(X, "X")[0], y, skip_check_array=True)
+        self._start_fit(X, y)
         labels = column_or_1d(_unmasked(y, "y")[0], warn=True)
         labels = check_array(labels, ensure_2d=False, dtype=None, input_name="y")
         check_classification_targets(labels)
@@ -272,9 +288,10 @@ def _refuse_unpredictable(likelihood: Likelihood) -> None:
     if not likelihood.defines("moments_of_y"):
         raise ValueError(f"the likelihood {title} has no known mean to predict: {remedy}")
     for name in likelihood.row_data:
-        if is_several(getattr(likelihood, name)):
+        if is_several(given := getattr(likelihood, name)) and not isinstance(given, str):
             raise ValueError(
-                f"predict(X) could not know the {name} of new rows: give one number, or {remedy}"
+                f"predict(X) could not know the {name} of new rows: give one number or the name "
+                f"of a column, or {remedy}"
             )
 
 
@@ -299,10 +316,10 @@ def _unmasked(values: Any, argument: str) -> tuple[Any, AnyUnit]:
 
 def _without_constant_columns(kernel: Any, data: Data) -> Any:
     """A fold may lack a rare category, and a constant column has no default lengthscale."""
-    kernel, varies = Matern52() if kernel is None else kernel, extents(data.X) > 0
+    given, kernel, varies = kernel, kernel or Matern52(), extents(data.X) > 0
     is_plain = isinstance(kernel, Stationary) and kernel.on is None and kernel.lengthscale is None
     if not is_plain or varies.all() or not varies.any():
-        return kernel
+        return given
     names = np.array(data.schema.names)
     warn(f"the kernel leaves out the constant column(s) {listing(names[~varies])}")
     return replaced(kernel, on=names[varies].tolist())

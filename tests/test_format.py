@@ -1,4 +1,4 @@
-"""Format 2: its fields, its priors, and the upgrade from format 1."""
+"""Today's format: its fields, its priors, and the upgrades from earlier ones."""
 
 import json
 import re
@@ -40,7 +40,7 @@ def descriptions():
 
 def test_the_fields_are_those_in_the_manual_and_in_the_releases_files(descriptions):
     """A change here is a new format, and needs a step in `upgrade`."""
-    page = (ROOT / "docs" / "trace.md").read_text(encoding="utf-8").split("### Format 2")[1]
+    page = (ROOT / "docs" / "trace.md").read_text(encoding="utf-8").split("### Format 3")[1]
     rows = [
         [re.findall(r"`(\w+)`", cell) for cell in line.split("|")[1:3]]
         for line in page.splitlines()
@@ -48,7 +48,7 @@ def test_the_fields_are_those_in_the_manual_and_in_the_releases_files(descriptio
     ]
     documented = {name: own_fields for names, own_fields in rows for name in names}
     files = (ROOT / "tests" / "release" / "format_2").glob("*.nc")
-    for written in descriptions, [json.loads(bg.load(file).attrs["model"]) for file in files]:
+    for written in descriptions, [upgrade(json.loads(bg.load(f).attrs["model"]), 2) for f in files]:
         ours = (each for each in objects(written) if each["module"] == "bayesgp")
         assert {each["class"]: list(each["fields"]) for each in ours} == documented
 
@@ -56,7 +56,7 @@ def test_the_fields_are_those_in_the_manual_and_in_the_releases_files(descriptio
 @pytest.mark.parametrize("name", cases.FORMAT_1)
 def test_an_upgraded_description_is_todays_less_what_format_1_lacked(name, descriptions):
     old = json.loads(bg.load(ROOT / "tests" / "release" / "format_1" / f"{name}.nc").attrs["model"])
-    found, expected = upgrade(old), json.loads(json.dumps(descriptions[name]))
+    found, expected = upgrade(old, 1), json.loads(json.dumps(descriptions[name]))
     for each in objects([found, expected]):
         stored = each["fields"]
         if each["class"] == "Parameter":

@@ -16,12 +16,14 @@ def is_number(value: object) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool)
 
 
-def check_count(name: str, value: Any, least: int = 1) -> int:
-    """`value` as an int, once it is known to be a whole number of at least `least`."""
+def check_count(name: str, value: Any, least: int = 1, most: float = np.inf) -> int:
+    """`value` as an int, once it is known to be a whole number from `least` to `most`."""
     if not isinstance(value, Integral) or isinstance(value, bool):
         raise TypeError(f"{name} must be a whole number, not {value!r}")
     if int(value) < least:
         raise ValueError(f"{name} must be at least {least}, not {value}")
+    if int(value) > most:
+        raise ValueError(f"{name} must be at most {most:,.0f}, not {value:,}")
     return int(value)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
@@ -28,6 +29,11 @@ class UnknownColumn(ValueError):
 def warn(message: str, category: type[Warning] = FitWarning) -> None:
     """Issue a warning that points at the caller's line, however deep we are."""
     warnings.warn(message, category, skip_file_prefixes=_NOT_THE_CALLER)
+
+
+def printable(text: str) -> str:
+    """Text with each control code spelt out, so that a terminal shows it and does not obey it."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda code: ascii(code[0])[1:-1], text)
 
 
 def listing(items: Iterable[object], most: int = 10) -> str:

@@ -1,4 +1,4 @@
-"""The period of a cycle, and warnings for when it does not suit the column that it runs along."""
+"""The period of a cycle, and what to say when it may not suit the column that it runs along."""
 
 from bisect import bisect_left
 from typing import Any
@@ -24,6 +24,8 @@ _CLOSE = 0.02
 _MOST_RANGES = 4
 #: Clocks are read within this many days of the first date, as they end with the year 9999.
 _MOST_DAYS = 200_000
+#: Daily rows are at least this many days apart, even when the clocks go forward.
+_LEAST_DAY = 0.9
 
 
 def bind_period(
@@ -48,30 +50,33 @@ def bind_period(
         return positions, period
     doubt = _too_short(column, period, x)
     if period is given:  # one that came with a unit cannot be in the wrong one
-        doubt = doubt or _too_long(column, periods, x) or _counts_rows(column, period, x)
+        _refuse_count_of_rows(column, period, x)
+        doubt = doubt or _too_long(column, periods, x)
     if doubt:
         hint = " (dates count in days, unless you give a pd.Timedelta)" * column.is_time
         warn(f"{doubt}: is it in the column's units{hint}?")
-    warn_of_clock_change(column, periods, x, known=x[:1])
+    refuse_clock_change(column, periods, x, x[:1], x)
     return positions, period
 
 
-def warn_of_clock_change(column: Column, periods: Array, x: Array, known: Array) -> None:
-    """Warn if a cycle may follow the local clock, and some of x are on another clock than `known`.
+def refuse_clock_change(
+    column: Column, periods: Array, training: Array, known: Array, new: Array
+) -> None:
+    """Ask which time a cycle follows, if some `new` dates are on another clock than the `known`.
 
-    Dates count in elapsed time, in which such a cycle jumps when the clocks change.
+    Dates count in elapsed time, in which a cycle of the local clock jumps when the clocks change.
+    That matters only if the `training` rows come several times a day.
     """
     if column.zone is None or not _reaches(periods, _CLOCK_PERIODS):
         return
-    changed = x[~np.isin(_utc_offsets(column, x), _utc_offsets(column, known))]
-    if not changed.size:
+    changed = new[~np.isin(_utc_offsets(column, new), _utc_offsets(column, known))]
+    if not changed.size or spacings(training).min(initial=1) > _LEAST_DAY:
         return
     early, late = sorted([known[0], changed[np.abs(changed - known[0]).argmin()]])
-    warn(
-        f"the clocks of {column.zone} change on {_day_of_change(column, early, late)}, and "
-        f"{column.name!r} counts elapsed time, so a cycle that follows the local clock is out of "
-        "step across that day. For such a cycle, drop the time zone with .tz_localize(None); "
-        "for one that follows the sun, use .tz_convert('UTC')"
+    raise ValueError(
+        f"the clocks in {column.name!r} change on {_day_of_change(column, early, late)}, and a "
+        "cycle may follow either them or the sun. For the clocks, drop the time zone with "
+        ".tz_localize(None); for the sun, use .tz_convert('UTC')"
     )
 
 
@@ -95,14 +100,17 @@ def _too_long(column: Column, periods: Array, x: Array) -> str | None:
     return None
 
 
-def _counts_rows(column: Column, period: Any, x: Array) -> str | None:
-    """As 24 does on hourly dates, and 52 on weekly ones, however long they run."""
+def _refuse_count_of_rows(column: Column, period: Any, x: Array) -> None:
+    """Ask what is meant by a period such as 24 on hourly dates, or 52 on weekly ones."""
     is_whole = isinstance(period, float) and period.is_integer()
     if not (column.is_time and is_whole) or _reaches(np.array(period), _CALENDAR_PERIODS):
-        return None
-    if (gaps := spacings(x)).size and _reaches(period * np.median(gaps), _CALENDAR_PERIODS):
-        return f"the period {period:g} is the number of rows in a day, a week or a year"
-    return None
+        return
+    if (gaps := spacings(x)).size and _reaches(days := period * np.median(gaps), _CALENDAR_PERIODS):
+        meant = _CALENDAR_PERIODS[np.abs(_CALENDAR_PERIODS - days).argmin()]
+        raise ValueError(
+            f"dates count in days, but the period {period:g} is the number of rows in {meant:g} "
+            f"day(s): give period={meant:g} for that, or else pd.Timedelta(days={period:g})"
+        )
 
 
 def _reaches(periods: Array, special: Array) -> bool:
@@ -112,7 +120,7 @@ def _reaches(periods: Array, special: Array) -> bool:
 
 
 def _local_times(column: Column, x: Array) -> pd.DatetimeIndex:
-    return column.from_numbers(x.clip(-_MOST_DAYS, _MOST_DAYS)).tz_convert(column.zone)
+    return column.from_numbers(x.clip(-_MOST_DAYS, _MOST_DAYS))
 
 
 def _utc_offsets(column: Column, x: Array) -> Array:

@@ -80,13 +80,15 @@ class FeatureMap(Storable, Remembers):
         adapt: bool,
         centred: bool,
         drop_ones: bool,
+        about_zero: bool = False,
     ) -> "FeatureMap":
         """Bind `basis` to the data.
 
         With `adapt`, each feature gets the prior that its own scale calls for, and |z|² averages 1
-        over the rows. `drop_ones` leaves out features that an intercept stands for.
+        over the rows. `drop_ones` leaves out features that an intercept stands for. With
+        `about_zero`, a basis does not standardise its inputs, which would move its origin.
         """
-        bound = (basis or Identity()).bound_to(schema, X, standardise=adapt)
+        bound = (basis or Identity()).bound_to(schema, X, standardise=adapt and not about_zero)
         names = np.array(bound.feature_labels(schema))
         everything = tuple(range(len(names)))
         root = np.ones(len(names))

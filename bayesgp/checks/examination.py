@@ -9,13 +9,14 @@ from bayesgp.checks import computation, discrete, leftover_structure, noise_shap
 from bayesgp.checks.approximation import approximation
 from bayesgp.checks.findings import Finding, Report, not_applicable
 from bayesgp.checks.forecasts import forecast_finding
+from bayesgp.checks.outputs import shared_lengthscales
 from bayesgp.checks.residuals import Residuals
 from bayesgp.checks.row_scatter import row_scatter
 from bayesgp.checks.stationarity import stationarity
 from bayesgp.checks.wrong_kind import wrong_kind
 from bayesgp.data.classes import ClassSchema
+from bayesgp.data.copies import copies_in_words
 from bayesgp.runtime.workers import Workers
-from bayesgp.trace.copied_rows import harmful_copies
 from bayesgp.trace.posterior import Posterior
 
 _LEAST_ROWS = 8
@@ -48,6 +49,8 @@ class Examination:
             is_testable = self.residuals is not None and not self.posterior.process.is_linear
             if note := is_testable and stationarity(self.posterior, random_seed):
                 findings["stationarity"] = note
+            if of_outputs := shared_lengthscales(self.posterior, workers):
+                findings["outputs"] = of_outputs
             findings["prior_sensitivity"] = sensitivity.prior_sensitivity(self.posterior)
             findings["forecast"] = forecast_finding(
                 self.posterior, horizon, random_seed, cores, workers
@@ -58,10 +61,11 @@ class Examination:
         model = self.posterior.structure.observation_model
         has_classes = isinstance(self.posterior.data.schema, ClassSchema)
         names = _OF_RESIDUALS + _OF_COUNTS * (model.is_discrete and not has_classes)
-        if copies := harmful_copies(self.posterior):
+        # A trace of format 1 or 2 may hold copies.
+        if (distinct := model.without_copies(self.posterior.data)).copies:
             skipped = not_applicable("a row's copy predicts it, so its residual says nothing")
-            remedy = f"Intervals are too narrow: {', or '.join(copies.remedies)}."
-            failure = Finding("fail", f"{copies.cause}.", remedy)
+            remedy = "Intervals are too narrow. Fit again, and each will count once."
+            failure = Finding("fail", f"{copies_in_words(distinct)}.", remedy)
             return dict.fromkeys(names, skipped) | {"calibration": failure}
         if len(self.posterior.data.y) < _LEAST_ROWS:
             reason = f"residuals say nothing with under {_LEAST_ROWS} rows"

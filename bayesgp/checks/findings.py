@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from bayesgp.base.errors import printable
+
 type Verdict = Literal["ok", "note", "fail", "n/a"]
 
 
@@ -73,7 +75,7 @@ class Report:
                     text, width, initial_indent=start, subsequent_indent=" " * margin
                 )
                 start = " " * margin
-        return "\n".join(lines)
+        return printable("\n".join(lines))
 
     def _repr_html_(self) -> str:
         return self.as_html()

@@ -48,7 +48,9 @@ def forecast_finding(
         splits = splits_of(found, horizon, _QUICK_ORIGINS, posterior.process.outputs)
     except TooShort:
         return not_applicable("the series is too short to hold out its end")
-    trials = list(workers.map(partial(_without_refit, posterior), splits))
+    thetas = np.unique(posterior.spaced(_QUICK_DRAWS), axis=0)
+    sites = list(workers.map(posterior.marginal.ready().sites, thetas[:, None]))
+    trials = list(workers.map(partial(_without_refit, posterior, thetas, sites), splits))
     table = _overall(score_table(trials, _MASS, with_crps=False))
     evidence = f"{_comparison(table, horizon)}. That flatters it: the fit has seen those rows."
     if posterior.run.additions.names:  # it cannot be refitted, or chosen anew
@@ -59,17 +61,14 @@ def forecast_finding(
     return Finding("note", evidence, remedy)
 
 
-def _without_refit(posterior: Posterior, split: Split) -> Trial:
+def _without_refit(posterior: Posterior, thetas: Array, sites: list[Sites], split: Split) -> Trial:
     marginal, times = posterior.marginal, split.series.times
     past = np.sort(split.past[np.argsort(times[split.past], kind="stable")[-_MOST_PAST:]])
     future = split.future[evenly_spaced(len(split.future), min(len(split.future), _MOST_FUTURE))]
-    thetas = np.unique(posterior.spaced(_QUICK_DRAWS), axis=0)
-    values, variances, *_ = marginal.sites(thetas)
-    sites = Sites(values[..., past], variances[..., past] if variances.shape[-1] > 1 else variances)
     solver = marginal.solver.with_rows(posterior.data.X[past], FixedSites())
     rows, moments = posterior.data.take(future), np.empty((2, len(thetas), len(future)))
     for k, theta in enumerate(thetas):
-        own = Sites(*(each if each.ndim == 1 else each[[k]] for each in sites[:2]))
+        own = Sites(*(each[..., past] if each.shape[-1] > 1 else each for each in sites[k][:2]))
         moments[:, [k]] = solver.condition(theta[None], own).moments(rows.X)
     weights = np.full(len(thetas), 1 / len(thetas))
     mixture = Mixture(weights, marginal.predictive(thetas, rows, *moments))

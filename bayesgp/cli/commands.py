@@ -3,7 +3,7 @@
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain
@@ -15,7 +15,8 @@ import pandas as pd
 import xarray as xr
 
 import bayesgp as bg
-from bayesgp.base.errors import warn
+from bayesgp.base.arguments import check_count
+from bayesgp.base.errors import printable, warn
 from bayesgp.checks.examination import Examination
 from bayesgp.cli import results
 from bayesgp.cli.forecast_request import ForecastRequest
@@ -37,6 +38,7 @@ from bayesgp.data.classes import ClassSchema
 from bayesgp.data.containers import as_table
 from bayesgp.data.outputs import OUTPUT, OutputSchema
 from bayesgp.data.schema import Data
+from bayesgp.forecasting.forecast import MOST_STEPS
 from bayesgp.model.base import Model
 from bayesgp.plots.forecast import leading_columns
 from bayesgp.process.quantity import quantity_of
@@ -53,8 +55,8 @@ _ROWS_SHOWN = 12
 
 def fit(options: Namespace) -> int:
     """Fit a model to a file, and write the trace, the fitted values, a plot and the report."""
-    idata = _fit_and_save(model_of(options), options, results.OF_FIT)
-    with results.following_trace(folder := Path(options.out), results.OF_FIT):
+    folder = Path(options.out)
+    with _fitted(model_of(options), options) as idata:
         observed = _observed_table(Posterior.of(idata).data)
         fitted = bg.predict(idata, cores=options.cores).reset_index("row", drop=True)
         _write_table(_beside(observed, fitted), folder / results.FITTED)
@@ -76,17 +78,11 @@ def _observed_table(data: Data) -> pd.DataFrame:
 
 def forecast(options: Namespace) -> int:
     """Choose a model, fit it, and write its forecast, a plot, and a report with a backtest."""
-    model = model_of(options, default_kernel="auto")
+    check_count("horizon", options.horizon, most=MOST_STEPS)
+    folder, model = Path(options.out), model_of(options, is_forecast=True)
     request = ForecastRequest.of(model, options)
-    idata = _fit_and_save(model, options, results.OF_FORECAST)
-    with results.following_trace(folder := Path(options.out), results.OF_FORECAST):
-        found = bg.predict(
-            idata,
-            request.rows,
-            row_data=request.row_data,
-            ci_prob=request.ci_prob,
-            cores=options.cores,
-        )
+    with _fitted(model, options) as idata:
+        found = bg.predict(idata, request.rows, ci_prob=request.ci_prob, cores=options.cores)
         leading = leading_columns(found)
         table = _beside(request.rows, found[list(dict.fromkeys([*leading, *found]))])
         _write_table(table, folder / results.FORECAST)
@@ -99,24 +95,25 @@ def forecast(options: Namespace) -> int:
     return 0
 
 
-def _fit_and_save(model: Model, options: Namespace, names: Sequence[str]) -> xr.DataTree:
+@contextmanager
+def _fitted(model: Model, options: Namespace) -> Iterator[xr.DataTree]:
+    """Fit and save, and then surround the writing of the other results."""
     import matplotlib as mpl
 
     mpl.use("agg")
-    if options.seed is not None and options.seed < 0:
-        raise ValueError(f"--seed must be 0 or more, not {options.seed}")
-    results.prepare(folder := Path(options.out), names, options.force)
-    _say(f"{model}\n")
-    idata = bg.fit(
-        model,
-        options.method,
-        draws=options.draws,
-        target_accept=options.target_accept,
-        cores=options.cores,
-        random_seed=options.seed,
-    )
-    results.save_trace(idata, folder)
-    return idata
+    with results.reserved(folder := Path(options.out), options.force):
+        _say(f"{model}\n")
+        idata = bg.fit(
+            model,
+            options.method,
+            draws=options.draws,
+            target_accept=options.target_accept,
+            cores=options.cores,
+            random_seed=options.seed,
+        )
+        results.save_trace(idata, folder)
+        with results.following_trace(folder):
+            yield idata
 
 
 def _write_table(table: pd.DataFrame, target: Path) -> None:
@@ -148,7 +145,7 @@ def predict(options: Namespace) -> int:
     """Print predictions as CSV, at a file's rows or on a grid. Score them if the file has y."""
     [idata] = _load([options.trace], options.model)
     posterior, spelling, y = Posterior.of(idata), Spelling.of(options), None
-    model, columns = posterior.structure.observation_model, row_columns(options)
+    columns = row_columns(options)
     if options.grid and columns:
         flag = next(iter(columns)).replace("_", "-")
         raise ValueError(f"--{flag} names a column, so it needs a file and not --grid")
@@ -160,16 +157,15 @@ def predict(options: Namespace) -> int:
         if options.component:
             needed = quantity_of(posterior.process, options.component).columns or needed
         names = [*inputs_in(options.data, data, needed, spelling), *chain(*columns.values())]
-        table = rows_of_file(options.data, names, data, spelling)
+        table = rows_of_file(options.data, list(dict.fromkeys(names)), data, spelling)
     outputs = outputs_meant(data.schema, table)
     row_data = {
         name: stacked(by_output([table[column] for column in own], outputs or ["y"]), outputs)
         for name, own in columns.items()
     }
     table = for_each_output(table, outputs)
-    can_score = set(model.row_data_names) <= {*row_data, *model.row_defaults}
-    if can_score and not (options.grid or options.component or options.derivative):
-        y, masks = measured_y(options.data, posterior, spelling, row_data, outputs)
+    if not (options.grid or options.component or options.derivative):
+        y, masks = measured_y(options.data, posterior, spelling, table, row_data, outputs)
         row_data |= masks
     found = bg.predict(
         idata,
@@ -182,9 +178,7 @@ def predict(options: Namespace) -> int:
     )
     printed = _beside(table, found)
     with _standard_output() as output:
-        tables.write_csv(printed, output)
-    if "assumed" in found.attrs:
-        warn(f"{found.attrs['assumed']}, though the fit had other values")
+        tables.write_csv(printed, output, is_shown=output.isatty())
     if isinstance(posterior.data.schema, ClassSchema) and "mu_mean" in found:
         print(f"bayesgp: mu_* is the {found.attrs['mu']}, which y_* codes as 1", file=sys.stderr)
     if y is not None:
@@ -244,7 +238,7 @@ def _standard_output() -> Iterator[IO[str]]:
 
 def _say(message: object) -> None:
     with _standard_output() as output:
-        print(message, file=output)
+        print(printable(str(message)), file=output)
 
 
 def _load(paths: list[str], model_files: list[str]) -> list[xr.DataTree]:

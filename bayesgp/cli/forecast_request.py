@@ -17,10 +17,12 @@ from bayesgp.forecasting.backtest import why_unscorable
 from bayesgp.forecasting.forecast import next_times
 from bayesgp.forecasting.future import future_rows
 from bayesgp.forecasting.splits import TooShort, splits_of
-from bayesgp.likelihoods.row_data import unusual_row_data
+from bayesgp.kernels.validity import TRIAL_DRAWS
+from bayesgp.likelihoods.base import ObservationModel
 from bayesgp.model.base import Model, contents_of
 from bayesgp.plots.forecast import plot_forecast
 from bayesgp.prediction.moments import interval_mass
+from bayesgp.prediction.new_rows import refuse_clock_changes
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -30,13 +32,13 @@ class ForecastRequest(NamedTuple):
     """A series, and the times and the rows at which to forecast it."""
 
     series: Series
+    observed: ObservationModel
     #: The positions of the inputs that tell several series apart.
     levels: list[int]
     times: Array
     rows: pd.DataFrame
     ci_prob: float
-    #: The future's exposure or trials, and why the series cannot be backtested, if it cannot.
-    row_data: dict[str, float]
+    #: Why the series cannot be backtested, if it cannot.
     unscorable: str | None
 
     @classmethod
@@ -51,22 +53,18 @@ class ForecastRequest(NamedTuple):
         )
         others = options.future and rows_of_future(options.future, series, levels, spelling)
         rows = pd.DataFrame(future_rows(series, levels, times, others))
-        order = data.schema.read(rows).X[:, [*levels, series.column]]  # outputs stay as given
+        order = (future := data.schema.read(rows)).X[:, [*levels, series.column]]
         rows = rows.iloc[np.lexsort(order.T[::-1])].reset_index(drop=True)
+        refuse_clock_changes(problem.process, problem.declarations.draw(TRIAL_DRAWS), data, future)
         if series.has_repeats:
             warn(
                 f"rows with the same {series.time.name!r} count as repeated measurements. If they "
                 "are several series, add the column that tells them apart to --x; for a total, "
                 "add them up"
             )
-        observed, row_data = problem.likelihood.observation_model, {}
-        for name in {"exposure", "trials"}.intersection(unusual_row_data(observed, data, ())):
-            row_data[name] = float(data.row_data[name][series.times.argmax()])
-            warn(
-                f"the forecast of y takes the last row's {name}, {row_data[name]:g}, for every step"
-            )
+        observed = problem.likelihood.observation_model
         unscorable = why_unscorable(observed, data) or observed.why_without("draws")
-        return cls(series, levels, times, _with_whole_numbers(rows), ci_prob, row_data, unscorable)
+        return cls(series, observed, levels, times, _with_whole_numbers(rows), ci_prob, unscorable)
 
     def testable_horizon(self) -> int | None:
         """How far it reaches, in the series' own steps; None if it cannot be backtested."""
@@ -89,7 +87,7 @@ class ForecastRequest(NamedTuple):
     def plot(self, found: xr.Dataset) -> "Figure":
         """The predictions `found` at these rows, after the end of the series."""
         return plot_forecast(
-            self.series, self.series.data.schema.read(self.rows), self.levels, found
+            self.series, self.observed, self.series.data.schema.read(self.rows), self.levels, found
         )
 
 

@@ -5,6 +5,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import pandas as pd
 import pymc as pm
 
 import bayesgp as bg
@@ -33,7 +34,7 @@ _BASES = ["Polynomial", "Fourier", "RadialBasis"]
 _PRIORS = ["Normal", "LogNormal", "HalfNormal", "Gamma", "InverseGamma", "Exponential", "Uniform"]
 KERNEL_PARTS = _KERNELS + _BASES
 _CALLABLE: dict[str, Callable[..., Any]] = {name: getattr(bg, name) for name in KERNEL_PARTS}
-_CALLABLE |= {name: getattr(pm, name).dist for name in _PRIORS}
+_CALLABLE |= {name: getattr(pm, name).dist for name in _PRIORS} | {"Timedelta": pd.Timedelta}
 _OPERATORS = {ast.Add: operator.add, ast.Mult: operator.mul}
 
 

@@ -16,10 +16,12 @@ from bayesgp.cli.kernel_text import parse_kernel
 from bayesgp.cli.observations import by_output, likelihood_and_y, refuse_clashes, row_columns
 from bayesgp.cli.reading import tables
 from bayesgp.cli.reading.files import Sheet, read_sheet
+from bayesgp.cli.reading.header import with_date_joined
 from bayesgp.cli.reading.options import Spelling
 from bayesgp.data.columns import Column
 from bayesgp.data.outputs import OUTPUT
 from bayesgp.data.schema import Schema
+from bayesgp.inference.methods import Options
 from bayesgp.kernels.base import Kernel, leaves_of
 from bayesgp.model.base import Model
 
@@ -27,8 +29,13 @@ NOISE_MODELS = {"gaussian": None, "student-t": bg.StudentTNoise(), "varying": bg
 _NAMING = "Name the columns with --x and --y, spelt as the model spells them"
 
 
-def model_of(options: Namespace, default_kernel: str = "Matern52()") -> Model:
+def model_of(options: Namespace, is_forecast: bool = False) -> Model:
     """The model that the flags describe, of the file that they name."""
+    Options(options.method, options.draws)  # before any time goes on choosing a model
+    if options.seed is not None and options.seed < 0:
+        raise ValueError(f"--seed must be 0 or more, not {options.seed}")
+    if is_forecast and options.x and not options.model:
+        options.x = with_date_joined(options.x)
     if (options.x is None) != (options.y is None) or not (options.x or options.model):
         raise ValueError("name the columns with --x and --y, or give --model")
     names = [*(options.x or ()), *(options.y or ()), *chain(*row_columns(options).values())]
@@ -40,22 +47,28 @@ def model_of(options: Namespace, default_kernel: str = "Matern52()") -> Model:
         return _model_from_file(options, names)
 
     refuse_clashes(options)
-    text = default_kernel if options.kernel is None else options.kernel
-    kernel = None if text.strip() == "auto" else parse_kernel(text)
+    is_chosen = is_forecast if options.kernel is None else options.kernel.strip() == "auto"
+    kernel = None if is_chosen or options.kernel is None else parse_kernel(options.kernel)
     sheet = read_sheet(options.data, names, spelling := Spelling.of(options))
     others = [name for name in names if name not in options.y]
-    table = tables.select(sheet, others, spelling, levels=_levels(kernel, options, sheet))
-    likelihood, y = likelihood_and_y(options, sheet, table)
+    table = tables.select(
+        sheet, others, spelling, levels=_levels(kernel, is_chosen, options, sheet)
+    )
+    likelihood, y = likelihood_and_y(options, sheet)
     noise = _noise(options, table)
     flags = {"kernel": kernel, "noise": noise, "mean": options.mean, "solver": options.solver}
     given = {
         name: value
-        for name, value in (flags | {"likelihood": likelihood}).items()
+        for name, value in (
+            flags | {"likelihood": likelihood, "real_values": options.real or None}
+        ).items()
         if value is not None
     }
     if options.transform:
         given["transform"] = None if options.transform == "none" else options.transform
-    return (bg.GP if kernel else bg.auto_gp)(table[options.x], y, **given)
+    return (bg.auto_gp if is_chosen else bg.GP)(
+        table.drop(columns=options.noise_sd or []), y, **given
+    )
 
 
 def _noise(options: Namespace, table: pd.DataFrame) -> Any:
@@ -69,7 +82,7 @@ def _noise(options: Namespace, table: pd.DataFrame) -> Any:
     return bg.GroupNoise(options.noise_by, error_bars=bars)
 
 
-def _levels(kernel: Kernel | None, options: Namespace, sheet: Sheet) -> set[str]:
+def _levels(kernel: Kernel | None, is_chosen: bool, options: Namespace, sheet: Sheet) -> set[str]:
     """The inputs to read as text: those named only for their levels, and maybe any words."""
     inputs = [*options.x, *[OUTPUT] * (len(options.y) > 1)]
     schema, leaves = Schema(tuple(map(Column, inputs))), leaves_of(kernel) if kernel else []
@@ -79,7 +92,7 @@ def _levels(kernel: Kernel | None, options: Namespace, sheet: Sheet) -> set[str]
         named = schema.names_at(schema.positions(leaf.on))
         (grouped if leaf.compares_levels else measured).update(named)
     has_bare_group = any(leaf.compares_levels and leaf.on is None for leaf in leaves)
-    if kernel is None or has_bare_group or options.mean == "linear":
+    if is_chosen or has_bare_group or options.mean == "linear":
         grouped.update(tables.wordy(sheet, options.x))
     return grouped - measured
 

@@ -15,12 +15,10 @@ from bayesgp.cli.reading.files import Sheet, read_sheet
 from bayesgp.cli.reading.options import Spelling
 from bayesgp.data.classes import ClassSchema
 from bayesgp.data.columns import Column
-from bayesgp.data.containers import as_table
 from bayesgp.data.outputs import OUTPUT, OutputSchema
 from bayesgp.data.schema import Data, Schema
 from bayesgp.data.series import Series
 from bayesgp.likelihoods.censored import CensoredNoise
-from bayesgp.likelihoods.row_data import unusual_row_data
 from bayesgp.trace.posterior import Posterior
 
 _MOST_GRID_POINTS = 1_000_000
@@ -43,11 +41,12 @@ def rows_of_file(path: str, names: list[str], data: Data, spelling: Spelling) ->
 
 
 def inputs_in(path: str, data: Data, needed: set[int], spelling: Spelling) -> list[str]:
-    """The names of the inputs that are `needed`, and of any others that the file has."""
+    """The names of the inputs that are `needed`, and of any others or row data in the file."""
     schema = data.schema
     required = [name for name in schema.names_at(sorted(needed)) if name in schema.given_names]
     sheet = read_sheet(path, required, spelling)
-    return [name for name in schema.names if name in required or tables.has_column(sheet, name)]
+    names = [*schema.names, *dict(schema.row_columns).values()]
+    return [name for name in names if name in required or tables.has_column(sheet, name)]
 
 
 def outputs_meant(schema: Schema, table: pd.DataFrame) -> tuple[str, ...]:
@@ -77,6 +76,7 @@ def rows_of_future(
     schema = series.data.schema
     optional = schema.names_at([series.column, *levels])
     needed = [name for name in schema.names if name not in optional]
+    optional += dict(schema.row_columns).values()
     sheet = read_sheet(path, needed, spelling)
     names = needed + [name for name in optional if tables.has_column(sheet, name)]
     return rows_of_file(path, names or optional, series.data, spelling)
@@ -86,6 +86,7 @@ def measured_y(
     path: str,
     posterior: Posterior,
     spelling: Spelling,
+    table: pd.DataFrame,
     row_data: dict[str, pd.Series],
     outputs: Sequence[str],
 ) -> tuple[pd.Series | None, dict[str, pd.Series]]:
@@ -99,20 +100,15 @@ def measured_y(
         y, masks = stacked(y, outputs), {side: stacked(m, outputs) for side, m in masks.items()}
         if not masks.keys() <= set(model.row_data_names):
             raise ValueError("y has limits such as <0.5, and the fit had none")
-        if unusual := set(unusual_row_data(model, posterior.data, row_data)) & {
-            "exposure",
-            "trials",
-        }:
-            raise ValueError(f"the fit had {listing(unusual)}: give --{unusual.pop()}")
-        numbers = schema.read_target(as_table(y, "y"), y.index)
-        extras = {name: each.to_numpy(float) for name, each in (row_data | masks).items()}
-        rows = Data(schema, np.empty((len(y), 0)), y.index, y.index, numbers, extras)
-        model.refuse_impossible(model.with_defaults(rows))
+        if isinstance(model, CensoredNoise):  # a cell without a sign is known to be no limit
+            masks = {name: pd.Series(False, y.index) for name in model.flags} | masks
+        rows = schema.read_all(table, y, row_data | masks, y_required=False)
+        if model.lacking_in(rows := model.completed(rows, posterior.data, is_scored=True)):
+            return None, {}
+        model.refuse_impossible(rows)
     except ValueError as error:
         warn(f"the predictions are not scored, because {error}")
         return None, {}
-    if isinstance(model, CensoredNoise):  # a cell without a sign is known to be no limit
-        masks = {name: pd.Series(False, y.index) for name in model.row_defaults} | masks
     return (y, masks) if y.notna().any() else (None, {})
 
 
@@ -133,17 +129,15 @@ def rows_of_grid(data: Data, options: Namespace) -> pd.DataFrame:
         raise ValueError(f"--grid needs a finite START and STOP, not {start!r} and {stop!r}")
     if column.origin and (months := _whole_months(column, limits, int(count))) is not None:
         return pd.DataFrame({column.name: months})
-    grid = pd.DataFrame(
-        {column.name: column.from_numbers(np.linspace(limits[0], limits[1], int(count)))}
-    )
+    grid = np.linspace(limits[0], limits[1], int(count))
     if column.origin and abs(limits[1] - limits[0]) / int(count) > 1 / 24:
-        grid[column.name] = grid[column.name].dt.round("s")
-    return grid
+        grid = limits[0] + np.round((grid - limits[0]) * 86_400) / 86_400
+    return pd.DataFrame({column.name: column.from_numbers(grid)})
 
 
 def _whole_months(column: Column, limits: Array, count: int) -> pd.DatetimeIndex | None:
     """The grid as steps of whole months, if those lead from its start to its stop."""
-    start, stop = column.from_numbers(limits).round("ms")
+    start, stop = column.from_numbers(limits)
     months = 12 * (stop.year - start.year) + stop.month - start.month
     if count < 2 or months == 0 or months % (count - 1):
         return None

@@ -74,7 +74,8 @@ def read_y(
 ) -> tuple[pd.Series, dict[str, pd.Series]]:
     """The column y; and if any cell is a limit, such as <0.5, the masks of `Censored`."""
     if may_be_text and tables.are_labels(sheet, name):
-        return tables.select(sheet, [name], spelling, levels=[name])[name], {}
+        classes = tables.select(sheet, [name], spelling, levels=[name])[name]
+        return classes.mask((classes == "NA") & (classes.nunique() > 2)), {}  # no third class
     sheet, masks = read_limits(sheet, name)
     return tables.select(sheet, [name], spelling)[name], masks
 
@@ -100,8 +101,8 @@ def _advise_of_classes(cells: pd.Series) -> None:
         )
 
 
-def likelihood_and_y(options: Namespace, sheet: Sheet, table: pd.DataFrame) -> tuple[Any, Any]:
-    """The argument `likelihood`, and y. `table` holds the other columns that the flags name."""
+def likelihood_and_y(options: Namespace, sheet: Sheet) -> tuple[Any, Any]:
+    """The argument `likelihood`, which names the column of any row data, and y."""
     chosen, spelling = options.likelihood, Spelling.of(options)
     for name in options.y:
         if chosen != "bernoulli" and tables.are_labels(sheet, name):
@@ -117,4 +118,4 @@ def likelihood_and_y(options: Namespace, sheet: Sheet, table: pd.DataFrame) -> t
             f"--likelihood censored needs limits such as <0.5 in column {listing(options.y)}"
         )
     make, columns = LIKELIHOODS.get(chosen), row_columns(options)
-    return make and make(*(table[column] for [column] in columns.values())), y
+    return make and make(*(column for [column] in columns.values())), y

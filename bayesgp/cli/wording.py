@@ -12,7 +12,6 @@ _CALLS = {
     r"\bbg\.loo and bg\.compare\b": "the scores of bayesgp compare",
     r"\bbg\.(loo|compare)\b": "bayesgp compare",
     r"\bgive bg\.check a horizon\b": "run bayesgp check with --horizon",
-    r"\bUse bg\.backtest on the model\b": "Use bayesgp forecast",
     r"\bgive it as X\b": "give it with --future FILE",
     r"^X has\b(?=.* steps$)": "--future has",
     r"\ba pd\.Timedelta, or a pandas offset or its alias\b": "or a pandas alias",
@@ -29,17 +28,25 @@ _CALLS = {
     r"^(draws|cores|component|derivative) must\b": r"--\1 must",
     r"\b(component|derivative)=": r"--\1",
     r"\bas True and False, or as a categorical of both\b": "as 0 and 1, with no cell left blank",
+    r"\bgive X the column\b": "give a file with the column",
+    r"\bgive row_data=\{'(exposure|trials)': \.\.\.\}": r"give --\1",
     r"\bleave out y and row_data\b": "leave out --exposure and --trials",
     r"\bhas no row data called '(\w+)'.*": r"takes no --\1",
     r"\bleave out y and noise_sd\b": "leave out --noise-sd",
     r"(^|give )noise_sd\b": r"\1--noise-sd",
     r"Use tz_localize;": "Add Z or an offset such as +01:00 to each;",
+    r"\bput NaN in its place\b": "give it as --missing",
+    r"\bdrop the time zone with \.tz_localize\(None\)": "give --clock local",
+    r"\buse \.tz_convert\('UTC'\)": "give --clock utc",
+    r"(holds dates with a time zone, but the model has dates)$": r"\1: give --clock local",
     r"\bconvert it with pd\.to_datetime\(.*\)": "write it like 2024-01 or 2024-01-31",
     re.escape(CONVERT_TEXT): "Write dates like 2024-01-31 and numbers like 1.5",
 }
 _KERNEL_PARTS = "|".join(KERNEL_PARTS)
 #: How flags describe a model. One that comes from --model is in Python, so these do not apply.
 _MODELS = {
+    r"\breal_values=\[(\S+)\]": r"--real \1",
+    r"\bpd\.Timedelta\(": "Timedelta(",
     r"\bbg\.auto_gp\(X, y\)": "--kernel auto",
     r"""\bsolver=["'](\w+)["']""": r"--solver \1",
     r"(noise=)?\bbg\.StudentTNoise(\(\))?|^StudentTNoise": "--noise student-t",

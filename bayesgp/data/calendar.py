@@ -23,6 +23,10 @@ _MOST_DAYS_MOVED = 4
 #: Plain numbers in this range may be years.
 _YEARS = 1000, 3000
 _DAY = pd.Timedelta(days=1)
+#: Closed times are looked for in steps of a minute or more, of which a twentieth or more have rows.
+_LEAST_CLOSED_STEP, _MOST_STEPS_PER_ROW = 1 / 1_441, 20
+#: Gaps that come at random may pass for closed times this often.
+_CHANCE_CLOSED = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +44,9 @@ class Calendar:
     season: int = 1
     #: The step on the local clock. Without one, every step is exactly `step` long.
     offset: offsets.BaseOffset | None = None
+    #: The points of a week or a year, as `_points` numbers them, that are no steps: they never
+    #: have a row, as when a shop shuts on Sundays.
+    closed: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, column: Column, values: Array) -> "Calendar | None":
@@ -48,6 +55,7 @@ class Calendar:
         if column.is_text or len(times) < 2:
             return None
         found = _of_dates(column, times) if column.origin else _of_numbers(column, times)
+        found = found and _without_closed_times(found, times)
         return found and replace(found, step_numbers=found.step_numbers[place])
 
     @classmethod
@@ -56,6 +64,8 @@ class Calendar:
         offset = None if is_number(step) else _read_offset(column, step)
         if offset is None:
             size = check_positive("step", step)
+            if column.is_time and size > pd.Timedelta.max.days:
+                raise ValueError(f"step counts in days, and {step:g} is too many")
         elif isinstance(offset, offsets.Tick | offsets.Day):
             size = offset.nanos / _DAY.value
         elif column.origin is None:
@@ -71,11 +81,55 @@ class Calendar:
 
     def next_times(self, count: int) -> Array:
         """The `count` times that follow the latest, in the column's units."""
+        if self.closed:
+            share = 1 - len(self.closed) / (cycle := _cycle(self))
+            every = replace(self, closed=()).next_times(int(count / share) + 2 * cycle)
+            return every[~np.isin(_points(self, every), self.closed)][:count]
         if self.offset is None:
             return self.last + self.step * np.arange(1, count + 1)
         [last] = _local(self.column, np.array([self.last]))
         dates = pd.date_range(last + self.offset, periods=count, freq=self.offset, unit="us")
         return _from_local(self.column, dates)
+
+
+def _cycle(calendar: Calendar) -> int:
+    """How many steps make the week or the year in which times can be closed; 1 if none do."""
+    if calendar.column.origin and calendar.step <= 1:
+        is_whole = calendar.season > 1 and calendar.step >= _LEAST_CLOSED_STEP
+        return round(7 / calendar.step) if is_whole else 1
+    return calendar.season if calendar.season in (4, 12) else 1
+
+
+def _points(calendar: Calendar, times: Array) -> Array:
+    """Each time's place in that week or year, in steps, by the local clock."""
+    column, cycle = calendar.column, _cycle(calendar)
+    steps = (times - calendar.last) / calendar.step
+    if column.origin and calendar.step <= 1:
+        local = _local(column, np.append(calendar.last, times))
+        steps = np.asarray((local[1:] - local[0]) / _DAY) / calendar.step
+    return np.round(steps).astype(int) % cycle
+
+
+def _without_closed_times(calendar: Calendar, times: Array) -> Calendar:
+    """The calendar without the points of the week or year that lack rows too often for chance."""
+    numbers, cycle = calendar.step_numbers, _cycle(calendar)
+    if cycle == 1 or not len(times) <= numbers[-1] < _MOST_STEPS_PER_ROW * len(times):
+        return calendar
+    later = replace(calendar, last=times[0]).next_times(numbers[-1])
+    points = _points(calendar, np.append(times[0], later))
+    passes, rows = (np.bincount(each, minlength=cycle) for each in (points, points[numbers]))
+    is_closed = (rows == 0) & (passes > 1)
+    # Where times are open, this share of them lack a row.
+    gaps = 1 - rows.sum() / passes[~is_closed].sum()
+    if passes[is_closed].sum() < 3 or cycle * gaps ** passes[is_closed].min() > _CHANCE_CLOSED:
+        return calendar
+    season = int((~is_closed).sum())
+    if calendar.season < cycle:  # the season is a day
+        by_day = np.bincount(_local(calendar.column, times).day_of_week)
+        season = max(round(season / np.count_nonzero(by_day)), 1)
+    renumbered = (np.cumsum(~is_closed[points]) - 1)[numbers]
+    closed = tuple(np.flatnonzero(is_closed).tolist())
+    return replace(calendar, step_numbers=renumbered, season=season, closed=closed)
 
 
 def _of_numbers(column: Column, times: Array) -> Calendar | None:
@@ -107,7 +161,8 @@ def _of_numbers(column: Column, times: Array) -> Calendar | None:
 
 def _of_dates(column: Column, times: Array) -> Calendar | None:
     local = _local(column, times)
-    if found := _of_months(column, local) or _of_business_days(column, times, local):
+    found = _of_months(column, local) or _of_half_months(column, times, local)
+    if found := found or _of_business_days(column, times, local):
         return found
     elapsed = _of_numbers(column, times)
     if column.zone is None or not local.is_monotonic_increasing or not local.is_unique:
@@ -131,12 +186,26 @@ def _of_months(column: Column, local: pd.DatetimeIndex) -> Calendar | None:
     if (numbers := _count_steps(apart)) is None:
         return None
     days, day = local.normalize(), int(np.bincount(local.day).argmax())
+    week, weekday = (
+        int(np.bincount(each).argmax()) for each in ((local.day - 1) // 7, local.day_of_week)
+    )
     eve = days[0].replace(day=1) - _DAY
+    is_even_in_days = len(days) > 2 and len(set(np.diff(days) / np.diff(numbers))) == 1
 
     def rules(n: int) -> list[offsets.BaseOffset]:
         ends = offsets.MonthBegin(n), offsets.MonthEnd(n)
         business = offsets.BMonthBegin(n), offsets.BMonthEnd(n)
-        return [*ends, offsets.DateOffset(months=n, day=day), *business]
+        weekdays = (
+            offsets.WeekOfMonth(n, False, min(week, 3), weekday),
+            offsets.LastWeekOfMonth(n, False, weekday),
+        )
+        # Every fourth week is also, for a while, the same week of each month.
+        return [
+            *ends,
+            offsets.DateOffset(months=n, day=day),
+            *business,
+            *(() if is_even_in_days or len(days) < 4 else weekdays),
+        ]
 
     def due(rule: offsets.BaseOffset) -> pd.DatetimeIndex:
         every = pd.date_range(eve + rule, periods=months[-1] - months[0] + 1, freq=rule)
@@ -144,12 +213,24 @@ def _of_months(column: Column, local: pd.DatetimeIndex) -> Calendar | None:
 
     moved = np.abs([(days - due(rule)) / _DAY for rule in rules(1)])
     best = int(moved.sum(axis=1).argmin())
-    is_even_in_days = len(days) > 2 and len(set(np.diff(days) / np.diff(numbers))) == 1
     if moved[best].max() > (0 if is_even_in_days else _MOST_DAYS_MOVED):
         return None
     [last] = _from_local(column, due(rules(1)[best])[-1:] + (local[-1] - days[-1]))
     season = 1 if 12 % stride else 12 // stride
     return Calendar(column, stride * DAYS_IN_YEAR / 12, numbers, last, season, rules(stride)[best])
+
+
+def _of_half_months(column: Column, times: Array, local: pd.DatetimeIndex) -> Calendar | None:
+    """Twice a month: on one day within it, and on its first or its last."""
+    days, within = local.normalize(), local.day[(local.day > 1) & ~local.is_month_end].unique()
+    if len(within) != 1 or within[0] > 27 or len(days) < 4 or not days.is_unique:
+        return None
+    for kind in (offsets.SemiMonthBegin, offsets.SemiMonthEnd):
+        rule = kind(day_of_month=int(within[0]))
+        places = pd.date_range(days[0], days[-1], freq=rule).get_indexer(days)
+        if places.min() == 0 and np.mean(np.diff(places) == 1) >= _LEAST_SINGLE_STEPS:
+            return Calendar(column, DAYS_IN_YEAR / 24, places, times[-1], 24, rule)
+    return None
 
 
 def _of_business_days(column: Column, times: Array, local: pd.DatetimeIndex) -> Calendar | None:
@@ -203,8 +284,7 @@ def _read_offset(column: Column, step: Any) -> offsets.BaseOffset:
 
 def _local(column: Column, times: Array) -> pd.DatetimeIndex:
     """What the local clock shows. Floats blur distant times by a few microseconds."""
-    dates = pd.DatetimeIndex(column.from_numbers(times)).round("100us")
-    return dates if dates.tz is None else dates.tz_convert(column.zone or "UTC").tz_localize(None)
+    return pd.DatetimeIndex(column.from_numbers(times)).tz_localize(None).round("100us")
 
 
 def _from_local(column: Column, dates: pd.DatetimeIndex) -> Array:

@@ -32,7 +32,9 @@ class ClassSchema(Schema):
             raise ValueError(
                 f"y must hold two classes, and it has {len(present):,} values: "
                 f"{listing(counts.index)}. Those after the commonest two are in rows "
-                f"{listing(rare)}. For a count of successes, use bg.Binomial(trials)"
+                f"{listing(rare)}. For more classes, fit each against the rest, as scikit-learn's "
+                "OneVsRestClassifier does with BayesGPClassifier. For a count of successes, use "
+                "bg.Binomial(trials)"
             )
         classes = sorted(present)
         if isinstance(values.dtype, pd.CategoricalDtype):

@@ -16,7 +16,7 @@ from pandas.tseries.api import guess_datetime_format
 from bayesgp.base.arguments import is_number
 from bayesgp.base.arrays import Array
 from bayesgp.base.storable import Storable
-from bayesgp.data.units import DAY, AnyUnit, converted, unit_text
+from bayesgp.data.units import DAY, AnyUnit, converted, on_time_scale, unit_text
 
 CONVERT_TEXT = "Convert dates with pd.to_datetime and numbers with pd.to_numeric"
 
@@ -69,6 +69,8 @@ class Column(Storable):
         """Values that are in `unit`, in the unit of the training values."""
         if unit is None or (self.is_time and series.dtype.kind in "iuf"):
             return series  # `to_numbers` refuses numbers for a time
+        if self.origin and series.dtype.kind == "M":
+            return pd.Series(on_time_scale(series.to_numpy(), unit, self.unit))
         return pd.Series(converted(f"column {self.name!r}", series, unit, self.unit))
 
     def with_levels_of(self, series: pd.Series) -> "Column":
@@ -123,7 +125,11 @@ class Column(Storable):
         if self.origin is None:
             return pd.Index(elapsed)
         dates = pd.DatetimeIndex(np.datetime64(self.origin, "us") + elapsed)
-        return dates if self.kind == "dates" else dates.tz_localize("UTC")
+        return (
+            dates
+            if self.kind == "dates"
+            else dates.tz_localize("UTC").tz_convert(self.zone or "UTC")
+        )
 
     def to_coordinate(self, numbers: Array) -> Array:
         """`from_numbers` for xarray and matplotlib, which get dates with a time zone as UTC."""

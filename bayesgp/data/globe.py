@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from bayesgp.base.arrays import Array
 from bayesgp.base.errors import listing
+from bayesgp.data.columns import Column
 from bayesgp.data.schema import Data, Schema
 
 #: The Earth's mean radius, in km.
@@ -36,10 +38,37 @@ def points_of(X: Array, place: Sequence[int]) -> Array:
 
 def named_place(schema: Schema, among: Iterable[int]) -> Place | None:
     """The two of these columns that are named like a longitude and a latitude, if just two are."""
-    words = {k: set(re.findall(r"[A-Z]?[a-z]+|[A-Z]+", schema.names[k])) for k in among}
-    words = {k: {word.lower() for word in own} for k, own in words.items()}
+    words = {k: _words_in(schema.names[k]) for k in among}
     east, north = ([k for k in words if words[k] & known] for known in (_LONGITUDE, _LATITUDE))
     return (east[0], north[0]) if len(east) == len(north) == 1 and east != north else None
+
+
+def longitudes_in(data: Data) -> list[int]:
+    """The columns that are longitudes in degrees, by their names and their values."""
+    columns = [k for k, column in enumerate(data.schema.columns) if _is_in_degrees(column)]
+    place = named_place(data.schema, columns)
+    if place and np.abs(data.X[:, place[1]]).max() > 90:
+        return []
+    names = _LONGITUDE if place else _LONGITUDE - {"long"}
+    named = (k for k in columns if _words_in(data.schema.names[k]) & names)
+    return [k for k in named if np.abs(data.X[:, k]).max() <= 360]
+
+
+def place_off_the_map(data: Data, names: list[str]) -> list[str]:
+    """A longitude and a latitude among these columns, if only the sphere has their distances."""
+    schema = data.schema
+    among = (k for k in map(schema.names.index, names) if _is_in_degrees(schema.columns[k]))
+    place = named_place(schema, among)
+    return schema.names_at(place) if place and why_not_flat(data.X, place) else []
+
+
+@cache
+def _words_in(name: str) -> set[str]:
+    return {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)}
+
+
+def _is_in_degrees(column: Column) -> bool:
+    return column.kind == "numbers" and (column.unit or "deg").lower().startswith(("deg", "°"))
 
 
 def place_among(schema: Schema, on: tuple[int, ...], is_given: bool) -> Place:
@@ -52,7 +81,7 @@ def place_among(schema: Schema, on: tuple[int, ...], is_given: bool) -> Place:
             f"{listing(schema.names_at(on))}"
         )
     for column in (schema.columns[k] for k in place):
-        if column.is_time or not (column.unit or "deg").lower().startswith(("deg", "°")):
+        if not _is_in_degrees(column):
             found = column.unit or column.kind
             raise ValueError(f"sphere=True needs degrees, and column {column.name!r} has {found}")
     return place[0], place[1]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -91,6 +91,11 @@ class OutputSchema(Schema):
         return self.names[:-1]
 
     @property
+    def _of_given_columns(self) -> Schema:
+        own = {entry.name: getattr(self, entry.name) for entry in fields(Schema)}
+        return replace(Schema(**own), columns=self.columns[:-1], all_names=self.all_names[:-1])
+
+    @property
     def y_names(self) -> str:
         return ", ".join(self.outputs)
 
@@ -111,7 +116,7 @@ class OutputSchema(Schema):
         extras = {name: self._by_output(name, values) for name, values in row_data.items()}
         parts = []
         for k, (output, unit) in enumerate(zip(self.outputs, self.output_units, strict=True)):
-            own = Schema(self.columns[:-1], self.named, output, unit, self.column_dim)
+            own = replace(self._of_given_columns, target=output, target_unit=unit)
             parts.append(own.read_all(X, ys[k], {n: v[k] for n, v in extras.items()}, y_required))
         rows = self._stacked(parts)
         # A gap in one output is no fault. What is left of a fit's rows is known by output.
@@ -123,7 +128,7 @@ class OutputSchema(Schema):
         """A tensor holds the given columns alone, and stands for each output in turn."""
         if not isinstance(X, pt.TensorVariable):
             return super().tensor(X)
-        given, count = Schema(self.columns[:-1]).tensor(X), len(self.outputs)
+        given, count = self._of_given_columns.tensor(X), len(self.outputs)
         codes = pt.repeat(np.arange(float(count)), given.shape[0])
         return pt.concatenate([pt.concatenate([given] * count), codes[:, None]], axis=1)
 

@@ -11,7 +11,7 @@ import pandas as pd
 import pytensor.tensor as pt
 from pytensor.graph.traversal import explicit_graph_inputs
 
-from bayesgp.base.arrays import Array, Tensor, extents
+from bayesgp.base.arrays import Array, Tensor, extents, select_columns
 from bayesgp.base.errors import UnknownColumn, listing, warn
 from bayesgp.base.storable import Storable
 from bayesgp.data.columns import CONVERT_TEXT, Column, respelled
@@ -39,6 +39,10 @@ class Schema(Storable):
     target_unit: str | None = None
     #: If X was a matrix of xarray's, the dimension that its columns lay along.
     column_dim: str | None = None
+    #: If X had columns that are not among the inputs: the names of all of X's, in order.
+    all_names: tuple[str, ...] = ()
+    #: For any row data that X itself holds: its name, and its column's.
+    row_columns: tuple[tuple[str, str], ...] = ()
 
     @classmethod
     def of_width(cls, width: int) -> "Schema":
@@ -88,6 +92,26 @@ class Schema(Storable):
     def names(self) -> list[str]:
         """The columns' names, in order."""
         return [column.name for column in self.columns]
+
+    @property
+    def layout(self) -> list[str]:
+        """The names of X's columns, used or not. The user's positions count among these."""
+        return list(self.all_names) or self.names
+
+    def keeping(self, positions: Collection[int]) -> "Schema":
+        """A copy whose inputs are only these. Any other column of X is then never read."""
+        columns = tuple(column for k, column in enumerate(self.columns) if k in positions)
+        is_whole = len(columns) == len(self.columns)
+        return self if is_whole else replace(self, columns=columns, all_names=tuple(self.layout))
+
+    def with_row_columns(self, named: Mapping[str, str]) -> "Schema":
+        """A copy that takes these columns of X for row data, such as an exposure, and no inputs."""
+        places = {name: self._position(column) for name, column in named.items()}
+        if len(set(places.values())) == len(self.given_names):
+            raise ValueError(f"X holds only the {' and '.join(named)}, and no input")
+        pairs = tuple((name, self.names[k]) for name, k in places.items())
+        inputs = set(range(len(self.columns))) - set(places.values())
+        return replace(self, row_columns=pairs).keeping(inputs)
 
     @property
     def given_names(self) -> list[str]:
@@ -150,31 +174,37 @@ class Schema(Storable):
         """The names or positions in `on`, or those at which it is true if it is a mask."""
         if isinstance(on, Mapping) and all(map(pd.api.types.is_bool, on.values())):
             on = pd.Series(on)
-        is_one = not pd.api.types.is_list_like(on) or (type(on) is tuple and str(on) in self.names)
+        names = self.layout
+        is_one = not pd.api.types.is_list_like(on) or (type(on) is tuple and str(on) in names)
         keys = [on] if is_one else list(on)
         if not any(map(pd.api.types.is_bool, keys)):
             return keys
-        if len(keys) != len(self.columns) or not all(map(pd.api.types.is_bool, keys)):
+        if len(keys) != len(names) or not all(map(pd.api.types.is_bool, keys)):
             raise ValueError(
-                f"a mask needs True or False for each of the columns {listing(self.names)}, "
-                f"not {on!r}"
+                f"a mask needs True or False for each of the columns {listing(names)}, not {on!r}"
             )
-        return list(itertools.compress(self.names, in_order_of(self.names, on, "on")))
+        return list(itertools.compress(names, in_order_of(names, on, "on")))
 
     def _position(self, key: object) -> int:
-        [name] = respelled([str(key)], self.names)
-        is_position = isinstance(key, Integral) and -len(self.names) <= int(key) < len(self.names)
-        if name in self.names and not is_position:
-            return self.names.index(name)
-        if isinstance(key, Integral) and is_position:
-            position = int(key) % len(self.columns)
-            if str(key) in self.names and self.names[position] != str(key):
+        names = self.layout
+        [name] = respelled([str(key)], names)
+        if isinstance(key, Integral) and -len(names) <= int(key) < len(names):
+            if str(key) in names and names[int(key)] != str(key):
                 raise ValueError(
                     f"{key} is the name of one column and the position of another: "
-                    f"write {str(key)!r} or {self.names[position]!r}"
+                    f"write {str(key)!r} or {names[int(key)]!r}"
                 )
-            return position
-        raise UnknownColumn(f"there is no column {key!r}; the columns are {listing(self.names)}")
+            name = names[int(key)]
+        if name in self.names:
+            return self.names.index(name)
+        for role in (role for role, column in self.row_columns if column == name):
+            raise ValueError(
+                f"column {name!r} gives the {role}, and so is no input. For both, give its values "
+                f"as the {role}, and not its name"
+            )
+        if name in names:
+            raise ValueError(f"the model does not use column {name!r}")
+        raise UnknownColumn(f"there is no column {key!r}; the columns are {listing(names)}")
 
     def read(
         self,
@@ -209,7 +239,8 @@ class Schema(Storable):
 
     def read_all(self, X: Any, y: Any, row_data: Mapping[str, Any], y_required: bool) -> "Data":
         """The same, with the incomplete rows still there."""
-        table = self._matching_columns(X)
+        table, in_columns = self._split(X)
+        row_data = {**in_columns, **row_data}
         frame, tables = table.frame, {"X": table}
         labels, matrix, columns = frame.index, np.empty(frame.shape), []
         for position, column in enumerate(self.columns):
@@ -255,10 +286,12 @@ class Schema(Storable):
                 f"the model reads {listing(others)} as dates or text, which a PyTensor variable "
                 "cannot hold: it takes a model of plain numbers, with no levels"
             )
-        matrix, width = X[:, None] if X.ndim == 1 else X, len(self.columns)
+        matrix, width = X[:, None] if X.ndim == 1 else X, len(self.layout)
         if matrix.ndim != 2 or matrix.type.shape[1] not in (None, width):
             raise ValueError(f"X must have the shape (rows, {width}), not {X.type.shape}")
-        return pt.specify_shape(matrix, (None, width)).astype("float64")
+        matrix = pt.specify_shape(matrix, (None, width)).astype("float64")
+        places = list(map(self.layout.index, self.names))
+        return select_columns(matrix, places) if self.all_names else matrix
 
     def read_target(self, table: Table, labels: pd.Index) -> Array:
         """y as numbers in the model's unit, with one for each of the rows that `labels` names."""
@@ -270,8 +303,17 @@ class Schema(Storable):
             raise ValueError(f"{name} is negative in rows {listing(labels[numbers < 0])}")
         return converted_size(name, numbers, table.units[0], self.target_unit)
 
-    def _matching_columns(self, X: Any) -> Table:
+    def _split(self, X: Any) -> tuple[Table, dict[str, Table]]:
+        """X's inputs, in the model's order, and any row data that it holds."""
         table = as_table(with_rows_first(X, self.column_dim, self.names), "X")
+        if not table.has_names and table.frame.shape[1] == len(self.all_names):
+            table = table.select(table.frame.columns.argsort())
+            X = table = table._replace(frame=table.frame.set_axis(self.all_names, axis=1))
+        given = respelled(map(str, table.frame), self.layout)
+        held = {n: table.select([given.index(c)]) for n, c in self.row_columns if c in given}
+        return self._matching_columns(X, table), held
+
+    def _matching_columns(self, X: Any, table: Table) -> Table:
         frame = table.frame
         if not self.named and set(frame) == set(range(len(self.columns))):
             return table.select(frame.columns.argsort())  # pandas' own numbering, perhaps reordered
@@ -321,6 +363,8 @@ class Data:
     row_data: Mapping[str, Array]
     #: The positions of any inputs that new rows did without. Their values in X mean nothing.
     unused: tuple[int, ...] = ()
+    #: The labels of any rows that were left out as copies of these.
+    copies: tuple[Any, ...] = ()
 
     @classmethod
     def of(
@@ -328,10 +372,10 @@ class Data:
         X: Any,
         y: Any,
         row_data: Mapping[str, Any],
-        coded: Callable[[Schema], Collection[int]],
+        as_used: Callable[[Schema], Schema],
         schema_of: Callable[[Any, Any], Schema] = Schema.of,
     ) -> "Data":
-        """A model's training rows. `coded` finds the columns whose numbers only name levels.
+        """A model's training rows. `as_used` adapts X's schema to what the model does with it.
 
         X may also be rows that have been read already, with their y, as when a model is refitted.
         """
@@ -340,8 +384,10 @@ class Data:
         elif y is None:
             raise TypeError("y must hold one number for each row of X, not None")
         else:
-            schema = schema_of(X, y)
-            data = schema.with_levels(coded(schema)).read(X, y, row_data, y_required=True)
+            named = {name: each for name, each in row_data.items() if isinstance(each, str)}
+            given = {name: each for name, each in row_data.items() if name not in named}
+            schema = as_used(schema_of(X, y).with_row_columns(named))
+            data = schema.read(X, y, given, y_required=True)
         # Made exactly constant here, such a column is constant for all that comes later.
         is_constant = extents(data.X) == 0
         data.X[:, is_constant] = data.X[0, is_constant]
@@ -363,6 +409,9 @@ class Data:
                 name += "_input"
             if k not in self.unused:
                 coordinates[name] = ("row", column.to_coordinate(self.X[:, k]))
+                if column.zone not in (None, "UTC"):  # a trace cannot store a time zone
+                    local = column.from_numbers(self.X[:, k]).tz_localize(None)
+                    coordinates[f"{name}_local"] = ("row", local.to_numpy())
         return coordinates
 
 

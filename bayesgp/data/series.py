@@ -1,20 +1,15 @@
 """Rows seen as a series: which input is the time, and which rows follow on from which."""
 
-import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
 from bayesgp.base.arrays import Array, combinations_in
-from bayesgp.base.errors import listing, warn
+from bayesgp.base.errors import listing
 from bayesgp.data.calendar import Calendar
 from bayesgp.data.columns import Column
 from bayesgp.data.schema import Data
-
-#: Whole numbers that may be dates: the pattern of their digits, and how to read it.
-_CODED_DATES = {r"(19|20)\d{4}": "%Y%m", r"(19|20)\d{6}": "%Y%m%d"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,18 +78,6 @@ class Series:
     def has_repeats(self) -> bool:
         """Whether any one series has two rows at a time."""
         return _has_repeats(self.streams, self.times)
-
-    def warn_of_coded_dates(self) -> None:
-        """As numbers, 195812 and 195901 are 89 apart, and the step after the first is 195813."""
-        ends = [self.time.show(end) for end in (self.times.min(), self.times.max())]
-        for digits, pattern in _CODED_DATES.items():
-            if all(re.fullmatch(digits, end) for end in ends) and not (self.times % 1).any():
-                texts = np.unique(self.times).astype(int).astype(str)
-                if pd.to_datetime(texts, format=pattern, errors="coerce").notna().all():
-                    warn(
-                        f"{self.time.name!r} looks like dates, such as {ends[1]}, but is taken as "
-                        f"numbers: convert it with pd.to_datetime(..., format={pattern!r})"
-                    )
 
 
 def _has_repeats(streams: Array, times: Array) -> bool:

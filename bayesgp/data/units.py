@@ -13,8 +13,8 @@ type AnyUnit = Any
 #: What dates and durations count in. Both astropy and pint know this spelling.
 DAY = "day"
 
-#: These say no more than plain numbers, or plain dates, do.
-_PLAIN = ("", "1", "dimensionless", "utc")
+#: These say no more than plain numbers do.
+_PLAIN = ("", "1", "dimensionless")
 #: Common units, each with the ways in which files and packages spell it.
 _SPELLINGS = (
     "s sec second seconds",
@@ -81,6 +81,17 @@ def converted_size(what: str, values: Any, unit: AnyUnit, wanted: str | None) ->
     if not np.isclose(two - one, one - zero, atol=0):  # as from a logarithmic unit to a linear one
         raise _cannot_convert(what, unit, wanted)
     return values * (one - zero)
+
+
+def on_time_scale(dates: Any, scale: str, wanted: str | None) -> Any:
+    """The dates of astropy's `Time` on this scale, on the `wanted` one. Plain dates are in UTC."""
+    if scale == (wanted := wanted or "utc"):
+        return dates
+    from astropy.time import Time  # the dates came from it
+
+    is_known, moved = ~np.isnat(dates), dates.astype("datetime64[ns]")
+    moved[is_known] = getattr(Time(moved[is_known], scale=scale), wanted).datetime64
+    return moved
 
 
 def magnitude(quantity: Any) -> Any:

@@ -14,7 +14,7 @@ from bayesgp.base.errors import warn
 from bayesgp.fitting.derived_groups import derived_groups
 from bayesgp.fitting.duration import DurationNotice
 from bayesgp.fitting.gibbs.run import run_gibbs, uses_gibbs
-from bayesgp.fitting.model_warnings import warn_about_model, warn_about_poles
+from bayesgp.fitting.model_warnings import warn_about_model
 from bayesgp.fitting.run import Run, for_fitting, run_method
 from bayesgp.inference.methods import Options
 from bayesgp.likelihoods.marginal import MarginalLikelihood
@@ -27,7 +27,6 @@ from bayesgp.runtime.settings import standard_settings
 from bayesgp.runtime.workers import Workers
 from bayesgp.trace.approximation import approximation_errors
 from bayesgp.trace.convergence import doubts
-from bayesgp.trace.copied_rows import harmful_copies
 from bayesgp.trace.derived import dates_groups, with_correlations
 from bayesgp.trace.description import read_description
 from bayesgp.trace.groups import (
@@ -115,14 +114,11 @@ def fit(
     problem = contents.problem
     options = replace(options, allows_gibbs=uses_gibbs(problem, method))
     read_description(contents.description)  # finds a redefined class, before any time is spent
-    if method == "map":
-        warn_about_poles(problem.declarations.vector)
     workers_for = partial(Workers, cores, progressbar, executor=executor)
     notice = DurationNotice(problem, options, predictive, workers_for)
     # A free period or location may turn out to have many peaks, which no surrogate can follow.
     sampler = options.first_sampler(problem.declarations.vector.size, is_slow=True)
-    has_combs = problem.process.free_periods or problem.process.free_changes
-    has_surrogate = sampler == "surrogate" and not has_combs
+    has_surrogate = sampler == "surrogate" and not problem.process.scanned_parameters
     is_frugal = has_surrogate or not options.has_chains
     pilot = pilot_fit(problem, workers_for, initvals, notice.before_pilot, is_frugal)
 
@@ -169,7 +165,7 @@ def trace_of(
     if stored := contents.recipe and contents.recipe.as_json():
         idata.attrs["recipe"] = stored
     fitted = Posterior.of(idata)
-    for doubt in filter(None, [*doubts(fitted), harmful_copies(fitted)]):
+    for doubt in doubts(fitted):
         warn(str(doubt))
     for fault in approximation_errors(fitted.run, marginal):
         if fault.misleads:

@@ -5,9 +5,9 @@ import pandas as pd
 
 from bayesgp.base.arrays import Array, evenly_spaced
 from bayesgp.base.errors import warn
+from bayesgp.data.copies import copies_in_words
 from bayesgp.kernels.validity import TRIAL_DRAWS, covariance_faults
 from bayesgp.likelihoods.marginal import MarginalLikelihood
-from bayesgp.parameters.vector import ParameterVector
 from bayesgp.process.outputs import output_codes
 from bayesgp.process.process import Process
 
@@ -15,22 +15,14 @@ from bayesgp.process.process import Process
 def warn_about_model(marginal: MarginalLikelihood, thetas: Array) -> None:
     """Warn of a fault at these draws of θ, which have shape (chain, draw, entry)."""
     draws = np.concatenate(thetas)
+    if marginal.data.copies:
+        warn(f"{copies_in_words(marginal.data)}, so each counts once")
     if (kernel := marginal.solver.process.kernel) is not None:
         few = draws[evenly_spaced(len(draws), min(len(draws), TRIAL_DRAWS))]
-        for _, message in covariance_faults(kernel, few, marginal.data.X):
+        for message in covariance_faults(kernel, few, marginal.data.X):
             warn(f"at the posterior's draws, {message}")
     if not marginal.solver.fixed.are_iterated:
         _warn_about_floor(marginal, draws[0])
-
-
-def warn_about_poles(vector: ParameterVector) -> None:
-    """For a MAP fit, which climbs the density of the user's priors on their own scale."""
-    for name, entry in zip(vector.hyperparameter_names, vector.hyperparameters, strict=True):
-        if entry.prior and entry.prior.has_pole and not entry.prior.is_default:
-            warn(
-                f"the prior of {name} has a shape under 1, so its density is infinite at an end, "
-                'and "map" may run to that end: use method="laplace" or "mcmc", or another prior'
-            )
 
 
 def _warn_about_floor(marginal: MarginalLikelihood, theta: Array) -> None:

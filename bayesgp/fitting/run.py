@@ -27,6 +27,10 @@ from bayesgp.solvers.tolerance import Error
 from bayesgp.trace.groups import group, hyperparameter_group, pointwise_draws, pointwise_rows
 from bayesgp.trace.run import ModeSummary, RunInfo
 
+#: A peak is on a bound if the density is no lower, by this much, so far on in the
+#: unconstrained space, which is a thousand times nearer.
+_SAME_HEIGHT, _TOWARDS_BOUND = 1e-3, 7.0
+
 
 class Run(NamedTuple):
     """The result of one run."""
@@ -110,12 +114,28 @@ def run_method(
     summaries = mode_summaries(vector, density, modes, mode_masses)
     unsearched = sum(scan.unsearched for scan in hints.scans) or None
     diagnostics = replace(draws.diagnostics, unsearched_prior=unsearched)
+    if options.method == "map" and (bound := _bound_reached(vector, density, modes[0])):
+        diagnostics = replace(diagnostics, optimizer_status=f"found no peak short of {bound}")
     info = replace(info, sampler=draws.sampler, diagnostics=diagnostics, modes=summaries)
     typical = points[evenly_spaced(len(points), measured_draws(solver))]
     if options.method == "map" and (solver.approximation or solver.fixed.are_iterated):
         typical = typical_points(density, modes[:1], measured_draws(solver), rng, workers)
     marginal = marginal.near(density.constrain(modes[0].point[None])[0])
     return Run(marginal, options, thetas, groups, info, density.constrain(typical))
+
+
+def _bound_reached(vector: ParameterVector, density: Density, mode: Mode) -> str | None:
+    """Names a bound of a user's prior, if the density does not fall on the way there.
+
+    A default prior is climbed on the log scale, where its density falls towards each bound.
+    """
+    for k, entry in enumerate(vector.hyperparameters):
+        for sign in () if entry.prior and entry.prior.is_default else (-1, 1):
+            moved = mode.point + sign * _TOWARDS_BOUND * np.eye(1, vector.size, k)
+            if density.evaluate_batch(moved)[1].item() > mode.log_density - _SAME_HEIGHT:
+                side = "upper" if sign > 0 else "lower"
+                return f"the {side} bound of {vector.hyperparameter_names[k]}'s prior"
+    return None
 
 
 def mode_summaries(

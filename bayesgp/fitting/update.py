@@ -1,25 +1,26 @@
 """From a trace and some more rows to the trace of them all."""
 
-import inspect
-from functools import partial
 from typing import Any
 
+import numpy as np
+import pandas as pd
 import xarray as xr
 
-from bayesgp.base.arguments import check_flag, generator
-from bayesgp.fitting.fit import fit, trace_of
-from bayesgp.fitting.reweight import reweighted
-from bayesgp.inference.methods import Options
-from bayesgp.likelihoods.row_data import given_row_data
-from bayesgp.model.base import contents_of
-from bayesgp.model.extended import extended_model, read_more_rows
+from bayesgp.data.codes import check_real_values, refuse_codes
+from bayesgp.data.containers import is_numbering
+from bayesgp.data.copies import leaving_out
+from bayesgp.data.schema import Data
+from bayesgp.fitting.fit import fit
+from bayesgp.fitting.rebuild import rebuilt
+from bayesgp.likelihoods.base import ObservationModel
+from bayesgp.likelihoods.row_data import given_row_data, how_to_give
+from bayesgp.model.flat_globe import on_same_map
 from bayesgp.runtime.settings import standard_settings
-from bayesgp.runtime.workers import Workers
 from bayesgp.trace.labels import draws_in
 from bayesgp.trace.posterior import Posterior
 
-#: A caller who changes any other argument of `fit` has asked for a new run.
-_NEUTRAL = {"cores", "random_seed", "progressbar", "predictive", "executor"}
+#: Even classes seldom repeat so many rows in order by chance.
+_LEAST_RESENT_ROWS = 10
 
 
 @standard_settings
@@ -30,13 +31,13 @@ def update(
     *,
     noise_sd: Any = None,
     row_data: Any = None,
+    real_values: Any = None,
     **arguments_of_fit: Any,
 ) -> xr.DataTree:
-    """The trace of a model's rows together with new ones, under the priors that it stores.
+    """The trace of a model's rows together with new ones.
 
-    Default priors stay as the first rows set them, so the result does not depend on how the later
-    rows are split between updates. If the new rows change the posterior little, the old draws are
-    reweighted, and `attrs["reweighting_efficiency"]` says how evenly. Otherwise it fits again.
+    It builds the model again from the arguments that the trace stores, and fits it to all the rows.
+    So default priors follow all the data, and `auto_gp` chooses again.
 
     Parameters
     ----------
@@ -48,7 +49,9 @@ def update(
     noise_sd : array or number, optional
         Under `KnownNoise`, the error bars of the new rows.
     row_data : dict, optional
-        Under a `likelihood`, what it needs about the new rows, such as `{"exposure": [...]}`.
+        Under a `likelihood`, what it needs about the new rows, as for `predict`.
+    real_values : list of numbers, optional
+        As for `GP`. Any that the old rows hold are known to be real.
     **arguments_of_fit
         `method`, `draws`, `chains` and `predictive` default to those of the trace.
 
@@ -59,25 +62,50 @@ def update(
     21
     """
     old = Posterior.of(idata)
-    stored = old.recipe if "recipe" in idata.attrs else None
-    row_data = given_row_data(old.structure.observation_model, row_data, noise_sd)
-    declarations, new = old.declarations(), read_more_rows(old.structure, old.data, X, y, row_data)
-    model = extended_model(old.structure, declarations, stored, old.data, new)
-    inherited: dict[str, Any] = {"method": old.run.method}
-    keeps_method = arguments_of_fit.get("method", old.run.method) == old.run.method
-    if keeps_method and old.run.method != "map":
+    recipe, observed = old.recipe, old.structure.observation_model
+    new = _read_more_rows(observed, old.data, X, y, given_row_data(observed, row_data, noise_sd))
+    data, count = _joined(old.data, on_same_map(old.process, old.data, new)), len(new.y)
+    known = np.concatenate([old.data.X.ravel(), old.data.y, *old.data.row_data.values()])
+    refuse_codes(data, np.append(known, check_real_values(real_values)))
+    if count >= _LEAST_RESENT_ROWS and _ends_with(old.data, new):
+        data = leaving_out(data, np.arange(len(data.y)) >= len(old.data.y))
+    else:
+        data = observed.without_copies(data)
+    inherited = {"method": old.run.method, "predictive": "log_likelihood" in idata.children}
+    if old.run.method == arguments_of_fit.get("method", old.run.method) != "map":
         sizes = draws_in(idata, "posterior").sizes
         inherited |= {"draws": sizes["draw"], "chains": sizes["chain"]}
-    arguments = {"predictive": "log_likelihood" in idata.children, **inherited, **arguments_of_fit}
-    bound = inspect.signature(fit).bind(model, **arguments)
-    bound.apply_defaults()
-    given, rng = bound.arguments, generator(bound.arguments["random_seed"])
+    arguments: dict[str, Any] = inherited | arguments_of_fit
+    return fit(rebuilt(recipe, data), **arguments)
 
-    if all(arguments[name] == inherited.get(name) for name in arguments.keys() - _NEUTRAL):
-        predictive, contents = check_flag("predictive", given["predictive"]), contents_of(model)
-        workers_for = partial(Workers, given["cores"], given["progressbar"])
-        options = Options(**inherited)
-        if run := reweighted(old, contents.problem, options, predictive, rng, workers_for):
-            return trace_of(contents, run, predictive, rng, workers_for)
-    arguments["random_seed"] = rng
-    return fit(model, **arguments)
+
+def _read_more_rows(
+    model: ObservationModel, old: Data, X: Any, y: Any, row_data: dict[str, Any]
+) -> Data:
+    """The user's X, y and row data, once they are known to suit the model of the `old` rows."""
+    if y is None:
+        raise TypeError("y must hold one number for each row of X, not None")
+    model.refuse_dropping(X, y, dict(old.schema.row_columns) | row_data)
+    rows = model.completed(old.schema.read(X, y, row_data, y_required=True), old, is_scored=True)
+    if lacking := model.lacking_in(rows):
+        raise ValueError(f"this fit needs {how_to_give(lacking, 'of the new rows too', old)}")
+    model.refuse_impossible(rows)
+    return rows
+
+
+def _ends_with(old: Data, new: Data) -> bool:
+    """Whether the new rows are the last of the old, as when a notebook's cell is run twice."""
+    last = old.take(slice(-len(new.y), None))
+    return np.array_equal(last.X, new.X) and np.array_equal(last.y, new.y) and np.ptp(new.y) > 0
+
+
+def _joined(old: Data, new: Data) -> Data:
+    labels = old.labels.append(new.stored_labels)
+    is_alike = old.labels.dtype.kind == new.stored_labels.dtype.kind
+    if is_numbering(new.stored_labels) or not (is_alike and labels.is_unique):
+        labels = old.labels.append(new.schema.numbered_after(old.labels, new))
+        if old.labels.dtype.kind not in "iu" and not (labels := labels.astype(str)).is_unique:
+            labels = pd.Index(np.arange(len(labels)))
+    row_data = {name: np.append(old.row_data[name], new.row_data[name]) for name in old.row_data}
+    X, y = np.vstack([old.X, new.X]), np.append(old.y, new.y)
+    return Data(new.schema, X, labels, labels, y, row_data)

@@ -1,7 +1,7 @@
 """Forecasts of a series' own past, each from a model that has seen nothing after its origin."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,24 +13,17 @@ from bayesgp.base.errors import FitWarning, warn
 from bayesgp.data.schema import Data
 from bayesgp.data.series import Series
 from bayesgp.fitting.fit import fit
+from bayesgp.fitting.rebuild import rebuilt
 from bayesgp.forecasting.scores import Quantiles, Trial, score_table
 from bayesgp.forecasting.splits import Split, splits_of
 from bayesgp.likelihoods.base import ObservationModel
 from bayesgp.model.base import Model, additions_to, contents_of
-from bayesgp.model.gp import GP
-from bayesgp.model.linear import LinearModel
 from bayesgp.model.recipe import Recipe
 from bayesgp.prediction.moments import interval_mass, predictive_mixture
 from bayesgp.runtime.settings import standard_settings
-from bayesgp.selection.auto import auto_gp
 from bayesgp.trace.posterior import Posterior
 
-ORIGINS = 5
-_BUILDERS: dict[str, Callable[..., Model]] = {
-    "GP": GP,
-    "LinearModel": LinearModel,
-    "auto_gp": auto_gp,
-}
+ORIGINS, _MOST_ORIGINS = 5, 10_000
 
 
 @standard_settings
@@ -74,7 +67,10 @@ def backtest(
     data, process = contents.problem.likelihood.data, contents.structure.process
     refuse_unscorable(contents.structure.observation_model, data)
     series = Series.of(data, process.level_columns, "a backtest")
-    horizon, origins = check_count("horizon", horizon), check_count("origins", origins)
+    horizon, origins = (
+        check_count("horizon", horizon),
+        check_count("origins", origins, most=_MOST_ORIGINS),
+    )
     splits = splits_of(series, horizon, origins, process.outputs)
     assert contents.recipe is not None
     trials = [trial for trial, _ in refits(contents.recipe, splits, ci_prob, arguments_of_fit)]
@@ -103,7 +99,7 @@ def refits(
     for split, rng in zip(splits, streams, strict=True):
         data = split.series.data
         with _naming_origin(split):
-            model = _BUILDERS[recipe.builder](data.take(split.past), None, **recipe.arguments)
+            model = rebuilt(recipe, data.take(split.past))
             idata = fit(model, random_seed=rng, **arguments)
         mixture = predictive_mixture(Posterior.of(idata), data.take(split.future))
         yield Trial(split, Quantiles(mixture, ci_prob)), idata

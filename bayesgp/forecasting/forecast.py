@@ -8,8 +8,10 @@ import xarray as xr
 
 from bayesgp.base.arguments import check_count
 from bayesgp.base.arrays import Array, spacings
-from bayesgp.base.errors import warn
+from bayesgp.base.errors import listing
 from bayesgp.data.calendar import Calendar
+from bayesgp.data.codes import why_coded_times
+from bayesgp.data.columns import Column
 from bayesgp.data.series import Series
 from bayesgp.forecasting.future import future_rows, steps_in
 from bayesgp.prediction.moments import predict
@@ -17,8 +19,11 @@ from bayesgp.runtime.settings import standard_settings
 from bayesgp.trace.posterior import Posterior
 
 MOST_STEPS = 100_000
-#: If a point of the season is missing from this many seasons, that is unlikely to be chance.
-_SEASONS_TO_TELL = 3
+#: Dates that lie further ahead than this cannot be written.
+_MOST_DAYS = 5_000 * 365
+#: A lone last time is a slip, if it is this many spans beyond at least so many others.
+_STRAY_SPANS, _LEAST_TIMES = 2, 8
+_TIMES = ("datetime64", "datetime", "date", "period", "timedelta64")
 
 
 @standard_settings
@@ -45,15 +50,15 @@ def forecast(
         By default the data's own. Uneven times need it.
     X : DataFrame or dict, optional
         The other inputs' values, with a row for each step of each series. If it has the time too,
-        rows are matched by that, and other times are left out. If it lacks a `Group`'s column,
-        every level is forecast, one after another.
+        as a column or as its index, rows are matched by that, and other times are left out. If it
+        lacks a `Group`'s column, every level is forecast, one after another.
     **arguments_of_predict
         Such as `ci_prob` or `component`.
 
     Returns
     -------
     xarray.Dataset
-        As from `predict`. Dates with a time zone are in UTC, and again under `<name>_local`.
+        As from `predict`.
 
     Examples
     --------
@@ -63,25 +68,21 @@ def forecast(
     posterior = Posterior.of(idata)
     levels = posterior.process.level_columns
     series = Series.of(posterior.data, levels, "a forecast")
-    others = None if X is None else _named_columns(X)
+    others = None if X is None else _named_columns(X, series.time)
     if horizon is None and until is None and others is not None:
         horizon = steps_in(series, levels, others)
     times = next_times(series, horizon, until, step)
-    rows, time = future_rows(series, levels, times, others), series.time
-    found = predict(idata, rows, **arguments_of_predict)
-    if time.zone in (None, "UTC"):
-        return found
-    local = rows[time.name].tz_convert(time.zone).tz_localize(None)
-    return found.assign_coords({f"{time.name}_local": ("row", local.to_numpy())})
+    return predict(idata, future_rows(series, levels, times, others), **arguments_of_predict)
 
 
 def next_times(series: Series, horizon: int | None, until: Any, step: Any) -> Array:
     """The times that the user's arguments ask for, in the column's units."""
     if (horizon is None) == (until is None):
         raise ValueError("a forecast takes either a horizon or until=, to say how far to go")
-    series.warn_of_coded_dates()
     column, calendar = series.time, series.calendar
-    if step is not None:
+    if step is None:
+        _refuse_doubtful_times(series)
+    else:
         last = calendar.last if calendar else series.times.max()
         calendar = Calendar.stepping(column, last, step)
     if calendar is None:
@@ -92,13 +93,13 @@ def next_times(series: Series, horizon: int | None, until: Any, step: Any) -> Ar
     count = (end - calendar.last) / calendar.step if horizon is None else horizon
     if (count if horizon is None else check_count("horizon", count)) > MOST_STEPS:
         raise ValueError(f"a forecast takes at most {MOST_STEPS:,} steps, not {count:,.0f}")
+    if column.is_time and calendar.step * max(count, 1) > _MOST_DAYS:
+        raise ValueError(f"the horizon times the step may be at most {_MOST_DAYS // 365:,} years")
     times = calendar.next_times(horizon or int(1.15 * max(count, 0)) + 2)  # some months are short
     if not (times := times[times <= end + 1e-6 * calendar.step]).size:
         raise ValueError(
             f"until must be at least a step after the last time, {column.show(calendar.last)}"
         )
-    if step is None:
-        _warn_of_closed_times(series, times)
     return times
 
 
@@ -110,19 +111,29 @@ def _likely_step(series: Series) -> str:
     return f"step='{usual:.0f}D'" if usual >= 1 else f"step='{max(24 * usual, 1):.0f}h'"
 
 
-def _warn_of_closed_times(series: Series, times: Array) -> None:
-    """A shop that shuts on Sundays has no rows for them, and yet they are steps of its calendar."""
-    last, season = series.steps.max(), series.season
-    is_unseen = ~np.isin((last + 1 + np.arange(len(times))) % season, series.steps % season)
-    if last >= _SEASONS_TO_TELL * season and is_unseen.any():
-        first = series.time.show(times[is_unseen][0])
-        warn(
-            f"{is_unseen.sum():,} of the forecast's times, first {first}, are at points of the "
-            "day, week or year where the data have no rows: ignore them if nothing happens then"
+def _refuse_doubtful_times(series: Series) -> None:
+    """Raise an error if the data's own steps would lead to times that mean nothing."""
+    column, times = series.time, np.unique(series.times)
+    if column.kind == "numbers" and (why := why_coded_times(times)):
+        raise ValueError(
+            f"{column.name!r} {why}. To go on in plain numbers, give a step, such as "
+            f"{_likely_step(series)}"
+        )
+    if len(times) >= _LEAST_TIMES and times[-1] - times[-2] > _STRAY_SPANS * np.ptp(times[:-1]):
+        rows = series.data.labels[series.times == times[-1]]
+        raise ValueError(
+            f"{column.name!r} is {column.show(times[-1])} in row {listing(rows)}, far beyond the "
+            f"rest, which end at {column.show(times[-2])}: correct it. If it is right, give a "
+            f"step, such as {_likely_step(series)}"
         )
 
 
-def _named_columns(X: Any) -> pd.DataFrame:
-    if isinstance(X, pd.DataFrame | dict) or getattr(X, "name", None) is not None:
-        return pd.DataFrame(X).rename(columns=str)
-    raise TypeError("X must name its columns: give a DataFrame or a dictionary")
+def _named_columns(X: Any, time: Column) -> pd.DataFrame:
+    """The future inputs, with their times as a column if those are the index."""
+    if not (isinstance(X, pd.DataFrame | dict) or getattr(X, "name", None) is not None):
+        raise TypeError("X must name its columns: give a DataFrame or a dictionary")
+    frame = pd.DataFrame(X).rename(columns=str)
+    if frame.index.nlevels == 1 and time.is_time and frame.index.inferred_type in _TIMES:
+        frame = frame.rename_axis(time.name)
+    known = [name for name in frame.index.names if name is not None and name not in frame]
+    return (frame.reset_index(known) if known else frame).reset_index(drop=True)

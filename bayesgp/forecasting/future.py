@@ -12,6 +12,7 @@ from bayesgp.data.series import Series
 
 #: A number that was rounded still matches its step, if it is within this share of one.
 _ROUNDING = 0.1
+_MOST_ROWS = 2_000_000
 _SECOND = 1 / 86_400
 
 
@@ -25,10 +26,16 @@ def future_rows(
     rows = rows[steps >= 0].assign(**{time.name: time.from_numbers(times[steps[steps >= 0]]).array})
     if absent := [k for k in levels if schema.names[k] not in rows]:
         every = schema.frame(series.data.X)[schema.names_at(absent)].drop_duplicates()
+        if (count := len(every) * len(rows)) > _MOST_ROWS:
+            raise ValueError(
+                f"this horizon, for {len(every):,} series, makes {count:,} rows, and a forecast "
+                f"takes at most {_MOST_ROWS:,}"
+            )
         rows = every.merge(rows, how="cross")
     if lacking := [name for name in schema.names if name not in rows]:
         raise ValueError(f"a forecast needs the future of {listing(lacking)}: give it as X")
-    return {name: rows[name].array for name in schema.names}
+    row_columns = [column for _, column in schema.row_columns if column in rows]
+    return {name: rows[name].array for name in [*schema.names, *row_columns]}
 
 
 def steps_in(series: Series, levels: list[int], others: pd.DataFrame) -> int:

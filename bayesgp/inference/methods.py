@@ -23,6 +23,7 @@ METHODS = ("mcmc", "nuts", "metropolis", "map", "laplace")
 
 #: An independence proposal's acceptance falls off exponentially with the dimension.
 MOST_METROPOLIS_PARAMETERS = 25
+_MOST_DRAWS, _MOST_CHAINS = 1_000_000, 1_000
 _LAPLACE_CHECK_DRAWS = 300
 _MOST_LAPLACE_GROWTH = 4.0
 _NUTS_STARTING_POINTS = 200
@@ -44,10 +45,10 @@ class Options:
 
     def __post_init__(self) -> None:
         check_choice("method", self.method, METHODS)
-        check_count("draws", self.draws)
-        check_count("chains", self.chains)
+        check_count("draws", self.draws, most=_MOST_DRAWS)
+        check_count("chains", self.chains, most=_MOST_CHAINS)
         if self.tune is not None:
-            check_count("tune", self.tune, least=0)
+            check_count("tune", self.tune, least=0, most=_MOST_DRAWS)
         if self.target_accept is not None:
             check_probability("target_accept", self.target_accept)
 

@@ -73,8 +73,7 @@ class ModelDensity(Density):
         return self._constrain(points)[0]
 
     def unconstrain(self, values: Array) -> Array:
-        # There may be no hints to start from, and PyTensor cannot loop over an empty batch.
-        return self._unconstrain(values)[0] if len(values) else values
+        return self._unconstrain(values)[0]
 
     def log_prior_terms(self, points: Array) -> Array:
         return self._log_prior_terms(points)[0]

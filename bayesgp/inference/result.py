@@ -33,8 +33,6 @@ class Diagnostics:
     largest_weight: float | None = None
     #: Metropolis, if it sampled a surrogate: the sd of the surrogate's error over the draws.
     surrogate_error: float | None = None
-    #: An update that reweighted old draws: the share of them that the weights keep.
-    reweighting_efficiency: float | None = None
     #: NUTS: why it took over from Metropolis, and how many notable modes some chain missed.
     handover: str | None = None
     missed_modes: int | None = None

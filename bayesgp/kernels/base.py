@@ -87,6 +87,8 @@ class Kernel(Formula):
     given_names: tuple[str, ...] = ()
     #: The hyperparameters that `declare_built_in` declares, with default priors of their own.
     built_in_hyperparameters: ClassVar[tuple[str, ...]] = ()
+    #: Whether a constant times this kernel is only more of the mean's intercepts.
+    is_like_intercepts: ClassVar[bool] = False
 
     def __init__(
         self, *, amplitude: Hyperparameter = None, on: Columns = None, **hyperparameters: Any
@@ -311,6 +313,9 @@ class Product(Combination):
         carries_units = has_default_amplitude
         parts = []
         for part, own in zip(self.parts, map(scope.of_part, _names_of(self.parts)), strict=True):
+            others = (other for other in self.parts if other is not part)
+            if not all(other.is_like_intercepts for other in others):
+                own = replace(own, keeps_origin=True)
             if not carries_units:
                 own = replace(own, scale=lambda: 1.0, terms=1)
             parts.append(part.bound_at_unit_amplitude(own, has_default_amplitude))

@@ -56,7 +56,7 @@ class Coregion(Kernel):
 
     stored_fields = ("on", "factor", "rank", "anchors")
     built_in_hyperparameters = ("scale", "vine")
-    is_normalised = compares_levels = carries_amplitudes = True
+    is_normalised = compares_levels = carries_amplitudes = is_like_intercepts = True
     factor: Factor
     #: Under a rank, the level that fixes each axis.
     anchors: tuple[int, ...]

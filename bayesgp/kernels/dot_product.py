@@ -27,7 +27,7 @@ class Constant(Kernel):
     >>> model = bg.GP(x, y, bg.SE() + bg.Constant(amplitude=1), mean=0)
     """
 
-    is_shift_invariant = is_normalised = True
+    is_shift_invariant = is_normalised = is_like_intercepts = True
 
     def covariance(self, x: Tensor, x2: Tensor) -> Tensor:
         return pt.ones(())
@@ -93,6 +93,9 @@ class Group(Kernel):
 class Features(Kernel):
     """a² φ(x)ᵀ Σ φ(x'): a linear model in function space (the kernel trick, R&W 2.1.2).
 
+    As a term beside the mean's intercept, its features are centred, as in a `LinearModel`. As a
+    factor they are not: `Group(on="subject") * Features(on="t")` fans out from t = 0.
+
     Parameters
     ----------
     basis : Basis, optional
@@ -103,7 +106,7 @@ class Features(Kernel):
         feature's scale.
     standardize : bool
         Whether Σ follows each feature's scale even if `amplitude` is given, which is then the
-        term's typical size in y's units. If the mean has an intercept, the features are centred.
+        term's typical size in y's units. It also centres the features of a factor.
     amplitude, on
         As for `Stationary`.
 
@@ -169,7 +172,8 @@ class Features(Kernel):
             scope.X,
             weight_cov=self.weight_cov,
             adapt=adapt,
-            centred=adapt and scope.has_intercept,
+            centred=scope.has_intercept and (self.standardize or not scope.keeps_origin),
+            about_zero=scope.keeps_origin and not self.standardize,
             drop_ones=False,
         )
         on = scope.schema.names_at(sorted(feature_map.columns))

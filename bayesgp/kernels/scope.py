@@ -32,6 +32,8 @@ class Scope:
     scale: Callable[[], float] = lambda: 1.0
     terms: int = 1
     has_intercept: bool = False
+    #: Whether the part is multiplied by one that varies, so that no intercept can absorb a shift.
+    keeps_origin: bool = False
     #: The part's name, and what its hyperparameters' names start with. The whole kernel has none.
     name: str = ""
     prefix: str = ""

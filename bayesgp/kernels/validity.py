@@ -9,7 +9,6 @@ from dataclasses import replace
 import numpy as np
 
 from bayesgp.base.arrays import Array, evenly_spaced
-from bayesgp.base.errors import warn
 from bayesgp.kernels.bound import BoundKernel, Leaf
 from bayesgp.kernels.evaluate import (
     cross_covariance,
@@ -37,25 +36,17 @@ def few_rows(X: Array, count: int = _ROWS) -> Array:
     return X[np.union1d(evenly_spaced(len(X), min(len(X), count)), extremes)]
 
 
-def covariance_faults(kernel: BoundKernel, thetas: Array, X: Array) -> Iterator[tuple[Leaf, str]]:
-    """Each user's kernel that is no covariance at the rows X and some of `thetas`, and why."""
+def covariance_faults(kernel: BoundKernel, thetas: Array, X: Array) -> Iterator[str]:
+    """A message for each user's kernel that is no covariance at X and some of `thetas`."""
     for leaf in (leaf for leaf in kernel.leaves if has_users_expression(leaf.formula)):
         if reason := _why_invalid(leaf, thetas, few_rows(X)):
-            yield leaf, f"the covariance of {leaf.title} {reason}"
+            yield f"the covariance of {leaf.title} {reason}"
 
 
 def refuse_invalid(kernel: BoundKernel, thetas: Array, X: Array) -> None:
-    """Raise an error for the first of the `covariance_faults`.
-
-    A `Stationary` that only writes `correlation` draws a warning instead, because programs that
-    were written for version 0.1.0 may fit such a kernel, and must keep running.
-    """
-    for leaf, message in covariance_faults(kernel, thetas, X):
-        if not _is_correlation(leaf):
-            raise ValueError(message)
-        warn(
-            f"{message}, so check that it is positive definite in {len(leaf.columns)} dimension(s)"
-        )
+    """Raise an error for the first of the `covariance_faults`."""
+    for message in covariance_faults(kernel, thetas, X):
+        raise ValueError(message)
 
 
 def refuse_slips(kernel: BoundKernel, thetas: Array, X: Array) -> None:

@@ -67,13 +67,9 @@ class Noise(ObservationModel):
     def bound_to(self, data: Data, declarations: Declarations, spread: Spread) -> Self:
         level = in_unit("noise", self.level, self.transform.on_model_scale(data).schema.target_unit)
         self.transform.warn_of_unit("noise", level, np.ptp(self.guess_of_f(data)) + 1)
-        _refuse_conflicts(data.take(replaced(self, level=level).exact_rows(data)))
+        refuse_conflicts(data.take(replaced(self, level=level).exact_rows(data)))
         request = Request(level, lambda: default_priors.noise(spread.within), "y", NON_NEGATIVE)
         return replaced(self, level=declarations.scalar("noise", request))
-
-    def rebound_to(self, data: Data, declarations: Declarations) -> Self:
-        _refuse_conflicts(data.take(self.exact_rows(data)))
-        return self
 
     def likelihood_of(self, data: Data) -> "NoiseLikelihood":
         return NoiseLikelihood(self, data)
@@ -184,7 +180,7 @@ def _new_error(noise: Noise) -> Program:
     return batched(theta, outputs, [X, bars])
 
 
-def _refuse_conflicts(exact: Data) -> None:
+def refuse_conflicts(exact: Data) -> None:
     _, first, group = np.unique(exact.X, axis=0, return_index=True, return_inverse=True)
     conflicted = group[exact.y != exact.y[first][group]]
     if conflicted.size:

@@ -1,8 +1,9 @@
 """From a model's arguments `likelihood`, `noise` and `transform` to its way of observing f."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
+from bayesgp.data.codes import check_real_values, refuse_codes
 from bayesgp.data.outputs import OutputSchema, has_several_outputs
 from bayesgp.data.schema import Data, Schema
 from bayesgp.likelihoods.additive import Noise
@@ -53,15 +54,17 @@ class Observing(NamedTuple):
         arguments = {"noise": noise.without_row_data(), "transform": name}
         return cls(noise, noise.training_row_data(), arguments, tuple(shown))
 
-    def read(self, X: Any, y: Any, coded: Callable[[Schema], Collection[int]]) -> Data:
-        """The training rows, once each is known to be possible. `coded` is as for `Data.of`."""
+    def read(self, X: Any, y: Any, as_used: Callable[[Schema], Schema], real_values: Any) -> Data:
+        """The training rows, once each is known to be possible. `as_used` is as for `Data.of`."""
         if y is not None:
-            self.model.refuse_dropping(y, self.row_data)
+            self.model.refuse_dropping(X, y, self.row_data)
         is_wide = has_several_outputs(X, y)
         schema_of = OutputSchema.with_outputs if is_wide else self.model.schema_of
-        data = Data.of(X, y, self.row_data, coded, schema_of)
+        data = Data.of(X, y, self.row_data, as_used, schema_of)
+        if not isinstance(X, Data):
+            refuse_codes(data, check_real_values(real_values))
         self.model.refuse_impossible(data)
-        return data
+        return data if isinstance(X, Data) else self.model.without_copies(data)
 
 
 def _refuse_clashes(likelihood: Any, noise: Any, transform: Any) -> None:

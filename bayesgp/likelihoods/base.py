@@ -9,6 +9,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from bayesgp.base.arrays import Array
+from bayesgp.data.copies import without_copies
 from bayesgp.data.schema import Data, Schema
 from bayesgp.likelihoods.predictive import Distribution
 from bayesgp.likelihoods.transforms import Link, NoTransform, Transform
@@ -52,8 +53,13 @@ class ObservationModel(SharesPrograms, ABC):
 
     @property
     def row_defaults(self) -> dict[str, float]:
-        """The value of each of those that has one, for a row that does not give it."""
+        """The value of each of those that has one, for a model that does not give it."""
         return {}
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        """The row data that only say how a y was recorded, and so do not affect a new one."""
+        return ()
 
     @property
     def is_discrete(self) -> bool:
@@ -99,16 +105,35 @@ class ObservationModel(SharesPrograms, ABC):
         """How to read the user's X and y."""
         return Schema.of(X, y)
 
-    def with_defaults(self, rows: Data) -> Data:
-        """The same rows, with `row_defaults` for whatever they do not give."""
-        defaults = {name: np.full(len(rows.y), float(v)) for name, v in self.row_defaults.items()}
-        return replace(rows, row_data={**defaults, **rows.row_data})
+    def completed(self, rows: Data, training: Data, is_scored: bool = False) -> Data:
+        """New rows, with any row data that they lack and the training rows leave in no doubt.
+
+        A constant carries on, unless it is an error bar. A flag takes its default; but not for a y
+        that `is_scored`, if some training row had another value.
+        """
+        assumed = {}
+        for name, known in training.row_data.items():
+            if name in self.flags:
+                if not is_scored or (known == self.row_defaults[name]).all():
+                    assumed[name] = self.row_defaults[name]
+            elif name != "noise_sd" and not np.ptp(known):
+                assumed[name] = known[0]
+        filled = {name: np.full(len(rows.y), float(value)) for name, value in assumed.items()}
+        return replace(rows, row_data={**filled, **rows.row_data})
+
+    def lacking_in(self, rows: Data) -> list[str]:
+        """The row data that it would need besides, to say how y scatters at these rows."""
+        return [name for name in self.row_data_names if name not in rows.row_data]
+
+    def without_copies(self, data: Data) -> Data:
+        """The training rows, less any that are copies of others."""
+        return without_copies(data, self.is_discrete, self.censoring(data) != 0)
 
     def is_unknown_at(self, rows: Data) -> Array:
         """For each of some new rows: whether it cannot say how y scatters there."""
         return np.isnan([np.zeros(len(rows.X)), *rows.row_data.values()]).any(axis=0)
 
-    def refuse_dropping(self, y: Any, row_data: Mapping[str, Any]) -> None:
+    def refuse_dropping(self, X: Any, y: Any, row_data: Mapping[str, Any]) -> None:
         """Raise an error if rows whose y is missing are ones that must not be left out."""
 
     def refuse_impossible(self, rows: Data) -> None:
@@ -130,10 +155,6 @@ class ObservationModel(SharesPrograms, ABC):
     @abstractmethod
     def bound_to(self, data: Data, declarations: Declarations, spread: Spread) -> Self:
         """Declare its parameters, and return a copy that holds their settings. `spread` is f's."""
-
-    def rebound_to(self, data: Data, declarations: Declarations) -> Self:
-        """For a bound model: the same, for more rows. It declares only its latent values again."""
-        return self
 
     def verify(self) -> None:
         """Raise an error if it uses a class of the user's that has changed since it was bound."""

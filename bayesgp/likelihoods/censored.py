@@ -38,9 +38,9 @@ class Censored(Storable):
 
     Parameters
     ----------
-    is_below : array of bool, optional
+    is_below : array of bool, or the name of a column of X, optional
         The rows whose true value is below y, as under a detection limit.
-    is_above : array of bool, optional
+    is_above : array of bool, or the name of a column of X, optional
         The rows whose true value is above y, as when a gauge is at the end of its scale.
 
     Examples
@@ -54,9 +54,6 @@ class Censored(Storable):
         if is_below is None and is_above is None:
             raise TypeError("Censored needs is_below or is_above, with True or False for each row")
         self.is_below, self.is_above = is_below, is_above
-        for name, mask in vars(self).items():
-            if isinstance(mask, str):
-                raise TypeError(f"{name} must hold True or False for each row, not {mask!r}")
 
     def without(self, names: tuple[str, ...]) -> Self:
         """A copy that has forgotten these masks."""
@@ -98,16 +95,22 @@ class CensoredNoise(ObservationModel):
     def row_defaults(self) -> dict[str, float]:
         return dict.fromkeys(_MASKS, 0.0)
 
+    @property
+    def flags(self) -> tuple[str, ...]:
+        return _MASKS
+
     def censoring(self, rows: Data) -> Array:
         return _sides(rows)
 
     def is_unknown_at(self, rows: Data) -> Array:
         return self.noise.is_unknown_at(rows)
 
-    def refuse_dropping(self, y: Any, row_data: Mapping[str, Any]) -> None:
+    def refuse_dropping(self, X: Any, y: Any, row_data: Mapping[str, Any]) -> None:
         values = as_table(y, "y").frame
         for name in row_data.keys() & set(_MASKS):
-            mask = as_table(row_data[name], name).frame.isin([1, True])
+            if isinstance(given := row_data[name], str):
+                given = as_table(X, "X").frame.get(given, False)
+            mask = as_table(given, name).frame.isin([1, True])
             mask = mask[values.columns] if set(mask) == set(values) else mask
             if mask.shape != values.shape:
                 continue
@@ -160,9 +163,6 @@ class CensoredNoise(ObservationModel):
                 "a censored row needs some noise: let it be estimated, or make it small"
             )
         return replaced(self, noise=noise)
-
-    def rebound_to(self, data: Data, declarations: Declarations) -> Self:
-        return replaced(self, noise=self.noise.rebound_to(data, declarations))
 
     def likelihood_of(self, data: Data) -> "CensoredLikelihood":
         return CensoredLikelihood(self, data)

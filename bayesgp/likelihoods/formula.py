@@ -87,10 +87,12 @@ class Likelihood(SharesPrograms):
             )
         by_row = {name: arguments.pop(name, None) for name in cls.row_data}
         for name, values in by_row.items():
-            if isinstance(values, str | pt.TensorVariable) or (
+            if isinstance(values, pt.TensorVariable) or (
                 values is None and wanted[name] is REQUIRED
             ):
-                raise TypeError(f"{title} needs {name} as an array or a number, not {values!r}")
+                raise TypeError(
+                    f"{title} needs {name} as an array, a number or a column's name, not {values!r}"
+                )
         wanted |= dict.fromkeys([*by_row, *cls.default_priors])
         vars(self).update(by_row | check_arguments(cls, wanted, arguments, _RESERVED))
 

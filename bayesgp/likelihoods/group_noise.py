@@ -7,9 +7,9 @@ import pytensor.tensor as pt
 
 from bayesgp.base.arrays import Array, Tensor
 from bayesgp.base.storable import replaced
-from bayesgp.data.factor import Factor, only_column, refuse_new_levels
+from bayesgp.data.factor import Factor, only_column
 from bayesgp.data.schema import Columns, Data, Schema
-from bayesgp.likelihoods.additive import Noise
+from bayesgp.likelihoods.additive import Noise, refuse_conflicts
 from bayesgp.parameters import default_priors
 from bayesgp.parameters.by_level import check_by_level, sizes_by_level
 from bayesgp.parameters.declare import Declarations, Request
@@ -48,7 +48,7 @@ class GroupNoise(Noise):
     factors: tuple[Factor, ...]
 
     def __init__(self, on: Columns, *, scale: Any = None, error_bars: Any = None) -> None:
-        if isinstance(error_bars, str | pt.TensorVariable):
+        if isinstance(error_bars, pt.TensorVariable):
             raise TypeError(f"error_bars must hold one for each row, not {error_bars!r}")
         self.on, self.level = on, check_by_level("scale", scale, NON_NEGATIVE)
         self.error_bars, self.has_error_bars = error_bars, error_bars is not None
@@ -92,11 +92,8 @@ class GroupNoise(Noise):
             }
         scales = declarations.along("noise", "noise_level", requests)
         bound = replaced(self.without_row_data(), level=scales, factors=factors)
-        return bound.rebound_to(data, declarations)
-
-    def rebound_to(self, data: Data, declarations: Declarations) -> Self:
-        refuse_new_levels(list(self.factors), data)
-        return super().rebound_to(data, declarations)
+        refuse_conflicts(data.take(bound.exact_rows(data)))
+        return bound
 
     def has_scale_of_zero(self, data: Data) -> Array:
         is_zero = np.reshape([scale == 0 for scale in self.level], list(map(len, self.factors)))

@@ -27,7 +27,7 @@ from bayesgp.parameters.declare import Declarations, Request
 from bayesgp.parameters.given import in_days
 from bayesgp.parameters.priors import checked_prior, is_prior
 from bayesgp.parameters.settings import Free
-from bayesgp.parameters.signature import REQUIRED, further_arguments
+from bayesgp.parameters.signature import REQUIRED, further_arguments, with_arguments
 from bayesgp.parameters.spread import Spread
 from bayesgp.parameters.support import POSITIVE
 from bayesgp.runtime.numpy_graph import NUMPY_MODE
@@ -85,6 +85,13 @@ class Linked(ObservationModel):
     def row_defaults(self) -> dict[str, float]:
         defaults = further_arguments(self.formula.log_density, skip=2)
         return {n: defaults[n] for n in self.row_data_names if defaults[n] not in (REQUIRED, None)}
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        describing = filter(self.formula.defines, ("log_cdf", "draw"))
+        methods = (with_arguments(getattr(self.formula, m), self.row_defaults) for m in describing)
+        needed = {name for method in methods for name in method.keywords}
+        return tuple(name for name in self.row_defaults if name not in needed)
 
     @property
     def is_discrete(self) -> bool:

@@ -54,7 +54,7 @@ class KnownNoise(Noise):
 
     Parameters
     ----------
-    sd : array or number
+    sd : array, number, or the name of a column of X
         One for each row, in y's units. A row where it is missing is left out, with a warning.
     extra : hyperparameter
         Scatter that the error bars leave out; None estimates it. The trace calls it `noise`.
@@ -68,7 +68,7 @@ class KnownNoise(Noise):
     row_data_names = ("noise_sd",)
 
     def __init__(self, sd: Any, extra: Hyperparameter = 0) -> None:
-        if sd is None or isinstance(sd, str | pt.TensorVariable):
+        if sd is None or isinstance(sd, pt.TensorVariable):
             raise TypeError(f"sd must hold an error bar for each row, not {sd!r}")
         self.sd = sd
         self.level = check_hyperparameter("extra", extra, NON_NEGATIVE)
@@ -134,21 +134,18 @@ class StudentTNoise(Noise):
     def bound_to(self, data: Data, declarations: Declarations, spread: Spread) -> Self:
         bound = super().bound_to(data, declarations, spread)
         df = declarations.scalar("noise_df", Request(self.df, lambda: default_priors.STUDENT_DF))
-        return replaced(bound, df=df).rebound_to(data, declarations)
-
-    def rebound_to(self, data: Data, declarations: Declarations) -> Self:
         if (count := len(data.y)) > MOST_STUDENT_ROWS:
             raise ValueError(
                 f"StudentTNoise samples a weight for each row, and takes at most "
                 f"{MOST_STUDENT_ROWS:,} rows, not {count:,}"
             )
-        prior = partial(_row_weights_prior, self.df, count)
+        prior = partial(_row_weights_prior, df, count)
         labels = data.labels if data.labels.dtype.kind in "if" else data.labels.astype(str)
         text = "Gamma(noise_df/2, noise_df/2), for each row"
         weights = declarations.latent(
             "noise_weights", "noise_row", labels.tolist(), prior, text, POSITIVE, is_per_row=True
         )
-        return replaced(self, weights=weights)
+        return replaced(bound, df=df, weights=weights)
 
     def squared_scale(self, X: Tensor, error_bars: Tensor, theta: Tensor) -> Tensor:
         return pt.sqr(value_of(self.level, theta))[None]
@@ -237,17 +234,12 @@ class VaryingNoise(Noise):
         )
         cosines = int(np.clip(24 // len(on), 3, 12))
         box = {"positions": tuple(on), "lowest": columns.min(axis=0), "extent": extent}
-        bound = replaced(bound, variation=variation, cosines=cosines, **box)
-        return bound.rebound_to(data, declarations)
-
-    def rebound_to(self, data: Data, declarations: Declarations) -> Self:
-        names, cosines = data.schema.names_at(self.positions), self.cosines
         decay = np.tile(1 / np.arange(1, cosines + 1), len(names))
-        prior = partial(_cosine_weights_prior, self.variation, decay, len(data.y))
+        prior = partial(_cosine_weights_prior, variation, decay, len(data.y))
         labels = [f"cos{k}({name})" for name in names for k in range(1, cosines + 1)]
         text = f"Normal, for {len(labels)} cosines in log noise, of total sd noise_variation"
         weights = declarations.latent("noise_weights", "noise_feature", labels, prior, text, REAL)
-        return replaced(self, weights=weights)
+        return replaced(bound, variation=variation, cosines=cosines, weights=weights, **box)
 
     def squared_scale(self, X: Tensor, error_bars: Tensor, theta: Tensor) -> Tensor:
         u = pt.clip((X[:, list(self.positions)] - self.lowest) / self.extent, 0.0, 1.0)

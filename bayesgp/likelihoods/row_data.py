@@ -1,6 +1,5 @@
 """Checks on what users give for new rows besides X and y, such as error bars or exposures."""
 
-from collections.abc import Collection
 from typing import Any
 
 from bayesgp.base.errors import listing
@@ -31,15 +30,17 @@ def given_row_data(model: ObservationModel, row_data: Any, noise_sd: Any) -> dic
     return given
 
 
-def unusual_row_data(model: ObservationModel, training: Data, given: Collection[str]) -> list[str]:
-    """The names that new rows leave at their defaults, though the training rows did not."""
-    defaults = model.row_defaults.items()
-    return [n for n, usual in defaults if n not in given and (training.row_data[n] != usual).any()]
-
-
-def how_to_give(names: list[str], whose: str) -> str:
-    """The end of a message that asks for these."""
-    if names == ["noise_sd"]:
-        return f"the error bars {whose}: give noise_sd"
+def how_to_give(names: list[str], whose: str, rows: Data) -> str:
+    """The end of a message that asks for this row data."""
+    what = "error bars" if names == ["noise_sd"] else " and ".join(names)
+    if set(names) <= set(columns := dict(rows.schema.row_columns)):
+        return f"the {what} {whose}: give X the column {listing(map(columns.get, names))}"
     entries = ", ".join(f"{name!r}: ..." for name in names)
-    return f"the {' and '.join(names)} {whose}: give row_data={{{entries}}}"
+    argument = "noise_sd" if names == ["noise_sd"] else f"row_data={{{entries}}}"
+    return f"the {what} {whose}: give {argument}"
+
+
+def why_without_y(model: ObservationModel, rows: Data) -> str | None:
+    """The reason why a new y cannot be described at these rows, if they lack some row data."""
+    lacking = model.lacking_in(rows)
+    return f"it needs {how_to_give(lacking, 'of the new rows', rows)}" if lacking else None

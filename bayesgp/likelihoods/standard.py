@@ -61,9 +61,10 @@ class Poisson(_OfRate):
 
     Parameters
     ----------
-    exposure : array or number, optional
+    exposure : array, number, or the name of a column of X, optional
         How much each row had the chance to count, such as a time, an area or an expected number of
-        cases. exp f is the rate for each unit of it. By default it is 1.
+        cases. exp f is the rate for each unit of it. By default it is 1. A named column is no
+        input, and new rows' exposures are read from it too.
 
     Examples
     --------
@@ -97,7 +98,7 @@ class NegativeBinomial(_OfRate):
 
     Parameters
     ----------
-    exposure : array or number, optional
+    exposure : array, number, or the name of a column of X, optional
         As for `Poisson`.
     dispersion : hyperparameter
         Near 0, the counts are Poisson. Its square root is the share by which the rate varies from
@@ -219,8 +220,8 @@ class Binomial(_OfProbability):
 
     Parameters
     ----------
-    trials : array or number
-        For each row.
+    trials : array, number, or the name of a column of X
+        As for `Poisson`'s exposure.
     link : "logit" or "probit"
         With the first, f is the log odds.
 

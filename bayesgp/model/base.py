@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pymc as pm
 
-from bayesgp.base.errors import listing
+from bayesgp.base.errors import listing, printable
 from bayesgp.base.storable import encode, users_classes
 from bayesgp.data.schema import Data
 from bayesgp.kernels.validity import TRIAL_DRAWS, few_rows, refuse_invalid, refuse_slips
@@ -111,7 +111,7 @@ class Model(Remembers):
 
     def __repr__(self) -> str:
         parts = self._contents.structure, additions_to(self), self._contents.explanation
-        return "\n\n".join(filter(None, map(str, parts)))
+        return printable("\n\n".join(filter(None, map(str, parts))))
 
     def __getstate__(self) -> dict[str, Any]:
         changed = {"_pymc_form": self._pymc_form} if additions_to(self).names else {}

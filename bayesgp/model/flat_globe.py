@@ -1,11 +1,37 @@
-"""Warnings for a GP that takes degrees as they stand, where a flat map misleads."""
+"""Longitudes and latitudes where a flat map misleads: across its seam, or around a pole."""
+
+from dataclasses import replace
+
+import numpy as np
 
 from bayesgp.base.errors import listing, warn
 from bayesgp.base.storable import contents
 from bayesgp.basis.standard import Identity, Polynomial, RadialBasis
-from bayesgp.data.globe import named_place, why_not_flat
+from bayesgp.data.globe import longitudes_in, named_place, place_off_the_map, why_not_flat
 from bayesgp.data.schema import Data
+from bayesgp.kernels.base import Kernel
+from bayesgp.kernels.matern import Matern52
 from bayesgp.process.process import Process
+
+
+def default_on_sphere(data: Data) -> Kernel | None:
+    """The default kernel, if only the sphere has the distances between these rows."""
+    names = [column.name for column in data.schema.columns if not column.is_text]
+    if not (place := place_off_the_map(data, names)):
+        return None
+    on_sphere, others = Matern52(on=place, sphere=True), [n for n in names if n not in place]
+    return Matern52(on=others) * on_sphere if others else on_sphere
+
+
+def on_same_map(process: Process, training: Data, rows: Data) -> Data:
+    """New rows, with each longitude moved by whole turns to lie nearest the training rows'."""
+    on_sphere = {east for east, _ in process.places} - process.mean_columns
+    for k in set(longitudes_in(training)) - on_sphere:
+        known, new = training.X[:, k], rows.X[:, k]
+        turns = np.round(((known.min() + known.max()) / 2 - new) / 360) * (np.abs(new) <= 360)
+        if turns.any():
+            rows = replace(rows, X=rows.X + 360 * np.outer(turns, np.eye(rows.X.shape[1])[k]))
+    return rows
 
 
 def warn_of_flat_globe(process: Process, data: Data) -> None:

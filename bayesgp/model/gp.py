@@ -14,7 +14,7 @@ from bayesgp.likelihoods.arguments import Observing
 from bayesgp.likelihoods.censored import Censored
 from bayesgp.likelihoods.formula import Likelihood
 from bayesgp.model.base import Model
-from bayesgp.model.flat_globe import warn_of_flat_globe
+from bayesgp.model.flat_globe import default_on_sphere, warn_of_flat_globe
 from bayesgp.model.gp_mean import basis_for_linear, bind_mean
 from bayesgp.model.recipe import Recipe
 from bayesgp.model.roles import Roles
@@ -22,6 +22,7 @@ from bayesgp.model.several_outputs import (
     kernel_of_outputs,
     noise_of_outputs,
     refuse_for_outputs,
+    refuse_redundant_outputs,
     warn_of_shared_terms,
 )
 from bayesgp.parameters.declare import Declarations
@@ -39,13 +40,15 @@ class GP(Model):
     ----------
     X : array, Series or DataFrame
         Of shape (n,) or (n, d). Numbers, dates, or text for a part that tells levels apart.
-        Incomplete rows are left out, with a warning.
+        A column that no part uses is ignored. Incomplete rows and copies are left out, with a
+        warning.
     y : array, Series or DataFrame
         The measurements, of shape (n,). Several columns are several outputs, which may have gaps
         and units of their own. Each gets its own mean and noise, and the kernel is multiplied by
         `Coregion("output")`, unless it holds one already.
     kernel : Kernel, optional
-        How alike g is at two inputs; by default `Matern52()`.
+        How alike g is at two inputs; by default `Matern52()`, which is on the sphere if longitudes
+        and latitudes span the globe's seam or a pole.
     mean : "constant", "linear", a basis, a number, or a Mean
         m(x). Its coefficients have a Gaussian prior and are integrated out (R&W 2.7). A basis
         gets exactly one intercept, and a number is a fixed mean. "linear" includes `Levels` of any
@@ -65,6 +68,9 @@ class GP(Model):
     solver : "auto", "dense", "state_space", "weight_space", "vecchia" or "inducing"
         "auto" takes the cheapest that is accurate for this kernel and these data, and prefers
         exact ones. The trace's `attrs["solver"]` says which ran.
+    real_values : list of numbers, optional
+        A usual code for a missing value, such as −999, is refused if it lies far from the other
+        values. List here any such number that is a real measurement.
 
     Examples
     --------
@@ -86,8 +92,9 @@ class GP(Model):
         transform: str | None = None,
         likelihood: Likelihood | Censored | None = None,
         solver: str = "auto",
+        real_values: Any = None,
     ) -> None:
-        kernel = Matern52() if kernel is None else kernel
+        given, kernel = kernel, Matern52() if kernel is None else kernel
         if not isinstance(kernel, Kernel):
             raise TypeError(f"kernel must be a kernel such as bg.SE(), not {kernel!r}")
         if has_several_outputs(X, y):
@@ -95,14 +102,16 @@ class GP(Model):
             kernel, noise = kernel_of_outputs(kernel, X, y), noise_of_outputs(noise, likelihood)
         observing, declarations = Observing.of(likelihood, noise, transform), Declarations()
         observed, roles = observing.model, Roles(kernel, mean, noise)
-        data = observing.read(X, y, roles.coded)
+        data = observing.read(X, y, roles.as_used, real_values)
+        if given is None and (on_sphere := default_on_sphere(data)):
+            kernel = kernel_of_outputs(on_sphere, X, y) if has_several_outputs(X, y) else on_sphere
         roles = replace(roles, mean=basis_for_linear(mean, data, roles.in_groups(data.schema)))
         data.schema.refuse_unused_text(roles.compared(data.schema))
         modelled = observed.on_model_scale(data)
         observed.link.warn_of_unit("mean", mean, max(modelled.y.max(), 0) + 2)
-        linear, means, spread = bind_mean(
-            roles.mean, mean_scale, modelled, roles.spread(data, observed), declarations
-        )
+        spread = roles.spread(data, observed)
+        refuse_redundant_outputs(data, spread.outputs, observed)
+        linear, means, spread = bind_mean(roles.mean, mean_scale, modelled, spread, declarations)
         scope = Scope.of_model(modelled, declarations, spread, linear.intercept_scale is not None)
         process = Process(data.schema, kernel.bound_to(scope), linear, means, Outputs.of(spread))
         warn_of_flat_globe(process, data)
@@ -110,6 +119,6 @@ class GP(Model):
         scale = "" if mean_scale is None else f", mean_scale={mean_scale:g}"
         title = f"GP({kernel!r}, mean={mean!r}{scale})"
         mean = mean if unit_of(mean) is None else linear.offset  # a trace stores no quantity
-        arguments = {"kernel": kernel, "mean": mean, "mean_scale": mean_scale, "solver": solver}
+        arguments = {"kernel": given, "mean": mean, "mean_scale": mean_scale, "solver": solver}
         recipe = Recipe("GP", arguments)
         super().__init__(title, data, declarations, process, observing, spread, solver, recipe)

@@ -30,7 +30,7 @@ class LinearModel(Model):
 
     Parameters
     ----------
-    X, y, noise, transform, likelihood
+    X, y, noise, transform, likelihood, real_values
         As for `GP`.
     basis : Basis, optional
         φ; without one, φ(x) = x. Any column of text adds its `Levels`.
@@ -66,11 +66,12 @@ class LinearModel(Model):
         noise: Noise | Hyperparameter = None,
         transform: str | None = None,
         likelihood: Likelihood | Censored | None = None,
+        real_values: Any = None,
     ) -> None:
         observing, declarations = Observing.of(likelihood, noise, transform), Declarations()
         refuse_several_outputs(X, y, "LinearModel")
         observed, roles = observing.model, Roles(None, check_basis(basis), noise)
-        data = observing.read(X, y, roles.coded)
+        data = observing.read(X, y, roles.as_used, real_values)
         roles = replace(roles, mean=with_levels_of_text(basis, data.schema, data.X, taken=()))
         modelled = observed.on_model_scale(data)
         intercept = check_flag("intercept", intercept)

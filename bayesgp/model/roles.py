@@ -9,7 +9,7 @@ from bayesgp.data.outputs import OUTPUT, OutputSchema
 from bayesgp.data.schema import Data, Schema
 from bayesgp.kernels.base import Kernel, Sum, grouped_columns, leaves_of
 from bayesgp.kernels.coregion import Coregion
-from bayesgp.kernels.dot_product import Group
+from bayesgp.kernels.dot_product import Constant, Features, Group
 from bayesgp.likelihoods.additive import Noise
 from bayesgp.likelihoods.base import ObservationModel
 from bayesgp.parameters.spread import Spread
@@ -41,8 +41,32 @@ class Roles:
             *(self.noise.level_columns(schema) if isinstance(self.noise, Noise) else ()),
         }
 
-    def coded(self, schema: Schema) -> set[int]:
-        """Those of them that no kernel measures, and that the mean and the noise do not name."""
+    def as_used(self, schema: Schema) -> Schema:
+        """X's schema without the columns that no part uses, and with codes read as levels."""
+        schema = schema.with_levels(self._coded(schema))
+        used = self._used(schema)
+        output = {len(schema.columns) - 1} if isinstance(schema, OutputSchema) else set()
+        return schema.keeping(used | output) if used - output else schema
+
+    def _used(self, schema: Schema) -> set[int]:
+        """A part that names no columns takes them all, and then no text may be left over either."""
+        kernels = [leaf for leaf in self._leaves if not isinstance(leaf, Features)]
+        kernels = [leaf for leaf in kernels if leaf.on is not None or type(leaf) is not Constant]
+        parts = [*kernels, *self._mean_parts]
+        for leaf in self._leaves:
+            if isinstance(leaf, Features):
+                parts += summands(leaf.basis) if leaf.on is None and leaf.basis else [leaf]
+        parts += [self.noise] if hasattr(self.noise, "on") else []
+        parts = [part for part in parts if getattr(part, "degree", None) != 0]  # an intercept
+        is_linear = isinstance(self.mean, str) and self.mean == "linear"
+        if is_linear or any(part.on is None for part in parts):
+            return set(range(len(schema.columns)))
+        used = {k for part in parts for k in schema.positions(part.on, text=True)}
+        text = {k for k, column in enumerate(schema.columns) if column.is_text}
+        return used | text if used and self.kernel is None else used  # text adds its `Levels`
+
+    def _coded(self, schema: Schema) -> set[int]:
+        """The compared columns that no kernel measures, and that no other part names."""
         if not (compared := self.compared(schema)):
             return compared
         choices = [
@@ -76,6 +100,7 @@ class Roles:
             observed.doubt_of_guess(data),
             offsets=tuple(dict.fromkeys(offsets)),
             outputs=outputs,
+            transform_back=observed.transform.inverse,
         )
 
 

@@ -4,14 +4,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.polynomial import Polynomial
 
+from bayesgp.base.arrays import Array, combinations_in, extents, spacings
 from bayesgp.base.errors import listing, warn
 from bayesgp.data.containers import as_table, is_several
+from bayesgp.data.factor import Factor
 from bayesgp.data.outputs import OUTPUT, OutputSchema
 from bayesgp.data.schema import Data
 from bayesgp.kernels.base import Kernel, leaves_of
 from bayesgp.kernels.coregion import Coregion
 from bayesgp.likelihoods.additive import Noise
+from bayesgp.likelihoods.base import ObservationModel
 from bayesgp.likelihoods.formula import Likelihood
 from bayesgp.likelihoods.group_noise import GroupNoise
 from bayesgp.likelihoods.noise import GaussianNoise, KnownNoise, noise_model
@@ -21,6 +25,8 @@ from bayesgp.process.process import Process
 _LONG_FORM = f"stack y's columns into one, beside a column {OUTPUT!r}, and use bg.Coregion"
 #: Outputs whose spreads differ by more than this factor are probably in different units.
 _UNLIKE_SIZES = 10
+#: Outputs that correlate this closely, over so many rows, may be one quantity in two units.
+_CLOSE_CORRELATION, _LEAST_SHARED_ROWS = 0.99, 8
 
 
 def kernel_of_outputs(kernel: Kernel, X: Any, y: Any) -> Kernel:
@@ -62,6 +68,38 @@ def refuse_for_outputs(y: Any, mean: Any, noise: Any, likelihood: Any) -> None:
         raise ValueError(f"a Mean of your own describes one column of y: {_LONG_FORM}")
     if isinstance(likelihood, Likelihood) and likelihood.has_two_classes:
         raise ValueError(f"{likelihood!r} reads the classes of one column of y: {_LONG_FORM}")
+
+
+def refuse_redundant_outputs(data: Data, outputs: Factor | None, model: ObservationModel) -> None:
+    """Raise an error for an output that has no noise of its own to estimate.
+
+    The fit would take it for exact, and so bend the function that the outputs share.
+    """
+    noise = getattr(model, "noise", model)
+    if outputs is None or not isinstance(noise, Noise) or isinstance(noise.level, float):
+        return
+    inputs = combinations_in(data.X, [k for k in range(data.X.shape[1]) if k != outputs.column])
+    names = np.array(outputs.labels(data.schema))[outputs.codes(data.X)]
+    for name, y in pd.Series(data.y).groupby(names, sort=False):
+        if len(y) > 2 and not extents(y.to_numpy()):
+            raise ValueError(f"the output {name!r} is {y.iloc[0]:g} in every row: leave it out")
+    wide = pd.Series(data.y).groupby([inputs, names], sort=False).first().unstack()
+    correlations = wide.corr(min_periods=_LEAST_SHARED_ROWS).abs().to_numpy()
+    for pair in np.argwhere(np.triu(correlations > _CLOSE_CORRELATION, 1)):
+        first, second = wide.iloc[:, pair].dropna().to_numpy().T
+        line = Polynomial.fit(first, second, 1)
+        rounding = _rounding_step(second) + abs(line.deriv()(0)) * _rounding_step(first)
+        if np.ptp(second - line(first)) <= 1.2 * rounding + 1e-6 * np.ptp(second):
+            raise ValueError(
+                f"the outputs {listing(wide.columns[pair])} are one measurement in two units, "
+                "with the same errors: keep one of them"
+            )
+
+
+def _rounding_step(y: Array) -> float:
+    """The step between values that are all whole multiples of one; otherwise 0."""
+    gaps = spacings(y)
+    return gaps.min() if np.allclose(gaps / gaps.min(), np.round(gaps / gaps.min()), 0, 1e-3) else 0
 
 
 def warn_of_shared_terms(process: Process) -> None:

@@ -55,36 +55,6 @@ class Declarations:
         self._latent_priors: dict[str, LatentPrior] = {}
         self._transforms: dict[str, Transform] = {}
 
-    @classmethod
-    def restored(cls, vector: ParameterVector, text: dict[str, str], typical: Array) -> Self:
-        """The hyperparameters of a trace, with its priors and a `typical` θ from its posterior.
-
-        Latent values must be declared anew.
-        """
-        restored = cls()
-        restored.text = dict(text)
-        restored.guesses = dict(enumerate(typical[: len(vector.hyperparameters)].tolist()))
-        for variable in (each for each in vector.variables if not each.is_latent):
-            restored._restore(variable)
-        return restored
-
-    def _restore(self, variable: Variable) -> None:
-        name, stored = variable.name, [entry.prior for entry in variable.parameters if entry.prior]
-        if len(stored) < len(variable.parameters):
-            raise ValueError(
-                f"this needs to refit the model, and the trace lacks the prior of {name}. A trace "
-                "stores only the usual families, and one of format 1 stores none. Fit a model of "
-                "all the rows"
-            )
-        priors = [prior if prior.is_default else prior.distribution() for prior in stored]
-        self._priors[name] = priors
-        for position, prior in enumerate(stored):
-            if not prior.is_default:
-                self.given_by_user |= {name, _entry_name(name, position)}
-        if variable.parameters[0].support == REAL:
-            self._transforms[name] = _Standardised.of(priors[0])
-        self._add(variable)
-
     def scalar(self, name: str, request: Request) -> Any:
         """Declare one hyperparameter, and return its number or its `Free` place in θ."""
         return self.along(name, None, {"": request})[0]

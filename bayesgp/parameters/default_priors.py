@@ -3,7 +3,8 @@
 Most are log-normal: scales are uncertain by factors, and the samplers work on the log scale.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
@@ -77,14 +78,18 @@ STRETCH = LogNormal(1.0, 1.0)
 DISPERSION = LogNormal.between(1e-3, 10.0)
 
 
-def spread(y: Array, centre: float, doubt: float = 0.0) -> float:
+def spread(y: Array, centre: float, doubt: float, transform_back: Callable[[Any], Any]) -> float:
     """The root mean square of f about `centre`: the scale of all priors in f's units.
 
     y is a guess of f, whose errors have the variance `doubt`.
     """
     value = float(np.sqrt(np.mean((y - centre) ** 2) + doubt))
     if value <= 4 * np.spacing(abs(centre)):
-        cause = "there is only one row" if len(y) == 1 else f"y is {centre:g} in every row"
+        cause = (
+            "there is only one row"
+            if len(y) == 1
+            else f"y is {transform_back(centre):g} in every row"
+        )
         raise ValueError(
             f"{cause}, so default priors have no scale to follow: "
             "give the noise, and a GP's amplitude and mean, "

@@ -76,13 +76,6 @@ class Prior(Storable):
             return not self.arguments.keys().isdisjoint({"lower", "upper"})
         return self.family in _TRANSFORMED
 
-    @property
-    def has_pole(self) -> bool:
-        """Whether its density is infinite at an end."""
-        shapes = {"Gamma": ["alpha"], "Weibull": ["alpha"], "Beta": ["alpha", "beta"]}
-        is_open = not self.arguments.get("lower")
-        return is_open and any(self.arguments[n] < 1 for n in shapes.get(self.base_family, []))
-
     def distribution(self) -> Tensor:
         """The unnamed PyMC distribution that it stands for."""
         arguments = {name: np.float64(value) for name, value in self.arguments.items()}

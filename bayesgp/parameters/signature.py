@@ -24,7 +24,7 @@ def further_arguments(method: Callable[..., Any], skip: int) -> dict[str, Any]:
     return {a.name: a.default for a in arguments if a.kind not in (a.VAR_POSITIONAL, a.VAR_KEYWORD)}
 
 
-def with_arguments[T](method: Callable[..., T], values: Mapping[str, Any]) -> Callable[..., T]:
+def with_arguments[T](method: Callable[..., T], values: Mapping[str, Any]) -> partial[T]:
     """`method`, with those of `values` that it takes filled in by name."""
     arguments = inspect.signature(method).parameters.values()
     if any(argument.kind is argument.VAR_KEYWORD for argument in arguments):

@@ -1,7 +1,9 @@
 """How much f varies, which is the scale of every default prior that is in y's units."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +30,8 @@ class Spread:
     offsets: tuple[tuple[int, ...], ...] = ()
     #: The levels that are different quantities, and so may differ in their units.
     outputs: Factor | None = None
+    #: From the values' scale to y's own, for messages.
+    transform_back: Callable[[Any], Any] = float
 
     def about(self, centre: float) -> "Spread":
         """The same, about another centre."""
@@ -40,7 +44,7 @@ class Spread:
     @cached_property
     def whole(self) -> float:
         """The root mean square about the centre: the scale of the offsets."""
-        return default_priors.spread(self.values, self.centre, self.doubt)
+        return default_priors.spread(self.values, self.centre, self.doubt, self.transform_back)
 
     @cached_property
     def within(self) -> float:

@@ -29,8 +29,7 @@ class LocationSearch:
     ) -> None:
         self._change, self._marginal = change, marginal
         self._draws, *widths = (
-            declarations.draw_entry(place, _PRIOR_DRAWS)
-            for place in (change.location, *change.widths)
+            declarations.draw_entry(place, _PRIOR_DRAWS) for place in (change.place, *change.widths)
         )
         self._sharp_widths = [np.quantile(draws, _SHARP_QUANTILE) for draws in widths]
         distinct, self._ranks = np.unique(marginal.data.X[:, change.column], return_inverse=True)
@@ -59,7 +58,7 @@ class LocationSearch:
         # Half a gap, so that a step from the last trial stays within the prior's bounds.
         spacings = np.minimum(np.gradient(trials), (self._draws.max() - trials) / 2)
         return Scan(
-            self._change.location,
+            self._change.place,
             trials,
             spacings,
             base,
@@ -78,7 +77,7 @@ class LocationSearch:
             return []
         gaps = self._ranked_gaps(conditional)[:_JUMPS]
         trials = np.tile(theta, (len(gaps), 1))
-        trials[:, self._change.location] = self._middles[gaps]
+        trials[:, self._change.place] = self._middles[gaps]
         trials[:, self._change.widths] = self._sharp_widths
         return [max(trials, key=lambda trial: self._marginal.log_density(trial[None]).item())]
 

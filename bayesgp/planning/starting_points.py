@@ -16,7 +16,7 @@ from bayesgp.parameters.settings import Free, free_places
 from bayesgp.planning.choice import Problem
 from bayesgp.planning.locations import LocationSearch
 from bayesgp.planning.periods import PeriodSearch
-from bayesgp.process.process import Process
+from bayesgp.process.process import Change, Process
 
 #: Enough draws from a period's prior to place the ends of its central 99.9%.
 _PERIOD_DRAWS = 200_000
@@ -39,10 +39,17 @@ def hints_for(
     process, centre = problem.process, np.median(prior_draws, axis=0)
     given = [problem.declarations.vector.filled(centre, initvals)] if initvals else []
     X, scans, peaks = problem.likelihood.data.X, [], []
-    for part, place in process.free_periods:
+    for scanned in process.scanned_parameters:
+        if isinstance(scanned, Change):
+            locations = LocationSearch(scanned, problem.declarations, marginal)
+            scans.append(locations.scan(centre))
+            # Until the two sides differ, as they may not at the priors' centre, a scan is blind.
+            peaks += [(scanned.place, at) for at in locations.quantiles(_LOCATION_STARTS)]
+            continue
+        column, place, part = scanned
         search = PeriodSearch(
             X,
-            part.formula.on[0],
+            column,
             _within_levels(problem.likelihood.guess_of_f, X, process),
             np.abs(problem.declarations.draw_entry(place, _PERIOD_DRAWS)),
         )
@@ -52,11 +59,6 @@ def hints_for(
         scans.append(replace(scan, relatives=partial(_harmonics, place, shape)))
         if not isinstance(part, Leaf):  # a mean has a phase, which a scan cannot hold fixed
             peaks += [(place, period) for period in search.peaks[:_PEAKS]]
-    for change in process.free_changes:
-        locations = LocationSearch(change, problem.declarations, marginal)
-        scans.append(locations.scan(centre))
-        # Until the two sides differ, as they may not at the priors' centre, a scan sees nothing.
-        peaks += [(change.location, at) for at in locations.quantiles(_LOCATION_STARTS)]
 
     def starts(candidates: Array) -> list[Array]:
         tuned = [

@@ -31,9 +31,15 @@ def panels(
         return _shown_once(axes[0].get_figure(root=True)), axes
     import matplotlib.pyplot as plt
 
+    from bayesgp.plots.fonts import FigureOfAnyScript
+
     columns = min(count, per_row)
     rows = math.ceil(count / columns)
-    figure = plt.figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
+    figure = plt.figure(
+        figsize=(size[0] * columns, size[1] * rows),
+        layout="constrained",
+        FigureClass=FigureOfAnyScript,
+    )
     axes = [figure.add_subplot(rows, columns, position + 1) for position in range(count)]
     for axis in axes:
         axis.spines[["top", "right"]].set_visible(False)
@@ -71,12 +77,13 @@ def label_input(axis: Any, column: Column) -> None:
     from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
     from matplotlib.ticker import MaxNLocator
 
-    unit = {"durations": " (days)", "dates with a time zone": " (UTC)"}.get(column.kind, "")
+    zone = column.from_numbers(np.zeros(1)).tz if column.origin else None
+    unit = " (days)" if column.kind == "durations" else f" ({zone})" if zone else ""
     axis.set_label_text(plain(column.name) + unit)
     if column.origin:
-        locator = AutoDateLocator(minticks=3, maxticks=8)
+        locator = AutoDateLocator(zone, minticks=3, maxticks=8)
         axis.set_major_locator(locator)
-        axis.set_major_formatter(ConciseDateFormatter(locator))
+        axis.set_major_formatter(ConciseDateFormatter(locator, zone))
     if column.is_text:
         names = dict(enumerate(map(plain, column.levels)))
         axis.set_major_locator(MaxNLocator(nbins=12, integer=True, min_n_ticks=1))

@@ -10,7 +10,7 @@ from bayesgp.data.schema import Data
 from bayesgp.likelihoods.base import ObservationModel
 from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.likelihoods.predictive import Mixture, Normal, ThroughLink
-from bayesgp.prediction.new_rows import can_observe
+from bayesgp.likelihoods.row_data import why_without_y
 from bayesgp.process.quantity import Quantity
 
 _DOMINATED = "is NaN where a few draws dominate it, so that it may be infinite: use the median"
@@ -34,7 +34,7 @@ class Question(NamedTuple):
 
     def has_y(self, model: ObservationModel, rows: Data) -> bool:
         """Whether a new y is described at these rows."""
-        return self.is_f and self.wants_y and can_observe(model, rows)
+        return self.is_f and self.wants_y and not model.lacking_in(rows)
 
 
 def columns_for(
@@ -88,6 +88,8 @@ def notes_on(
         moments = (name for name in columns if name.endswith(("_mean", "_sd")))
         if dominated := [name for name in moments if np.isnan(columns[name]).any()]:
             reasons.append(f"{' or '.join(dominated)} {_DOMINATED}")
+    if question.is_f and question.wants_y and (why := why_without_y(model, rows)):
+        reasons.append(f"there is no y, because {why}")
     if question.has_y(model, rows):
         lacks = {
             "y_mean or y_sd": model.why_without("moments"),

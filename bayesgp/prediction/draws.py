@@ -14,14 +14,16 @@ from bayesgp.base.storable import encode
 from bayesgp.data.schema import Data, Schema
 from bayesgp.kernels.base import Kernel, bind_given
 from bayesgp.likelihoods.marginal import MarginalLikelihood
-from bayesgp.likelihoods.row_data import given_row_data
+from bayesgp.likelihoods.row_data import given_row_data, why_without_y
 from bayesgp.model.base import Model, additions_to, contents_of
+from bayesgp.model.flat_globe import on_same_map
 from bayesgp.model.gp import GP
 from bayesgp.model.structure import Structure
 from bayesgp.parameters.vector import ParameterVector
-from bayesgp.prediction.new_rows import can_observe, read_rows, refuse_overflow, refuse_undefined
+from bayesgp.prediction.new_rows import read_rows, refuse_overflow, refuse_undefined
 from bayesgp.process.quantity import Component, Derivative, Quantity, quantity_of
 from bayesgp.pymc_bridge.log_density import log_posterior
+from bayesgp.runtime.machine import available_memory
 from bayesgp.runtime.settings import standard_settings
 from bayesgp.runtime.workers import Workers
 from bayesgp.solvers.gaussian_draws import MOST_JOINT_ROWS
@@ -39,6 +41,7 @@ from bayesgp.trace.posterior import Posterior
 #: A draw that is not finite is blamed on the inputs only if they are larger than this.
 _HUGE = 1e30
 _SHARED_DRAWS = 100
+_BYTES_PER_ENTRY = 64
 
 #: Given θ, X, a count and a generator: that many joint draws of f.
 type Drawer = Callable[[Array, Array, int, np.random.Generator], Array]
@@ -73,15 +76,15 @@ def sample_functions(
     quantity = quantity_of(posterior.process, component, derivative)
     observed = posterior.structure.observation_model
     rows = read_rows(posterior, quantity, X, None, given_row_data(observed, row_data, noise_sd))
-    thetas, rng = posterior.spaced(check_count("draws", draws)), generator(random_seed)
+    thetas, rng = posterior.spaced(_checked_draws(draws, rows)), generator(random_seed)
     marginal = posterior.marginal.ready()
     drawn = {
         "f": _draw(partial(_draw_posterior, posterior, quantity), thetas, rows.X, rng, marginal)
     }
     attrs = dict(quantity.attrs)
-    if quantity.is_f and (reason := observed.why_without("draws")):
+    if quantity.is_f and (reason := observed.why_without("draws") or why_without_y(observed, rows)):
         attrs["missing"] = f"there is no y, because {reason}"
-    elif quantity.is_f and can_observe(observed, rows):
+    elif quantity.is_f:
         drawn["y"] = _observe(marginal, thetas, rows, drawn["f"], rng)
     groups = {
         "posterior": _settings(posterior.structure, thetas),
@@ -117,14 +120,12 @@ def sample_prior(
     structure, description, problem, *_ = contents_of(model)
     vector, data, marginal = structure.parameters, problem.likelihood.data, problem.unplanned
     subset = pointwise_rows(len(data.y)) if groups else slice(None)
-    rows = (
-        data.take(subset)
-        if X is None
-        else structure.observation_model.with_defaults(data.schema.read(X))
-    )
+    observed = structure.observation_model
+    rows = data.take(subset) if X is None else observed.completed(data.schema.read(X), data)
+    rows = on_same_map(structure.process, data, rows)
     marginal.solver.f.refuse_outside(rows)
 
-    rng, thetas = generator(random_seed), np.empty((check_count("draws", draws), 0))
+    rng, thetas = generator(random_seed), np.empty((_checked_draws(draws, rows), 0))
     if vector.size:
         thetas = log_posterior(problem.declarations, marginal).draw_prior(draws, rng)
     if X is not None and structure.fingerprint is not None:
@@ -133,9 +134,9 @@ def sample_prior(
     refuse_overflow(rows, ~np.isfinite(f).all(axis=0) & (np.abs(rows.X) > _HUGE).any(axis=1))
     groups["prior"] = _settings(structure, thetas).merge(_over_rows(vector, rows, f=f))
     groups["predictions_constant_data"] = inputs_group(rows)
-    if reason := structure.observation_model.why_without("draws"):
+    if reason := observed.why_without("draws") or why_without_y(observed, rows):
         groups["prior"].attrs["missing"] = f"there is no prior_predictive, because {reason}"
-    elif can_observe(structure.observation_model, rows):
+    else:
         y = _observe(marginal, thetas, rows, f, rng)
         groups["prior_predictive"] = _over_rows(vector, rows, y=y)
     return assemble(groups, description)
@@ -159,7 +160,7 @@ def replicate(
     check_choice("given", given, ["data", "hyperparameters"])
     posterior = Posterior.of(idata)
     rows = posterior.data.take(pointwise_rows(len(posterior.data.y)))
-    thetas = posterior.spaced(check_count("draws", draws))
+    thetas = posterior.spaced(_checked_draws(draws, rows))
     rng = generator(random_seed)
     marginal = posterior.marginal
     drawer: Drawer = marginal.solver.draw_prior
@@ -187,6 +188,11 @@ def draw_observations(
     marginal = posterior.marginal.ready()
     f = _draw(partial(_draw_posterior, posterior, marginal.solver.f), thetas, rows.X, rng, marginal)
     return _observe(marginal, thetas, rows, f, rng)
+
+
+def _checked_draws(draws: Any, rows: Data) -> int:
+    """Drawing f and then y takes a few arrays with an entry for each draw and row."""
+    return check_count("draws", draws, most=available_memory() // (_BYTES_PER_ENTRY * len(rows.X)))
 
 
 def _derived_trace(groups: dict[str, xr.Dataset], posterior: Posterior) -> xr.DataTree:

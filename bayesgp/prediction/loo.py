@@ -74,6 +74,7 @@ def compare(traces: Mapping[str, xr.DataTree]) -> pd.DataFrame:
             f"{first!r} and {name!r} were fitted to different data: {difference}. Scores compare "
             'only on the same rows, in the same order and units; for log y, use transform="log"'
         )
+    _refuse_peak_against_draws(posteriors)
     scores = {name: score(posterior) for name, posterior in posteriors.items()}
     for name, posterior in posteriors.items():
         _warn_of_limits(posterior, scores[name], f"the score of {name!r}")
@@ -84,6 +85,16 @@ def compare(traces: Mapping[str, xr.DataTree]) -> pd.DataFrame:
     for result in shifted.values():
         result.elpd_i = xr.DataArray(result.elpd_i.to_numpy() - highest, dims="row")
     return arviz_stats.compare(shifted, round_to="none")
+
+
+def _refuse_peak_against_draws(posteriors: dict[str, Posterior]) -> None:
+    """Draws are reweighted so as to leave each row out. A single θ cannot be, and is flattered."""
+    by_kind = {each.varies: name for name, each in posteriors.items() if each.parameters.size}
+    if len(by_kind) > 1:
+        raise ValueError(
+            f"{by_kind[False]!r} has one setting of its hyperparameters, which has seen every row "
+            f'and flatters it beside {by_kind[True]!r}: fit them all with method="mcmc"'
+        )
 
 
 def _refuse_mass_against_density(pair: dict[str, Posterior]) -> None:

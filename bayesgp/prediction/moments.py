@@ -10,7 +10,7 @@ from bayesgp.base.arrays import Array, blocks
 from bayesgp.data.schema import Data
 from bayesgp.likelihoods.linked import Linked
 from bayesgp.likelihoods.predictive import Mixture
-from bayesgp.likelihoods.row_data import given_row_data, unusual_row_data
+from bayesgp.likelihoods.row_data import given_row_data
 from bayesgp.prediction.columns import Question, columns_for, notes_on
 from bayesgp.prediction.new_rows import read_rows
 from bayesgp.process.quantity import Component, Derivative, Quantity, quantity_of
@@ -76,7 +76,7 @@ def predict(
         Under `KnownNoise`, the error bars of the new rows.
     row_data : dict, optional
         Under a `likelihood`, what it needs about the new rows, such as `{"exposure": [...]}`.
-        The exposure and the trials are 1 unless given, which the attribute `assumed` then says.
+        If the model named a column, it is read from X. If it was one number, that carries on.
     cores : int, optional
         The number of threads, as in `fit`. The result does not depend on it.
 
@@ -86,7 +86,8 @@ def predict(
         Over `row`, in y's units: `f_mean`, `f_sd`, `f_lower`, `f_upper`, the same for `y_`,
         `log_density` when y is given, and `y_median`. The attribute `f_mean_mcse` is the largest
         Monte Carlo error of `f_mean`. A component, a derivative, and new rows that lack their
-        error bars have no `y_` values. Under Student-t noise `y_sd` can be infinite.
+        error bars or row data have no `y_` values. Under Student-t noise `y_sd` can be infinite.
+        Dates with a time zone are in UTC, and in their own zone under `<name>_local`.
 
         Under a `transform` or a link, f is on the model's scale, and `mu_mean`, `mu_sd`,
         `mu_lower`, `mu_upper` and `mu_median` describe it in y's terms: as a median curve, a rate
@@ -107,16 +108,7 @@ def predict(
         raise ValueError("a centred function is never observed: leave out y and noise_sd")
     rows = read_rows(posterior, quantity, X, y, row_data)
     question = Question(quantity, ci_prob, is_centred=bool(center), is_scored=y is not None)
-    found, model = (
-        summaries(posterior, rows, question, draws, cores),
-        posterior.structure.observation_model,
-    )
-    if X is not None and model.is_discrete and question.has_y(model, rows):
-        for name in unusual_row_data(model, posterior.data, row_data):
-            found.attrs["assumed"] = (
-                f"y_* takes {name} to be {model.row_defaults[name]:g} in every row"
-            )
-    return found
+    return summaries(posterior, rows, question, draws, cores)
 
 
 def summaries(

@@ -9,13 +9,14 @@ import pandas as pd
 from bayesgp.base.arrays import Array
 from bayesgp.base.errors import listing, warn
 from bayesgp.base.storable import users_classes
-from bayesgp.basis.cycles import warn_of_clock_change
+from bayesgp.basis.cycles import refuse_clock_change
 from bayesgp.data.columns import respelled
 from bayesgp.data.containers import as_table, with_rows_first
 from bayesgp.data.schema import Data
 from bayesgp.kernels.validity import few_rows, refuse_invalid
-from bayesgp.likelihoods.base import ObservationModel
-from bayesgp.likelihoods.row_data import how_to_give, unusual_row_data
+from bayesgp.likelihoods.row_data import how_to_give
+from bayesgp.model.flat_globe import on_same_map
+from bayesgp.process.process import Process
 from bayesgp.process.quantity import Quantity
 from bayesgp.trace.posterior import Posterior
 
@@ -44,16 +45,11 @@ def read_rows(
                 {**data.row_data, **row_data},
             )
         X, unused = (X, ()) if quantity.components is None else _padded(X, data, quantity.columns)
-        rows = replace(model.with_defaults(data.schema.read(X, y, row_data)), unused=unused)
-    if y is not None:
-        if lacking := [name for name in model.row_data_names if name not in rows.row_data]:
-            raise ValueError(f"log_density needs {how_to_give(lacking, 'of this y')}")
-        for name in unusual_row_data(model, data, row_data):
-            warn(
-                f"y is scored as if {name} were {model.row_defaults[name]:g} in every row: "
-                "give it in row_data"
-            )
-    if can_observe(model, rows):
+        rows = replace(data.schema.read(X, y, row_data), unused=unused)
+        rows = model.completed(on_same_map(posterior.process, data, rows), data, y is not None)
+    if (lacking := model.lacking_in(rows)) and y is not None:
+        raise ValueError(f"log_density needs {how_to_give(lacking, 'of this y', rows)}")
+    if not lacking:
         model.refuse_impossible(rows)
     refuse_unsuitable_inputs(posterior, quantity, rows)
     _try_far_rows(posterior, quantity, rows)
@@ -90,13 +86,19 @@ def refuse_unsuitable_inputs(posterior: Posterior, quantity: Quantity, rows: Dat
                 f"the fit has not seen {listing(unseen)} in column {column.name!r}, "
                 "so it uses the prior"
             )
-    for k, periods in posterior.process.periods(posterior.thetas):
-        warn_of_clock_change(data.schema.columns[k], periods, rows.X[:, k], known=data.X[:, k])
+    refuse_clock_changes(posterior.process, posterior.thetas, data, rows)
     if quantity.column is not None:
         quantity.refuse_rough(posterior.thetas, rows.X, np.ptp(data.X, axis=0))
     if rows is not data and posterior.structure.fingerprint is not None:
         thetas = np.unique(posterior.spaced(_TRIED_DRAWS), axis=0)
         refuse_undefined(quantity, thetas, rows, data)
+
+
+def refuse_clock_changes(process: Process, thetas: Array, training: Data, rows: Data) -> None:
+    """Raise an error if new rows lie beyond a change of the clocks, which a cycle may follow."""
+    for k, periods in process.periods(thetas):
+        known = training.X[:, k]
+        refuse_clock_change(training.schema.columns[k], periods, known, known, rows.X[:, k])
 
 
 def _try_far_rows(posterior: Posterior, quantity: Quantity, rows: Data) -> None:
@@ -128,8 +130,3 @@ def refuse_undefined(quantity: Quantity, thetas: Array, rows: Data, training: Da
         refuse_invalid(
             kernel, thetas, np.vstack([few_rows(training.X, _TRAINING_ROWS), few_rows(rows.X)])
         )
-
-
-def can_observe(model: ObservationModel, rows: Data) -> bool:
-    """Whether these rows come with all that the model needs to say how y scatters about f."""
-    return set(model.row_data_names) <= set(rows.row_data)

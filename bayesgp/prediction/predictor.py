@@ -14,6 +14,7 @@ from bayesgp.base.errors import listing
 from bayesgp.data.schema import Data
 from bayesgp.kernels.derivatives import nudges
 from bayesgp.likelihoods.predictive import Mixture, Normal
+from bayesgp.model.flat_globe import on_same_map
 from bayesgp.prediction.difference_steps import DifferenceSteps
 from bayesgp.prediction.expression import Coefficients, MomentGraphs
 from bayesgp.prediction.new_rows import refuse_overflow, refuse_unsuitable_inputs
@@ -115,7 +116,9 @@ class Predictor:
         X, process = rows.X, solver.process
         columns = [k for k in range(X.shape[1]) if k not in process.level_columns]
         for k in columns:
-            quantity_of(process, derivative=k).refuse_rough(self._thetas, X, self._ranges)
+            quantity_of(process, derivative=process.schema.names[k]).refuse_rough(
+                self._thetas, X, self._ranges
+            )
         differentiate = self._by_differences if self._why_no_expression else self._by_expression
         slopes = np.full((2, *X.shape), np.nan)
         slopes[..., columns] = differentiate(X, columns)
@@ -123,7 +126,9 @@ class Predictor:
             raise ValueError(
                 f"f is not defined on both sides of rows {listing(rows.labels[is_bad])}"
             )
-        return Moments(*slopes)
+        of_all = np.zeros((2, len(X), len(rows.schema.layout)))
+        of_all[..., list(map(rows.schema.layout.index, rows.schema.names))] = slopes
+        return Moments(*of_all)
 
     @standard_settings
     def to_pytensor(self, X: Any) -> Moments:
@@ -193,7 +198,8 @@ class Predictor:
         return slopes.mT
 
     def _read(self, X: Any) -> Data:
-        rows = self._posterior.data.schema.read(X, complete=True)
+        data = self._posterior.data
+        rows = on_same_map(self._posterior.process, data, data.schema.read(X, complete=True))
         refuse_unsuitable_inputs(self._posterior, self._marginal.solver.f, rows)
         return rows
 

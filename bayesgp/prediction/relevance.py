@@ -11,8 +11,8 @@ from bayesgp.prediction.moments import interval_mass
 from bayesgp.runtime.settings import standard_settings
 from bayesgp.trace.posterior import Posterior
 
-#: This many functions are drawn at each of this many draws of θ.
-_FUNCTIONS, _SETTINGS = 20, 24
+#: This many functions are drawn, at this many draws of θ; with many inputs, at fewer.
+_FUNCTIONS, _SETTINGS, _LEAST_SETTINGS, _SETTING_BUDGET = 480, 24, 3, 2_400
 #: Each input is shuffled among at most the first number of rows; with many inputs, among fewer.
 _MOST_ROWS, _LEAST_ROWS, _ROW_BUDGET = 300, 100, 3_000
 
@@ -21,9 +21,9 @@ _MOST_ROWS, _LEAST_ROWS, _ROW_BUDGET = 300, 100, 3_000
 def relevance(idata: xr.DataTree, *, ci_prob: float | None = None) -> pd.DataFrame:
     """How far f moves when one input alone is shuffled among the training rows.
 
-    That is √(mean((f(X') − f(X))²)/2), over up to 300 rows and one fixed shuffle. For an input that
-    acts by itself, it is the sd of that input's effect. Unlike a lengthscale, it also counts the
-    mean, and can be compared between inputs. It is in y's units, or on a transform's scale.
+    That is √(mean((f(X') − f(X))²)/2), for one fixed shuffle, from up to 300 rows. For an input
+    that acts by itself, it is the sd of that input's effect. Unlike a lengthscale, it also counts
+    the mean, and can be compared between inputs. It is in y's units, or on a transform's scale.
 
     Parameters
     ----------
@@ -58,31 +58,52 @@ def relevance(idata: xr.DataTree, *, ci_prob: float | None = None) -> pd.DataFra
 
 
 def _among(posterior: Posterior, rows: Array, ci_prob: float) -> pd.DataFrame:
-    total, width = rows.shape
-    count = min(total, int(np.clip(_ROW_BUDGET // width, _LEAST_ROWS, _MOST_ROWS)))
-    rng = np.random.default_rng(0)
-    # At random, since a fixed stride through a grid can hold one of its columns constant.
-    X = rows[rng.permutation(total)[:count]]
-    shuffled = np.roll(X, 1, axis=0)
-    posterior.marginal.ready()
-    thetas, copies = np.unique(posterior.spaced(_SETTINGS), axis=0, return_counts=True)
+    schema, rng = posterior.data.schema, np.random.default_rng(0)
+    X, used = rows[rng.permutation(len(rows))], sorted(posterior.marginal.ready().solver.f.columns)
+    count = int(np.clip(_ROW_BUDGET // max(len(used), 1), _LEAST_ROWS, _MOST_ROWS))
+    pairs = [_pairs(X, k, schema.columns[k].is_text, count) for k in used]
+    # Each input costs a kernel over all the inputs, so with very many, fewer θ share the draws.
+    settings = int(np.clip(_SETTING_BUDGET // max(len(used), 1), _LEAST_SETTINGS, _SETTINGS))
+    thetas, copies = np.unique(posterior.spaced(settings), axis=0, return_counts=True)
+    counts = _FUNCTIONS // settings * copies
     with posterior.workers() as workers:
-        tasks = zip(thetas, _FUNCTIONS * copies, rng.spawn(len(thetas)), strict=True)
-        draws = np.hstack(list(workers.map(partial(_draws, posterior, X, shuffled), tasks)))
+        tasks = zip(thetas, counts, rng.spawn(len(thetas)), strict=True)
+        found = np.hstack(list(workers.map(partial(_draws, posterior, X, used, pairs), tasks)))
+    draws = np.zeros((X.shape[1], counts.sum()))
+    draws[used] = found
     quantiles = np.quantile(draws, [0.5, (1 - ci_prob) / 2, (1 + ci_prob) / 2], axis=1)
-    inputs = pd.Index(posterior.data.schema.names, name="input")
-    table = pd.DataFrame(quantiles.T, inputs, ["relevance", "lower", "upper"])
+    table = pd.DataFrame(quantiles.T, schema.names, ["relevance", "lower", "upper"])
+    table = table.reindex(pd.Index(schema.layout, name="input"), fill_value=0.0)
     return table.sort_values("relevance", ascending=False, kind="stable")
 
 
+def _pairs(X: Array, column: int, is_text: bool, count: int) -> tuple[Array, Array]:
+    """About `count` rows that stand for all, and their weights.
+
+    The shuffle gives each row the value of the one before. The further that moves a row, the more
+    surely it is picked, so that a rare value is not missed.
+    """
+    moves = X[:, column] - np.roll(X[:, column], 1)
+    squares = (moves != 0) * 1.0 if is_text else moves**2
+    sizes = 1 + squares / (squares.mean() or 1)
+    chances = np.minimum(count * sizes / sizes.sum(), 1) if len(X) > count else np.ones(len(X))
+    picked = np.flatnonzero(np.diff(np.floor(np.append(0.5, 0.5 + np.cumsum(chances)))))
+    return picked, 1 / (len(X) * chances[picked])
+
+
 def _draws(
-    posterior: Posterior, X: Array, shuffled: Array, task: tuple[Array, int, np.random.Generator]
+    posterior: Posterior,
+    X: Array,
+    used: list[int],
+    pairs: list[tuple[Array, Array]],
+    task: tuple[Array, int, np.random.Generator],
 ) -> Array:
-    """Draws of each input's relevance at one θ, as (inputs, functions)."""
+    """Draws of each used input's relevance at one θ, as (inputs, functions)."""
     theta, count, rng = task
-    conditional, found = posterior.condition(theta[None]), np.zeros((X.shape[1], count))
-    for column in sorted(posterior.marginal.solver.f.columns):
-        moved = np.where(np.arange(X.shape[1]) == column, shuffled, X)
-        before, after = np.hsplit(conditional.draw(np.vstack([X, moved]), count, rng), 2)
-        found[column] = np.sqrt(np.mean((after - before) ** 2, axis=1) / 2)
+    conditional, found = posterior.condition(theta[None]), np.zeros((len(used), count))
+    for k, (column, (rows, weights)) in enumerate(zip(used, pairs, strict=True)):
+        moved = X[rows]
+        moved[:, column] = X[rows - 1, column]
+        before, after = np.hsplit(conditional.draw(np.vstack([X[rows], moved]), count, rng), 2)
+        found[k] = np.sqrt((after - before) ** 2 @ weights / 2)
     return found

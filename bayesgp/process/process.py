@@ -28,12 +28,30 @@ from bayesgp.process.outputs import Outputs
 from bayesgp.runtime.memory import Remembers
 
 
-class Change(NamedTuple):
-    """A change along `column`, and the places in θ of its location and of any free width."""
+class Period(NamedTuple):
+    """The free period of a kernel or a mean along `column`, and its place in θ."""
 
     column: int
-    location: int
+    place: int
+    part: Leaf | BoundMean
+
+    def are_rivals(self, thetas: Array, X: Array) -> Array:
+        """For each θ: whether its cycle drifts from the first's by half a turn over the rows."""
+        turns = np.ptp(X[:, self.column]) / thetas[:, self.place]
+        return np.abs(turns - turns[0]) > 0.5
+
+
+class Change(NamedTuple):
+    """A change along `column`, and the places in θ of its free location and of any free width."""
+
+    column: int
+    place: int
     widths: tuple[int, ...]
+
+    def are_rivals(self, thetas: Array, X: Array) -> Array:
+        """For each θ: whether it moves over a twentieth of the rows to the change's other side."""
+        shares = np.mean(X[:, self.column] < thetas[:, [self.place]], axis=1)
+        return np.abs(shares - shares[0]) > 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,26 +142,25 @@ class Process(Storable, Remembers):
         return found
 
     @property
-    def free_periods(self) -> list[tuple[Leaf | BoundMean, int]]:
-        """Each kernel or mean of one column that has a free `period`, and that one's place in θ."""
+    def scanned_parameters(self) -> list[Period | Change]:
+        """The free periods and locations. Their many peaks need a scan, and defeat local steps."""
+        found: list[Period | Change] = []
         parts: list[Leaf | BoundMean] = [*self.leaves, *self.means]
-        found = []
         for part in parts:
             declared = part.setting_for("period") if isinstance(part, Leaf) else None
             period = declared or part.settings.get("period")
             if isinstance(period, Free) and len(part.formula.on) == 1:
-                found.append((part, period.index))
-        return found
+                found.append(Period(part.formula.on[0], period.index, part))
+        for leaf in self.leaves:
+            if isinstance(at := leaf.setting_for("location"), Free):
+                widths = tuple(free_places(leaf.setting_for("width")))
+                found.append(Change(leaf.formula.on[0], at.index, widths))
+        return list(dict.fromkeys(found))
 
     @property
     def free_changes(self) -> list[Change]:
-        """The changes whose location is free."""
-        found = (
-            Change(leaf.formula.on[0], at.index, tuple(free_places(leaf.setting_for("width"))))
-            for leaf in self.leaves
-            if isinstance(at := leaf.setting_for("location"), Free)
-        )
-        return list(dict.fromkeys(found))
+        """The scanned parameters that are locations of changes."""
+        return [each for each in self.scanned_parameters if isinstance(each, Change)]
 
     @property
     def weights_name(self) -> str:

@@ -220,7 +220,20 @@ def _translate(node: Apply) -> tuple[Callable[..., Any], list[Variable]]:
         if function and (arity, results) == (len(operands), 1):
             return function, operands
     op.prepare_node(node, None, None, "py")
-    return partial(_perform_locked if _keeps_state(op) else _perform, node), operands
+    perform = partial(_perform_locked if _keeps_state(op) else _perform, node)
+    return partial(_even_if_empty, node, perform) if isinstance(
+        op, Blockwise
+    ) else perform, operands
+
+
+def _even_if_empty(node: Apply, perform: Callable[..., Any], *values: Array) -> Any:
+    """A `Blockwise` cannot loop over an empty batch, so it is run on zeros for its shapes."""
+    if not any(np.ndim(each) and not len(each) for each in values):
+        return perform(*values)
+    results = perform(
+        *(each if len(each) else np.zeros_like(each, shape=(1, *each.shape[1:])) for each in values)
+    )
+    return results[:0] if len(node.outputs) == 1 else [each[:0] for each in results]
 
 
 def _keeps_state(op: Op) -> bool:

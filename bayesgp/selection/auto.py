@@ -75,15 +75,13 @@ def auto_gp(X: Any, y: Any, **arguments_of_GP: Any) -> GP:
     data = _read(X, y, observing, given)
     if len(data.y) < _LEAST_ROWS:
         raise ValueError(f"auto_gp needs at least {_LEAST_ROWS} rows, not {len(data.y)}")
-    if np.ptp(data.y) == 0 and not given:
+    if np.ptp(data.y) == 0 and given.keys() <= {"transform", "real_values"}:
         raise ValueError(f"y is {data.y[0]:g} in every row, so there is no model to choose")
     text = [k for k, column in enumerate(data.schema.columns) if column.is_text]
     # A cycle is looked for in a rate or in log odds, and not in counts whose exposure varies.
     is_linked = isinstance(given.get("likelihood"), Likelihood)
     series = Series.find(observing.model.on_model_scale(data) if is_linked else data, text)
     series = series if series and extents(series.times) > 0 else None
-    if series:
-        series.warn_of_coded_dates()
     most = few_rows("likelihood" in given)
     scored, transforms = (
         data.take(_scored_rows(len(data.y), most, series)),
@@ -122,6 +120,7 @@ def auto_gp(X: Any, y: Any, **arguments_of_GP: Any) -> GP:
     except Unsuitable as reason:  # a solver decides how a model is fitted, and never which
         raise Unsuitable(f"auto_gp chose the kernel {chosen['kernel']}, but {reason}") from None
     rows = f"{len(scored.y):,} of the rows" if len(scored.y) < len(data.y) else "all the rows"
+    given.pop("real_values", None)  # a recipe is for rows that have been read
     if data.row_data:
         given |= {
             name: observing.arguments[name] for name in given.keys() & {"noise", "likelihood"}
@@ -134,7 +133,7 @@ def auto_gp(X: Any, y: Any, **arguments_of_GP: Any) -> GP:
 def _read(X: Any, y: Any, observing: Observing, given: dict[str, Any]) -> Data:
     if "kernel" in given:  # it knows which numbers stand for levels
         return contents_of(GP(X, y, **given)).problem.likelihood.data
-    data = observing.read(X, y, coded=lambda schema: ())
+    data = observing.read(X, y, lambda schema: schema, given.get("real_values"))
     for column in data.schema.columns:
         refuse_unread_text(column, len(data.y))
     return data

@@ -37,12 +37,12 @@ def evidence_of(model: Model, near: Mapping[str, float], workers: Workers) -> Ev
     centre, scales = np.median(points, axis=0), np.minimum(points.std(axis=0), 1)
     start = centre + [near.get(name, 0.0) for name in vector.entry_names]
     for change in problem.process.free_changes:
-        scales[change.location] = _LOCATION_STEP
-        if vector.entry_names[change.location] not in near:  # no gradient leads to a distant change
+        scales[change.place] = _LOCATION_STEP
+        if vector.entry_names[change.place] not in near:  # no gradient leads to a distant change
             locations = LocationSearch(change, problem.declarations, marginal)
             [theta] = density.constrain(start[None])
             gradual = np.tile(theta, (len(_LOCATION_SHARES), 1))
-            gradual[:, change.location] = locations.quantiles(_LOCATION_SHARES)
+            gradual[:, change.place] = locations.quantiles(_LOCATION_SHARES)
             trials = density.unconstrain(np.vstack([gradual, *locations.likeliest_jump(theta)]))
             start = trials[density.evaluate(trials, workers)[1].argmax()]
     height, point = maximise(density, start, np.diag(scales), workers)

@@ -5,7 +5,7 @@ from operator import mul
 from typing import Any
 
 from bayesgp.base.arrays import extents
-from bayesgp.data.globe import named_place, why_not_flat
+from bayesgp.data.globe import place_off_the_map
 from bayesgp.data.schema import Data
 from bayesgp.kernels.base import Kernel
 from bayesgp.kernels.dot_product import Group
@@ -48,7 +48,7 @@ class TableMenu(Menu):
             for k, name in enumerate(self._measured)
             if 1 < len(measured) <= _MOST_CURVES
         }
-        self._place = _place_off_the_map(data, self._measured)
+        self._place = place_off_the_map(data, self._measured)
         may_add_plane &= not self._place
         for name in self._place:  # like a plane, neither means anything across a seam
             self._logs.pop(name, None)
@@ -98,12 +98,6 @@ class MeanMenu(Menu):
 
     def arguments(self, design: Design, spread: float) -> dict[str, Any]:
         return {"mean": "linear" if _PLANE in design else "constant"}
-
-
-def _place_off_the_map(data: Data, names: list[str]) -> list[str]:
-    """A longitude and a latitude among these columns, if only the sphere has their distances."""
-    place = named_place(data.schema, map(data.schema.names.index, names))
-    return data.schema.names_at(place) if place and why_not_flat(data.X, place) else []
 
 
 def _curve_name(column: str, position: int) -> str:

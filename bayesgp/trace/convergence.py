@@ -51,9 +51,8 @@ def doubts(posterior: Posterior, tolerated_divergences: float = 0.0) -> Iterator
             yield Doubt(f"{cause} {mass:.0%} of it", (_MCMC,))
         elif diagnostics.laplace_efficiency < _LEAST_LAPLACE_EFFICIENCY:
             yield Doubt("the posterior is far from its Laplace approximation", (_MCMC,))
-    if run.sampler == "map" and (rivals := _mass_at_other_periods(posterior)) > 1 - _LEAST_MASS:
-        cause = f"other periods fit too, and hold about {rivals:.0%} of the posterior"
-        yield Doubt(cause, (_MCMC, _TIGHTER_PRIORS))
+    if run.sampler == "map":
+        yield from _doubts_about_rivals(posterior)
     if share := diagnostics.unsearched_prior:
         cause = f"the search for a period had to leave out the shortest {100 * share:.2g}% of its"
         yield Doubt(f"{cause} prior, which allows too many cycles to try", (_TIGHTER_PRIORS,))
@@ -61,16 +60,15 @@ def doubts(posterior: Posterior, tolerated_divergences: float = 0.0) -> Iterator
         yield from _doubts_about_chains(posterior, tolerated_divergences)
 
 
-def _mass_at_other_periods(posterior: Posterior) -> float:
-    """The mass of the modes at which some cycle drifts from the first's by half a turn or more."""
-    if len(modes := posterior.run.modes) < 2:
-        return 0.0
-    names, is_rival = posterior.parameters.hyperparameter_names, np.zeros(len(modes), bool)
+def _doubts_about_rivals(posterior: Posterior) -> Iterator[Doubt]:
+    """A single peak hides any other periods or locations that fit as well."""
+    modes = posterior.run.modes
+    names, masses = posterior.parameters.hyperparameter_names, [mode.mass for mode in modes]
     peaks = np.array([[mode.values[name] for name in names] for mode in modes])
-    for part, place in posterior.process.free_periods:
-        turns = np.ptp(posterior.data.X[:, part.formula.on[0]]) / peaks[:, place]
-        is_rival |= np.abs(turns - turns[0]) > 0.5
-    return float(is_rival @ [mode.mass for mode in modes])
+    for scanned in posterior.process.scanned_parameters if modes else ():
+        if (mass := scanned.are_rivals(peaks, posterior.data.X) @ masses) > 1 - _LEAST_MASS:
+            cause = f"other values of {names[scanned.place]} fit too, and hold about {mass:.0%}"
+            yield Doubt(f"{cause} of the posterior", (_MCMC, _TIGHTER_PRIORS))
 
 
 def _doubts_about_chains(posterior: Posterior, tolerated_divergences: float) -> Iterator[Doubt]:

@@ -6,6 +6,9 @@ from functools import lru_cache
 import xarray as xr
 
 from bayesgp.base.storable import decode, known_classes
+from bayesgp.kernels import change_point, matern, oscillator, periodic  # noqa: F401
+from bayesgp.likelihoods import standard  # noqa: F401
+from bayesgp.model import gp  # noqa: F401  # a description can name any of these modules' classes
 from bayesgp.model.structure import Structure
 from bayesgp.trace.groups import FORMAT, FORMAT_KEY, check_trace
 from bayesgp.trace.upgrade import upgrade
@@ -26,7 +29,7 @@ def read_description(description: str, version: int = FORMAT) -> Structure:
 def _read(description: str, version: int, classes: tuple[type, ...]) -> Structure:
     # One object for each description, so that its programs are built once, until a class changes.
     stored = json.loads(description)
-    structure: Structure = decode(upgrade(stored) if version == 1 else stored)
+    structure: Structure = decode(upgrade(stored, version))
     if structure.fingerprint is not None:
         structure.fingerprint.verify(structure.process)
     structure.observation_model.verify()

@@ -13,7 +13,7 @@ from bayesgp.model.structure import Structure
 from bayesgp.parameters.vector import ParameterVector
 from bayesgp.trace.labels import SAMPLE_DIMS, group_in, in_order
 
-FORMAT = 2
+FORMAT = 3
 FORMAT_KEY = "bayesgp_format"
 #: Above this many rows, groups with a value for each row and draw hold a subset of the rows.
 MOST_POINTWISE_ROWS = 10_000

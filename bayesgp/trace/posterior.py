@@ -14,7 +14,6 @@ from bayesgp.data.schema import Data
 from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.model.recipe import Recipe
 from bayesgp.model.structure import Structure
-from bayesgp.parameters.declare import Declarations
 from bayesgp.parameters.vector import ParameterVector
 from bayesgp.process.process import Process
 from bayesgp.runtime.memory import Store
@@ -97,15 +96,9 @@ class Posterior:
         if "recipe" not in self.idata.attrs:
             raise ValueError(
                 "this needs to refit the model, and the trace lacks its priors: it is of format "
-                "1, or has a prior that a file cannot hold. Use bg.backtest on the model"
+                "1, or has a prior that a file cannot hold. Build the model again"
             )
         return Recipe.from_json(self.idata.attrs["recipe"])
-
-    def declarations(self) -> Declarations:
-        """Its hyperparameters and their priors, for a model of more rows."""
-        self.run.additions.refuse("a refit")
-        typical = np.median(self.thetas, axis=0)
-        return Declarations.restored(self.parameters, self.structure.descriptions, typical)
 
     def left_out(self) -> xr.DataTree:
         """The groups that ArviZ's leave-one-out functions read, with draws and rows paired."""

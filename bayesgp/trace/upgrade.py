@@ -1,7 +1,8 @@
-"""From a model's description in format 1 to the same in format 2, both as `encode` writes them.
+"""From a model's description in an earlier format to today's, both as `encode` writes them.
 
 Format 1 held one class, `Process`, for the whole model, and bound kernels in the user's own
 classes. It knew each parameter to be positive, and kept its prior only as text.
+In format 2, a schema did not know of columns that are no inputs.
 """
 
 from typing import Any
@@ -17,8 +18,17 @@ from bayesgp.parameters.vector import Parameter, ParameterVector, Variable
 type Json = Any
 
 
-def upgrade(old: Json) -> Json:
-    """The description of a `Structure` that is the same model as this `Process` of format 1."""
+def upgrade(old: Json, version: int) -> Json:
+    """Today's description of the model that this one, of this format, describes."""
+    if version == 1:
+        return _from_format_1(old)
+    if version == 2:
+        process = old["fields"]["process"]["fields"]
+        process["schema"] = _trimmed(process["schema"])
+    return old
+
+
+def _from_format_1(old: Json) -> Json:
     stored = old["fields"]
     kernel = stored["kernel"] and _kernel(stored["kernel"], _names([stored["kernel"]])[0])
     variables = [_variable(**variable["fields"]) for variable in stored["variables"]]
@@ -48,12 +58,12 @@ def _node(name: str, /, **stored: Json) -> Json:
 
 
 def _trimmed(value: Json) -> Json:
-    """The same objects, with our own classes holding exactly their fields of format 2."""
+    """The same objects, with our own classes holding exactly their fields of today."""
     match value:
         case list():
             return list(map(_trimmed, value))
         case {"class": name, "module": "bayesgp", "fields": stored}:
-            # Format 1 left out a field that had its class's default.
+            # A field that is absent has its class's default.
             cls = find_class("bayesgp", name)
             kept = {
                 k: stored[k] if k in stored else encode(getattr(cls, k)) for k in field_names(cls)

@@ -18,6 +18,7 @@ from bayesgp.cli import main
 from bayesgp.model.base import pymc_form_of
 from bayesgp.pymc_bridge.log_density import log_posterior
 from bayesgp.sklearn import BayesGPClassifier, BayesGPRegressor
+from bayesgp.solvers.sites import FixedSites, Sites
 from bayesgp.trace.posterior import Posterior
 from tests import reference
 from tests.combinations.case import FIRST, QUIET, UNCOMPILED
@@ -283,32 +284,26 @@ def relevance(case, folder):
 
 
 @column(QUICK)
-def update_and_loo(case, folder):
-    """The new row's leave-one-out density is its prediction by the old rows, at the same θ."""
-    later = TABLE[-2:-1]
+def update(case, folder):
+    """It builds the model that all the rows would have given."""
+    later = TABLE[-2:]
     options = {"row_data": case.row_data(later), "method": "map", "draws": 1, **QUIET}
-    y = case.y(later)
-    if case.has("outputs"):
-        y = y.assign(second=np.nan)
-    updated = bg.update(case.idata, case.X(later), y, **options)
-    assert updated.observed_data.y.size == case.idata.observed_data.y.size + 1
-    assert priors_in(updated) == priors_in(case.idata)
-    old_rows = updated.isel(noise_row=slice(-1), missing_dims="ignore")
-    expected = case.predict(with_draws(case.idata, old_rows), later, y=y).log_density.values[0]
-    # Under EP that is no identity: the other rows' sites have seen the row that is left out.
-    allowed = NEGLIGIBLE if "approximation" in case.idata.attrs else tolerance(case)
-    assert bg.loo(updated).elpd_i.values[-1] == pytest.approx(expected, abs=allowed)
+    updated = bg.update(case.idata, case.X(later), case.y(later), **options)
+    assert updated.attrs["priors"] == str(case.build(TABLE))
 
 
-@column(LONG)
-def update_or_refit(case, folder):
-    """An update, which may reweight the old draws, agrees with one that is made to sample anew."""
-    later, first = TABLE[-2:], bg.fit(case.model, draws=500, predictive=False, **QUIET)
-    rows, options = (case.X(later), case.y(later)), {"row_data": case.row_data(later), **QUIET}
-    traces = [bg.update(first, *rows, **options, **more) for more in ({}, {"target_accept": 0.91})]
-    a, b = (bg.predict(trace, case.X(), draws=400) for trace in traces)
-    error = np.hypot(a.attrs["f_mean_mcse"], b.attrs["f_mean_mcse"])
-    assert np.abs(a.f_mean - b.f_mean).max() < stats.t.isf(LEVEL / 2, 19) * error
+@column(QUICK)
+def loo(case, folder):
+    """The last row's leave-one-out density is its prediction by the others, at the same θ."""
+    idata = bg.fit(case.model, "map", draws=1, **QUIET)
+    posterior, last = Posterior.of(idata), len(idata.observed_data.y) - 1
+    thetas, marginal, row = posterior.thetas, posterior.marginal, posterior.data.take([last])
+    sites = (np.atleast_2d(each) for each in marginal.sites(thetas)[:2])
+    others = Sites(*(each[:, : max(each.shape[1] - 1, 1)] for each in sites))
+    solver = marginal.solver.with_rows(posterior.data.X[:last], FixedSites())
+    moments = solver.condition(thetas, others).moments(row.X)
+    expected = marginal.predictive(thetas, row, *moments).log_density(row.y).item()
+    assert bg.loo(idata).elpd_i.values[-1] == pytest.approx(expected, abs=tolerance(case))
 
 
 @column(QUICK)

@@ -1,6 +1,8 @@
 """Dates as people write them. Other spellings are rewritten as ISO 8601, which pandas reads."""
 
 import re
+from datetime import UTC, timezone, tzinfo
+from zoneinfo import ZoneInfo, available_timezones
 
 import pandas as pd
 
@@ -24,6 +26,8 @@ _IN_ANY_ORDER = [
 
 _ISO = r"\d{4}(?:-\d\d-\d\d(?:T\d\d.*| \d\d(?::.*)?)?|[-/]\d\d?|\d{4}(?:T.*)?|)"
 _ZONED = r"(?i)[0-9][:T][0-9]{2}.*(?:Z|UTC|GMT|[+-][0-9]{2}(?::?[0-9]{2})?)$"
+#: A zone is tried at this many dates, from each side of the changes of the clocks.
+_CHANGES = 200
 _PARTS = (
     r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\W+)?(?P<day>[^:]*?)"
     r"(?:(?:t|,?\s+)(?P<hour>\d{1,2})(?P<rest>:\d\d(?::\d\d(?:[.,]\d+)?)?|(?= ?[ap]\.?m\b))"
@@ -69,16 +73,17 @@ def numeric_forms(text: pd.Series) -> dict[str, str]:
 def read_dates(text: pd.Series, spelling: Spelling) -> pd.Series:
     """Read `text` as dates, with NaT where a cell is not one.
 
-    Dates that have a time zone are converted to UTC. A column whose order of day and month, or
-    whose century, is in doubt raises a `ValueError` that names the flag to settle it.
+    Dates with offsets from UTC get a zone that has those. A column whose order of day and month,
+    or whose century, is in doubt raises a `ValueError` that names the flag to settle it.
     """
     if spelling.date_unit:
         text = periods.with_letter(text, spelling.date_unit)
     if form := numeric_forms(text).get(spelling.date_order or "ymd"):
         return pd.to_datetime(text, format=form, errors="coerce")
-    dates = _from_iso(text.where(text.str.fullmatch(_ISO, na=False)))
+    dates = _from_iso(iso := text.where(text.str.fullmatch(_ISO, na=False)))
     if (others := text[dates.isna()].dropna()).size:
-        dates = dates.combine_first(_from_iso(_as_iso(others, spelling))).reindex(text.index)
+        iso = iso.where(dates.notna()).fillna(_as_iso(others, spelling))
+        dates = _from_iso(iso)
     zoned = text.str.contains(_ZONED, na=False) & dates.notna()
     if not zoned.any():
         return dates.dt.tz_localize(None)
@@ -87,7 +92,29 @@ def read_dates(text: pd.Series, spelling: Spelling) -> pd.Series:
     ends = spans[1][spans[1] > spans[0]]
     if ends.nunique() > 2 or (ends > "12:00").any():  # no place has such offsets from UTC
         refuse(text[ends.index], "looks like a span of time: keep its start or its end")
-    return dates
+    return dates.dt.tz_convert(_zone_of(dates.dropna(), iso))
+
+
+def on_clock(dates: pd.Series, spelling: Spelling) -> pd.Series:
+    """Dates with a time zone, in the time that --clock names; any other column as it is."""
+    if not (spelling.clock and isinstance(dates.dtype, pd.DatetimeTZDtype)):
+        return dates
+    return dates.dt.tz_localize(None) if spelling.clock == "local" else dates.dt.tz_convert("UTC")
+
+
+def _zone_of(dates: pd.Series, iso: pd.Series) -> tzinfo:
+    """A zone whose clocks show what the cells do, so that it also knows their next changes."""
+    shown = _from_iso(iso[dates.index].str.replace(r"(Z|[+-]\d\d(:?\d\d)?)$", "", regex=True))
+    offsets = (shown - dates)[dates.sort_values().index]
+    if offsets.nunique() == 1:
+        return timezone(offsets.iloc[0])
+    telling = offsets[(offsets != offsets.shift(1)) | (offsets != offsets.shift(-1))].head(_CHANGES)
+    for zone in map(
+        ZoneInfo, sorted(available_timezones(), key=lambda name: ("/" not in name, name))
+    ):
+        if all(dates[row].tz_convert(zone).utcoffset() == own for row, own in telling.items()):
+            return zone
+    return UTC
 
 
 def _from_iso(text: pd.Series) -> pd.Series:

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
-from python_calamine import CalamineError
+from python_calamine import CalamineError, CalamineWorkbook, MergedCellsNotSupported
 
 from bayesgp.base.errors import listing, warn
-from bayesgp.cli.reading import delimited, missing
-from bayesgp.cli.reading.header import folded, naming_row, split_at_header
+from bayesgp.cli.reading import delimited, layouts, missing
+from bayesgp.cli.reading.header import date_parts, folded, naming_row, split_at_header
 from bayesgp.cli.reading.options import NO_HEADER, TEXT, Spelling
 
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
@@ -36,7 +36,8 @@ def read_sheet(path: str, names: Sequence[str], spelling: Spelling) -> Sheet:
     """
     # Read here, so that pandas cannot take the name for an address to fetch.
     content, suffix = Path(path).read_bytes(), Path(path).suffix.lower()
-    titles = () if spelling.header == NO_HEADER else names
+    parts = [part for name in names for part in date_parts(name)]
+    titles = () if spelling.header == NO_HEADER else parts
     try:
         if suffix in (".parquet", ".pq"):
             sheet = _from_parquet(content)
@@ -48,6 +49,7 @@ def read_sheet(path: str, names: Sequence[str], spelling: Spelling) -> Sheet:
         raise ValueError(f"{path}: {error}") from None
     if sheet.cells.empty:
         raise ValueError(f"{path} has no rows below its header")
+    layouts.refuse_totals(sheet.cells)
     if spelling.missing:
         sheet = sheet._replace(
             cells=sheet.cells.apply(missing.without_text, codes=spelling.missing)
@@ -57,6 +59,8 @@ def read_sheet(path: str, names: Sequence[str], spelling: Spelling) -> Sheet:
 
 def _from_parquet(content: bytes) -> Sheet:
     table = pd.read_parquet(io.BytesIO(content))
+    if isinstance(table.index, pd.DatetimeIndex | pd.PeriodIndex) and table.index.name is None:
+        table = table.rename_axis("index" if "date" in map(folded, table) else "date")
     table = table.reset_index(drop=not any(table.index.names), allow_duplicates=True)
     return Sheet(table.set_axis(table.index + 1).rename(columns=lambda name: str(name).strip()))
 
@@ -77,7 +81,22 @@ def _from_workbook(content: bytes, names: Sequence[str], spelling: Spelling) -> 
         raise ValueError(
             f"choose from the sheets {listing(grids)} with --sheet" if grids else "it is empty"
         )
-    return Sheet(split_at_header(grids[chosen[0]], names, spelling)[1])
+    cells = split_at_header(grids[chosen[0]], names, spelling)[1].copy()
+    # A cell that is merged down over several rows holds its value in the first alone.
+    for (first, column), (last, _) in _merged_ranges(content, chosen[0]):
+        rows = cells.index.slice_indexer(first + 1, last + 1)
+        if first + 1 in cells.index and column < cells.shape[1]:
+            cells.iloc[rows, column] = cells.iloc[rows.start, column]
+    return Sheet(cells)
+
+
+def _merged_ranges(content: bytes, title: str) -> list[tuple[tuple[int, int], tuple[int, int]]]:
+    """The first and the last cell of each, as a row and a column counted from 0."""
+    book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+    try:
+        return book.get_sheet_by_name(title, load_merged_cells=True).merged_cell_ranges
+    except MergedCellsNotSupported:  # in an OpenDocument file
+        return []
 
 
 def _from_text(content: bytes, names: Sequence[str], spelling: Spelling) -> Sheet:

@@ -2,15 +2,18 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 
 import pandas as pd
 
 from bayesgp.base.errors import warn
+from bayesgp.cli.reading.layouts import without_units
 from bayesgp.cli.reading.options import NO_HEADER, Spelling
 
 #: This starts a comment. #1, and a spreadsheet's #N/A or #DIV/0!, are values.
 COMMENT = r"#(?!\d|N/A|n/a|[A-Z/0]+[!?])"
 _MOST_CAPTION_ROWS = 100
+_DATE_PARTS = ["(?i)year|yyyy|yr", "(?i)month|mm|mon?", "(?i)day|dd|dy", "(?i)hour|hh|hr"]
 
 
 def unescaped(name: str) -> str:
@@ -21,6 +24,22 @@ def unescaped(name: str) -> str:
 def folded(name: object) -> str:
     """Return a column's name without letter case, stray spaces or a comment's #, for comparing."""
     return " ".join(re.sub(r"^#+(?=.)", "", unescaped(str(name))).split()).casefold()
+
+
+def date_parts(name: str) -> list[str]:
+    """The columns in a name such as year+month or yyyy+mm+dd; for any other, itself."""
+    parts = name.split("+")
+    is_date = len(parts) <= len(_DATE_PARTS) and all(map(re.fullmatch, _DATE_PARTS, parts))
+    return parts if is_date else [name]
+
+
+def with_date_joined(names: Sequence[str]) -> list[str]:
+    """The names, with one such as year+month in place of any that are parts of a date."""
+    found = (next((name for name in names if re.fullmatch(p, name)), "") for p in _DATE_PARTS)
+    parts = list(takewhile(bool, found))
+    if len(parts) < 2:
+        return list(names)
+    return ["+".join(parts), *(name for name in names if name not in parts)]
 
 
 def are_numbers(cells: Iterable[object]) -> bool:
@@ -51,6 +70,7 @@ def split_at_header(
     notes, rows = _leading(grid.loc[header + 1 :], r"#+(\s|$)")
     if _has_number(notes.to_numpy().flat):
         rows = grid.loc[header + 1 :]
+    rows = without_units(rows) if len(rows) > 1 else rows
     return header, rows.set_axis(list(map(str, grid.loc[header])), axis=1)
 
 

@@ -4,17 +4,10 @@ import re
 import shlex
 from collections.abc import Sequence
 
-import numpy as np
 import pandas as pd
 
-from bayesgp.cli.reading.options import TEXT, caution
-
-_NINES = [float(f"{'9' * whole}.{'9' * rest}") for whole in range(1, 10) for rest in range(6)]
-#: The usual codes, less any sign: runs of one digit, well logs' null, and the 16-bit limits.
-_USUAL = np.array([*_NINES, 777, 7777, 888, 8888, 999.25, 32767, 32768, 65535], np.float32)
-#: Fill values, such as netCDF's 9.97e36, are at least this large.
-_HUGE = 1e20
-_FAR_SDS = 3
+from bayesgp.cli.reading.options import TEXT, Spelling, refuse
+from bayesgp.data.codes import missing_codes
 
 
 def flag_for(code: str) -> str:
@@ -31,25 +24,14 @@ def without_text(cells: pd.Series, codes: Sequence[str]) -> pd.Series:
     return (cells if cells.dtype.kind == "f" else cells.astype(object)).mask(coded)
 
 
-def without_numbers(numbers: pd.Series, codes: Sequence[str]) -> pd.Series:
-    """Empty the cells that equal one of `codes`, and warn of any other that looks like a code."""
-    spelt = [re.sub(r",(?!\d{3}$)", ".", code).replace("−", "-") for code in codes]
+def without_numbers(numbers: pd.Series, spelling: Spelling) -> pd.Series:
+    """Empty the cells that equal a declared code, and refuse any other that looks like one."""
+    spelt = [re.sub(r",(?!\d{3}$)", ".", code).replace("−", "-") for code in spelling.missing]
     values = pd.Series(pd.to_numeric(spelt, errors="coerce")).dropna().astype(numbers.dtype)
-    numbers = numbers.mask(numbers.isin(values))
-    for row, code in _suspects(numbers.dropna()).astype(TEXT).str.removesuffix(".0").items():
-        caution(
-            pd.Series({row: code}, name=numbers.name),
-            f"lies far from the other values: if it means missing, give {flag_for(code)}",
-        )
+    known = (numbers := numbers.mask(numbers.isin(values))).dropna()
+    real = pd.Series(spelling.real, dtype=float).astype(numbers.dtype).astype(float)
+    suspects = known[missing_codes(known.to_numpy(float), real)].astype(TEXT).str.removesuffix(".0")
+    for code in suspects.head(1):
+        complaint = f"if it means missing, give {flag_for(code)}, and otherwise --real {code}"
+        refuse(suspects, f"lies far from the other values: {complaint}")
     return numbers
-
-
-def _suspects(numbers: pd.Series) -> pd.Series:
-    """The first of each usual code that lies far outside the range of the other values."""
-    is_huge = (size := numbers.abs()) >= _HUGE
-    is_usual = size.mask(is_huge).astype(np.float32).isin(_USUAL) & ~numbers.between(0, 10)
-    if size[is_huge].nunique() == 1:
-        is_usual |= is_huge
-    codes, others = numbers[is_usual].drop_duplicates(), numbers[~is_usual].astype(float)
-    gap = np.maximum(others.min() - codes, codes - others.max())
-    return codes[(gap > _FAR_SDS * others.std()) | ((codes <= -99) & (others.min() >= 0))]

@@ -46,7 +46,10 @@ def _decimal_mark(text: pd.Series, sheet: Sheet) -> str:
         # Any column can raise a doubt, but only one that is in use can overrule the usual mark.
         wanted = set(map(folded, sheet.wanted or sheet.cells.columns))
         in_use = sheet.cells.loc[:, [folded(title) in wanted for title in sheet.cells.columns]]
-        marks = _proven_marks(sheet.cells) | (_proven_marks(in_use) or {sheet.usual_decimal})
+        # Beside 870 and 995, 1.020 is more likely a thousand than a one.
+        is_beside_hundreds = text.str.fullmatch(r"[-+−]?[1-9]\d\d", na=False).any()
+        usual = set(_OTHER) if is_beside_hundreds else {sheet.usual_decimal}
+        marks = _proven_marks(sheet.cells) | (_proven_marks(in_use) or usual)
     if len(marks) > 1:
         refuse(doubtful, _EITHER)
     [decimal] = marks

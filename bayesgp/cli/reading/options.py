@@ -27,6 +27,8 @@ class Spelling:
     #: A row's number, or `NO_HEADER`.
     header: int | str | None = None
     missing: Sequence[str] = ()
+    real: Sequence[float] = ()
+    clock: str | None = None
     decimal: str | None = None
     date_order: str | None = None
     date_unit: str | None = None

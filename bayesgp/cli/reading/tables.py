@@ -11,17 +11,17 @@ from typing import IO
 import pandas as pd
 
 from bayesgp.base.arguments import is_number
-from bayesgp.base.errors import listing, warn
-from bayesgp.cli.reading import missing, periods
-from bayesgp.cli.reading.dates import MONTHS, numeric_forms, read_dates
+from bayesgp.base.errors import listing, printable, warn
+from bayesgp.cli.reading import layouts, missing, periods
+from bayesgp.cli.reading.dates import MONTHS, numeric_forms, on_clock, read_dates
 from bayesgp.cli.reading.files import Sheet
-from bayesgp.cli.reading.header import are_numbers, folded, unescaped
+from bayesgp.cli.reading.header import are_numbers, date_parts, folded, unescaped
 from bayesgp.cli.reading.numbers import read_numbers
 from bayesgp.cli.reading.options import TEXT, Spelling, refuse
 
-_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
+#: Among words, these may be levels: North America, sodium, or a placebo.
+_LEVELS_TOO = {"NA", "Na", "Nan", "none", "None", "NONE", "null", "Null"}
 _FIGURE = rf"(?i)^[-+−]?[.,]?[0-9]|\b(?:{MONTHS})[a-z]*\W+[0-9]"
-_NOT_DETECTED = r"(?i)[<>] ?[a-z]+|n\.?d\.?|b[dq]l|lo[dq]|not detected"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -46,7 +46,7 @@ def select(
         as_dates, unit = (None, None) if dates is None else (name in dates, dates.get(name))
         table[name] = convert(cells, sheet, spelling, as_dates, unit)
         if table[name].dtype.kind == "f":
-            table[name] = missing.without_numbers(table[name], spelling.missing)
+            table[name] = missing.without_numbers(table[name], spelling)
     return pd.DataFrame(table)
 
 
@@ -58,7 +58,8 @@ def wordy(sheet: Sheet, names: Iterable[str]) -> list[str]:
 
 def has_column(sheet: Sheet, name: str) -> bool:
     """Whether `select` would find a column of this name."""
-    return any(folded(title) == folded(name) for title in sheet.cells.columns)
+    titles = set(map(folded, sheet.cells.columns))
+    return folded(name) in titles or set(map(folded, date_parts(name))) <= titles
 
 
 def are_labels(sheet: Sheet, name: str) -> bool:
@@ -68,7 +69,12 @@ def are_labels(sheet: Sheet, name: str) -> bool:
 
 
 def column(sheet: Sheet, name: str) -> pd.Series:
-    """The cells of the column called `name`."""
+    """The cells of the column called `name`, or the dates that a name like year+month spells."""
+    if len(parts := date_parts(name)) > 1 and folded(name) not in map(folded, sheet.cells.columns):
+        year, month, day, hour = [_spelt(column(sheet, p)) for p in parts] + ["1", "0"][
+            len(parts) - 2 :
+        ]
+        return (year + "-" + month + "-" + day + " " + hour + ":00").rename(name)
     return sheet.cells.iloc[:, position_of(sheet, name)].rename(name)
 
 
@@ -84,6 +90,7 @@ def position_of(sheet: Sheet, name: str) -> int:
     remedy = ". If those are several, give --sep" * (len(titles) == 1)
     if titles[0] != "1" and (name.isdecimal() or are_numbers(titles)):
         remedy += ". If it has no header, give --header none, and name columns by number from 1"
+    remedy = layouts.layout_hint(titles) or remedy
     raise ValueError(
         f"there is no column {name!r}; the file has {listing(filter(None, titles))}{remedy}"
     )
@@ -91,20 +98,17 @@ def position_of(sheet: Sheet, name: str) -> int:
 
 def _present(cells: pd.Series) -> pd.Series:
     text = cells.astype(TEXT).str.strip()
-    return text.mask(text.str.casefold().isin(_MISSING))
+    return text.mask(text.str.casefold().isin(layouts.MISSING))
 
 
 def _as_levels(cells: pd.Series) -> pd.Series:
-    """Read a categorical column. "none" is a level; "NA" counts as missing, with a warning."""
+    """Read a categorical column. Where other levels are words, NA is one too."""
     if cells.dtype.kind == "f":
         cells = _spelt(cells)
     text = cells.astype(TEXT).map(unescaped, "ignore").astype(TEXT)
-    levels = _present(text).mask(text.str.casefold() == "none", text)
-    if words := sorted(set(text[levels.isna()].dropna()) - {""}):
-        warn(
-            f"in column {cells.name!r}, {listing(words)} counts as missing: "
-            "if it is a level, rename it"
-        )
+    levels = _present(text)
+    has_words = not levels.dropna().str.contains(_FIGURE).all()
+    levels = levels.mask(text.isin(_LEVELS_TOO) & (has_words | (text.str.lower() == "none")), text)
     distinct = levels.dropna().drop_duplicates()
     spellings = distinct.groupby(distinct.str.normalize("NFKC").str.casefold().str.rstrip("."))
     if alike := next((own.tolist() for _, own in spellings if len(own) > 1), None):
@@ -132,10 +136,11 @@ def convert(
     if cells.dtype.kind == "f" and _could_be_periods(cells):
         cells = _spelt(cells).astype(object).where(_spelt(cells).str.isdecimal(), cells)
     if cells.dtype.kind in "bfmM":
-        return cells
+        return on_clock(cells, spelling)
     text = _present(cells)
     if text.count() and text.dropna().str.casefold().isin(["true", "false"]).all():
         return text.str.casefold().map({"true": 1.0, "false": 0.0})
+    layouts.refuse_other_periods(text, has_unit=bool(spelling.date_unit))
     if as_dates is None:
         unit = periods.apparent_unit(text)
     periods.question(text, unit, spelling, as_dates)
@@ -154,7 +159,9 @@ def convert(
     if as_dates or dates.count() > numbers.count():
         _refuse_unread(text[dates.isna()].dropna(), "is not a date like 2024-01-31")
         _refuse_half_converted(cells, text)
-        return dates
+        if as_dates is None:  # new rows may lie anywhere
+            layouts.refuse_stray_date(dates, text)
+        return on_clock(dates, spelling)
     remedy = "" if numbers.count() else ", nor a date like 2024-01-31"
     if not text.str.contains(_FIGURE).any():
         remedy += "; text needs a Group kernel"
@@ -168,11 +175,13 @@ def _refuse_unread(text: pd.Series, complaint: str) -> None:
         return
     if units := " or ".join(unit for unit in periods.UNITS if periods.could_be(text, unit)):
         complaint += f". If it is a {units}, give --date-unit {units}"
-    elif re.fullmatch(_NOT_DETECTED, text.iloc[0]):
+    elif re.fullmatch(layouts.NOT_DETECTED, text.iloc[0]):
         complaint += ". If y was not detected there, write its limit, as in <0.5: to leave such "
         complaint += "rows out would bias the fit"
         if not text.iloc[0].startswith(("<", ">")):  # ND can also mean "no data"
             complaint += f". If it means missing, give {missing.flag_for(text.iloc[0])}"
+    elif re.fullmatch(r"[-+−]?[\d.,]+ ?[*#a-zA-Z]", text.iloc[0]):
+        complaint += ". If that is a number with a flag, remove the flags"
     elif re.fullmatch(r"#.*|[\D9]*", text.iloc[0]):
         complaint += f". If it means missing, give {missing.flag_for(text.iloc[0])}"
     refuse(text, complaint)
@@ -222,14 +231,18 @@ def _refuse_half_converted(cells: pd.Series, text: pd.Series) -> None:
         )
 
 
-def write_csv(table: pd.DataFrame, file: IO[str]) -> None:
-    """Write `table` without its index, escaping text that a spreadsheet would run as a formula."""
+def write_csv(table: pd.DataFrame, file: IO[str], is_shown: bool = False) -> None:
+    """Write `table` without its index, escaping text that a spreadsheet would run as a formula.
+
+    If it `is_shown` in a terminal, control codes are escaped too.
+    """
 
     def as_text(cells: pd.Series) -> pd.Series:
         return cells.map(_as_text, "ignore") if cells.dtype.kind == "O" else cells
 
     names = list(map(_as_text, table))
-    table.apply(as_text).to_csv(file, index=False, header=names, lineterminator="\n")
+    text = table.apply(as_text).to_csv(index=False, header=names, lineterminator="\n")
+    file.write(printable(text) if is_shown else text)
 
 
 def _as_text(cell: str) -> str:

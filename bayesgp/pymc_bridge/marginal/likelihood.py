@@ -53,7 +53,9 @@ class PropagatedObservations(Observations):
         observing = Observing.of(numeric, 0.0 if isinstance(numeric, Censored) else None)
         model, is_symbolic = observing.model, isinstance(y, pt.TensorVariable)
         values = evaluate(y) if is_symbolic else y
-        model.refuse_dropping(values, observing.row_data)
+        for name in (name for name, given in observing.row_data.items() if isinstance(given, str)):
+            raise TypeError(f"in your own model {name} takes values, and not a column's name")
+        model.refuse_dropping(X, values, observing.row_data)
         data = self.read_rows(X, values, model.schema_of, observing.row_data)
         model.refuse_impossible(data)
 
