@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from scipy import sparse
 
 from bayesgp.base.arguments import check_count, check_flag
@@ -23,7 +24,7 @@ from bayesgp.likelihoods.standard import Bernoulli
 from bayesgp.model.gp import GP
 from bayesgp.prediction.columns import Question
 from bayesgp.prediction.draws import sample_functions
-from bayesgp.prediction.moments import interval_mass, predict, summaries
+from bayesgp.prediction.moments import interval_mass, summaries
 from bayesgp.prediction.new_rows import read_rows
 from bayesgp.process.quantity import quantity_of
 from bayesgp.runtime.settings import standard_settings
@@ -79,6 +80,16 @@ class _Estimator(BaseEstimator):
         given = {name: getattr(likelihood, name) for name in getattr(likelihood, "row_data", ())}
         named = {name: column for name, column in given.items() if isinstance(column, str)}
         return Schema.of(X).with_row_columns(named).read(X, complete=True)
+
+    @standard_settings
+    def _predicted(self, X: Any, wants_y: bool) -> xr.Dataset:
+        X, posterior = self._new_rows(X), Posterior.of(self.idata_)
+        question = Question(
+            f := quantity_of(posterior.process), interval_mass(None), wants_y=wants_y
+        )
+        return summaries(
+            posterior, read_rows(posterior, f, X, None, {}), question, "auto", self.cores
+        )
 
     def _new_rows(self, X: Any) -> Any:
         check_is_fitted(self)
@@ -175,8 +186,7 @@ class BayesGPRegressor(RegressorMixin, _Estimator):
         That sd includes the noise, unless the fit had error bars, which new rows lack. Under a
         likelihood the mean is that of y, or its median where a few draws dominate the mean.
         """
-        X = self._new_rows(X)
-        found = predict(self.idata_, X, cores=self.cores)
+        found = self._predicted(X, wants_y=True)
         own = found["f_mean"], found.get("y_sd", found["f_sd"])
         if isinstance(self.likelihood, Likelihood):
             own = found["y_mean"].fillna(found["y_median"]), found["y_sd"]
@@ -261,16 +271,9 @@ class BayesGPClassifier(ClassifierMixin, _Estimator):
         self.classes_ = classes
         return self
 
-    @standard_settings
     def predict_proba(self, X: Any) -> Array:
         """The posterior probability of each of `classes_`, with shape (len(X), 2)."""
-        X = self._new_rows(X)
-        posterior = Posterior.of(self.idata_)
-        f = quantity_of(posterior.process)
-        question = Question(f, interval_mass(None), wants_y=False)
-        found = summaries(
-            posterior, read_rows(posterior, f, X, None, {}), question, "auto", self.cores
-        )
+        found = self._predicted(X, wants_y=False)
         second = found["mu_mean"].to_numpy().clip(0, 1)
         return np.column_stack([1 - second, second])
 

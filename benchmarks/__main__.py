@@ -37,7 +37,6 @@ BENCHMARKS = {
     "mauna-loa": sampling.mauna_loa,
     "predictive": repeated.predictive,
     "one-row": repeated.one_row,
-    "update": repeated.update,
     "check": repeated.check,
     "table": tables.ordinary,
     "power-plant": tables.power_plant,

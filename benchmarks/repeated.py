@@ -4,8 +4,6 @@ import numpy as np
 import pandas as pd
 
 import bayesgp as bg
-from bayesgp.model.extended import extended_model, read_more_rows
-from bayesgp.trace.posterior import Posterior
 from benchmarks.common import concrete_halves, data_file, sklearn_matern, timed, verdict
 from benchmarks.scale import series
 from benchmarks.tables import few_matter
@@ -41,21 +39,6 @@ def one_row():
     yield f"scikit-learn: {1e3 * theirs:.2f} ms"
     yield f"Predictor.moments: {1e3 * quick:.2f} ms, " + verdict(quick / theirs, most=5)
     yield f"predict: {1e3 * full:.1f} ms, " + verdict(full / theirs, most=60)
-
-
-def update():
-    import arviz as az
-
-    X, y = few_matter(505, 4)
-    old = Posterior.of(idata := bg.fit(bg.GP(X[:500], y[:500]), **QUIET))
-    seconds, updated = timed(bg.update, idata, X[500:], y[500:], **QUIET)
-    new = read_more_rows(old.structure, X[500:], y[500:], None)
-    model = extended_model(old.structure, old.declarations(), old.recipe, old.data, new)
-    baseline, refitted = timed(bg.fit, model, random_seed=2, progressbar=False)
-    yield f"{seconds:.1f} s against {baseline:.1f} s, " + verdict(baseline / seconds, least=3)
-    a, b = (az.summary(trace, round_to="none") for trace in (updated, refitted))
-    gaps = np.abs(a["mean"] - b["mean"]) / np.hypot(a.mcse_mean, b.mcse_mean)
-    yield f"least ESS {a.ess_bulk.min():.0f}; means differ by at most {gaps.max():.1f} errors"
 
 
 def check():

@@ -39,3 +39,12 @@ def sized(model, thetas, **settings):
     if solver.approximation:
         solver = solver.with_settings(**settings)
     return Plan.first(replace(problem(model), candidates=(solver,)), thetas).marginal
+
+
+def uncorrected(idata):
+    """The same trace, whose answers are EP's own even if exact draws of f would correct them."""
+    plain = idata.copy()
+    if "approximation" in idata.attrs:
+        found = idata.attrs["approximation"].replace('corrected": true', 'corrected": false')
+        plain.attrs = idata.attrs | {"approximation": found}
+    return plain

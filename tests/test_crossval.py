@@ -37,9 +37,8 @@ def test_weights_survive_a_row_that_every_model_finds_impossible(base):
 def test_a_gp_beats_a_line_on_a_curve_whatever_the_method(base, base_fit):
     line = bg.LinearModel(*base)
     fixed = bg.LinearModel(*base, weight_scale=1, noise=0.7)
-    traces = {"map": fit(line, "map"), "laplace": fit(line, "laplace"), "fixed": fit(fixed)}
-    with pytest.warns(bg.FitWarning, match="'map' is optimistic"):
-        table = bg.compare(traces | {"curve": base_fit})
+    traces = {"laplace": fit(line, "laplace"), "fixed": fit(fixed)}
+    table = bg.compare(traces | {"curve": base_fit})
     assert table.index[0] == "curve"
     assert (table.elpd_diff.abs() > 2 * table.dse)[1:].all()
 

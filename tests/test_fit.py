@@ -170,15 +170,14 @@ def test_a_floor_that_shapes_the_fit_warns(base):
         fit(bg.LinearModel(x, y, weight_scale=1, noise=0))
 
 
-def test_a_kernel_that_is_not_positive_definite_warns():
+def test_a_kernel_that_is_not_positive_definite_is_refused():
     class Box(bg.Stationary):
         def correlation(self, r):
             return 1 / (1 + r**8)
 
     x = np.linspace(0, 10, 40)
-    with pytest.warns(bg.FitWarning) as caught:
-        fit(bg.GP(x, np.sin(x), Box()), "map")
-    assert "positive definite" in str(caught[0].message)
+    with pytest.raises(ValueError, match="Box is not positive semidefinite"):
+        bg.GP(x, np.sin(x), Box())
 
 
 @pytest.mark.parametrize(

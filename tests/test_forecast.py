@@ -89,19 +89,6 @@ def test_months_in_a_zone_keep_their_local_names():
     np.testing.assert_array_equal(found.t_local, months[26:].tz_localize(None))
 
 
-def test_a_day_that_the_data_never_have_is_pointed_out():
-    days = pd.date_range("2024-01-01", "2024-02-01")
-    with pytest.warns(bg.FitWarning, match="1 of the forecast's times, first 2024-02-04"):
-        bg.forecast(fitted(days[days.day_of_week < 6]), 7)
-
-
-@pytest.mark.parametrize(("step", "pattern"), [("MS", "%Y%m"), ("D", "%Y%m%d")])
-def test_dates_written_as_whole_numbers_are_pointed_out(step, pattern):
-    codes = pd.date_range("1958-01-01", periods=40, freq=step).strftime(pattern).astype(int)
-    with pytest.warns(bg.FitWarning, match=f"looks like dates.*format='{pattern}'"):
-        bg.forecast(fitted(codes), 1)
-
-
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [

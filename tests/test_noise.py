@@ -56,7 +56,7 @@ def test_error_bars_that_are_too_small_are_found_and_extra_mends_them(base):
     [
         (lambda: np.ones(19), "one value for each of the 20 rows"),
         (lambda: np.linspace(-0.01, 1, 20), "negative in rows 0"),
-        (lambda: bg.KnownNoise("sd"), "an error bar for each row"),
+        (lambda: bg.KnownNoise(None), "an error bar for each row"),
         (lambda: bg.StudentTNoise(df=0), "df must be positive"),
         (lambda: bg.VaryingNoise(on="t"), "no column 't'"),
     ],

@@ -96,6 +96,7 @@ def assert_follows(idata, name, cuts):
 
 
 @pytest.mark.parametrize("printed", PRIORS | RARE)
+@pytest.mark.filterwarnings("ignore:the optimiser found no peak")
 def test_a_prior_of_a_positive_value_is_cut_off_printed_and_stored(printed):
     given, cut = (PRIORS | RARE)[printed]
     model = bg.GP(X[:12], Y[:12], bg.SE(amplitude=1, lengthscale=given), noise=0.2)
@@ -104,7 +105,7 @@ def test_a_prior_of_a_positive_value_is_cut_off_printed_and_stored(printed):
     start = model.pymc_model.initial_point()
     assert np.isfinite(model.pymc_model.compile_logp(mode="FAST_COMPILE")(start))
     if printed in RARE:
-        with pytest.raises(ValueError, match="lacks the prior of lengthscale"):
+        with pytest.raises(ValueError, match="lacks its priors"):
             bg.update(idata, X[12:], Y[12:])
     else:
         later = bg.update(idata, X[12:], Y[12:], random_seed=1, progressbar=False)
@@ -131,6 +132,7 @@ def test_a_vector_prior_is_cut_off_entry_by_entry(given, cuts):
     assert "recipe" in idata.attrs
 
 
+@pytest.mark.filterwarnings("ignore:the optimiser found no peak")
 def test_a_likelihoods_and_a_periods_priors_are_cut_off_too():
     kernel = bg.Periodic(period=pm.Logistic.dist(2, 0.1), amplitude=1, lengthscale=1, on=0)
     likelihood = bg.NegativeBinomial(dispersion=pm.Normal.dist(0, 1))

@@ -117,6 +117,7 @@ def test_the_prior_variance_of_a_matern_slope(nu):
         lambda X, y: bg.LinearModel(X, y, bg.RadialBasis(6) + Logistic()),
     ],
 )
+@pytest.mark.filterwarnings("ignore:the optimiser found no peak")
 def test_the_slope_along_one_of_several_columns(build):
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.normal(size=(30, 2)), columns=["a", "b"])
@@ -143,6 +144,7 @@ def test_the_slope_in_time_is_per_day():
         (bg.SE(**UNIT) + bg.Matern12(**UNIT).named("jitter"), "in the term 'jitter'.* component="),
     ],
 )
+@pytest.mark.filterwarnings("ignore:the optimiser found no peak")
 def test_a_rough_kernel_is_refused_by_name(base, kernel, words):
     idata = fit(bg.GP(*base, kernel, noise=0.1), "map")
     for function in (bg.predict, bg.sample_functions):

@@ -7,7 +7,6 @@ from scipy import special
 
 import bayesgp as bg
 from models.survival import LogLogistic
-from validation import censored
 from validation.calibration import LEVEL, describe, p_values, ranks
 from validation.common import alarm_rate, failed_checks, fit, repeat
 from validation.families import FAMILIES, PRIORS, log_normal
@@ -15,8 +14,6 @@ from validation.families import FAMILIES, PRIORS, log_normal
 DATA_SETS, FAULTY_ROWS = 150, 200
 #: About 70% of the values lie below this detection limit.
 LIMIT = 0.7
-#: The largest error in the mean or sd of f that a sound fit may have, in sds.
-SOUND = 0.1
 
 
 def size(x):
@@ -90,30 +87,14 @@ def ranks_and_alarms(name, rng):
     """Half the default run, which is too short for the convergence check, but serves the others."""
     found, idata = ranks(LIKELIHOODS[name], rng, {}, chains=2, draws=500)
     failures = [check for check in failed_checks(idata) if check != "convergence"]
-    is_in_doubt = name == "Censored" and "approximation" in failures
-    return found, failures, error_under_a_limit(idata, rng) if is_in_doubt else 0.0
-
-
-def error_under_a_limit(idata, rng):
-    """The largest error in f's mean or sd at a row, in exact sds."""
-    x, y = idata.constant_data.X.values.ravel(), idata.observed_data.y.values
-    mean, sd = censored.exact_moments(x, y, LIMIT, rng)
-    ours = bg.predict(idata, draws=1_000)
-    return np.max(np.abs([ours.f_mean.values - mean, ours.f_sd.values - sd]) / sd)
+    return found, failures
 
 
 def calibration():
     for name in LIKELIHOODS:
-        found, failures, errors = zip(*repeat(ranks_and_alarms, name, DATA_SETS), strict=True)
+        found, failures = zip(*repeat(ranks_and_alarms, name, DATA_SETS), strict=True)
         yield min(p_values(found).values()) > LEVEL, describe(name, found)
-        # Where the approximation really is wrong, its alarm is not a false one.
-        sound = [each for each, error in zip(failures, errors, strict=True) if error <= SOUND]
-        passed, rate = alarm_rate(name, sound)
-        if wrong := [error for error in errors if error > SOUND]:
-            rate += (
-                f"; {len(wrong)} rightly warn, being {min(wrong):.2f} to {max(wrong):.2f} sd out"
-            )
-        yield passed, rate
+        yield alarm_rate(name, failures)
 
 
 def rates(rng, is_even):

@@ -250,6 +250,7 @@ def _load(paths: list[str], model_files: list[str]) -> list[xr.DataTree]:
 
 def _beside(table: pd.DataFrame, found: xr.Dataset) -> pd.DataFrame:
     """Every row of the table keeps its place, with empty cells if it had no prediction."""
-    if "missing" in found.attrs:
-        warn(found.attrs["missing"].replace("is NaN", "is left empty"))
+    for reason in found.attrs.get("missing", "").split("; "):
+        if reason and "mu_mean" not in reason:  # `predict` has warned of that
+            warn(reason.replace("is NaN", "is left empty"))
     return pd.concat([table, found.reset_coords(drop=True).to_dataframe()], axis=1)

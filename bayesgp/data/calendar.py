@@ -44,9 +44,9 @@ class Calendar:
     season: int = 1
     #: The step on the local clock. Without one, every step is exactly `step` long.
     offset: offsets.BaseOffset | None = None
-    #: The points of a week or a year, as `_points` numbers them, that are no steps: they never
-    #: have a row, as when a shop shuts on Sundays.
-    closed: tuple[int, ...] = ()
+    #: Each point of a week or a year, in `_points`' order, is a step unless it is closed: it never
+    #: has a row, as when a shop shuts on Sundays.
+    is_closed: tuple[bool, ...] = ()
 
     @classmethod
     def of(cls, column: Column, values: Array) -> "Calendar | None":
@@ -81,10 +81,10 @@ class Calendar:
 
     def next_times(self, count: int) -> Array:
         """The `count` times that follow the latest, in the column's units."""
-        if self.closed:
-            share = 1 - len(self.closed) / (cycle := _cycle(self))
-            every = replace(self, closed=()).next_times(int(count / share) + 2 * cycle)
-            return every[~np.isin(_points(self, every), self.closed)][:count]
+        if cycle := len(self.is_closed):
+            is_open = ~np.array(self.is_closed)
+            every = replace(self, is_closed=()).next_times(int(count / is_open.mean()) + 2 * cycle)
+            return every[is_open[_points(self, every, cycle)]][:count]
         if self.offset is None:
             return self.last + self.step * np.arange(1, count + 1)
         [last] = _local(self.column, np.array([self.last]))
@@ -100,10 +100,9 @@ def _cycle(calendar: Calendar) -> int:
     return calendar.season if calendar.season in (4, 12) else 1
 
 
-def _points(calendar: Calendar, times: Array) -> Array:
+def _points(calendar: Calendar, times: Array, cycle: int) -> Array:
     """Each time's place in that week or year, in steps, by the local clock."""
-    column, cycle = calendar.column, _cycle(calendar)
-    steps = (times - calendar.last) / calendar.step
+    column, steps = calendar.column, (times - calendar.last) / calendar.step
     if column.origin and calendar.step <= 1:
         local = _local(column, np.append(calendar.last, times))
         steps = np.asarray((local[1:] - local[0]) / _DAY) / calendar.step
@@ -116,7 +115,7 @@ def _without_closed_times(calendar: Calendar, times: Array) -> Calendar:
     if cycle == 1 or not len(times) <= numbers[-1] < _MOST_STEPS_PER_ROW * len(times):
         return calendar
     later = replace(calendar, last=times[0]).next_times(numbers[-1])
-    points = _points(calendar, np.append(times[0], later))
+    points = _points(calendar, np.append(times[0], later), cycle)
     passes, rows = (np.bincount(each, minlength=cycle) for each in (points, points[numbers]))
     is_closed = (rows == 0) & (passes > 1)
     # Where times are open, this share of them lack a row.
@@ -128,8 +127,7 @@ def _without_closed_times(calendar: Calendar, times: Array) -> Calendar:
         by_day = np.bincount(_local(calendar.column, times).day_of_week)
         season = max(round(season / np.count_nonzero(by_day)), 1)
     renumbered = (np.cumsum(~is_closed[points]) - 1)[numbers]
-    closed = tuple(np.flatnonzero(is_closed).tolist())
-    return replace(calendar, step_numbers=renumbered, season=season, closed=closed)
+    return replace(calendar, step_numbers=renumbered, season=season, is_closed=tuple(is_closed))
 
 
 def _of_numbers(column: Column, times: Array) -> Calendar | None:

@@ -18,7 +18,7 @@ _USUAL = np.array([*_NINES, 777, 7777, 888, 8888, 999.25, 32767, 32768, 65535])
 _USUAL = np.union1d(_USUAL, [code for code in _USUAL.astype(np.float32) if code % 10])
 #: Fill values, such as netCDF's 9.97e36, are at least this large.
 _HUGE = 1e20
-_LEAST_OTHERS = 4
+_LEAST_OTHERS = 3
 #: For each way to write a date as one number: its pattern, and what makes the number whole.
 _DATE_FORMS = [("%Y%m", 1), ("%Y%m%d", 1), ("%Y%m", 100)]
 _LEAST_DATES = 6
@@ -36,9 +36,10 @@ def missing_codes(values: Array, real: ArrayLike) -> Array:
     if np.unique(size[size >= _HUGE]).size == 1:
         is_usual |= size >= _HUGE
     is_usual[is_usual] = ~np.isin(values[is_usual], np.asarray(real, float))
-    if not is_usual.any() or len(others := values[~is_usual]) < _LEAST_OTHERS:
+    if not is_usual.any() or not (others := values[~is_usual]).size:
         return np.zeros(len(values), bool)
     is_far = np.maximum(others.min() - values, values - others.max()) > np.ptp(others)
+    is_far &= len(others) >= _LEAST_OTHERS
     return is_usual & (is_far | ((values <= -99) & (others.min() >= 0)))
 
 

@@ -1,6 +1,7 @@
 """Conversion between units of measure. A model keeps a unit as text; its own package converts."""
 
 import re
+import sys
 from typing import Any
 
 import numpy as np
@@ -87,8 +88,7 @@ def on_time_scale(dates: Any, scale: str, wanted: str | None) -> Any:
     """The dates of astropy's `Time` on this scale, on the `wanted` one. Plain dates are in UTC."""
     if scale == (wanted := wanted or "utc"):
         return dates
-    from astropy.time import Time  # the dates came from it
-
+    Time = sys.modules["astropy.time"].Time  # the dates came from it
     is_known, moved = ~np.isnat(dates), dates.astype("datetime64[ns]")
     moved[is_known] = getattr(Time(moved[is_known], scale=scale), wanted).datetime64
     return moved

@@ -93,8 +93,9 @@ class Group(Kernel):
 class Features(Kernel):
     """a² φ(x)ᵀ Σ φ(x'): a linear model in function space (the kernel trick, R&W 2.1.2).
 
-    As a term beside the mean's intercept, its features are centred, as in a `LinearModel`. As a
-    factor they are not: `Group(on="subject") * Features(on="t")` fans out from t = 0.
+    As a term beside the mean's intercept, its features are centred, unless you give `weight_cov`
+    or the GP's `mean_scale`, which speak of raw ones. As a factor they are not:
+    `Group(on="subject") * Features(on="t")` fans out from t = 0.
 
     Parameters
     ----------
@@ -166,14 +167,15 @@ class Features(Kernel):
         if self.standardize and scope.X is None:
             raise ValueError("standardize=True needs a model's data: scale the inputs yourself")
         adapt = has_default_amplitude or self.standardize
+        is_raw = not self.standardize and (scope.keeps_origin or self.weight_cov is not None)
         feature_map = FeatureMap.build(
             basis,
             scope.schema,
             scope.X,
             weight_cov=self.weight_cov,
             adapt=adapt,
-            centred=scope.has_intercept and (self.standardize or not scope.keeps_origin),
-            about_zero=scope.keeps_origin and not self.standardize,
+            centred=scope.has_intercept and not is_raw,
+            about_zero=is_raw,
             drop_ones=False,
         )
         on = scope.schema.names_at(sorted(feature_map.columns))

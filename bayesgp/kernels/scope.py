@@ -32,7 +32,8 @@ class Scope:
     scale: Callable[[], float] = lambda: 1.0
     terms: int = 1
     has_intercept: bool = False
-    #: Whether the part is multiplied by one that varies, so that no intercept can absorb a shift.
+    #: Whether x = 0 means something: the part is a factor beside one that varies, so that no
+    #: intercept can absorb a shift, or else the user has set the prior of the intercept there.
     keeps_origin: bool = False
     #: The part's name, and what its hyperparameters' names start with. The whole kernel has none.
     name: str = ""

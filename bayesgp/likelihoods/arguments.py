@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
+from bayesgp.base.storable import replaced
 from bayesgp.data.codes import check_real_values, refuse_codes
 from bayesgp.data.outputs import OutputSchema, has_several_outputs
 from bayesgp.data.schema import Data, Schema
@@ -22,7 +23,7 @@ class Observing(NamedTuple):
     row_data: dict[str, Any]
     #: The same arguments without that, so that they suit any rows.
     arguments: dict[str, Any]
-    #: Those that are not the defaults, as a model's title shows them.
+    #: Those about the noise that are not the defaults, as a model's title shows them.
     shown: tuple[str, ...]
 
     @classmethod
@@ -44,7 +45,7 @@ class Observing(NamedTuple):
             name: each for name, each in given.items() if each is not None
         }
         arguments = arguments | {"likelihood": likelihood.without(tuple(likelihood.row_data))}
-        return cls(model, row_data | given, arguments, (*shown, f"likelihood={likelihood!r}"))
+        return cls(model, row_data | given, arguments, shown)
 
     @classmethod
     def _of_noise(cls, noise: Noise) -> Self:
@@ -53,6 +54,15 @@ class Observing(NamedTuple):
         shown += [f"transform={name!r}"] if name else []
         arguments = {"noise": noise.without_row_data(), "transform": name}
         return cls(noise, noise.training_row_data(), arguments, tuple(shown))
+
+    def in_title(self, data: Data) -> list[str]:
+        """The arguments that are not the defaults, for a model of these rows."""
+        if (likelihood := self.arguments.get("likelihood")) is None:
+            return list(self.shown)
+        defaults = self.model.row_defaults
+        given = (n for n in likelihood.row_data if n in data.row_data)
+        given = (n for n in given if (data.row_data[n] != defaults.get(n)).any())
+        return [*self.shown, f"likelihood={replaced(likelihood, **dict.fromkeys(given, True))!r}"]
 
     def read(self, X: Any, y: Any, as_used: Callable[[Schema], Schema], real_values: Any) -> Data:
         """The training rows, once each is known to be possible. `as_used` is as for `Data.of`."""

@@ -57,6 +57,11 @@ class ObservationModel(SharesPrograms, ABC):
         return {}
 
     @property
+    def columns(self) -> set[int]:
+        """For a bound model: the positions of the inputs that it depends on."""
+        return set()
+
+    @property
     def flags(self) -> tuple[str, ...]:
         """The row data that only say how a y was recorded, and so do not affect a new one."""
         return ()

@@ -1,6 +1,6 @@
 """Gaussian noise, where some rows give only a limit on y and not its value."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -94,6 +94,10 @@ class CensoredNoise(ObservationModel):
     @property
     def row_defaults(self) -> dict[str, float]:
         return dict.fromkeys(_MASKS, 0.0)
+
+    @property
+    def columns(self) -> set[int]:
+        return self.noise.columns
 
     @property
     def flags(self) -> tuple[str, ...]:
@@ -203,10 +207,10 @@ class CensoredLikelihood(Propagated):
         found = tilted_by_step(margin, cavities.variance, self._noise_variances(thetas))
         return found._replace(shift=self._sides * found.shift)
 
-    def log_densities(self, theta: Array, among: Array, f: Array) -> Array:
+    def log_densities(self, theta: Array, among: Array) -> Callable[[Array], Array]:
         variances = np.broadcast_to(self._noise_variances(theta[None]), (1, len(self.rows)))
-        margin = self._sides[among] * (f - self._limits[among])
-        return log_ndtr(margin / np.sqrt(variances[:, among]))
+        steepness, limits = self._sides[among] / np.sqrt(variances[:, among]), self._limits[among]
+        return lambda f: log_ndtr(steepness * (f - limits))
 
     def pullback(self, theta: Array, cavities: Cavities, gradients: Gradients) -> Array:
         """More noise is the same as a wider cavity, in which a matched site has the same slope."""

@@ -61,6 +61,10 @@ class GroupNoise(Noise):
     def row_data_names(self) -> tuple[str, ...]:
         return ("noise_sd",) * self.has_error_bars
 
+    @property
+    def columns(self) -> set[int]:
+        return {factor.column for factor in self.factors}
+
     def without_row_data(self) -> Self:
         return replaced(self, error_bars=None)
 

@@ -1,6 +1,6 @@
 """A `Likelihood` as part of a model: with its settings, and then with the data."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -248,9 +248,9 @@ class LinkedLikelihood(Propagated):
         found = self._entries(thetas, self.data).tilted(y, mean, variance, guess)
         return Tilted(*(each.reshape(shape) for each in found))
 
-    def log_densities(self, theta: Array, among: Array, f: Array) -> Array:
+    def log_densities(self, theta: Array, among: Array) -> Callable[[Array], Array]:
         rows = self.data.take(among)
-        return self._entries(theta[None], rows).evaluate("log_density", rows.y, f)
+        return partial(self._entries(theta[None], rows).evaluate, "log_density", rows.y)
 
     def pullback(self, theta: Array, cavities: Cavities, gradients: Gradients) -> Array:
         settings, in_theta = self.observation_model.settings.items(), np.zeros_like(theta)

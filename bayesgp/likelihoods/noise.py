@@ -220,6 +220,10 @@ class VaryingNoise(Noise):
         on = None if self.on is None else repr(self.on)
         return _call("VaryingNoise", on=on, scale=self.level, variation=self.variation)
 
+    @property
+    def columns(self) -> set[int]:
+        return set(self.positions)
+
     def bound_to(self, data: Data, declarations: Declarations, spread: Spread) -> Self:
         on = list(data.schema.positions(self.on))
         columns, names = data.X[:, on], pd.Index(data.schema.names)[on]

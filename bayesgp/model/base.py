@@ -54,7 +54,7 @@ class Model(Remembers):
         recipe: Recipe,
     ) -> None:
         recipe = Recipe(recipe.builder, recipe.arguments | observing.arguments)
-        title = f"{', '.join([title[:-1], *observing.shown])})"
+        title = f"{', '.join([title[:-1], *observing.in_title(data)])})"
         title += f": {data.schema.outcome} against {', '.join(data.schema.given_names)}, "
         title += rows_in_words(len(data.y))
         observed = observing.model.bound_to(data, declarations, spread)

@@ -1,6 +1,7 @@
 """The function-space view."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from bayesgp.basis.base import Basis
@@ -102,7 +103,7 @@ class GP(Model):
             kernel, noise = kernel_of_outputs(kernel, X, y), noise_of_outputs(noise, likelihood)
         observing, declarations = Observing.of(likelihood, noise, transform), Declarations()
         observed, roles = observing.model, Roles(kernel, mean, noise)
-        data = observing.read(X, y, roles.as_used, real_values)
+        data = observing.read(X, y, partial(roles.as_used, X), real_values)
         if given is None and (on_sphere := default_on_sphere(data)):
             kernel = kernel_of_outputs(on_sphere, X, y) if has_several_outputs(X, y) else on_sphere
         roles = replace(roles, mean=basis_for_linear(mean, data, roles.in_groups(data.schema)))
@@ -113,6 +114,7 @@ class GP(Model):
         refuse_redundant_outputs(data, spread.outputs, observed)
         linear, means, spread = bind_mean(roles.mean, mean_scale, modelled, spread, declarations)
         scope = Scope.of_model(modelled, declarations, spread, linear.intercept_scale is not None)
+        scope = replace(scope, keeps_origin=mean_scale is not None)
         process = Process(data.schema, kernel.bound_to(scope), linear, means, Outputs.of(spread))
         warn_of_flat_globe(process, data)
         warn_of_shared_terms(process)

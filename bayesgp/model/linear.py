@@ -1,6 +1,7 @@
 """The weight-space view."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from bayesgp.base.arguments import check_flag
@@ -71,7 +72,7 @@ class LinearModel(Model):
         observing, declarations = Observing.of(likelihood, noise, transform), Declarations()
         refuse_several_outputs(X, y, "LinearModel")
         observed, roles = observing.model, Roles(None, check_basis(basis), noise)
-        data = observing.read(X, y, roles.as_used, real_values)
+        data = observing.read(X, y, partial(roles.as_used, X), real_values)
         roles = replace(roles, mean=with_levels_of_text(basis, data.schema, data.X, taken=()))
         modelled = observed.on_model_scale(data)
         intercept = check_flag("intercept", intercept)

@@ -3,10 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from bayesgp.basis.base import Basis
 from bayesgp.basis.levels import level_columns_of
 from bayesgp.data.outputs import OUTPUT, OutputSchema
 from bayesgp.data.schema import Data, Schema
+from bayesgp.data.series import Series
 from bayesgp.kernels.base import Kernel, Sum, grouped_columns, leaves_of
 from bayesgp.kernels.coregion import Coregion
 from bayesgp.kernels.dot_product import Constant, Features, Group
@@ -41,12 +44,14 @@ class Roles:
             *(self.noise.level_columns(schema) if isinstance(self.noise, Noise) else ()),
         }
 
-    def as_used(self, schema: Schema) -> Schema:
+    def as_used(self, X: Any, schema: Schema) -> Schema:
         """X's schema without the columns that no part uses, and with codes read as levels."""
         schema = schema.with_levels(self._coded(schema))
         used = self._used(schema)
         output = {len(schema.columns) - 1} if isinstance(schema, OutputSchema) else set()
-        return schema.keeping(used | output) if used - output else schema
+        if not used - output:
+            return schema
+        return schema.keeping(used | output | _time_among(X, schema, used | output))
 
     def _used(self, schema: Schema) -> set[int]:
         """A part that names no columns takes them all, and then no text may be left over either."""
@@ -58,7 +63,11 @@ class Roles:
                 parts += summands(leaf.basis) if leaf.on is None and leaf.basis else [leaf]
         parts += [self.noise] if hasattr(self.noise, "on") else []
         parts = [part for part in parts if getattr(part, "degree", None) != 0]  # an intercept
-        is_linear = isinstance(self.mean, str) and self.mean == "linear"
+        is_linear = (
+            self.mean == "linear"
+            if isinstance(self.mean, str)
+            else not (self.kernel or self._mean_parts)
+        )
         if is_linear or any(part.on is None for part in parts):
             return set(range(len(schema.columns)))
         used = {k for part in parts for k in schema.positions(part.on, text=True)}
@@ -102,6 +111,22 @@ class Roles:
             outputs=outputs,
             transform_back=observed.transform.inverse,
         )
+
+
+def _time_among(X: Any, schema: Schema, used: set[int]) -> set[int]:
+    """The position of a series' time, which forecasts need even if the model does not use it."""
+    text = {k for k, column in enumerate(schema.columns) if column.is_text}
+    if len(used | text) == len(schema.columns):
+        return set()
+    try:
+        rows = schema.read_all(X, None, {}, y_required=False)
+    except ValueError:  # an unused column may hold anything
+        return set()
+    rows = rows.take(~np.isnan(rows.X[:, sorted(used)]).any(axis=1))
+    no_use = (text - used) | set(np.flatnonzero(np.isnan(rows.X).any(axis=0)).tolist())
+    rows.X[:, sorted(no_use)] = 0
+    series = Series.find(rows, text | no_use) if len(rows.X) else None
+    return {series.column} if series and series.is_in_time else set()
 
 
 def _terms_of(kernel: Kernel) -> list[Kernel]:

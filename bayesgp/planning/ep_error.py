@@ -1,7 +1,7 @@
 """How far expectation propagation is from the exact posterior, measured with exact draws of f.
 
-Given θ, the exact posterior is EP's Gaussian times w = Π tilted(f_i) / marginal(f_i), and the exact
-evidence is EP's times the mean of w. Only the change of that mean with θ can move θ's posterior.
+The exact evidence is EP's times the mean of w (see `ep_gaussian`). Only the change of that mean
+with θ can move θ's posterior.
 """
 
 from collections.abc import Callable
@@ -10,22 +10,21 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
-from bayesgp.base.arrays import Array, blocks, evenly_spaced
-from bayesgp.inference.exact_draws import BY_CHAIN, ExactDraws, exact_draws, in_blocks
+from bayesgp.base.arrays import Array, evenly_spaced
+from bayesgp.inference.exact_draws import BY_CHAIN, ExactDraws, exact_draws, log_weights_at
 from bayesgp.inference.result import normalised
-from bayesgp.likelihoods.ep.loop import Cavities, Match, Propagated
+from bayesgp.likelihoods.ep.loop import Propagated
 from bayesgp.likelihoods.marginal import MarginalLikelihood
+from bayesgp.planning.ep_gaussian import MOST_EXACT_ROWS, EPGaussian, Patch
 from bayesgp.runtime.workers import Workers
-from bayesgp.solvers.base import Conditional
-from bayesgp.solvers.tolerance import Error
+from bayesgp.solvers.tolerance import NEGLIGIBLE, Error
 
 #: Exact draws are made at this many θ, and the evidence is followed from each towards so many more.
 _PLACES, _DIRECTIONS = 3, 2
 #: It is followed for this share of the way, so that the same draws still serve.
 _SHARE = 0.05
-#: Of more rows than this, a few clusters are treated exactly, and the others keep their sites.
-_MOST_ROWS, _CLUSTERS = 1_000, 4
-_HELD_VALUES = 2**22
+#: A total's error is measured at the ends of its 95% interval.
+_ENDS = [0.025, 0.975]
 
 
 class EPError(NamedTuple):
@@ -39,11 +38,16 @@ class EPError(NamedTuple):
     out_of: int
     #: The share of the typical draws of θ at which the sweeps did not converge.
     unconverged: float
+    #: How far the ends of the interval for the total of μ over those rows move, in its sds.
+    totals: float = 0.0
+    #: Whether predictions and draws of f come from exact draws, and so lack these errors.
+    is_corrected: bool = False
 
     @property
     def error(self) -> Error:
-        """The two errors."""
-        return Error(self.hyperparameters, self.predictions)
+        """The two errors that are left."""
+        of_f = 0.0 if self.is_corrected else max(self.predictions, self.totals)
+        return Error(self.hyperparameters, of_f)
 
 
 def measure_ep(
@@ -67,15 +71,20 @@ def measure_ep(
         found = list(workers.map(measure_at, places, "Checking EP"))
         unconverged = 1 - np.mean(list(workers.map(converges, thetas)))
     squares = np.mean([each.squares for each in found], axis=0)
-    of_theta, of_f = np.nan_to_num(np.sqrt(np.maximum(squares, 0)), nan=1e9, posinf=1e9).tolist()
+    of_theta, of_f, of_total = np.nan_to_num(
+        np.sqrt(np.maximum(squares, 0)), nan=1e9, posinf=1e9
+    ).tolist()
     methods = [each.method for each in found]
     method = BY_CHAIN if BY_CHAIN in methods else methods[0]
-    return EPError(of_theta, of_f, method, found[0].rows, len(likelihood.rows), float(unconverged))
+    rows = found[0].rows, len(likelihood.rows)
+    matters = max(of_f, of_total) > NEGLIGIBLE.predictions
+    is_corrected = bool(matters and len(likelihood.data.y) <= MOST_EXACT_ROWS and not unconverged)
+    return EPError(of_theta, of_f, method, *rows, float(unconverged), of_total, is_corrected)
 
 
 class _Found(NamedTuple):
-    #: The squares of the two errors, less what Monte Carlo error adds, so that they can be below 0.
-    squares: tuple[float, float]
+    #: The squares of the three errors, less what Monte Carlo error adds: they can be below 0.
+    squares: tuple[float, float, float]
     method: str
     rows: int
 
@@ -83,12 +92,11 @@ class _Found(NamedTuple):
 def _measure(
     marginal: MarginalLikelihood, theta: Array, others: Array, rng: np.random.Generator
 ) -> _Found:
-    here = _Gaussian(marginal, theta)
+    here = EPGaussian(marginal, theta)
     among, coverage = here.clusters()
-    patch = _Patch(here, among)
-    draws = exact_draws(patch.log_weight, patch.root, rng)
-    offsets = draws.z @ patch.root.T
-    log_w, standardised = in_blocks(patch.log_weight, offsets), offsets / patch.sd
+    patch = Patch(here, among)
+    draws = exact_draws(patch.log_factors, root := _smooth_root(patch.covariance), rng)
+    log_w = log_weights_at(patch.log_factors, offsets := draws.z @ root.T)
 
     def change_towards(other: Array) -> Array:
         """In the log of the mean of w: the same z at the other θ gives nearly the same noise."""
@@ -96,8 +104,8 @@ def _measure(
         step = np.where(
             is_positive, theta * ((other / theta) ** _SHARE - 1), _SHARE * (other - theta)
         )
-        there = _Patch(_Gaussian(marginal, theta + step), among)
-        ratios = in_blocks(there.log_weight, draws.z @ there.root.T) - log_w
+        there = Patch(EPGaussian(marginal, theta + step), among)
+        ratios = log_weights_at(there.log_factors, draws.z @ _smooth_root(there.covariance)) - log_w
         terms = np.where(np.isfinite(log_w), draws.log_weights + ratios, -np.inf).reshape(2, -1)
         return logsumexp(terms, axis=1) - logsumexp(draws.log_weights.reshape(2, -1), axis=1)
 
@@ -106,7 +114,30 @@ def _measure(
         change_towards(other) / _SHARE / coverage for other in others if (other != theta).any()
     ]
     of_evidence = np.mean([first * second / 2 for first, second in changes]) if changes else 0.0
-    return _Found((of_evidence, _squared_error_of_f(draws, standardised)), draws.method, len(among))
+    of_ep = rng.standard_normal(offsets.shape) @ root if draws.method == BY_CHAIN else offsets
+    link, sizes = marginal.likelihood.observation_model.link, marginal.solver.process.sizes_at
+    shares = 1 / sizes(marginal.data.X[here.likelihood.rows[among]])
+    totals = ((link.inverse(patch.mean + each) * shares).sum(axis=1) for each in (offsets, of_ep))
+    of_f = _squared_error_of_f(draws, offsets / patch.sd), _squared_error_of_total(draws, *totals)
+    return _Found((of_evidence, *of_f), draws.method, len(among))
+
+
+def _smooth_root(covariance: Array) -> Array:
+    """The symmetric square root, which unlike a pivoted one changes smoothly with θ."""
+    values, vectors = np.linalg.eigh(covariance)
+    return vectors * np.sqrt(np.maximum(values, 0)) @ vectors.T
+
+
+def _squared_error_of_total(draws: ExactDraws, exact: Array, of_ep: Array) -> float:
+    """At the worse end of its interval, from a total's values under the exact draws and EP's."""
+    errors = []
+    for log_weights, ours, theirs in np.reshape(
+        [draws.log_weights, exact, of_ep], (3, 2, -1)
+    ).swapaxes(0, 1):
+        ends = np.quantile(ours, _ENDS, weights=normalised(log_weights), method="inverted_cdf")
+        gaps = ends - np.quantile(theirs, _ENDS, method="inverted_cdf")
+        errors.append(4 * gaps / (np.ptp(ends) or 1))  # the interval is four sds wide
+    return float(np.max(errors[0] * errors[1]))
 
 
 def _squared_error_of_f(draws: ExactDraws, standardised: Array) -> float:
@@ -128,71 +159,3 @@ def _squared_error_of_f(draws: ExactDraws, standardised: Array) -> float:
 
     # Half their difference is pure noise, of the same size as that in their mean.
     return worst((errors[0] + errors[1]) / 2) - worst((errors[0] - errors[1]) / 2)
-
-
-class _Gaussian:
-    """EP's posterior of f at one θ. Vectors run over the rows that have approximate sites."""
-
-    def __init__(self, marginal: MarginalLikelihood, theta: Array) -> None:
-        assert isinstance(marginal.likelihood, Propagated)
-        self.likelihood, self.theta, rows = marginal.likelihood, theta, marginal.likelihood.rows
-        self._conditional: Conditional = marginal.condition(theta[None])
-        batch, (mean, variance) = self._conditional.batch, self._conditional.leave_one_out(rows)
-        self._variances = batch.variances[0, rows]
-        cavities = Cavities.usable(mean, variance, self._variances)
-        match = Match.of_sites(batch.sites.values[:, rows], self._variances, cavities)
-        [self.log_masses] = self.likelihood.tilted(theta[None], cavities, match.moments).log_mass
-        self.cavities, self.match = Cavities(*np.vstack(cavities)), Match(*np.vstack(match))
-
-    def covariance(self, first: Array, second: Array) -> Array:
-        """N − N C⁻¹N between these rows, where N holds the sites' variances."""
-        rows, total, noise = self.likelihood.rows, len(self.likelihood.data.y), self._variances
-        result = (first[:, None] == second) * noise[second]
-        for part in blocks(len(first), _HELD_VALUES // total):
-            units = np.zeros((len(own := first[part]), total))
-            units[range(len(own)), rows[own]] = noise[own]
-            result[part] -= (
-                self._conditional.precision_times(units)[:, rows[second]] * noise[second]
-            )
-        return result
-
-    def clusters(self) -> tuple[Array, float]:
-        """The rows to treat exactly, and their share of all that the sites say about f.
-
-        Each cluster holds the rows whose sites matter most to the f of one influential row.
-        """
-        everywhere, ratio = np.arange(len(self.log_masses)), self.match.moments[1]
-        if len(everywhere) <= _MOST_ROWS:
-            return everywhere, 1.0
-        leverage = 1 - ratio
-        levels = (np.arange(_CLUSTERS) + 0.5) / _CLUSTERS * leverage.sum()
-        anchors = np.searchsorted(np.cumsum(leverage), levels)
-        influences = self.covariance(anchors, everywhere) ** 2 / self._variances
-        ranks = np.argsort(np.argsort(-influences, axis=1), axis=1).min(axis=0)
-        among = np.sort(np.argsort(ranks, kind="stable")[:_MOST_ROWS])
-        return among, leverage[among].sum() / leverage.sum()
-
-
-class _Patch:
-    """The same at some rows, as f = mean + root z. This root changes smoothly with θ."""
-
-    def __init__(self, whole: _Gaussian, among: Array) -> None:
-        self._likelihood, self._theta, self._among = whole.likelihood, whole.theta, among
-        (mean, variance), match = (
-            np.array(whole.cavities)[:, among],
-            Match(*np.array(whole.match)[:, among]),
-        )
-        shift, ratio = match.moments
-        self.sd, self._mean = np.sqrt(variance * ratio), mean + np.sqrt(variance) * shift
-        values, vectors = np.linalg.eigh(np.nan_to_num(whole.covariance(among, among)))
-        self.root = vectors * np.sqrt(np.maximum(values, 0)) @ vectors.T
-        # log cavity − log marginal − the tilted log mass, as a quadratic in f − mean.
-        self._square, self._slope = match.precision / variance / 2, -shift / np.sqrt(variance)
-        self._constant = np.sum((np.log(ratio) - shift**2) / 2 - whole.log_masses[among])
-
-    def log_weight(self, offsets: Array) -> Array:
-        """log w, for each row of `offsets` from the mean."""
-        exact = self._likelihood.log_densities(self._theta, self._among, self._mean + offsets)
-        return (
-            exact.sum(axis=1) + offsets**2 @ self._square + offsets @ self._slope + self._constant
-        )

@@ -1,6 +1,7 @@
 """The variables of a prediction, from the moments of f under each draw of θ."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,33 +44,34 @@ def columns_for(
     thetas: Array,
     weights: Array,
     rows: Data,
-    means: Array,
-    variances: Array,
+    moments: Array,
 ) -> dict[str, Array]:
-    """Each variable, as a vector over the rows. The moments have shape (thetas, rows)."""
+    """Each variable, as a vector over the rows. `moments` is from `PosteriorOfF.mixture`."""
     model, ci_prob = marginal.likelihood.observation_model, question.ci_prob
+    means, variances = moments[:2]
+    averaged = moments[-2:] if model.link.name == "log" else moments[:2]
     f = Mixture(weights, of_f := Normal(means, np.sqrt(variances)))
     columns = _moments("f", f) | _interval("f", f, ci_prob)
     if question.has_y(model, rows):
         # A row that lacks its error bar is worked with any, and then blanked.
         lacking = model.is_unknown_at(rows)
         filled = {name: np.where(lacking, 1.0, given) for name, given in rows.row_data.items()}
-        y = Mixture(
-            weights, marginal.predictive(thetas, replace(rows, row_data=filled), means, variances)
-        )
-        of_y, has_cdf = (
-            {} if model.why_without("moments") else _moments("y", y),
-            not model.why_without("cdf"),
-        )
+        predictive = partial(marginal.predictive, thetas, replace(rows, row_data=filled))
+        y, of_y = Mixture(weights, predictive(means, variances)), {}
+        if not model.why_without("moments"):
+            of_y = _moments(
+                "y", y if len(moments) == 2 else Mixture(weights, predictive(*averaged))
+            )
+        has_cdf = not model.why_without("cdf")
         of_y |= _interval("y", y, ci_prob) if has_cdf else {}
         of_y |= {"log_density": y.log_density(rows.y)} if question.is_scored else {}
         of_y |= {"y_median": y.quantile(0.5)} if has_cdf else {}
         columns |= {name: np.where(lacking, np.nan, values) for name, values in of_y.items()}
     if question.is_f and not model.link.is_identity:
         mu = Mixture(weights, ThroughLink(of_f, model.link))
-        columns |= (
-            _moments("mu", mu) | _interval("mu", mu, ci_prob) | {"mu_median": mu.quantile(0.5)}
-        )
+        for_moments = ThroughLink(Normal(averaged[0], np.sqrt(averaged[1])), model.link)
+        columns |= _moments("mu", Mixture(weights, for_moments))
+        columns |= _interval("mu", mu, ci_prob) | {"mu_median": mu.quantile(0.5)}
     return columns
 
 

@@ -76,7 +76,7 @@ def sample_functions(
     quantity = quantity_of(posterior.process, component, derivative)
     observed = posterior.structure.observation_model
     rows = read_rows(posterior, quantity, X, None, given_row_data(observed, row_data, noise_sd))
-    thetas, rng = posterior.spaced(_checked_draws(draws, rows)), generator(random_seed)
+    thetas, rng = posterior.for_functions(_checked_draws(draws, rows)), generator(random_seed)
     marginal = posterior.marginal.ready()
     drawn = {
         "f": _draw(partial(_draw_posterior, posterior, quantity), thetas, rows.X, rng, marginal)
@@ -160,7 +160,7 @@ def replicate(
     check_choice("given", given, ["data", "hyperparameters"])
     posterior = Posterior.of(idata)
     rows = posterior.data.take(pointwise_rows(len(posterior.data.y)))
-    thetas = posterior.spaced(_checked_draws(draws, rows))
+    thetas = posterior.for_functions(_checked_draws(draws, rows))
     rng = generator(random_seed)
     marginal = posterior.marginal
     drawer: Drawer = marginal.solver.draw_prior

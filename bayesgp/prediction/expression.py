@@ -14,7 +14,7 @@ from bayesgp.kernels.derivatives import elementwise_derivative
 from bayesgp.process.process import Process
 from bayesgp.runtime.memory import SharesPrograms, compiled
 from bayesgp.runtime.numpy_graph import Program
-from bayesgp.solvers.base import Conditional
+from bayesgp.solvers.base import PosteriorOfF
 
 #: The sd's gradient stays finite where rounding leaves no variance.
 _LEAST_VARIANCE = np.float64(1e-300)
@@ -37,7 +37,7 @@ class Coefficients(NamedTuple):
     whitener: Any
 
     @classmethod
-    def of(cls, conditionals: Sequence[Conditional], shares: Array, rows: Array) -> Self:
+    def of(cls, conditionals: Sequence[PosteriorOfF], shares: Array, rows: Array) -> Self:
         """From batches of draws, under a solver that `has_dual_form`."""
         means, roots = zip(*(each.weights() for each in conditionals), strict=True)
         of_features = np.concatenate([np.concatenate(means)[..., None], np.concatenate(roots)], 2)

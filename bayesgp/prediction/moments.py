@@ -7,6 +7,7 @@ import xarray as xr
 
 from bayesgp.base.arguments import check_choice, check_count, check_flag, check_probability
 from bayesgp.base.arrays import Array, blocks
+from bayesgp.base.errors import warn
 from bayesgp.data.schema import Data
 from bayesgp.likelihoods.linked import Linked
 from bayesgp.likelihoods.predictive import Mixture
@@ -16,7 +17,8 @@ from bayesgp.prediction.new_rows import read_rows
 from bayesgp.process.quantity import Component, Derivative, Quantity, quantity_of
 from bayesgp.runtime.settings import standard_settings
 from bayesgp.runtime.workers import Workers
-from bayesgp.solvers.base import Conditional
+from bayesgp.solvers.base import PosteriorOfF
+from bayesgp.trace.distinct import for_each_distinct
 from bayesgp.trace.groups import MOST_POINTWISE_ROWS, pointwise_rows
 from bayesgp.trace.posterior import Posterior
 
@@ -50,7 +52,8 @@ def predict(
     """The posterior of the function f and of a new observation y, at each row of X.
 
     The distribution is the mixture of the Gaussians (R&W eq. 2.25–2.26) that the hyperparameter
-    draws give. Its moments, quantiles and density are computed, not simulated.
+    draws give. Its moments, quantiles and density are computed, not simulated; except that where
+    EP's error matters, the mixture also runs over exact draws of f, with fixed seeds.
 
     Parameters
     ----------
@@ -93,7 +96,7 @@ def predict(
         `mu_lower`, `mu_upper` and `mu_median` describe it in y's terms: as a median curve, a rate
         for each unit of exposure, or a probability. The intervals of a count are whole numbers.
         Under a log, a mean or an sd is NaN where a few draws dominate it. The attribute `missing`
-        says so, and also names whatever a likelihood of your own cannot give.
+        says so, and gives the reason for anything else that is absent.
 
     Examples
     --------
@@ -108,7 +111,13 @@ def predict(
         raise ValueError("a centred function is never observed: leave out y and noise_sd")
     rows = read_rows(posterior, quantity, X, y, row_data)
     question = Question(quantity, ci_prob, is_centred=bool(center), is_scored=y is not None)
-    return summaries(posterior, rows, question, draws, cores)
+    found = summaries(posterior, rows, question, draws, cores)
+    if count := np.isnan(found.get("mu_mean", 0)).sum().item():
+        warn(
+            f"mu_mean is NaN in {count:,} row(s), where a few draws dominate it so that it may be "
+            "infinite: use the median there, and mind that a sum skips them"
+        )
+    return found
 
 
 def summaries(
@@ -118,11 +127,13 @@ def summaries(
     quantity, model = question.quantity, posterior.structure.observation_model
     thetas = posterior.spaced(_draw_count(posterior, draws))
     distinct, which, counts = np.unique(thetas, axis=0, return_inverse=True, return_counts=True)
-    weights, to_error = counts / len(thetas), _error_contrasts(which)
+    strata = 1 if question.is_centred else posterior.strata
+    of_parts, weights = _by_stratum(distinct, counts, strata)
+    to_error = np.repeat(_error_contrasts(which), strata, axis=1) / strata
 
-    def summarise(task: tuple[Data, Array, Array]) -> dict[str, Array]:
-        _, means, _ = task
-        columns = columns_for(question, posterior.marginal, distinct, weights, *task)
+    def summarise(task: tuple[Data, Array]) -> dict[str, Array]:
+        means = task[1][0]
+        columns = columns_for(question, posterior.marginal, of_parts, weights, *task)
         return columns | {"error": np.linalg.norm(to_error @ (means - weights @ means), axis=0)}
 
     pieces: list[dict[str, Array]] = []
@@ -131,10 +142,10 @@ def summaries(
         # Each block conditions afresh, which costs more the more training rows there are.
         entries = _HELD_ENTRIES * (4 if len(posterior.data.y) > MOST_POINTWISE_ROWS else 1)
         task_entries = _TASK_ENTRIES // (_INTEGRAL_COST if isinstance(model, Linked) else 1)
-        for held in map(rows.take, blocks(len(rows.X), entries // len(distinct))):
-            means, variances = moments(posterior, quantity, distinct, held.X, workers)
-            parts = blocks(len(held.X), task_entries // len(distinct))
-            tasks = [(held.take(part), means[:, part], variances[:, part]) for part in parts]
+        for held in map(rows.take, blocks(len(rows.X), entries // len(weights))):
+            found = moments(posterior, quantity, distinct, held.X, workers)
+            parts = blocks(len(held.X), task_entries // len(weights))
+            tasks = [(held.take(part), found[..., part]) for part in parts]
             pieces += workers.map(summarise, tasks, in_parallel=len(tasks) > 1)
     columns = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
     attrs: dict[str, Any] = {"ci_prob": question.ci_prob, "draws": len(thetas)}
@@ -172,13 +183,15 @@ def weight_posterior(idata: xr.DataTree) -> WeightPosterior:
         raise ValueError("this model has a fixed mean, and so no weights")
     means = np.empty((len(posterior.thetas), process.linear.width))
 
-    def total_covariance(conditional: Conditional, covered: Array, member: Array) -> Array:
+    def total_covariance(conditional: PosteriorOfF, covered: Array, member: Array) -> Array:
         mean, root = conditional.weights()
         means[covered] = mean[member]
         return np.tensordot(np.bincount(member), root @ root.mT, axes=1)
 
+    marginal = posterior.marginal.ready()  # as for the trace's weights, EP is not corrected
     with posterior.workers() as workers:
-        within = sum(posterior.for_each_distinct(posterior.thetas, total_covariance, workers))
+        batches = marginal.condition, marginal.solver.batch_size, posterior.thetas
+        within = sum(for_each_distinct(*batches, total_covariance, workers))
     deviations = means - means.mean(axis=0)
     covariance = (within + deviations.T @ deviations) / len(means)
     matrix, shift = process.to_raw_weights
@@ -194,7 +207,13 @@ def predictive_mixture(posterior: Posterior, rows: Data) -> Mixture:
     thetas, counts = np.unique(posterior.spaced(_LEAST_DRAWS), axis=0, return_counts=True)
     with posterior.workers() as workers:
         moments = _moments(posterior, quantity_of(posterior.process), thetas, rows.X, workers)
-    return Mixture(counts / counts.sum(), posterior.marginal.predictive(thetas, rows, *moments))
+    thetas, weights = _by_stratum(thetas, counts, posterior.strata)
+    return Mixture(weights, posterior.marginal.predictive(thetas, rows, *moments[:2]))
+
+
+def _by_stratum(thetas: Array, counts: Array, strata: int) -> tuple[Array, Array]:
+    """θ and the weight of each part of the mixture, from the distinct θ and their counts."""
+    return np.repeat(thetas, strata, axis=0), np.repeat(counts / counts.sum() / strata, strata)
 
 
 def interval_mass(ci_prob: float | None) -> float:
@@ -210,27 +229,32 @@ def _draw_count(posterior: Posterior, draws: int | str) -> int:
         return min(check_count("draws", draws), available)
     check_choice("draws, unless it is a number,", draws, ["auto", "all"])
     affordable = max(_DRAW_BUDGET // len(posterior.data.y) ** 2, _LEAST_DRAWS)
-    affordable = min(affordable, posterior.structure.observation_model.most_draws or affordable)
+    most = (
+        _LEAST_DRAWS if posterior.is_corrected else posterior.structure.observation_model.most_draws
+    )
+    affordable = min(affordable, most or affordable)
     return available if draws == "all" else min(affordable, available)
 
 
 def _moments(
     posterior: Posterior, quantity: Quantity, thetas: Array, X: Array, workers: Workers
 ) -> Array:
-    """The means and the variances, each with a row for each θ and a column for each row of X."""
-    found = np.empty((2, len(thetas), len(X)))
+    """`PosteriorOfF.mixture` at all these θ, with a column for each row of X."""
+    strata, kinds = posterior.strata, 4 if posterior.is_corrected else 2
+    found = np.empty((kinds, len(thetas), strata, len(X)))
 
-    def store(conditional: Conditional, covered: Array, member: Array) -> None:
-        found[:, covered] = [each[member] for each in conditional.moments(X, quantity)]
+    def store(conditional: PosteriorOfF, covered: Array, member: Array) -> None:
+        parts = conditional.mixture(X, quantity, strata)
+        found[:, covered] = parts.reshape(kinds, -1, strata, len(X))[:, member]
 
     list(posterior.for_each_distinct(thetas, store, workers, len(X) <= _FEW_ROWS))
-    return found
+    return found.reshape(kinds, -1, len(X))
 
 
 def _centred_moments(
     posterior: Posterior, quantity: Quantity, thetas: Array, X: Array, workers: Workers
 ) -> Array:
-    """The same, less the average over the training rows of the same output."""
+    """Means and variances, less the average over the training rows of the same output."""
     found, outputs = np.empty((2, len(thetas), len(X))), posterior.process.outputs
     parts = [(np.arange(len(X)), posterior.data.X)]
     if outputs and outputs.factor.column in quantity.columns:
@@ -238,7 +262,7 @@ def _centred_moments(
         parts = [(np.flatnonzero(wanted == k), posterior.data.X[known == k]) for k in set(wanted)]
     parts = [(rows, anchors[pointwise_rows(len(anchors))]) for rows, anchors in parts]
 
-    def store(conditional: Conditional, covered: Array, member: Array) -> None:
+    def store(conditional: PosteriorOfF, covered: Array, member: Array) -> None:
         for rows, anchors in parts:
             moments = conditional.centred_moments(X[rows], anchors, quantity, len(thetas))
             found[:, covered[:, None], rows] = [each[member] for each in moments]

@@ -44,7 +44,8 @@ def read_rows(
                 data.schema.frame(data.X).set_axis(data.labels),
                 {**data.row_data, **row_data},
             )
-        X, unused = (X, ()) if quantity.components is None else _padded(X, data, quantity.columns)
+        needed = quantity.columns | (model.columns if quantity.is_f else set())
+        X, unused = _padded(X, data, needed) if len(needed) < data.X.shape[1] else (X, ())
         rows = replace(data.schema.read(X, y, row_data), unused=unused)
         rows = model.completed(on_same_map(posterior.process, data, rows), data, y is not None)
     if (lacking := model.lacking_in(rows)) and y is not None:

@@ -22,7 +22,7 @@ from bayesgp.process.quantity import quantity_of
 from bayesgp.runtime.machine import available_memory
 from bayesgp.runtime.numpy_graph import BoundProgram
 from bayesgp.runtime.settings import standard_settings
-from bayesgp.solvers.base import Conditional
+from bayesgp.solvers.base import PosteriorOfF
 from bayesgp.trace.posterior import Posterior
 
 #: A predictor may keep this share of the machine's memory.
@@ -77,16 +77,18 @@ class Predictor:
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuilt, (self._posterior.idata, self._draws)
 
-    def _factorise(self) -> list[Conditional]:
+    def _factorise(self) -> list[PosteriorOfF]:
         marginal, thetas = self._marginal, self._thetas
-        first = marginal.condition(thetas[:1])
+        is_corrected = self._posterior.is_corrected
+        condition = self._posterior.condition if is_corrected else marginal.condition
+        first = condition(thetas[:1])
         if reason := self._why_too_large(first, copies=1):
             raise ValueError(f"{reason}, or use predict")
         # Python's overhead is paid once for each batch, so batches are as large as they can be.
         size = max(marginal.solver.batch_size, 16 * _HELD_ENTRIES // max(first.nbytes, 1))
         with self._posterior.workers() as workers:
-            batches = (thetas[part] for part in blocks(len(thetas), size))
-            return list(workers.map(marginal.condition, batches))
+            batches = (thetas[part] for part in blocks(len(thetas), 1 if is_corrected else size))
+            return list(workers.map(condition, batches))
 
     def moments(self, X: Any) -> Moments:
         """The mean and sd of f at each row of X, each of shape (rows,).
@@ -162,7 +164,7 @@ class Predictor:
             return f'the fit used the {solver.name} solver: fit with solver="dense"'
         return self._why_too_large(self._conditionals[0], copies=2)
 
-    def _why_too_large(self, some: Conditional, copies: int) -> str | None:
+    def _why_too_large(self, some: PosteriorOfF, copies: int) -> str | None:
         each, room = copies * some.nbytes / len(some.batch), _MEMORY_SHARE * available_memory()
         if each * (count := len(self._thetas)) <= room:
             return None

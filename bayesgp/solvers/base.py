@@ -49,19 +49,24 @@ class Gradients(NamedTuple):
     variances: Array | None = None
 
 
-class Conditional(ABC):
-    """The posterior of f, given the sites, at each of a batch of values of θ."""
+class PosteriorOfF(ABC):
+    """What predictions and draws need of f's posterior, at each of a batch of values of θ."""
 
     batch: Batch
     #: log p(values | θ), with shape (batch,); −inf where the covariance is not positive definite.
     log_likelihood: Array
-    #: The linear part's weights are `scales * u`, and `regression` is the posterior of u.
-    scales: Array
-    regression: Regression
 
     @abstractmethod
     def moments(self, X: Array, of: Quantity | None = None) -> tuple[Array, Array]:
         """The mean and variance of a quantity, by default f, each with shape (batch, len(X))."""
+
+    def mixture(self, X: Array, of: Quantity, strata: int) -> Array:
+        """Equally likely Gaussians at each row, `strata` for each θ, that make up its distribution.
+
+        The result stacks their means and variances, each of shape (batch · strata, len(X)). If f is
+        not Gaussian it stacks two more: those of Gaussians whose exp has the moments of exp f.
+        """
+        return np.repeat(self.moments(X, of), strata, axis=1)
 
     @abstractmethod
     def centred_moments(
@@ -71,6 +76,36 @@ class Conditional(ABC):
 
         The caller will average over this many `settings` of θ, which share any simulation's error.
         """
+
+    @abstractmethod
+    def draw(
+        self, X: Array, count: int, rng: np.random.Generator, of: Quantity | None = None
+    ) -> Array:
+        """For a batch of one θ: joint draws of a quantity, by default f, as (count, len(X))."""
+
+    def dual_form(self) -> tuple[Array, Array]:
+        """Under a solver that `has_dual_form`: the matrices that multiply k(x, X) in a prediction.
+
+        They are `of_rows` and `whitener` in `prediction/expression.py`, for each θ.
+        """
+        raise NotImplementedError
+
+    @abstractmethod
+    def weights(self) -> tuple[Array, Array]:
+        """The mean of the linear part's weights, and a square root S of their covariance S Sᵀ."""
+
+    @property
+    @abstractmethod
+    def nbytes(self) -> int:
+        """About how much memory it holds."""
+
+
+class Conditional(PosteriorOfF):
+    """The Gaussian posterior of f, given the sites."""
+
+    #: The linear part's weights are `scales * u`, and `regression` is the posterior of u.
+    scales: Array
+    regression: Regression
 
     @abstractmethod
     def leave_one_out(self, rows: Array) -> tuple[Array, Array]:
@@ -88,12 +123,6 @@ class Conditional(ABC):
         shape, and the sds have shape (rows,).
         """
 
-    @abstractmethod
-    def draw(
-        self, X: Array, count: int, rng: np.random.Generator, of: Quantity | None = None
-    ) -> Array:
-        """For a batch of one θ: joint draws of a quantity, by default f, as (count, len(X))."""
-
     def draw_errors(self, member: int, rng: np.random.Generator) -> Array:
         """For one θ of the batch, under a solver that `draws_errors`: a draw of values − f.
 
@@ -101,21 +130,8 @@ class Conditional(ABC):
         """
         raise NotImplementedError
 
-    def dual_form(self) -> tuple[Array, Array]:
-        """Under a solver that `has_dual_form`: the matrices that multiply k(x, X) in a prediction.
-
-        They are `of_rows` and `whitener` in `prediction/expression.py`, for each θ.
-        """
-        raise NotImplementedError
-
     def weights(self) -> tuple[Array, Array]:
-        """The mean of the linear part's weights, and a square root S of their covariance S Sᵀ."""
         return self.scales * self.regression.mean, self.scales[..., None] * self.regression.root
-
-    @property
-    @abstractmethod
-    def nbytes(self) -> int:
-        """About how much memory it holds."""
 
 
 class Solver(ABC):

@@ -9,6 +9,8 @@ from bayesgp.base.arrays import Array
 MOST_JOINT_ROWS = 10_000
 #: Up to this many rows an exact joint draw is quick, and no solver need approximate it.
 FEW_JOINT_ROWS = 2_000
+#: A root leaves out at most this share of any row's variance.
+_LEAST_SHARE = 1e-6
 
 
 def refuse_too_many(points: Array) -> None:
@@ -23,6 +25,13 @@ def refuse_too_many(points: Array) -> None:
 def distinct_rows(X: Array) -> tuple[Array, Array]:
     """The rows to draw at, and where each row of X is among them: equal inputs, equal values."""
     return np.unique(X, axis=0, return_inverse=True)
+
+
+def pivoted_root(covariance: Array) -> Array:
+    """R, with as many columns as the rank, such that R Rᵀ is the covariance."""
+    sd = np.sqrt(np.maximum(covariance.diagonal(), np.finfo(float).tiny))
+    factor, pivots, rank, _ = dpstrf(covariance / np.outer(sd, sd), _LEAST_SHARE, lower=True)
+    return sd[:, None] * np.tril(factor)[np.argsort(pivots), :rank]
 
 
 def correlated_noise(

@@ -61,7 +61,10 @@ def _of_propagation(found: EPError, likelihood: str) -> MeasuredError:
     rows = f" at {found.rows:,} of the rows" * (found.rows < found.out_of)
     evidence = (
         f"Expectation propagation stands in for the likelihood {likelihood}. Exact draws of "
-        f"f{rows}, by {found.method}, move predictions by {found.predictions:.2f} of their sd, and "
-        f"hyperparameters by at most {found.hyperparameters:.2f} of theirs."
+        f"f{rows}, by {found.method}, move predictions by {found.predictions:.2f} of their sd, "
+        f"their total by {found.totals:.2f}, and hyperparameters by at most "
+        f"{found.hyperparameters:.2f} of theirs."
     )
+    if found.is_corrected:
+        evidence += " So predictions and draws of f come from such exact draws."
     return MeasuredError(evidence, _NO_PROPAGATION, found.error.is_negligible, found.error.misleads)

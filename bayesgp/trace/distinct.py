@@ -9,14 +9,14 @@ import numpy as np
 
 from bayesgp.base.arrays import Array, blocks
 from bayesgp.runtime.workers import Workers
-from bayesgp.solvers.base import Conditional
+from bayesgp.solvers.base import PosteriorOfF
 
 #: From a batch's conditional, the rows of `thetas` that it covers, and where each is in the batch.
-type Compute[T] = Callable[[Conditional, Array, Array], T]
+type Compute[T] = Callable[[PosteriorOfF, Array, Array], T]
 
 
 def for_each_distinct[T](
-    condition: Callable[[Array], Conditional],
+    condition: Callable[[Array], PosteriorOfF],
     batch_size: int,
     thetas: Array,
     compute: Compute[T],
@@ -33,7 +33,7 @@ def for_each_distinct[T](
     return workers.map(task, blocks(len(distinct), batch_size))
 
 
-def refuse_impossible(conditional: Conditional) -> Conditional:
+def refuse_impossible[F: PosteriorOfF](conditional: F) -> F:
     """The conditional of some posterior draws, once it is known to hold at all of them."""
     if not np.isfinite(conditional.log_likelihood).all():
         raise ValueError("the covariance is not positive definite at some posterior draws")

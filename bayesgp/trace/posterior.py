@@ -1,9 +1,9 @@
 """A fitted trace, read back into the objects that compute with it."""
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import ClassVar
 
 import numpy as np
@@ -11,6 +11,7 @@ import xarray as xr
 
 from bayesgp.base.arrays import Array, evenly_spaced
 from bayesgp.data.schema import Data
+from bayesgp.inference.exact_draws import MANY_DRAWS
 from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.model.recipe import Recipe
 from bayesgp.model.structure import Structure
@@ -18,8 +19,10 @@ from bayesgp.parameters.vector import ParameterVector
 from bayesgp.process.process import Process
 from bayesgp.runtime.memory import Store
 from bayesgp.runtime.workers import Workers
-from bayesgp.solvers.base import Conditional
+from bayesgp.solvers.base import PosteriorOfF
+from bayesgp.solvers.dense import DenseSolver
 from bayesgp.solvers.registry import solver_classes
+from bayesgp.trace.corrected import Corrected
 from bayesgp.trace.description import structure_of
 from bayesgp.trace.distinct import Compute, for_each_distinct
 from bayesgp.trace.groups import data_in, pointwise_rows, thetas_in
@@ -27,6 +30,10 @@ from bayesgp.trace.labels import draws_in, group_in, in_order, paired_draws
 from bayesgp.trace.run import RunInfo
 
 _LIGHT_BATCHES = 5
+#: Where f is corrected: the exact draws and the strata at each of many θ, and the strata at one.
+_FEW_EXACT_DRAWS, _FEW_STRATA, _MANY_STRATA = 128, 4, 100
+#: Beyond this many functions, so many share each θ.
+_LEAST_DISTINCT, _SHARING = 100, 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,12 +140,37 @@ class Posterior:
         """This many threads; by default, as many as the solver's memory allows."""
         return Workers(cores, task_bytes=self.marginal.solver.task_bytes)
 
-    def condition(self, thetas: Array) -> Conditional:
-        """The posterior of f at each row of `thetas`. A recent batch is reused."""
+    @property
+    def is_corrected(self) -> bool:
+        """Whether f's posterior comes from exact draws of f, and not from EP's Gaussian."""
+        return bool(self.run.ep_error and self.run.ep_error.is_corrected)
+
+    @property
+    def strata(self) -> int:
+        """How many Gaussians it takes to describe f at one row, for each draw of θ."""
+        return 1 if not self.is_corrected else _FEW_STRATA if self.varies else _MANY_STRATA
+
+    def for_functions(self, count: int) -> Array:
+        """θ for each of `count` functions. Exact draws of f are dear to start, and so share θ."""
+        distinct = max(_LEAST_DISTINCT, count // _SHARING) if self.is_corrected else count
+        return self.spaced(min(distinct, count))[evenly_spaced(min(distinct, count), count)]
+
+    def condition(self, thetas: Array) -> PosteriorOfF:
+        """The posterior of f at each row of `thetas`, or at its one row if f `is_corrected`.
+
+        A recent batch is reused.
+        """
+        make: Callable[[], PosteriorOfF]
+        key, make = thetas, partial(self.marginal.condition, thetas)
+        if self.is_corrected:
+            # The seed is the draw's position, so that answers repeat, in any units.
+            [theta], count = thetas, _FEW_EXACT_DRAWS if self.varies else MANY_DRAWS
+            seed = (self.thetas == theta).all(axis=1).argmax()
+            key, rng = np.append(theta, [seed, count]), np.random.default_rng(seed)
+            make = partial(Corrected, self._conditioned.exact, theta, count, rng)
         store = self._conditioned.factorisations
-        if (conditional := store.get(thetas)) is None:
-            conditional = self.marginal.condition(thetas)
-            store.put(thetas, conditional, conditional.nbytes)
+        if (conditional := store.get(key)) is None:
+            store.put(key, conditional := make(), conditional.nbytes)
         return conditional
 
     def for_each_distinct[T](
@@ -150,6 +182,7 @@ class Posterior:
         """
         solver = self.marginal.ready().solver
         size = solver.batch_size * (_LIGHT_BATCHES if is_light and not solver.is_costly else 1)
+        size = 1 if self.is_corrected else size
         return for_each_distinct(self.condition, size, thetas, compute, workers)
 
     @cached_property
@@ -179,7 +212,17 @@ class _Conditioned:
             peak = list(run.modes[0].values.values())
             if len(peak) == structure.parameters.size:
                 self.marginal = self.marginal.ready().near(np.array(peak))
-        self.factorisations: Store[Conditional] = Store()
+        self.factorisations: Store[PosteriorOfF] = Store()
+
+    @cached_property
+    def exact(self) -> MarginalLikelihood:
+        """The same model under an exact solver, which a few rows can always afford."""
+        solver = self.marginal.solver
+        if solver.approximation is None:
+            return self.marginal
+        return self.marginal.with_solver(
+            DenseSolver(solver.process, solver.X, solver.fixed)
+        ).ready()
 
     @classmethod
     def of(cls, posterior: Posterior) -> "_Conditioned":

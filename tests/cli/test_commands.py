@@ -135,7 +135,7 @@ def test_check_and_compare(run):
 
     table = pd.read_csv("data.csv", parse_dates=["date"])
     kernel = bg.Matern32() + bg.Periodic(period=365.25)
-    bg.save(fit(bg.GP(table.date, table.co2, kernel)), "cycle.nc")
+    bg.save(fit(bg.GP(table.date, table.co2, kernel), "map"), "cycle.nc")
     assert run("check cycle.nc")[0] == 0
     status, out, err = run("compare run/trace.nc cycle.nc")
     assert status == 0 and out.index("cycle.nc") < out.index("run/trace.nc")

@@ -1,5 +1,7 @@
 """How the files of observatories and statistics offices mark gaps, comments and periods."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -57,7 +59,7 @@ def test_codes_in_dates_workbooks_and_parquet(read):
 @pytest.mark.parametrize("dtype", ["Int64", "Float32", "float32[pyarrow]"])
 def test_codes_in_nullable_columns(read, dtype):
     stored = pd.DataFrame({"t": 1, "v": pd.array([1, 2, None, -999], dtype)}).to_parquet()
-    with pytest.warns(bg.FitWarning, match="--missing -999$"):
+    with pytest.raises(ValueError, match="--missing -999, "):
         read(stored, "table.parquet")
     assert read(stored, "table.parquet", missing=["-999.00"]).v.dropna().tolist() == [1, 2]
 
@@ -65,10 +67,9 @@ def test_codes_in_nullable_columns(read, dtype):
 @pytest.mark.parametrize("code", ["-99.99", "-999", "9999", "-9999", "-9", "-32768", "1e+30"])
 def test_an_undeclared_code_is_named(read, code):
     rows = f"t,v\n1,315.1\n2,{code}\n3,316\n4,317.2\n5,{code}\n"
-    with pytest.warns(bg.FitWarning) as caught:
-        assert read(rows).v[3] == float(code)
-    [message] = [str(warning.message) for warning in caught]
-    assert message.startswith("column 'v', row 3") and message.endswith(f"--missing {code}")
+    with pytest.raises(ValueError, match=f"^column 'v', row 3.*--real {re.escape(code)}$"):
+        read(rows)
+    assert read(rows, real=[float(code)]).v[3] == float(code)
 
 
 @pytest.mark.parametrize(

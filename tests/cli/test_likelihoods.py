@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 
 import bayesgp as bg
-from bayesgp.cli import _parser, main
+from bayesgp.cli import main
+from bayesgp.cli.flags import command_parser
 from bayesgp.cli.models import model_of
 from bayesgp.cli.wording import in_flags
 from bayesgp.model.base import contents_of
@@ -17,7 +18,7 @@ from tests.helpers import ARVIZ_DEPRECATION, fit
 
 def data_of(tmp_path, text, *flags):
     (path := tmp_path / "data.csv").write_text(text, encoding="utf-8")
-    options: Namespace = _parser().parse_args(
+    options: Namespace = command_parser().parse_args(
         ["fit", str(path), "--x", "x", "--y", "y", "--out", "-", *flags]
     )
     return contents_of(model_of(options)).problem.likelihood.data
@@ -82,9 +83,11 @@ def test_counts_are_fitted_and_then_scored_with_their_exposures(tmp_path, capsys
     printed = pd.read_csv(io.StringIO(capsys.readouterr().out))
     np.testing.assert_allclose(printed.log_density, expected.log_density, atol=1e-3)
     assert main(["predict", str(tmp_path / "run/trace.nc"), str(path)]) == 0
+    assert pd.read_csv(io.StringIO(capsys.readouterr().out)).equals(printed)
+    table.drop(columns="years").to_csv(path, index=False)
+    assert main(["predict", str(tmp_path / "run/trace.nc"), str(path)]) == 0
     output = capsys.readouterr()
-    assert "not scored" in output.err and "give --exposure" in output.err
-    assert "log_density" not in output.out
+    assert "give a file with the column 'years'" in output.err and "log_density" not in output.out
 
 
 def test_two_words_in_y_point_to_the_likelihood(tmp_path):

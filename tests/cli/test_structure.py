@@ -8,7 +8,8 @@ import pymc as pm
 import pytest
 
 import bayesgp as bg
-from bayesgp.cli import _parser, main
+from bayesgp.cli import main
+from bayesgp.cli.flags import command_parser
 from bayesgp.cli.kernel_text import parse_kernel
 from bayesgp.cli.models import model_of
 from bayesgp.cli.wording import in_flags
@@ -60,7 +61,7 @@ def test_a_kernel_reads_back_from_its_text(kernel):
     ],
 )
 def test_the_flags_build_the_librarys_model(path, flags, build):
-    options = _parser().parse_args(["fit", path, "--out", "-", *flags.split()])
+    options = command_parser().parse_args(["fit", path, "--out", "-", *flags.split()])
     assert str(model_of(options)) == str(build(TABLE))
 
 
@@ -97,11 +98,11 @@ def test_levels_that_are_spelt_almost_alike_draw_a_warning(slip, path):
     TABLE.assign(site=[slip, *TABLE.site[1:]]).to_csv(path, index=False)
     flags = ["fit", path, "--x", "t", "site", "--y", "a", "--mean", "linear", "--out", "run"]
     with pytest.warns(bg.FitWarning, match=f"{slip!r}, 'north' count as different levels"):
-        model_of(_parser().parse_args(flags))
+        model_of(command_parser().parse_args(flags))
 
 
 def test_one_output_may_have_limits_whatever_the_outputs_are_called(path):
     TABLE.assign(NO=["<0.5", *TABLE.a[1:]], SO2=TABLE.b).to_csv(path, index=False)
     flags = ["fit", path, "--x", "t", "--y", "NO", "--y", "SO2", "--out", "run"]
-    data = problem(model_of(_parser().parse_args(flags))).likelihood.data
+    data = problem(model_of(command_parser().parse_args(flags))).likelihood.data
     assert data.y[data.row_data["is_below"] == 1].tolist() == [0.5]

@@ -23,7 +23,7 @@ from bayesgp.trace.posterior import Posterior
 from tests import reference
 from tests.combinations.case import FIRST, QUIET, UNCOMPILED
 from tests.combinations.features import NEW, TABLE
-from tests.helpers import problem
+from tests.helpers import problem, uncorrected
 
 #: The table makes some ten thousand statistical comparisons, so each may fail once in a million.
 LEVEL = 1e-6
@@ -111,7 +111,8 @@ def pm_sample(case, folder):
     assert set(idata.children) == set(case.idata.children)
     assert set(idata.posterior.variables) == set(case.idata.posterior.variables)
     if idata.attrs["solver_settings"] == case.idata.attrs["solver_settings"]:
-        ours, theirs = case.predict(idata), case.predict(with_draws(case.idata, idata))
+        pair = idata, with_draws(case.idata, idata)
+        ours, theirs = (case.predict(uncorrected(each)) for each in pair)
         np.testing.assert_allclose(
             (ours.f_mean - theirs.f_mean) / ours.f_sd, 0, atol=tolerance(case)
         )
@@ -191,11 +192,8 @@ def solver(case, folder):
         return
     assert found == pytest.approx(expected, abs=tolerance(case))
     exact = bg.fit(dense, "map", initvals=values, predictive=False, **QUIET)
-    exact = case.predict(with_draws(exact, case.few))
-    gaps = (
-        (case.predicted.f_mean - exact.f_mean) / exact.f_sd,
-        np.log(case.predicted.f_sd / exact.f_sd),
-    )
+    exact, ours = (case.predict(uncorrected(t)) for t in (with_draws(exact, case.few), case.few))
+    gaps = (ours.f_mean - exact.f_mean) / exact.f_sd, np.log(ours.f_sd / exact.f_sd)
     np.testing.assert_allclose(gaps, 0, atol=tolerance(case))
 
 

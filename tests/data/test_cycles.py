@@ -11,7 +11,7 @@ from tests.data.common import fitted, model, reloaded
 
 BERLIN = pd.date_range("2021-03-26", periods=96, freq="h", tz="Europe/Berlin")
 DAILY = np.sin(2 * np.pi * BERLIN.hour.to_numpy() / 24)
-CLOCK_CHANGE = r"clocks of Europe/Berlin change on 2021-03-28.*tz_localize\(None\)"
+CLOCK_CHANGE = r"clocks in '\w+' change on 2021-03-28.*tz_localize\(None\)"
 
 
 def periodic(period):
@@ -40,10 +40,9 @@ def hours(count):
     ],
     ids=["days", "duration", "prior", "Fourier"],
 )
-def test_a_daily_cycle_across_a_clock_change_gets_one_warning(cycle):
-    with pytest.warns(bg.FitWarning, match=CLOCK_CHANGE) as caught:
+def test_a_daily_cycle_across_a_clock_change_brings_a_question(cycle):
+    with pytest.raises(ValueError, match=CLOCK_CHANGE):
         make(BERLIN, cycle)
-    assert len(caught) == 1
 
 
 @pytest.mark.filterwarnings("error")
@@ -53,10 +52,10 @@ def test_other_cycles_and_clocks_get_none():
     make(BERLIN.tz_convert("UTC"), periodic(1))
 
 
-def test_a_saved_fit_warns_of_a_clock_change_in_its_forecast(tmp_path):
+def test_a_saved_fit_asks_about_a_clock_change_in_its_forecast(tmp_path):
     idata = reloaded(fitted(BERLIN[:40], DAILY[:40], **periodic(1)), tmp_path)
     assert_allclose(bg.predict(idata, BERLIN[40:48]).f_mean, DAILY[40:48], atol=0.02)
-    with pytest.warns(bg.FitWarning, match=CLOCK_CHANGE):
+    with pytest.raises(ValueError, match=CLOCK_CHANGE):
         bg.predict(idata, BERLIN[60:].tz_convert("UTC"))
 
 
@@ -69,12 +68,9 @@ def test_the_remedy_gives_the_right_forecast():
 @pytest.mark.parametrize(
     ("inputs", "cycle", "doubt"),
     [
-        (hours(72), periodic(24), "24 is longer than the range"),
-        (hours(72), fourier(24), "24 is longer than the range"),
+        (hours(72), fourier(23), "23 is longer than the range"),
         (hours(72), periodic(pm.Uniform.dist(20, 28)), "or more is longer than the range"),
-        (hours(720), periodic(24), "24 is the number of rows in a day"),
-        (pd.date_range("2021", periods=99, freq="W"), fourier(52), "52 is the number of rows"),
-        (pd.date_range("2021", periods=36, freq="MS"), periodic(12), "under twice the smallest"),
+        (pd.date_range("2021", periods=36, freq="MS"), periodic(11), "under twice the smallest"),
         (np.linspace(2000, 2010, 50), periodic(365), "365 is longer than the range"),
     ],
 )
@@ -82,6 +78,13 @@ def test_a_period_in_another_unit_gets_one_warning(inputs, cycle, doubt):
     with pytest.warns(bg.FitWarning, match=f"{doubt}.*is it in the column's units") as caught:
         make(inputs, cycle)
     assert len(caught) == 1
+
+
+@pytest.mark.parametrize(("step", "period"), [("h", 24), ("h", 168), ("W", 52), ("MS", 12)])
+@pytest.mark.parametrize("cycle", [periodic, fourier])
+def test_a_period_that_counts_rows_is_refused(step, period, cycle):
+    with pytest.raises(ValueError, match=f"the period {period} is the number of rows"):
+        make(pd.date_range("2021", periods=72, freq=step), cycle(period))
 
 
 @pytest.mark.filterwarnings("error")

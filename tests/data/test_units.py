@@ -74,10 +74,10 @@ def test_a_unit_that_cannot_be_converted_is_refused(days, new):
         bg.predict(days, new)
 
 
-def test_two_time_scales_are_not_mixed_in_silence():
+def test_two_time_scales_are_not_mixed():
     schema = rows(Time(59_000 + x, format="mjd", scale="tdb")).schema
-    with pytest.warns(bg.FitWarning, match="in 'utc' and the model's unit is 'tdb'"):
-        schema.read(Time(59_002, format="mjd"))
+    seconds = 86_400 * (schema.read(Time(59_002, format="mjd")).X.item() - 2 + x.min())
+    assert seconds == pytest.approx(37 + 32.184, abs=0.002)  # TAI − UTC, and TT − TAI
 
 
 @pytest.mark.parametrize(

@@ -106,6 +106,16 @@ def test_an_unused_column_changes_nothing_and_is_not_stored(name):
     assert "secret" not in str(ours.attrs) and len(FIRST) == len(set(ours.prior.t.values))
 
 
+def test_an_unused_time_serves_forecasts_and_no_prediction_needs_it():
+    table = pd.DataFrame({"year": np.arange(2000, 2023), "sale": np.arange(23) % 3 // 2})
+    idata = fit(
+        bg.GP(table, 10 * table.sale + rng.normal(0, 0.1, 23), bg.Features(on="sale")), "map"
+    )
+    found = bg.forecast(idata, X={"sale": [1, 0]})
+    assert found.year.values.tolist() == [2023, 2024]
+    np.testing.assert_allclose(bg.predict(idata, {"sale": [1, 0]}).f_mean, found.f_mean)
+
+
 def test_an_array_may_hold_all_the_columns_or_only_those_in_use(base):
     x, y = base
     wide = np.column_stack([np.where(x < 5, np.nan, x), x])

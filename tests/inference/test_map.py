@@ -55,8 +55,7 @@ def test_the_peak_is_found_under_a_prior_whose_draws_all_miss_it(upper):
     assert value(later, "lengthscale") == pytest.approx(peak(40), rel=0.01)
 
 
-def test_a_prior_with_no_highest_point_is_named(base):
+def test_a_prior_with_no_highest_point_fails_the_check(base):
     model = bg.GP(*base, bg.SE(amplitude=1, lengthscale=pm.Gamma.dist(0.5, 0.1)), noise=0.2)
-    with pytest.warns(bg.FitWarning) as caught:
-        fit(model, "map")
-    assert "prior of lengthscale has a shape under 1" in str(caught[0].message)
+    with pytest.warns(bg.FitWarning, match="the optimiser"):
+        assert not bg.check(fit(model, "map")).findings["convergence"].ok

@@ -61,7 +61,7 @@ def test_exact_aliases_get_the_mass_that_quadrature_gives(aliased):
 
 
 def test_a_map_fit_says_that_other_periods_fit_too(aliased):
-    with pytest.warns(bg.FitWarning, match="other periods fit too"):
+    with pytest.warns(bg.FitWarning, match="other values of .*period fit too"):
         idata = fit(aliased, "map", predictive=False)
     assert not bg.check(idata).findings["convergence"].ok
 

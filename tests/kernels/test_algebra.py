@@ -72,7 +72,7 @@ def test_a_period_in_the_wrong_unit_warns():
         (lambda: bg.RQ(amplitude=1)([0.0]), "'lengthscale', 'alpha'"),
         (lambda: names(bg.SE(lengthscale=[1, 2, 3])), "3 entries, for 2"),
         (lambda: names(bg.SE(on="c")), "no column 'c'"),
-        (lambda: names(bg.SE(on="a", lengthscale={"b": 1})), "which on= leaves out"),
+        (lambda: names(bg.SE(on="a", lengthscale={"b": 1})), "does not use column 'b'"),
         (lambda: names(bg.Periodic(period=1)), "one column"),
         (lambda: names(bg.SE(lengthscale=pd.Timedelta(days=1))), "not in dates"),
         (lambda: names(bg.SE().named("k") + bg.RQ().named("k")), "named 'k'"),

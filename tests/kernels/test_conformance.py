@@ -83,7 +83,7 @@ X[-5:] = X[:5]
 
 class Example:
     def __init__(self, kernel):
-        found = problem(bg.GP(X, X[:, 0], kernel, noise=1))
+        found = problem(bg.GP(X, X[:, 0], kernel, mean="linear", noise=1))
         self.given, self.kernel = kernel, found.process.kernel
         self.thetas = found.declarations.draw(2)
         self.theta = pt.as_tensor(self.thetas[0])

@@ -15,7 +15,7 @@ from bayesgp.planning.ep_error import measure_ep
 from bayesgp.runtime.workers import Workers
 from models.survival import LogLogistic
 from tests import reference
-from tests.helpers import fit, planned, problem, sized
+from tests.helpers import fit, planned, problem, sized, uncorrected
 from tests.likelihoods.common import KINDS, TextbookEP, on_grid, simulated
 
 KERNEL, NEW = bg.Matern52(amplitude=1.3, lengthscale=2), np.array([1.0, 4.2, 12.0])
@@ -37,7 +37,9 @@ def test_evidence_scores_and_predictions_are_those_of_the_textbook(name):
     idata = fit(model, draws=10)
     np.testing.assert_allclose(bg.loo(idata).elpd_i, theirs.left_out, atol=2 * SDS)
 
-    found = bg.predict(idata, NEW, y=y[:3], row_data=kind.row_data(size[:3]), ci_prob=0.9)
+    found = bg.predict(
+        uncorrected(idata), NEW, y=y[:3], row_data=kind.row_data(size[:3]), ci_prob=0.9
+    )
     mean, joint = reference.conditional(
         covariance(np.append(x, NEW)), theirs.variances, theirs.values
     )
@@ -233,7 +235,7 @@ def measured(idata):
 
 
 @pytest.mark.parametrize(
-    ("rows", "method"), [(3, "importance sampling"), (30, "elliptical slice sampling")]
+    ("rows", "method"), [(3, "importance sampling"), (30, "Hamiltonian Monte Carlo")]
 )
 def test_the_measured_error_is_the_true_one(rows, method):
     """With one shared f, its exact posterior is a 1-D integral. Many zeros make that lopsided."""

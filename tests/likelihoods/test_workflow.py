@@ -138,9 +138,8 @@ def test_the_exposures_unit_changes_only_that_of_the_rate():
 def test_new_rows_need_their_row_data_where_a_default_would_mislead():
     idata = fit(bg.GP(X, COUNTS, KERNEL, likelihood=bg.Poisson(SIZE)), draws=5)
     found = bg.predict(idata, NEW)
-    np.testing.assert_allclose(found.y_mean, found.mu_mean)
-    assert found.attrs["assumed"] == "y_* takes exposure to be 1 in every row"
-    with pytest.warns(bg.FitWarning, match="as if exposure were 1"):
+    assert "y_mean" not in found and "give row_data={'exposure': ...}" in found.attrs["missing"]
+    with pytest.raises(ValueError, match="the exposure of this y"):
         bg.predict(idata, NEW, y=[1, 2, 3])
     with pytest.raises(ValueError, match="no row data called 'trials'; it has 'exposure'"):
         bg.predict(idata, NEW, row_data={"trials": 3})

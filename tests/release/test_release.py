@@ -29,6 +29,8 @@ REPLICATES = 2_000
 CORRECTED = {("map", "convergence"): "fail"}
 #: Text that a release printed wrongly.
 MISPRINTED = "<constant>, "
+#: A word of each line that is now printed otherwise: with no unused column, or in its own zone.
+REWORDED = {"proportions": "against", "change": "since"}
 
 
 @pytest.fixture(scope="module", params=cases.CASES)
@@ -66,9 +68,8 @@ def test_a_saved_trace_gets_the_same_verdicts(saved):
 def test_the_same_model_has_the_same_likelihood_and_priors(saved):
     name, idata = saved
     released = [line.split() for line in idata.attrs["priors"].replace(MISPRINTED, "").splitlines()]
-    # A title counts the rows, and an update now derives its priors from them all. It names only
-    # the columns that are used.
-    released = [] if cases.CASES[name].later else released[name == "proportions" :]
+    released = [line for line in released if REWORDED.get(name) not in line]
+    released = [] if cases.CASES[name].later else released  # an update now derives priors anew
     now = [line.split() for line in str(cases.model(name)).splitlines()]
     assert all(line in now for line in released)
     # Format 1 recorded only lp, which elsewhere also holds a Jacobian or an approximation's error.
@@ -125,7 +126,9 @@ def test_a_pickled_classifier_and_predictor_answer_as_they_did():
 def test_every_public_name_keeps_its_arguments_and_defaults(release):
     now = cases.signatures()
     for name, released in ANSWERS[release]["signatures"].items():
-        if name.endswith(".rebound_to"):  # no page showed it
+        if name.endswith(
+            (".rebound_to", ".refuse_dropping", ".with_defaults")
+        ):  # no page showed these
             continue
         # An argument that was required may have become optional.
         required = {argument for argument, _, default in released if default is None}

@@ -19,6 +19,7 @@ X = np.linspace(0, 10, 80)
 CHIRP = np.sin(X**3 / 60) + np.random.default_rng(0).normal(0, 0.1, 80)
 
 
+@pytest.mark.filterwarnings("ignore:the optimiser found no peak")
 def test_a_date_is_reported_in_the_zone_that_it_was_given_in(tmp_path):
     days = pd.date_range("2020-01-01", periods=20, tz="Asia/Tokyo")
     kernel = bg.ChangePoint(LEVEL, LEVEL, location=("2020-01-12 02:00", "2020-01-12 02:59"))
@@ -131,6 +132,7 @@ def test_auto_gp_finds_a_jump_in_a_random_walk_wherever_it_is(place):
 
 
 @pytest.mark.parametrize("place", [4, 45, 70, 141])
+@pytest.mark.filterwarnings("ignore:other values of jump_location")
 def test_a_fit_finds_a_jump_that_a_rough_kernel_could_absorb(place):
     x, y = walk_with_a_jump(place, -8)
     kernel = bg.Matern12() + bg.ChangePoint(bg.Constant(), bg.Constant()).named("jump")

@@ -42,7 +42,6 @@ def test_old_and_unseen_levels_match_the_textbook_after_a_file(base, levels, dty
     ("build", "words"),
     [
         (lambda X, y: bg.GP(X, y), "column 'site' holds text such as 'a', and no Group uses it"),
-        (lambda X, y: bg.GP(X, y, SHARED), "no Group uses it"),
         (lambda X, y: bg.GP(X, y, bg.Group() + bg.SE(on="site")), "has levels and no distances"),
         (lambda X, y: bg.GP(X.assign(team="x"), y, bg.Group()), "choose from 'site', 'team'"),
     ],

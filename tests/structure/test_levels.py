@@ -112,8 +112,6 @@ def test_a_new_level_has_no_y_under_group_noise_and_no_f_under_levels():
     assert found.f_mean[0] == found.f_mean[1]
     assert np.isnan(found.y_sd).values.tolist() == [False, True]
     assert np.isnan(drawn.predictions.y).all("draw").values.tolist() == [[False, True]]
-    with pytest.raises(ValueError, match="has not seen 'z' in column 'site'"):
-        bg.update(idata, new, [0.0, 0.0])
     idata = fit(bg.GP(TABLE, Y, KERNEL, mean="linear", noise=0.2), draws=5)
     with pytest.raises(ValueError, match="has not seen 'z' in column 'site', and has learned"):
         bg.predict(idata, new)

@@ -186,7 +186,10 @@ def test_counts_of_two_species_share_what_they_know():
         (lambda: bg.GP(X, Y, noise=[5, 0.1, 1]), "a scale for each output, give a dictionary"),
         (lambda: bg.GP(X, Y, noise=Y.std()), "a scale for each output, give a dictionary"),
         (lambda: bg.GP(X, Y, bg.Coregion("output", rank=4)), "needs at least 4 levels"),
-        (lambda: bg.GP(X, np.outer(X, range(1, 41))), "780 correlations to learn.*give a low rank"),
+        (
+            lambda: bg.GP(X, np.sin(np.outer(X, range(1, 41)))),
+            "780 correlations to learn.*give a low rank",
+        ),
     ],
 )
 def test_what_cannot_work_is_refused_by_name(build, words):

@@ -58,7 +58,8 @@ def test_a_map_runs_on_across_the_seam():
 @pytest.mark.parametrize(("turn", "words"), [("180°", "seam at 180°"), ("pole", "around a pole")])
 def test_a_flat_kernel_is_warned_of_the_seam_and_the_poles(turn, words):
     with pytest.warns(bg.FitWarning, match=rf"{words}.*on=\['lon', 'lat'\] and sphere=True"):
-        bg.GP(stations(turn)[:120], Y)
+        bg.GP(stations(turn)[:120], Y, bg.Matern52())
+    assert "sphere=True" in str(bg.GP(stations(turn)[:120], Y))
     # These need no warning: a small region, and projected coordinates under the same names.
     bg.GP(stations()[:120], Y)
     bg.GP(1_000 * stations(turn)[:120], Y)

@@ -2,6 +2,7 @@
 
 import copy
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
@@ -98,8 +99,8 @@ class Propagated(BoundLikelihood):
         """The tilted distributions at `rows`. `expected` is a guess of their shift and ratio."""
 
     @abstractmethod
-    def log_densities(self, theta: Array, among: Array, f: Array) -> Array:
-        """log p(y | f, θ) at `rows[among]`, for f of shape (draws, len(among))."""
+    def log_densities(self, theta: Array, among: Array) -> Callable[[Array], Array]:
+        """The function f ↦ log p(y | f, θ) at `rows[among]`, for f of shape (draws, len(among))."""
 
     @abstractmethod
     def pullback(self, theta: Array, cavities: Cavities, gradients: Gradients) -> Array:
