@@ -5,6 +5,7 @@ the intervals, and a few can drive an estimated noise to zero.
 """
 
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -31,11 +32,12 @@ def without_copies(data: Data, is_discrete: bool, is_limit: Array) -> Data:
     A row ties with another that has the same inputs, row data and y. `is_limit` marks the rows
     whose y is only a bound.
     """
-    sites = _groups([*map(_places, data.X.T), *data.row_data.values()])
-    if sites.max() + 1 == len(sites):
-        return data
+    sites = np.zeros(len(data.y), int)
+    for column in chain(map(_places, data.X.T), data.row_data.values()):
+        if (sites := _groups(sites, column)).max() + 1 == len(sites):
+            return data
     values = _places(data.y, _SAME_Y)
-    alike = _groups([sites, values])
+    alike = _groups(sites, values)
     is_tied = pd.Index(alike).duplicated()
     # Honest values pile up at a limit, at zero, and at the ends of a scale.
     may_pile_up = is_limit | (data.y == 0) | (values == 0) | (values == values.max())
@@ -64,10 +66,9 @@ def copies_in_words(data: Data) -> str:
     )
 
 
-def _groups(columns: list[Array]) -> Array:
-    """For each row, a number from 0 up for its combination of values."""
-    table = pd.DataFrame(dict(enumerate(columns)))
-    return table.groupby(list(table), sort=False).ngroup().to_numpy()
+def _groups(groups: Array, values: Array) -> Array:
+    """For each row, a number from 0 up for its combination of a group and a value."""
+    return pd.factorize(groups * len(groups) + pd.factorize(values)[0])[0]
 
 
 def _places(x: Array, share_of_size: float | None = None) -> Array:

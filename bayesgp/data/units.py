@@ -56,13 +56,7 @@ def converted(what: str, values: Any, unit: AnyUnit, wanted: str | None) -> Any:
         return values
     if isinstance(unit, str):
         # Text is never converted, since xarray keeps it through arithmetic that changes the unit.
-        if unit in _SYMBOLS and wanted in _SYMBOLS:
-            raise _cannot_convert(what, unit, wanted)
-        warn(
-            f"{what} is in {unit!r} and the model's unit is {wanted!r}, but its numbers are used "
-            "as they are: unless those are one unit, convert it first"
-        )
-        return values
+        raise _cannot_convert(what, unit, wanted)
     try:
         quantity = type(1 * unit)(np.asarray(values, dtype=float), unit)
         return magnitude(quantity.to(wanted))

@@ -135,7 +135,7 @@ class Step(Kernel):
                 request = Request(None, lambda: anywhere, unit, Support(lowest, highest))
         location = scope.declare("location", request)
         if scope.X is not None and self.location is not None:
-            _warn_if_misplaced(request.given, is_prior(self.location), column, lowest, highest)
+            _check_placing(request.given, is_prior(self.location), column, lowest, highest)
         if column.origin and scope.X is not None:
             scope.declarations.text[f"{scope.prefix}location"] += (
                 f", in days since {column.show(0)}"
@@ -170,18 +170,18 @@ def _number_of(location: Any, column: Column) -> Hyperparameter:
     return in_unit("location", location, column.counts_in)
 
 
-def _warn_if_misplaced(
+def _check_placing(
     given: Any, is_own_prior: bool, column: Column, lowest: float, highest: float
 ) -> None:
     counts_days = is_own_prior and bool(column.origin)
     first, last = central_range(given) if is_prior(given) else (given, given)
     hint = f": on dates, its prior counts days since {column.show(0)}. Give a pair of dates instead"
+    if counts_days:
+        earliest, latest = column.from_numbers(np.array([lowest, highest])).year
+        if earliest <= (first + last) / 2 <= latest + 1 and last - first < first / 2:
+            raise ValueError(f"the change's location looks like a year{hint}")
     if last < lowest or first > highest:
         warn(
             f"the change's location is outside the range of {column.name!r}, "
             f"{column.show(lowest)} to {column.show(highest)}{hint * counts_days}"
         )
-    elif counts_days:
-        earliest, latest = column.from_numbers(np.array([lowest, highest])).year
-        if earliest <= (first + last) / 2 <= latest + 1 and last - first < first / 2:
-            warn(f"the change's location looks like a year{hint}")

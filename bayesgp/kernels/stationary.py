@@ -11,7 +11,7 @@ import pytensor.tensor as pt
 
 from bayesgp.base.arguments import check_flag
 from bayesgp.base.arrays import Tensor
-from bayesgp.base.errors import listing, warn
+from bayesgp.base.errors import listing
 from bayesgp.data.globe import place_among, points_of, refuse_off_globe
 from bayesgp.data.schema import Columns, Schema
 from bayesgp.data.units import is_same_unit
@@ -177,7 +177,7 @@ class Stationary(Kernel):
 
         units = list(dict.fromkeys(column.unit for column in columns if column.unit is not None))
         if self.isotropic and not all(is_same_unit(unit, units[0]) for unit in units):
-            warn(
+            raise ValueError(
                 f"an isotropic kernel adds up distances, but its columns are in {listing(units)}: "
                 "convert them to one unit"
             )

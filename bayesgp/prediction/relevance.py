@@ -15,6 +15,8 @@ from bayesgp.trace.posterior import Posterior
 _FUNCTIONS, _SETTINGS, _LEAST_SETTINGS, _SETTING_BUDGET = 480, 24, 3, 2_400
 #: Each input is shuffled among at most the first number of rows; with many inputs, among fewer.
 _MOST_ROWS, _LEAST_ROWS, _ROW_BUDGET = 300, 100, 3_000
+#: Beyond some hundreds of inputs, the rows fall further, to half of their usual least.
+_CELL_BUDGET = 60_000
 
 
 @standard_settings
@@ -61,6 +63,7 @@ def _among(posterior: Posterior, rows: Array, ci_prob: float) -> pd.DataFrame:
     schema, rng = posterior.data.schema, np.random.default_rng(0)
     X, used = rows[rng.permutation(len(rows))], sorted(posterior.marginal.ready().solver.f.columns)
     count = int(np.clip(_ROW_BUDGET // max(len(used), 1), _LEAST_ROWS, _MOST_ROWS))
+    count = min(count, max(_CELL_BUDGET // max(len(used), 1), _LEAST_ROWS // 2))
     pairs = [_pairs(X, k, schema.columns[k].is_text, count) for k in used]
     # Each input costs a kernel over all the inputs, so with very many, fewer θ share the draws.
     settings = int(np.clip(_SETTING_BUDGET // max(len(used), 1), _LEAST_SETTINGS, _SETTINGS))

@@ -140,7 +140,7 @@ def test_without_a_header_columns_count_from_one(read):
         assert table.to_dict("list") == {"2": [3, 4], "1": [1.5, 2.5]}
         with pytest.raises(ValueError, match="--header none"):
             read(content, name, names=["1", "2"])
-    with pytest.warns(bg.FitWarning, match="row 2 as names.*--header none"):
+    with pytest.raises(ValueError, match=r"row 2 could be names or data.*--header none"):
         read("0,5\n1,2\n3,4\n", names=["1", "2"])
     times = read("2024-01-31 10:00\n", names=["1"], header="none")
     assert times["1"].item() == pd.Timestamp("2024-01-31 10:00")
@@ -189,8 +189,9 @@ def test_months_stay_months():
     for flags in [{"date_order": "ymd"}, {"date_unit": "month"}]:
         assert column(months.strftime("%Y%m"), **flags) == months.tolist()
     spring = months[months.month <= 4]
-    with pytest.warns(bg.FitWarning, match="could be a quarter"):
-        assert column(spring.strftime("%Y-%m")) == spring.tolist()
+    with pytest.raises(ValueError, match="could be a quarter"):
+        column(spring.strftime("%Y-%m"))
+    assert column(spring[:4].strftime("%Y-%m")) == spring[:4].tolist()
     assert column(["1990.1", "1990.2", "1990.3", "1990.4", "1990.5"])[-1] == 1990.5
 
 

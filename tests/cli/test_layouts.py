@@ -54,6 +54,7 @@ def test_the_clock_of_a_cycle_is_asked_for_before_the_fit(run, tmp_path):
 
 def test_a_date_comes_from_its_parts_below_a_row_of_units(run, tmp_path, capsys):
     text = lines("Field\n yyyy mm tmax\n       degC", MONTHS.year, MONTHS.month, Y, sep="  ")
+    text = text.rstrip() + "  Provisional\n"
     found = run(text, "--x yyyy mm --y tmax", name="station.txt")
     assert found["yyyy+mm"][0] == "2023-07-01"
     assert bg.load(tmp_path / "out/trace.nc").observed_data.y.values.tolist() == Y.tolist()
@@ -116,7 +117,7 @@ QUESTIONS = {
     "fiscal year or a month": lines("t,y", (f"{k}-{k % 100 + 1:02}" for k in range(2000, 2012)), Y),
     "spreadsheet's dates": lines("t,y", (MONTHS - pd.Timestamp("1899-12-30")).days, Y),
     "across the header, from 2000 to 2002": "Country,2000 ,2001 ,2002 \nXA,7.1,: ,7.9 b\n",
-    "holds years and quarters": lines("t,y", ["2021", "2022", "2021 Q1", "2021 Q2"], Y),
+    "holds years and quarters": lines("t,y", ["Unit", "2021", "2022", "2021 Q1", "2021 Q2"], Y),
     "a number with a flag": lines("t,y", range(4), [1.5, 2.5, "6.8*", 3.5]),
 }
 

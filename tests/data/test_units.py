@@ -80,12 +80,11 @@ def test_two_time_scales_are_not_mixed():
     assert seconds == pytest.approx(37 + 32.184, abs=0.002)  # TAI − UTC, and TT − TAI
 
 
-@pytest.mark.parametrize(
-    ("known", "new"), [(x, [2] * u.h), (labelled(x, "m/s"), labelled([2], "m s-1"))]
-)
-def test_a_unit_that_may_be_the_right_one_gets_a_warning(known, new):
+def test_a_unit_that_the_model_cannot_know_gets_a_warning_and_another_spelling_a_question():
     with pytest.warns(bg.FitWarning, match="numbers are used as they are"):
-        assert rows(known).schema.read(new).X.item() == 2
+        assert rows(x).schema.read([2] * u.h).X.item() == 2
+    with pytest.raises(ValueError, match="or as plain numbers in that unit"):
+        rows(labelled(x, "m/s")).schema.read(labelled([2], "m s-1"))
 
 
 @pytest.mark.parametrize(
@@ -131,9 +130,9 @@ def test_a_quantity_needs_data_with_a_unit():
         model(x, kernel=se(lengthscale=48 * u.h))
 
 
-def test_an_isotropic_kernel_warns_of_mixed_units():
+def test_an_isotropic_kernel_refuses_mixed_units():
     model({"a": x * u.m, "b": Q(z, "meter")}, kernel=se(isotropic=True))
-    with pytest.warns(bg.FitWarning, match="its columns are in 'm', 'km'"):
+    with pytest.raises(ValueError, match="its columns are in 'm', 'km'"):
         model({"a": x * u.m, "b": z * u.km}, kernel=se(isotropic=True))
 
 

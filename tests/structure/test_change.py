@@ -76,7 +76,7 @@ def test_a_location_may_be_a_date_or_lie_between_two(tmp_path):
     assert dates_in_words(idata)[0].startswith("As a date, location is about 1898-")
     with pytest.raises(TypeError, match="holds dates, and location is 1898"):
         model(dates, 1898)
-    with pytest.warns(bg.FitWarning, match="looks like a year"):
+    with pytest.raises(ValueError, match="looks like a year"):
         model(dates, pm.Normal.dist(1900, 10))
     with pytest.warns(bg.FitWarning, match="outside the range of 'year', 1871 to 1970"):
         model(NILE.year, 30)

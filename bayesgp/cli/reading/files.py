@@ -121,6 +121,8 @@ def _refuse_long_rows(cells: pd.DataFrame, titles: list[str], header: int, separ
         # Under a blank title, a note is harmless, but bare digits may be the rest of a number.
         column = cells.iloc[:, k]
         spilt = column != "" if k >= len(titles) else column.str.isdecimal() & (separator == ",")
+        if separator == " ":  # so is a word after the last number, such as Provisional
+            spilt &= ~(column.str.isalpha() & cells.iloc[:, named - 1].str.match(r"[-+]?\.?\d"))
         if spilt.any():
             raise ValueError(
                 f"row {spilt.idxmax()} has more cells than the header in row {header}, when split "

@@ -6,7 +6,6 @@ from itertools import takewhile
 
 import pandas as pd
 
-from bayesgp.base.errors import warn
 from bayesgp.cli.reading.layouts import without_units
 from bayesgp.cli.reading.options import NO_HEADER, Spelling
 
@@ -92,7 +91,10 @@ def _header_row(grid: pd.DataFrame, names: Sequence[str], spelling: Spelling) ->
         return int(spelling.header)
     if names and (row := naming_row(grid, names)):
         if all(map(str.isdecimal, names)) and are_numbers(grid.loc[row]):
-            warn(f"took the numbers in row {row} as names: give --header {row}, or --header none")
+            raise ValueError(
+                f"the numbers in row {row} could be names or data: give --header {row}, or "
+                "--header none"
+            )
         return row
     comments, rest = _leading(grid, COMMENT)
     if rest.empty:

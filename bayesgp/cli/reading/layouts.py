@@ -51,7 +51,7 @@ def layout_hint(titles: list[str]) -> str:
 def refuse_other_periods(text: pd.Series, has_unit: bool) -> None:
     """Raise an error for fiscal years, and for a column of periods of several lengths."""
     cells = text.dropna()
-    if not cells.head(1).str.match(YEAR).any():
+    if not cells.tail(1).str.match(YEAR).any():
         return
     years = cells.str.extract(rf"^({YEAR})[-/–](?:\d\d)?(\d\d)$").astype(float)
     if not has_unit and years[0].nunique() > 1 and ((years[0] + 1) % 100 == years[1]).all():

@@ -10,8 +10,6 @@ UNITS = {"month": ("m", 12), "quarter": ("q", 4), "week": ("w", 53)}
 USUAL_SHARE, SAMPLE_CELLS = 0.8, 1_000
 YEAR = "(?:1[5-9]|2[01])[0-9]{2}"
 
-#: These end a year. 04 is not among them, since that is how months are written.
-_LAST_COUNTS = {"quarter": ["4"], "week": ["52", "53"]}
 _GAP = "[-/.:,_' ]*"
 _QUARTER, _WEEK = f"q(?:tr|uarter)?{_GAP}([1-4])", rf"(?:week|wk|[kc]?w){_GAP}(\d\d?)"
 _FIRST_MONTHS = {"1": "jan", "2": "apr", "3": "jul", "4": "oct"}
@@ -66,19 +64,20 @@ def apparent_unit(text: pd.Series) -> str | None:
 def question(text: pd.Series, unit: str | None, spelling: Spelling, as_dates: bool | None) -> None:
     """Ask whether cells that would be read as months or as numbers are really of `unit`.
 
-    Counts that reach the end of a year and start again are refused. Weaker signs draw a warning.
+    A flag that also serves another purpose may have answered that unawares, and draws a warning.
     """
     cells = text.dropna()
     if not unit or spelling.date_unit or not 0 < len(parts := _parts(cells, unit)) == len(cells):
         return
     if len(_parts(cells, "month")) == len(cells):
+        if parts["count"].str.startswith("0").any() and parts["year"].nunique() == 1:
+            return  # the first months of a year, as ISO writes them
         other, flag, is_answered = "month", "--date-unit month", spelling.date_order
     elif not as_dates and parts["mark"].isin(["", "."]).all():
         other, flag, is_answered = "number", "--decimal .", spelling.decimal
     else:
         return  # Nothing else reads them, so they will be refused.
-    starts_again = parts["year"].nunique() > 1 and parts["count"].isin(_LAST_COUNTS[unit]).any()
-    ask = refuse if starts_again and not is_answered else caution
+    ask = caution if is_answered else refuse
     ask(cells, f"could be a {unit} or a {other}: give --date-unit {unit}, or {flag}")
 
 

@@ -164,7 +164,7 @@ def convert(
         return on_clock(dates, spelling)
     remedy = "" if numbers.count() else ", nor a date like 2024-01-31"
     if not text.str.contains(_FIGURE).any():
-        remedy += "; text needs a Group kernel"
+        remedy += layouts.layout_hint(sheet.cells.columns.tolist()) or "; text needs a Group kernel"
     _refuse_unread(text[numbers.isna()].dropna(), f"is not a number{remedy}")
     return numbers
 
