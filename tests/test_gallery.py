@@ -61,10 +61,7 @@ def test_the_robust_model_discounts_the_known_outliers():
 
 def test_the_varying_noise_model_finds_that_the_rich_differ_more():
     table = read("engel.csv")
-    with pytest.warns(
-        bg.FitWarning, match=f"{table.duplicated().sum()} of the 235 rows are copies"
-    ):
-        found = bg.predict(fit(varying_noise.build(table), "map"), np.log([500, 1500]))
+    found = bg.predict(fit(varying_noise.build(table), "map"), np.log([500, 1500]))
     poor, rich = np.sqrt(found.y_sd**2 - found.f_sd**2)
     assert rich > 2 * poor
 

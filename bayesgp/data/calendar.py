@@ -55,7 +55,11 @@ class Calendar:
         if column.is_text or len(times) < 2:
             return None
         found = _of_dates(column, times) if column.origin else _of_numbers(column, times)
-        found = found and _without_closed_times(found, times)
+        readings = [_without_closed_times(found, times)] if found else []
+        if column.origin and (weekdays := _of_weekdays(column, times)):
+            readings.append(weekdays)
+        # The better reading leaves fewer gaps.
+        found = min(readings, key=lambda calendar: calendar.step_numbers[-1], default=None)
         return found and replace(found, step_numbers=found.step_numbers[place])
 
     @classmethod
@@ -110,24 +114,45 @@ def _points(calendar: Calendar, times: Array, cycle: int) -> Array:
 
 
 def _without_closed_times(calendar: Calendar, times: Array) -> Calendar:
-    """The calendar without the points of the week or year that lack rows too often for chance."""
+    """The calendar without the points of the day, week or year that never have a row."""
     numbers, cycle = calendar.step_numbers, _cycle(calendar)
     if cycle == 1 or not len(times) <= numbers[-1] < _MOST_STEPS_PER_ROW * len(times):
         return calendar
     later = replace(calendar, last=times[0]).next_times(numbers[-1])
     points = _points(calendar, np.append(times[0], later), cycle)
-    passes, rows = (np.bincount(each, minlength=cycle) for each in (points, points[numbers]))
+    is_closed = _closed_points(points, numbers, cycle)
+    is_within_days = calendar.column.is_time and calendar.step < 1
+    if is_within_days:  # a day's closed hours show sooner than a week's
+        by_hour = _closed_points(points % calendar.season, numbers, calendar.season)
+        is_closed |= np.resize(by_hour, cycle)
+    if not is_closed.any():
+        return calendar
+    season = int((~is_closed).sum())
+    if is_within_days:
+        season = int((~is_closed).reshape(-1, calendar.season).any(axis=0).sum())
+    renumbered = (np.cumsum(~is_closed[points]) - 1)[numbers]
+    return replace(calendar, step_numbers=renumbered, season=season, is_closed=tuple(is_closed))
+
+
+def _closed_points(points: Array, with_rows: Array, cycle: int) -> Array:
+    """For each point of a cycle: whether it lacks rows too often for chance, among these steps."""
+    passes, rows = (np.bincount(each, minlength=cycle) for each in (points, points[with_rows]))
     is_closed = (rows == 0) & (passes > 1)
     # Where times are open, this share of them lack a row.
     gaps = 1 - rows.sum() / passes[~is_closed].sum()
     if passes[is_closed].sum() < 3 or cycle * gaps ** passes[is_closed].min() > _CHANCE_CLOSED:
-        return calendar
-    season = int((~is_closed).sum())
-    if calendar.season < cycle:  # the season is a day
-        by_day = np.bincount(_local(calendar.column, times).day_of_week)
-        season = max(round(season / np.count_nonzero(by_day)), 1)
-    renumbered = (np.cumsum(~is_closed[points]) - 1)[numbers]
-    return replace(calendar, step_numbers=renumbered, season=season, is_closed=tuple(is_closed))
+        is_closed[:] = False
+    return is_closed
+
+
+def _of_weekdays(column: Column, times: Array) -> Calendar | None:
+    """A few days of each week, such as Monday, Wednesday and Friday."""
+    days = _local(column, times).normalize()
+    if not days.is_unique:
+        return None
+    daily = Calendar(column, 1.0, np.asarray((days - days[0]).days), times[-1], 7, offsets.Day())
+    found = _without_closed_times(daily, times)
+    return found if found.is_closed else None
 
 
 def _of_numbers(column: Column, times: Array) -> Calendar | None:

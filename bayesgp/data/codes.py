@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from bayesgp.base.arguments import is_number
 from bayesgp.base.arrays import Array
 from bayesgp.base.errors import listing
+from bayesgp.data.outputs import OutputSchema
 from bayesgp.data.schema import Data
 
 _NINES = [float(f"{'9' * whole}.{'9' * rest}") for whole in range(1, 10) for rest in range(6)]
@@ -21,6 +22,8 @@ _HUGE = 1e20
 _LEAST_OTHERS = 3
 #: For each way to write a date as one number: its pattern, and what makes the number whole.
 _DATE_FORMS = [("%Y%m", 1), ("%Y%m%d", 1), ("%Y%m", 100)]
+#: For each period that may follow a year: the base of its digits, and its last counts.
+_PERIODS = [("quarter", 10, [4]), ("week", 100, [52, 53])]
 _LEAST_DATES = 6
 #: Spreadsheets count days from this one. The range covers the years 1954 to 2063.
 _DAY_ZERO, _SERIAL_DAYS = pd.Timestamp("1899-12-30"), (20_000, 60_000)
@@ -36,7 +39,7 @@ def missing_codes(values: Array, real: ArrayLike) -> Array:
     if np.unique(size[size >= _HUGE]).size == 1:
         is_usual |= size >= _HUGE
     is_usual[is_usual] = ~np.isin(values[is_usual], np.asarray(real, float))
-    if not is_usual.any() or not (others := values[~is_usual]).size:
+    if not is_usual.any() or not (others := values[~is_usual & ~np.isnan(values)]).size:
         return np.zeros(len(values), bool)
     is_far = np.maximum(others.min() - values, values - others.max()) > np.ptp(others)
     is_far &= len(others) >= _LEAST_OTHERS
@@ -55,7 +58,11 @@ def refuse_codes(data: Data, real: ArrayLike) -> None:
     """Raise an error if a model would take some code for a measurement."""
     columns = zip(data.schema.columns, data.X.T, strict=True)
     inputs = {f"column {c.name!r}": x for c, x in columns if c.kind == "numbers"}
-    for what, values in {**inputs, "y": data.y, **data.row_data}.items():
+    ys = {"y": data.y}
+    if isinstance(data.schema, OutputSchema):  # each has a range of its own
+        outputs = enumerate(data.schema.outputs)
+        ys = {repr(name): np.where(data.X[:, -1] == k, data.y, np.nan) for k, name in outputs}
+    for what, values in {**inputs, **ys, **data.row_data}.items():
         if (is_code := missing_codes(values, real)).any():
             code = values[is_code][0]
             raise ValueError(
@@ -67,6 +74,11 @@ def refuse_codes(data: Data, real: ArrayLike) -> None:
         # Elsewhere they are only numbers in an odd unit. But 202312 and 202401 are 89 apart.
         if (dates := _as_dates(values)) is not None and _passes_an_end(dates):
             raise ValueError(f"{what} {_looks_like(dates)}")
+        if period := _period_after_year(values):
+            raise ValueError(
+                f"{what} looks like years and their {period}s, such as {values.max():.10g}, which "
+                "are uneven as numbers: give dates, or years with fractions"
+            )
 
 
 def why_coded_times(times: Array) -> str | None:
@@ -97,6 +109,21 @@ def _as_dates(values: Array) -> pd.Series | None:
         is_whole = np.allclose(whole, distinct * factor, rtol=0, atol=1e-6)
         if is_whole and dates.notna().all() and len(dates) > 2:
             return pd.Series(distinct, dates, name=pattern)
+    return None
+
+
+def _period_after_year(values: Array) -> str | None:
+    """The period that numbers such as 202352 or 2023.4 count, if the count starts again."""
+    for period, base, lasts in _PERIODS:
+        for factor in (1, base):
+            if values.min() * factor > 1800 * base and values.max() * factor < 2100 * base:
+                years, counts = np.divmod((np.unique(values) * factor).round(6), base)
+                starts_again = (
+                    (np.diff(years) == 1) & np.isin(counts[:-1], lasts) & (counts[1:] == 1)
+                )
+                is_count = np.isin(counts, range(1, max(lasts) + 1)).all()
+                if is_count and starts_again.any() and len(years) >= _LEAST_DATES:
+                    return period
     return None
 
 

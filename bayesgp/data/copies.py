@@ -21,34 +21,40 @@ _SAME = 0.01
 _SAME_Y = 1e-6
 #: Ties are copies if there are this many times more than chance gives, and at this level.
 _EXCESS, _LEVEL = 2, 1e-3
-#: A site with this many different values shows its own rounding.
-_VALUES_TO_TELL = 5
 _TRIED_NEIGHBOURS = 1_000
+#: Where some repeats differ, this many times more must tie, and the others differ by so many steps
+#: of y's rounding.
+_TIED_PER_MIXED, _LEAST_STEPS = 5, 3
+#: So many values among true repeats do not all occur an even number of times by chance.
+_VALUES_TO_TELL = 20
 
 
 def without_copies(data: Data, is_discrete: bool, is_limit: Array) -> Data:
-    """The data with one of each row, if more rows tie than chance explains.
+    """The data with one of each row, if chance cannot explain the rows that tie.
 
-    A row ties with another that has the same inputs, row data and y. `is_limit` marks the rows
-    whose y is only a bound.
+    A site is one combination of inputs and row data, and its rows tie if they have the same y.
+    `is_limit` marks the rows whose y is only a bound. In doubt, every row counts.
     """
     sites = np.zeros(len(data.y), int)
     for column in chain(map(_places, data.X.T), data.row_data.values()):
         if (sites := _groups(sites, column)).max() + 1 == len(sites):
             return data
-    values = _places(data.y, _SAME_Y)
-    alike = _groups(sites, values)
-    is_tied = pd.Index(alike).duplicated()
+    alike = _groups(sites, values := _places(data.y, _SAME_Y))
+    sizes, is_tied = np.bincount(alike)[alike], pd.Index(alike).duplicated()
+    is_mixed = sizes < np.bincount(sites)[sites]
+    if (times := np.gcd.reduce(sizes)) > 1 and (is_mixed & ~is_tied).sum() >= _VALUES_TO_TELL:
+        turns = pd.Series(alike).groupby(alike).cumcount().to_numpy()
+        return leaving_out(data, turns >= sizes // times)  # the whole table was listed again
+
     # Honest values pile up at a limit, at zero, and at the ends of a scale.
     may_pile_up = is_limit | (data.y == 0) | (values == 0) | (values == values.max())
-    if not (is_telling := is_tied & ~may_pile_up).any():
+    is_telling = is_tied & ~is_mixed & ~may_pile_up
+    found, mixed = (len(np.unique(sites[rows])) for rows in (is_telling, is_mixed))
+    if found <= _TIED_PER_MIXED * mixed or (mixed and _are_close(data.y, sites, values, is_mixed)):
         return data
-    chance = _chance_of_a_tie(data.take(~is_tied), sites[~is_tied], values[~is_tied], is_discrete)
-    repeats = sites[~may_pile_up][pd.Index(sites[~may_pile_up]).duplicated()]
-    found, expected = is_telling.sum(), chance[repeats].sum()
+    expected = (found + mixed) * _chance_of_a_tie(data.X, sites, values, is_discrete)
     if found <= _EXCESS * expected or pdtrc(found - 1, expected) > _LEVEL:
         return data
-    sizes = np.bincount(alike)[alike]
     return leaving_out(data, is_tied & (sizes <= sizes[is_telling].max()))
 
 
@@ -83,33 +89,19 @@ def _places(x: Array, share_of_size: float | None = None) -> Array:
     return np.append(0, np.cumsum(is_apart))[which]
 
 
-def _chance_of_a_tie(distinct: Data, sites: Array, values: Array, is_discrete: bool) -> Array:
-    """For each site, about how often a further measurement would equal one that is there already.
+def _are_close(y: Array, sites: Array, values: Array, is_mixed: Array) -> bool:
+    """Whether repeats that differ do so by only a few steps of y's rounding, and so often tie."""
+    step = np.diff(y[np.unique(values, return_index=True)[1]]).min()
+    by_site = pd.Series(y[is_mixed]).groupby(sites[is_mixed])
+    return bool((by_site.max() - by_site.min()).median() < _LEAST_STEPS * step)
 
-    That is the step that y is rounded to, over the gap between the site's different values. It is
-    never less than how often neighbouring sites tie.
-    """
-    levels = distinct.y[np.unique(values, return_index=True)[1]]
-    gaps, sizes = np.diff(levels), np.maximum(np.abs(levels[1:]), np.abs(levels[:-1]))
-    # Rounding is to so many decimals, or to so many significant digits.
-    steps = np.maximum(gaps.min(), (gaps / sizes).min() * np.abs(distinct.y))
-    table = pd.DataFrame({"site": sites, "y": distinct.y, "step": steps}).sort_values(["site", "y"])
-    table["gap"], table["recurs"] = (
-        table.groupby("site").y.diff(),
-        pd.Series(np.bincount(values)[values] > 1),
-    )
-    by_site = table.groupby("site")
-    # Logs of counts have neither kind. But their values recur at other sites, or lie evenly.
-    own_step = by_site.gap.min().where(by_site.size() >= _VALUES_TO_TELL, 0)
-    within = np.maximum(by_site.step.min(), own_step) / by_site.gap.median()
-    within = within.clip(by_site.recurs.mean(), 1)
-    within = within.fillna(within.mean()).fillna(0).to_numpy()
 
+def _chance_of_a_tie(X: Array, sites: Array, values: Array, is_discrete: bool) -> float:
+    """How often neighbouring sites have the same y. Counts can tie, even if none of these do."""
     first = np.unique(sites, return_index=True)[1]
     if len(first) < 2:
-        return within
+        return 1.0
     tried = evenly_spaced(len(first), min(len(first), _TRIED_NEIGHBOURS))
-    nearest = nearest_others(distinct.X[first] / column_sds(distinct.X), tried)
+    nearest = nearest_others(X[first] / column_sds(X), tried)
     ties = np.sum(values[first[tried]] == values[first[nearest]])
-    # Counts can always tie, even if none of these neighbours do.
-    return np.maximum(within, (ties + 1) / (len(tried) + 2) if is_discrete else ties / len(tried))
+    return (ties + 1) / (len(tried) + 2) if is_discrete else ties / len(tried)

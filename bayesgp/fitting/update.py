@@ -19,8 +19,8 @@ from bayesgp.runtime.settings import standard_settings
 from bayesgp.trace.labels import draws_in
 from bayesgp.trace.posterior import Posterior
 
-#: Even classes seldom repeat so many rows in order by chance.
-_LEAST_RESENT_ROWS = 10
+#: Even classes seldom repeat, by chance, a run of rows in which y changes so many times.
+_LEAST_CHANGES = 6
 
 
 @standard_settings
@@ -64,10 +64,10 @@ def update(
     old = Posterior.of(idata)
     recipe, observed = old.recipe, old.structure.observation_model
     new = _read_more_rows(observed, old.data, X, y, given_row_data(observed, row_data, noise_sd))
-    data, count = _joined(old.data, on_same_map(old.process, old.data, new)), len(new.y)
+    data = _joined(old.data, on_same_map(old.process, old.data, new))
     known = np.concatenate([old.data.X.ravel(), old.data.y, *old.data.row_data.values()])
     refuse_codes(data, np.append(known, check_real_values(real_values)))
-    if count >= _LEAST_RESENT_ROWS and _ends_with(old.data, new):
+    if np.count_nonzero(np.diff(new.y)) >= _LEAST_CHANGES and _ends_with(old.data, new):
         data = leaving_out(data, np.arange(len(data.y)) >= len(old.data.y))
     else:
         data = observed.without_copies(data)
@@ -96,7 +96,7 @@ def _read_more_rows(
 def _ends_with(old: Data, new: Data) -> bool:
     """Whether the new rows are the last of the old, as when a notebook's cell is run twice."""
     last = old.take(slice(-len(new.y), None))
-    return np.array_equal(last.X, new.X) and np.array_equal(last.y, new.y) and np.ptp(new.y) > 0
+    return np.array_equal(last.X, new.X) and np.array_equal(last.y, new.y)
 
 
 def _joined(old: Data, new: Data) -> Data:

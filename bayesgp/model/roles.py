@@ -7,6 +7,7 @@ import numpy as np
 
 from bayesgp.basis.base import Basis
 from bayesgp.basis.levels import level_columns_of
+from bayesgp.basis.standard import Polynomial
 from bayesgp.data.outputs import OUTPUT, OutputSchema
 from bayesgp.data.schema import Data, Schema
 from bayesgp.data.series import Series
@@ -55,14 +56,11 @@ class Roles:
 
     def _used(self, schema: Schema) -> set[int]:
         """A part that names no columns takes them all, and then no text may be left over either."""
-        kernels = [leaf for leaf in self._leaves if not isinstance(leaf, Features)]
-        kernels = [leaf for leaf in kernels if leaf.on is not None or type(leaf) is not Constant]
-        parts = [*kernels, *self._mean_parts]
+        parts = [*self._mean_parts, *([self.noise] if hasattr(self.noise, "on") else [])]
         for leaf in self._leaves:
-            if isinstance(leaf, Features):
-                parts += summands(leaf.basis) if leaf.on is None and leaf.basis else [leaf]
-        parts += [self.noise] if hasattr(self.noise, "on") else []
-        parts = [part for part in parts if getattr(part, "degree", None) != 0]  # an intercept
+            basis = leaf.basis if isinstance(leaf, Features) and leaf.on is None else None
+            parts += summands(basis) if basis else [leaf]
+        parts = [part for part in parts if part.on is not None or not _is_a_level(part)]
         is_linear = (
             self.mean == "linear"
             if isinstance(self.mean, str)
@@ -111,6 +109,11 @@ class Roles:
             outputs=outputs,
             transform_back=observed.transform.inverse,
         )
+
+
+def _is_a_level(part: Any) -> bool:
+    """Whether a kernel or a basis is the same at all inputs."""
+    return type(part) is Constant or (type(part) is Polynomial and part.degree == 0)
 
 
 def _time_among(X: Any, schema: Schema, used: set[int]) -> set[int]:

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.polynomial import Polynomial
 
 from bayesgp.base.arrays import Array, combinations_in, extents, spacings
 from bayesgp.base.errors import listing, warn
@@ -27,6 +26,8 @@ _LONG_FORM = f"stack y's columns into one, beside a column {OUTPUT!r}, and use b
 _UNLIKE_SIZES = 10
 #: Outputs that correlate this closely, over so many rows, may be one quantity in two units.
 _CLOSE_CORRELATION, _LEAST_SHARED_ROWS = 0.99, 8
+#: Rounding to more than this many sds could hide errors of their own.
+_MOST_ROUNDING = 0.2
 
 
 def kernel_of_outputs(kernel: Kernel, X: Any, y: Any) -> Kernel:
@@ -85,21 +86,34 @@ def refuse_redundant_outputs(data: Data, outputs: Factor | None, model: Observat
             raise ValueError(f"the output {name!r} is {y.iloc[0]:g} in every row: leave it out")
     wide = pd.Series(data.y).groupby([inputs, names], sort=False).first().unstack()
     correlations = wide.corr(min_periods=_LEAST_SHARED_ROWS).abs().to_numpy()
-    for pair in np.argwhere(np.triu(correlations > _CLOSE_CORRELATION, 1)):
-        first, second = wide.iloc[:, pair].dropna().to_numpy().T
-        line = Polynomial.fit(first, second, 1)
-        rounding = _rounding_step(second) + abs(line.deriv()(0)) * _rounding_step(first)
-        if np.ptp(second - line(first)) <= 1.2 * rounding + 1e-6 * np.ptp(second):
+    for among in [*np.argwhere(np.triu(correlations > _CLOSE_CORRELATION, 1)), slice(None)]:
+        if tied := _linearly_dependent(wide.iloc[:, among].dropna()):
             raise ValueError(
-                f"the outputs {listing(wide.columns[pair])} are one measurement in two units, "
-                "with the same errors: keep one of them"
+                f"the outputs {listing(tied)} follow exactly from each other, errors and all, as "
+                "one measurement does in two units, or a total from its parts: leave one out"
             )
 
 
+def _linearly_dependent(table: pd.DataFrame) -> list[str]:
+    """The columns of any weighted sum that is constant, to within their rounding."""
+    values = table.to_numpy()
+    if len(values) < table.shape[1] + _LEAST_SHARED_ROWS - 2 or not extents(values).all():
+        return []
+    standard = (values - values.mean(axis=0)) / (sds := values.std(axis=0))
+    weights = np.linalg.svd(standard, full_matrices=False)[2][-1]
+    rounding = np.abs(weights) @ (np.array(list(map(_rounding_step, values.T))) / sds)
+    is_constant = np.ptp(standard @ weights) <= min(1.2 * rounding + 1e-6, _MOST_ROUNDING)
+    return table.columns[np.abs(weights) > 0.01].tolist() if is_constant else []
+
+
 def _rounding_step(y: Array) -> float:
-    """The step between values that are all whole multiples of one; otherwise 0."""
+    """The largest step of which all the gaps are whole multiples; 0 if none is found."""
     gaps = spacings(y)
-    return gaps.min() if np.allclose(gaps / gaps.min(), np.round(gaps / gaps.min()), 0, 1e-3) else 0
+    # Values that are far apart may still be written to a few decimal places.
+    for step in gaps.min(), *10 ** (np.floor(np.log10(gaps.min())) - np.arange(4)):
+        if np.allclose(gaps / step, np.round(gaps / step), 0, 1e-3):
+            return step
+    return 0
 
 
 def warn_of_shared_terms(process: Process) -> None:

@@ -221,9 +221,9 @@ def _translate(node: Apply) -> tuple[Callable[..., Any], list[Variable]]:
             return function, operands
     op.prepare_node(node, None, None, "py")
     perform = partial(_perform_locked if _keeps_state(op) else _perform, node)
-    return partial(_even_if_empty, node, perform) if isinstance(
-        op, Blockwise
-    ) else perform, operands
+    if isinstance(op, Blockwise):
+        perform = partial(_even_if_empty, node, perform)
+    return perform, operands
 
 
 def _even_if_empty(node: Apply, perform: Callable[..., Any], *values: Array) -> Any:

@@ -113,6 +113,7 @@ QUESTIONS = {
     "--decimal ,": lines("t;y", range(5), THOUSANDS, sep=";").replace(".", ","),
     "row 26: 'Total' looks like a row of totals": lines("site,t,y", "ab" * 12, range(24), Y)
     + "Total,276,240\n",
+    "is the sum of the rows above": lines("t,y", range(25), [*Y, Y.sum().round(2)]),
     "row 12: '2202-05-01' is far": lines("t,y", MONTHS.date, Y).replace("2022-05", "2202-05"),
     "fiscal year or a month": lines("t,y", (f"{k}-{k % 100 + 1:02}" for k in range(2000, 2012)), Y),
     "spreadsheet's dates": lines("t,y", (MONTHS - pd.Timestamp("1899-12-30")).days, Y),

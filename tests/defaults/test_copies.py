@@ -50,12 +50,24 @@ def test_copies_are_named_by_label_though_an_unused_column_tells_them_apart():
 
 @pytest.mark.parametrize("likelihood", [None, bg.Bernoulli()])
 def test_rows_that_are_sent_to_update_again_count_once(likelihood):
-    x = np.linspace(0, 10, 30)
+    x = np.random.default_rng(0).uniform(0, 10, 30)
     y = noisy_sine(x) > 0 if likelihood else noisy_sine(x)
     first = fit(bg.GP(x, y, likelihood=likelihood), "map")
-    with pytest.warns(bg.FitWarning, match="12 of the 42 rows are copies"):
-        again = bg.update(first, x[18:], y[18:], random_seed=1, progressbar=False)
+    with pytest.warns(bg.FitWarning, match="20 of the 50 rows are copies"):
+        again = bg.update(first, x[10:], y[10:], random_seed=1, progressbar=False)
     assert value(again, "amplitude") == value(first, "amplitude")
+
+
+def test_a_second_ladder_of_doses_with_the_same_threshold_counts():
+    dose = np.arange(10.0)
+    first = fit(bg.GP(dose, dose > 4, likelihood=bg.Bernoulli()), "map")
+    assert bg.update(first, dose, dose > 4, progressbar=False).observed_data.y.size == 20
+
+
+def test_copies_are_found_beside_a_few_true_repeats():
+    y = noisy_sine(x := np.append(np.linspace(0, 10, 30), [0, 10]))
+    rows = [*range(32), *range(1, 21)]
+    assert rows_in(x[rows], y[rows]) == 32
 
 
 def significant(y, digits):
@@ -73,12 +85,15 @@ HONEST = {
     "outlier": lambda x, rng: np.append(1e6, rng.normal(size=len(x) - 1)),
     "log ratings": lambda x, rng: np.log((1 + x / 3 + rng.normal(0, 0.5, len(x))).round().clip(1)),
     "steep log counts": lambda x, rng: np.log(rng.poisson(20 * np.exp(x))),
+    "revenue": lambda x, rng: (1 + rng.poisson(1, len(x))) * (6 + 3 * np.sin(7 * x)),
+    "less a baseline": lambda x, rng: rng.normal(50, 1, len(x)).round() - 7 * np.sin(9 * x),
+    "a minimum wage": lambda x, rng: np.maximum(rng.lognormal(2.3, 0.5, len(x)), 7 + x / 9),
     "log counts": lambda x, rng: np.log1p(rng.poisson(np.exp(x / 3))),
 }
 
 
 @pytest.mark.parametrize("kind", HONEST)
-@pytest.mark.parametrize(("sites", "repeats"), [(30, 1), (30, 3), (8, 4), (6, 40)])
+@pytest.mark.parametrize(("sites", "repeats"), [(30, 1), (30, 2), (30, 3), (8, 4), (6, 40)])
 def test_honest_ties_all_count(kind, sites, repeats):
     x = np.repeat(np.linspace(0, 10, sites), repeats)
     for rng in np.random.default_rng(0).spawn(10):

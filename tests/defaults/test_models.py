@@ -39,8 +39,15 @@ def test_a_line_beside_an_intercept_does_not_depend_on_the_origin(amplitude):
 
 @pytest.mark.parametrize("convert", [lambda c: 1.8 * c + 32, lambda c: (1.8 * c + 32).round(1)])
 def test_one_measurement_in_two_units_is_refused(convert):
-    with pytest.raises(ValueError, match="outputs 'C', 'F' are one measurement in two units"):
+    with pytest.raises(ValueError, match="outputs 'C', 'F' follow exactly from each other"):
         bg.GP(x, pd.DataFrame({"C": y, "F": convert(y)}))
+
+
+@pytest.mark.parametrize("digits", [15, 3])
+def test_a_total_beside_its_parts_is_refused(digits):
+    parts = pd.DataFrame({"a": y, "other": y**2, "b": y[::-1]})
+    with pytest.raises(ValueError, match="outputs 'a', 'b', 'total' follow exactly"):
+        bg.GP(x, parts.assign(total=(parts.a + parts.b).round(digits)))
 
 
 def test_a_constant_output_is_refused_and_close_ones_are_not():
@@ -121,6 +128,8 @@ def test_a_code_for_a_missing_value_is_refused_until_it_is_declared(code):
     for build in bg.GP, bg.LinearModel, bg.auto_gp:
         with pytest.raises(ValueError, match=r"y is \S+ in rows 7, .* give real_values"):
             build(x, coded)
+    with pytest.raises(ValueError, match=r"'cold' is \S+ in rows 'cold\[7\]'"):
+        bg.GP(x, pd.DataFrame({"cold": coded, "pressure": 1e5 + 300 * y[::-1]}))
     with pytest.raises(ValueError, match=r"column 'x' is \S+ in rows 7"):
         bg.GP(coded, x)
     with pytest.raises(ValueError, match="in rows 30"):

@@ -30,6 +30,9 @@ CALENDARS = {
     "Monday to Saturday": where(DAYS, lambda t: t.day_of_week < 6),
     "Sunday to Thursday": where(DAYS, lambda t: ~t.day_of_week.isin([4, 5])),
     "Tuesday to Friday": where(DAYS, lambda t: t.day_of_week.isin([1, 2, 3, 4])),
+    "Monday, Wednesday, Friday": where(DAYS, lambda t: t.day_of_week.isin([0, 2, 4])),
+    "Tuesday and Thursday": where(DAYS, lambda t: t.day_of_week.isin([1, 3])),
+    "a week of opening hours": where(HOURS[:200], lambda t: (t.hour > 8) & (t.hour < 18)),
     "hours on weekdays": where(HOURS, lambda t: t.day_of_week < 5),
     "office hours": where(HOURS, lambda t: (t.day_of_week < 5) & (t.hour > 8) & (t.hour < 17)),
     "summer months": where(
@@ -76,6 +79,15 @@ def test_dates_that_are_written_as_numbers_bring_a_question(form):
     with pytest.raises(ValueError, match=r"looks like dates.* give a step"):
         bg.forecast(within := fitted(codes[:12]), 2)
     assert bg.forecast(within, 1, step=1).t == codes[11] + 1
+
+
+@pytest.mark.parametrize(
+    "codes", [np.r_[202330:202353, 202401:202409], np.r_[20221:20225, 20231:20235]]
+)
+@pytest.mark.parametrize("is_fraction", [False, True])
+def test_weeks_and_quarters_that_are_written_as_numbers_are_refused(codes, is_fraction):
+    with pytest.raises(ValueError, match=r"looks like years and their (week|quarter)s"):
+        fitted(codes / 10 ** (is_fraction * (len(str(codes[0])) - 4)))
 
 
 def test_a_spreadsheets_day_numbers_and_a_stray_last_time_bring_a_question():

@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pandas as pd
 
 from bayesgp.cli.reading.options import TEXT, refuse
@@ -34,6 +35,19 @@ def refuse_totals(cells: pd.DataFrame) -> None:
         text = column.astype(TEXT) if column.dtype.kind == "O" else pd.Series([], dtype=TEXT)
         if len(found := text[text.str.fullmatch(_TOTAL, na=False)]) == 1:
             refuse(found, "looks like a row of totals: delete it, or rename it if it is data")
+
+
+def refuse_sum(numbers: pd.Series) -> None:
+    """Raise an error if the last number is the sum of those above it, and dwarfs each."""
+    above, last = numbers.iloc[:-1].astype(float), numbers.iloc[-1:].dropna().astype(float)
+    if (
+        last.size
+        and last.item() > 3 * above.max() > 0
+        and np.isclose(last.item(), above.sum(), 1e-6, 0)
+    ):
+        refuse(
+            last.astype(TEXT), "is the sum of the rows above: delete it, or move it if it is data"
+        )
 
 
 def layout_hint(titles: list[str]) -> str:

@@ -47,6 +47,7 @@ def select(
         table[name] = convert(cells, sheet, spelling, as_dates, unit)
         if table[name].dtype.kind == "f":
             table[name] = missing.without_numbers(table[name], spelling)
+            layouts.refuse_sum(table[name])
     return pd.DataFrame(table)
 
 
@@ -110,6 +111,8 @@ def _as_levels(cells: pd.Series) -> pd.Series:
     has_words = not levels.dropna().str.contains(_FIGURE).all()
     levels = levels.mask(text.isin(_LEVELS_TOO) & (has_words | (text.str.lower() == "none")), text)
     distinct = levels.dropna().drop_duplicates()
+    if (distinct == "NA").any() and not distinct.str.isupper().all():
+        warn(f"in column {cells.name!r}, 'NA' is a level: if it means missing, give --missing NA")
     spellings = distinct.groupby(distinct.str.normalize("NFKC").str.casefold().str.rstrip("."))
     if alike := next((own.tolist() for _, own in spellings if len(own) > 1), None):
         warn(
