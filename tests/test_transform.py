@@ -140,7 +140,8 @@ def test_student_errors_give_a_share_moments_and_a_log_none():
 def test_a_mean_that_a_few_draws_dominate_is_missing_with_its_reason(base):
     x, z = base
     idata = fit(bg.GP(x, np.exp(3 * z), transform="log"), "laplace")
-    found = bg.predict(idata, [x[10], 100.0])
+    with pytest.warns(bg.FitWarning, match=r"mu_mean is NaN in 1 row"):
+        found = bg.predict(idata, [x[10], 100.0])
     assert np.isfinite(found.y_mean).values.tolist() == [True, False]
     assert np.isfinite(found.y_median).all()
     assert "y_mean" in found.attrs["missing"]

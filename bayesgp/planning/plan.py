@@ -10,6 +10,7 @@ from bayesgp.base.errors import Unsuitable, warn
 from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.planning.choice import Problem, price, suitable
 from bayesgp.solvers.base import Solver
+from bayesgp.solvers.dense import DenseSolver
 from bayesgp.solvers.tolerance import Error
 
 #: The most seconds that one evaluation may take, to remove a small error, or one that misleads.
@@ -75,7 +76,9 @@ class Plan:
         # One that did not suit the first guess at the modes may suit these draws.
         kinds += [s for s in self.problem.candidates if s.name not in self.shortfalls]
         seconds = _MISLEADING_ERROR_SECONDS if least.misleads else _SMALL_ERROR_SECONDS
-        seconds *= _FRUGAL_SAVING if self.is_frugal and best.may_be_slow else 1
+        if self.is_frugal:  # but no approximation is worth more than the exact solver
+            exact = suitable(lambda kind: kind(best.process, best.X, best.fixed), [DenseSolver])
+            seconds = max(seconds, min([_FRUGAL_SAVING * seconds, *(s.seconds for s in exact)]))
         budget = max(seconds, 1.05 * best.seconds)
         contenders = tuple(
             solver
