@@ -57,12 +57,17 @@ class Observing(NamedTuple):
 
     def in_title(self, data: Data) -> list[str]:
         """The arguments that are not the defaults, for a model of these rows."""
+        shown = (f"{name}={value!r}" for name, value in self.naming_row_data(data).items())
+        return [*self.shown, *shown]
+
+    def naming_row_data(self, data: Data) -> dict[str, Any]:
+        """Any `likelihood` argument, in a form that prints the row data which these rows have."""
         if (likelihood := self.arguments.get("likelihood")) is None:
-            return list(self.shown)
+            return {}
         defaults = self.model.row_defaults
         given = (n for n in likelihood.row_data if n in data.row_data)
         given = (n for n in given if (data.row_data[n] != defaults.get(n)).any())
-        return [*self.shown, f"likelihood={replaced(likelihood, **dict.fromkeys(given, True))!r}"]
+        return {"likelihood": replaced(likelihood, **dict.fromkeys(given, True))}
 
     def read(self, X: Any, y: Any, as_used: Callable[[Schema], Schema], real_values: Any) -> Data:
         """The training rows, once each is known to be possible. `as_used` is as for `Data.of`."""
