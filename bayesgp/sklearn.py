@@ -265,7 +265,7 @@ class BayesGPClassifier(ClassifierMixin, _Estimator):
         check_classification_targets(labels)
         classes, codes = np.unique(labels, return_inverse=True)
         if len(classes) != 2:
-            count = f"{len(classes)} class{'es' * (len(classes) > 1)}"
+            count = f"{len(classes)} class{'es' if len(classes) > 1 else ''}"
             raise ValueError(f"Only binary classification is supported. y has {count}")
         self._fit(X, codes, likelihood=Bernoulli(self.link))
         self.classes_ = classes

@@ -29,7 +29,7 @@ def evenly_spaced(total: int, count: int) -> Array:
 
 
 def native(values: Array) -> Array:
-    """The same values in this machine's byte order, which pandas needs and FITS files lack."""
+    """`values` in this machine's byte order, which pandas needs and FITS files lack."""
     return values.astype(values.dtype.newbyteorder("="), copy=False)
 
 

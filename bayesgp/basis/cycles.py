@@ -53,7 +53,7 @@ def bind_period(
         _refuse_count_of_rows(column, period, x)
         doubt = doubt or _too_long(column, periods, x)
     if doubt:
-        hint = " (dates count in days, unless you give a pd.Timedelta)" * column.is_time
+        hint = " (dates count in days, unless you give a pd.Timedelta)" if column.is_time else ""
         warn(f"{doubt}: is it in the column's units{hint}?")
     refuse_clock_change(column, periods, x, x[:1], x)
     return positions, period
@@ -95,7 +95,7 @@ def _too_long(column: Column, periods: Array, x: Array) -> str | None:
     if column.is_time and _reaches(periods, _CALENDAR_PERIODS):
         return None
     if 0 < extent * (1 if column.is_time else _MOST_RANGES) < periods.min():
-        shown = f"{periods.min():g}" + " or more" * (len(periods) > 1)
+        shown = f"{periods.min():g}" + (" or more" if len(periods) > 1 else "")
         return f"the period {shown} is longer than the range of {column.name!r}, {extent:g}"
     return None
 

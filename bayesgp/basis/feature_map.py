@@ -136,7 +136,7 @@ class FeatureMap(Storable, Remembers):
 
     @property
     def effects(self) -> int:
-        """The same, where all the contrasts between one column's levels count as one."""
+        """The effects that the features stand for. All the contrasts of one column count as one."""
         contrasts = (len(factor) - 1 for factor in factors_in(self.basis))
         return self.width - sum(max(count - 1, 0) for count in contrasts)
 

@@ -152,7 +152,7 @@ def loo_reliability(posterior: Posterior, k: ParetoK | None) -> Finding:
         return Finding("ok", f"Pareto k is at most {highest:z.2f}, under {k.limit:.2f}.")
     labels = posterior.data.labels[pointwise_rows(len(posterior.data.y))][rows]
     evidence = (
-        f"Pareto k is above {k.limit:.2f} for row{'s' * (len(rows) > 1)} {listing(labels, 8)} "
+        f"Pareto k is above {k.limit:.2f} for row{'s' if len(rows) > 1 else ''} {listing(labels, 8)} "
         f"(up to {k.values[rows[0]]:.2f}), so the hyperparameters hinge on "
         f"{'them' if len(rows) > 1 else 'it'}."
     )

@@ -57,7 +57,9 @@ def excess_zeros(residuals: Residuals, rng: np.random.Generator) -> tuple[Findin
     """The finding on whether there are more zeros than the other rows lead one to expect."""
     zeros = _with_replicates(residuals, rng).sum(axis=-1)
     evidence = f"y is 0 in {zeros[0, 0]:,} rows, against {zeros[:, 1:].mean():,.1f} expected"
-    first = "Try likelihood=bg.NegativeBinomial(). " * isinstance(residuals.formula, Poisson)
+    first = (
+        "Try likelihood=bg.NegativeBinomial(). " if isinstance(residuals.formula, Poisson) else ""
+    )
     remedy = (
         f"{first}If some rows could never have had a count, leave them out, or add an input that "
         "marks them; or model whether y is 0 with bg.Bernoulli(), and the other rows apart."

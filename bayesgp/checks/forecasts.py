@@ -134,7 +134,7 @@ def _comparison(table: pd.DataFrame, horizon: int) -> str:
     naive = "seasonal naive" if table.attrs["naive_lag"] > 1 else "naive"
     count = len(table.attrs["origins"])
     return (
-        f"Up to {horizon:,} step{'s' * (horizon > 1)} ahead of {count} origin{'s' * (count > 1)}, "
+        f"Up to {horizon:,} step{'s' if horizon > 1 else ''} ahead of {count} origin{'s' if count > 1 else ''}, "
         f"the {table.attrs['error']} is {table.error['model']:.3g}, against "
         f"{table.error['naive']:.3g} for the {naive} forecast, "
         f"and {_MASS:.0%} intervals cover {table.coverage['model']:.0%}"

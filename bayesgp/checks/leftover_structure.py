@@ -83,7 +83,10 @@ def leftover(residuals: Residuals, workers: Workers) -> tuple[Finding, Pattern]:
     period = _period(residuals, cycle, spectra[cycle.worst])
     if period is not None:
         column = residuals.data.schema.columns[cycle.worst]
-        unit, on = " days" * column.is_time, f", on={column.name!r}" * (len(columns) > 1)
+        unit, on = (
+            (" days" if column.is_time else ""),
+            (f", on={column.name!r}" if len(columns) > 1 else ""),
+        )
         evidence = f"The residuals repeat along {column.name!r} with a period of {period:.4g}{unit}"
         remedy = f"Add bg.Periodic(period={period:.4g}{on}) to the kernel."
         if is_linear:

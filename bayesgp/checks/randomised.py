@@ -60,7 +60,7 @@ def _intervals(left_out: Distribution, model: ObservationModel, rows: Data) -> t
 
 
 def _normal_scores(below: Array, mass: Array, places: Array) -> Array:
-    """Those at these places, from 0 to 1, in the intervals. Each tail keeps its own digits."""
+    """Normal scores at these places, from 0 to 1, in the intervals. Each tail keeps its digits."""
     lower = below + places * mass
     upper = np.maximum(1 - below - mass, 0) + (1 - places) * mass
     return np.where(lower < upper, 1, -1) * ndtri(np.maximum(np.minimum(lower, upper), _TINY))

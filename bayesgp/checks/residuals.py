@@ -147,7 +147,7 @@ class Residuals:
     @property
     def smoother_kernel(self) -> str:
         """The first clause of a remedy; nothing, if the kernel is as smooth as any."""
-        return "a smoother kernel such as bg.SE(), or " * any(self._orders)
+        return "a smoother kernel such as bg.SE(), or " if any(self._orders) else ""
 
     @property
     def transform_of_y(self) -> str:
@@ -157,7 +157,7 @@ class Residuals:
         has_error_bars = "noise_sd" in self.data.row_data
         if has_error_bars or (self.data.y <= 0).any():
             return "a transform of y"
-        return 'transform="log"' + ' or transform="logit"' * bool((self.data.y < 1).all())
+        return 'transform="log"' + (' or transform="logit"' if (self.data.y < 1).all() else "")
 
     @property
     def _orders(self) -> list[Setting | None]:
@@ -174,7 +174,7 @@ class Residuals:
         is_crowded[self.process.level_columns] = False
         if not (names := self.data.schema.names_at(np.flatnonzero(is_crowded))):
             return ""
-        zeros = " Add its smallest value above 0 first." * bool((lowest[is_crowded] == 0).any())
+        zeros = " Add its smallest value above 0 first." if (lowest[is_crowded] == 0).any() else ""
         return (
             f"First try the log of {listing(names, 4)} in its place: it spans several decades, so "
             f"most rows are crowded at its low end.{zeros}"

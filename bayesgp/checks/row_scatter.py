@@ -36,7 +36,7 @@ class RowScatter(NamedTuple):
 
     @property
     def p_value(self) -> float:
-        """That of a likelihood ratio, for a variance that is 0 under the null."""
+        """The p-value of a likelihood ratio, for a variance that is 0 under the null."""
         return float(ndtr(-np.sqrt(2 * self.gain)))
 
 

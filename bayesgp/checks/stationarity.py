@@ -122,7 +122,7 @@ def _shifts(
         gains = np.min(without, axis=0) - np.min(with_step, axis=0)
         column, place = process.schema.columns[k], best[np.argmin(with_step, axis=0)[0]]
         where = column.show(place if column.is_time else float(f"{place:.6g}"))
-        on = f", on={column.name!r}" * (len(process.schema.columns) > 1)
+        on = f", on={column.name!r}" if len(process.schema.columns) > 1 else ""
         yield _Note(
             Test.of(gains[None]).p_value,
             f"The level seems to shift where {column.name!r} reaches {where}",

@@ -13,7 +13,7 @@ from bayesgp.cli.observations import LIKELIHOODS
 from bayesgp.cli.reading.dates import ORDERS
 from bayesgp.cli.reading.options import NO_HEADER
 from bayesgp.cli.reading.periods import UNITS
-from bayesgp.inference.methods import METHODS
+from bayesgp.inference.strategy import METHODS
 from bayesgp.solvers.registry import SOLVERS
 
 

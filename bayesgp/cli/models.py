@@ -21,7 +21,7 @@ from bayesgp.cli.reading.options import Spelling
 from bayesgp.data.columns import Column
 from bayesgp.data.outputs import OUTPUT
 from bayesgp.data.schema import Schema
-from bayesgp.inference.methods import Options
+from bayesgp.inference.strategy import Options
 from bayesgp.kernels.base import Kernel, leaves_of
 from bayesgp.model.base import Model
 
@@ -84,7 +84,7 @@ def _noise(options: Namespace, table: pd.DataFrame) -> Any:
 
 def _levels(kernel: Kernel | None, is_chosen: bool, options: Namespace, sheet: Sheet) -> set[str]:
     """The inputs to read as text: those named only for their levels, and maybe any words."""
-    inputs = [*options.x, *[OUTPUT] * (len(options.y) > 1)]
+    inputs = [*options.x, *([OUTPUT] if len(options.y) > 1 else [])]
     schema, leaves = Schema(tuple(map(Column, inputs))), leaves_of(kernel) if kernel else []
     grouped: set[str] = {options.noise_by} - {None}
     measured: set[str] = set()

@@ -62,7 +62,7 @@ def for_each_output(table: pd.DataFrame, outputs: Sequence[str]) -> pd.DataFrame
 
 
 def stacked(values: Any, outputs: Sequence[str]) -> pd.Series:
-    """The same for a column, or for a table that has a column for each output."""
+    """One value for each stacked row, from a column or from a table with one for each output."""
     if not outputs:
         return values
     is_wide = isinstance(values, pd.DataFrame)

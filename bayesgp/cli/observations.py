@@ -83,7 +83,7 @@ def read_y(
 def read_outputs(
     sheet: Sheet, names: Sequence[str], spelling: Spelling, may_be_text: bool
 ) -> tuple[Any, dict[str, Any]]:
-    """The same for one column or several, `_side_by_side`."""
+    """Read y from one column of the sheet, or from several that lie `_side_by_side`."""
     ys, masks = zip(*(read_y(sheet, name, spelling, may_be_text) for name in names), strict=True)
     nowhere = pd.Series(False, ys[0].index)
     sides = dict.fromkeys(side for own in masks for side in own)

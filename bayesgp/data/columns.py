@@ -88,7 +88,7 @@ class Column(Storable):
             return np.append(places, np.nan)[codes]  # a missing value has the code -1
         kind, values = classify(series, f"column {self.name!r}")
         if kind != self.kind:
-            remedy = f". {CONVERT_TEXT}" * (kind == "text")
+            remedy = f". {CONVERT_TEXT}" if kind == "text" else ""
             if kind == "dates" and self.origin:
                 remedy = ". Use tz_localize; the dates in our own results are in UTC"
             raise TypeError(
@@ -232,7 +232,7 @@ def _split(dates: Any) -> tuple[Array, Array]:
 
 
 def _plain(series: pd.Series) -> pd.Series:
-    """The same values, in a type that pandas can sort and infer the kind of."""
+    """The column's values, in a type that pandas can sort and infer the kind of."""
     dtype = series.dtype
     if isinstance(dtype, pd.ArrowDtype) and pa.types.is_dictionary(dtype.pyarrow_dtype):
         return series.astype(pd.ArrowDtype(dtype.pyarrow_dtype.value_type)).astype("category")

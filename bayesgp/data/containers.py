@@ -173,7 +173,7 @@ def _frame_and_units(values: Any, argument: str) -> tuple[pd.DataFrame, list[Any
 def _unwrap_columns(
     frame: pd.DataFrame, units: list[AnyUnit], argument: str
 ) -> tuple[pd.DataFrame, list[AnyUnit]]:
-    """The same frame and units, once its columns hold plain values in a native byte order."""
+    """The frame and its units, once its columns hold plain values in a native byte order."""
     frame, units = frame.copy(deep=False), list(units)
     for position, (_, column) in enumerate(frame.items()):
         if unit_of(column) is not None:

@@ -65,7 +65,7 @@ def only_column(owner: str, on: Columns, schema: Schema) -> int:
 
 
 def factors_in(part: object) -> list[Factor]:
-    """Those that a bound part of a model has values for."""
+    """The factors that a bound part of a model has values for."""
     return list(dict.fromkeys(item for item in contents(part) if isinstance(item, Factor)))
 
 

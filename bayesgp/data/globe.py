@@ -32,7 +32,7 @@ def in_space(longitude: Any, latitude: Any, functions: Any = np) -> list[Any]:
 
 
 def points_of(X: Array, place: Sequence[int]) -> Array:
-    """The same for a pair of X's columns, with shape (rows, 3)."""
+    """The points in space of a pair of X's columns, with shape (rows, 3)."""
     return np.column_stack(in_space(*X[:, list(place)].T))
 
 

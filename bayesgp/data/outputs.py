@@ -62,7 +62,7 @@ def _mentions(column: str, output: str) -> int:
 
 @dataclass(frozen=True)
 class OutputSchema(Schema):
-    """Its last column is `output`, whose levels are y's columns. Each of those has its own unit."""
+    """The schema of several outputs. The last column names them, and each has its own unit."""
 
     output_units: tuple[str | None, ...] = ()
 

@@ -63,7 +63,7 @@ class Schema(Storable):
 
     @classmethod
     def of_any(cls, X: Any, y: Any = None) -> "Schema":
-        """The same, where X and y may also be PyTensor variables."""
+        """The schema of an X and a y that may also be PyTensor variables."""
         y = None if isinstance(y, pt.TensorVariable) else y
         is_symbolic = isinstance(X, pt.TensorVariable)
         return cls.of_width(_width(X)).with_target(y) if is_symbolic else cls.of(X, y)
@@ -77,7 +77,7 @@ class Schema(Storable):
         return replace(self, target=name, target_unit=unit_text(table.units[0]))
 
     def at_row(self, row: Array) -> "Schema":
-        """The same, with y under the name that it has at this row of X."""
+        """This schema, with y under the name that it has at this row of X."""
         return self
 
     def of_plain_target(self, name: str) -> "Schema":
@@ -238,7 +238,7 @@ class Schema(Storable):
         return data.take(~missing)
 
     def read_all(self, X: Any, y: Any, row_data: Mapping[str, Any], y_required: bool) -> "Data":
-        """The same, with the incomplete rows still there."""
+        """Read new rows, and keep the incomplete ones among them."""
         table, in_columns = self._split(X)
         row_data = {**in_columns, **row_data}
         frame, tables = table.frame, {"X": table}
@@ -395,7 +395,7 @@ class Data:
         return replace(data, labels=data.stored_labels)
 
     def take(self, rows: Array | slice) -> "Data":
-        """The same data at these rows only."""
+        """The data at these rows only."""
         row_data = {name: values[rows] for name, values in self.row_data.items()}
         labels = self.labels[rows], self.stored_labels[rows]
         return Data(self.schema, self.X[rows], *labels, self.y[rows], row_data, self.unused)

@@ -39,7 +39,7 @@ class Series:
 
     @classmethod
     def of(cls, data: Data, level_columns: Collection[int], purpose: str) -> "Series":
-        """The same, or an error that says what `purpose` lacks."""
+        """The series in these data, or an error that says what `purpose` lacks."""
         if (series := cls.find(data, level_columns)) is None:
             raise ValueError(
                 f"{purpose} needs to know which of {listing(data.schema.names)} is the time: "

@@ -65,7 +65,7 @@ def converted(what: str, values: Any, unit: AnyUnit, wanted: str | None) -> Any:
 
 
 def converted_size(what: str, values: Any, unit: AnyUnit, wanted: str | None) -> Any:
-    """The same for a difference, such as an error bar, which takes no offset: 1 K is 1 °C."""
+    """Convert a difference, such as an error bar, which takes no offset: 1 K is 1 °C."""
     if unit is None or wanted is None:
         return converted(what, values, unit, wanted)
     if _step(str(unit)) == _step(wanted):

@@ -1,75 +1,124 @@
 """The groups that follow from each draw of the hyperparameters: weights and leave-one-out terms."""
 
-from collections.abc import Callable
-from functools import partial
-
 import numpy as np
 import xarray as xr
+from scipy.spatial import KDTree
 
-from bayesgp.base.arrays import Array, blocks, evenly_spaced
+from bayesgp.base.arrays import Array, column_sds, evenly_spaced
 from bayesgp.data.schema import Data
-from bayesgp.fitting.interpolated_weights import interpolated_weights
 from bayesgp.fitting.run import Run
-from bayesgp.likelihoods.ledger import Byproducts, byproducts
-from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.parameters.vector import ParameterVector
 from bayesgp.process.process import Process
 from bayesgp.runtime.workers import Workers
-from bayesgp.trace.distinct import refuse_impossible
-from bayesgp.trace.groups import group, pointwise_rows
-
-#: Under a slow solver, the weights' moments are exact at no fewer draws than this, and two more
-#: for each hyperparameter. At other draws they may be interpolated.
-_EXACT_WEIGHT_DRAWS = 12
+from bayesgp.solvers.base import Conditional
+from bayesgp.trace.distinct import for_each_distinct
+from bayesgp.trace.groups import group, pointwise_draws, pointwise_rows
 
 
 def derived_groups(
     run: Run, vector: ParameterVector, predictive: bool, rng: np.random.Generator, workers: Workers
 ) -> tuple[xr.Dataset, dict[str, xr.Dataset]]:
     """Draws of the linear part's weights, and the leave-one-out groups if `predictive` is true."""
-    marginal, options, process = run.marginal, run.options, run.marginal.solver.process
+    marginal, process = run.marginal, run.marginal.solver.process
     thetas = run.thetas if run.weights is None else run.scored_thetas
     (chains, draws, size), width = thetas.shape, process.linear.width
-    kept = options.scored_positions if run.weights is None else range(draws)
-    has_terms = np.tile(np.isin(range(draws), kept), chains) & predictive
+    thetas, rows = thetas.reshape(chains * draws, size), pointwise_rows(len(marginal.data.y))
+    kept = run.scored_positions if run.weights is None else range(draws)
+    is_scored = np.tile(np.isin(range(draws), kept), chains) & predictive
     # A MAP fit keeps its weights at their mode.
-    normals = rng.standard_normal((chains * draws, width)) * (options.method != "map")
-    flat, wants_weights = thetas.reshape(chains * draws, size), run.weights is None and width > 0
-    found = _at_draws(marginal, vector, flat, has_terms, normals, wants_weights, workers)
-    weights = found.weights.reshape(chains, draws, width) if run.weights is None else run.weights
-    pointwise = _left_out_groups(run, found.left_out, rng) if predictive else {}
-    return _weight_group(process, weights), pointwise
+    normals = rng.standard_normal((len(thetas), width)) * (run.strategy.sampler != "map")
+    is_anchor = is_scored.copy()
+    if wants_weights := run.weights is None and width > 0:
+        is_anchor |= _anchors_of_weights(run, thetas, int(is_scored.sum()))
+    points = thetas if is_anchor.all() or not wants_weights else vector.unconstrain(thetas)
+    weights = _Weights(points, is_anchor, normals) if wants_weights else None
+    left_out, places = np.empty((2, is_scored.sum(), len(rows))), np.cumsum(is_scored) - 1
+
+    def visit(among: Array, title: str) -> None:
+        def fill(conditional: Conditional, covered: Array, members: Array) -> None:
+            if weights is not None:
+                weights.add(among[covered], members, *conditional.weights())
+            if is_scored[among[0]]:
+                found = np.array(conditional.leave_one_out(rows))
+                left_out[:, places[among[covered]]] = found[:, members]
+
+        size = marginal.solver.batch_size
+        list(for_each_distinct(marginal.condition, size, thetas[among], fill, workers, title))
+
+    # Apart, so that no batch works out leave-one-out terms for draws that will not keep them.
+    for among, title in [(is_scored, "Leaving one out"), (is_anchor & ~is_scored, "Weights")]:
+        if among.any():
+            visit(np.flatnonzero(among), title)
+    drawn = run.weights if weights is None else weights.draws().reshape(chains, draws, width)
+    pointwise = _left_out_groups(run, left_out, rng) if predictive else {}
+    return xr.Dataset() if drawn is None else _weight_group(process, drawn), pointwise
 
 
-def _at_draws(
-    marginal: MarginalLikelihood,
-    vector: ParameterVector,
-    flat: Array,
-    has_terms: Array,
-    normals: Array,
-    wants_weights: bool,
-    workers: Workers,
-) -> "_Found":
-    """The leave-one-out moments at the draws that have terms, and any weights at all the draws."""
-    rows = len(pointwise_rows(len(marginal.data.y)))
-    is_interpolating = marginal.solver.is_slow and wants_weights
-    found = _Found(normals, has_terms, rows, keeps_moments=is_interpolating)
-    needs_weights = np.full(len(flat), wants_weights)
-    if is_interpolating:
-        needs_weights = _is_anchor(flat[:, : len(vector.hyperparameters)], has_terms, normals)
-    _for_each_draw(marginal, flat, has_terms, needs_weights, found.add, workers)
-    if is_interpolating and (missing := np.isnan(found.weights).any(axis=1)).any():
-        points, exact = vector.unconstrain(flat), sorted(found.moments)
-        found.weights[missing] = interpolated_weights(
-            points[exact], [found.moments[k] for k in exact], points[missing], normals[missing]
+def _anchors_of_weights(run: Run, thetas: Array, known: int) -> Array:
+    """The draws that need exact moments of the weights, if so many others have them already."""
+    count, is_anchor = run.strategy.factorised_draws, np.zeros(len(thetas), bool)
+    if count >= len(thetas):
+        return ~is_anchor
+    # Fewer than would be scored are enough to show a trend in θ.
+    count = min(count // 4 + 2 * thetas.shape[1], len(thetas))
+    is_anchor[evenly_spaced(len(thetas), count)] = known < count
+    if run.marginal.solver.process.linear.width > 1:
+        # A slope is suddenly uncertain where the kernel can stand in for it.
+        is_anchor[thetas.argmin(axis=0)] = is_anchor[thetas.argmax(axis=0)] = True
+    return is_anchor
+
+
+class _Weights:
+    """A draw of the weights at each point, from their exact moments at those that are anchors.
+
+    Any other point takes the moments of its nearest anchor, moved along the linear trend that the
+    means and the log sds show over all the anchors. Threads may add different anchors at once.
+    """
+
+    def __init__(self, points: Array, is_anchor: Array, normals: Array) -> None:
+        self._anchors, self._nearest = np.flatnonzero(is_anchor), np.arange(len(points))
+        self._points, self._normals = points, normals
+        if not is_anchor.all():
+            self._points = (points - points[is_anchor].mean(axis=0)) / column_sds(points)
+            found = KDTree(self._points[is_anchor]).query(self._points[~is_anchor])[1]
+            self._nearest[~is_anchor] = self._anchors[found]
+        self._means, self._sds, self._errors = np.empty((3, *normals.shape))
+
+    def add(self, anchors: Array, members: Array, means: Array, roots: Array) -> None:
+        """Take each anchor's moments, which are at its place `members` in `means` and `roots`."""
+        self._means[anchors], self._sds[anchors] = (
+            means[members],
+            np.linalg.norm(roots, axis=2)[members],
         )
-    return found
+        member_at = np.full(len(self._nearest), -1)
+        member_at[anchors] = members
+        served = np.flatnonzero((member_at := member_at[self._nearest]) >= 0)
+        for member, root in enumerate(roots):
+            own = served[member_at[served] == member]
+            self._errors[own] = self._normals[own] @ root.T
+
+    def draws(self) -> Array:
+        """The draws, of shape (points, weights), once every anchor has been added."""
+        if len(self._anchors) == len(self._points):
+            return self._means + self._errors
+        means, log_sds = self._means[self._anchors], np.log(self._sds[self._anchors])
+        offsets = self._points - self._points[self._nearest]
+
+        def change_in(values: Array) -> Array:
+            centred = values - values.mean(axis=0)
+            return offsets @ np.linalg.lstsq(self._points[self._anchors], centred, rcond=1e-3)[0]
+
+        return (
+            self._means[self._nearest]
+            + change_in(means)
+            + np.exp(change_in(log_sds)) * self._errors
+        )
 
 
 def _left_out_groups(run: Run, moments: Array, rng: np.random.Generator) -> dict[str, xr.Dataset]:
-    """From the leave-one-out moments of f. Replicates need a likelihood that can draw."""
-    marginal, options, data = run.marginal, run.options, run.marginal.data
-    rows, kept, chains = pointwise_rows(len(data.y)), options.scored_positions, options.shape[0]
+    """Build them from the leave-one-out moments of f. Only some likelihoods can replicate y."""
+    marginal, options, data = run.marginal, run.strategy.options, run.marginal.data
+    rows, kept, chains = pointwise_rows(len(data.y)), run.scored_positions, options.shape[0]
     # The row that is left out gets an error of its own, and so does not keep its latent weight.
     settings = np.concatenate(run.scored_thetas)
     left_out = marginal.predictive(settings, data.take(rows), *moments)
@@ -77,76 +126,10 @@ def _left_out_groups(run: Run, moments: Array, rng: np.random.Generator) -> dict
     groups = {"log_likelihood": _pointwise_group(terms, data, rows, kept)}
     if marginal.likelihood.observation_model.why_without("draws"):
         return groups
-    replicates = options.scored_draws
-    drawn = left_out.draw(rng, (chains * replicates, len(rows))).reshape(chains, replicates, -1)
-    draws = np.arange(replicates) if options.method == "map" else kept
-    return groups | {"posterior_predictive": _pointwise_group(drawn, data, rows, draws)}
-
-
-class _Found:
-    """Gathers what each distinct θ gives. Threads may add to it, as their draws do not overlap."""
-
-    def __init__(self, normals: Array, has_terms: Array, rows: int, keeps_moments: bool) -> None:
-        self._normals, self._has_terms, self._keeps_moments = normals, has_terms, keeps_moments
-        self._places = np.cumsum(has_terms) - 1
-        #: A draw of the weights for each draw of θ; NaN until it is known.
-        self.weights = np.full_like(normals, np.nan)
-        #: The leave-one-out means and variances of f, at the draws that have terms.
-        self.left_out = np.empty((2, has_terms.sum(), rows))
-        #: The weights' moments, by the first draw that has them.
-        self.moments: dict[int, tuple[Array, Array]] = {}
-
-    def add(self, draws: Array, byproducts: Byproducts) -> None:
-        """Take in the byproducts of the θ that these draws share."""
-        centre, root = byproducts.weights
-        self.weights[draws] = centre + self._normals[draws] @ root.T
-        if self._keeps_moments:
-            self.moments[draws[0]] = byproducts.weights
-        if byproducts.left_out:
-            places = self._places[draws[self._has_terms[draws]]]
-            self.left_out[0, places], self.left_out[1, places] = byproducts.left_out
-
-
-def _is_anchor(thetas: Array, has_terms: Array, weights: Array) -> Array:
-    """The draws that need exact moments of the weights, if the others' are to be interpolated."""
-    is_anchor, count = np.zeros(len(thetas), bool), _EXACT_WEIGHT_DRAWS + 2 * thetas.shape[1]
-    is_anchor[evenly_spaced(len(thetas), count)] = has_terms.sum() < count
-    if weights.shape[1] > 1:  # a slope is suddenly in doubt where the kernel can stand in for it
-        is_anchor[thetas.argmin(axis=0)] = is_anchor[thetas.argmax(axis=0)] = True
-    return is_anchor
-
-
-def _for_each_draw(
-    marginal: MarginalLikelihood,
-    thetas: Array,
-    needs_terms: Array,
-    needs_weights: Array,
-    fill: Callable[[Array, Byproducts], None],
-    workers: Workers,
-) -> None:
-    """Call `fill` once for each distinct θ that is needed or in the ledger, with its positions."""
-    distinct, which = np.unique(thetas, axis=0, return_inverse=True)
-    copies = np.split(np.argsort(which, kind="stable"), np.cumsum(np.bincount(which))[:-1])
-    with_terms, without = (np.bincount(which, needs) > 0 for needs in (needs_terms, needs_weights))
-    without &= ~with_terms
-    for k, found in enumerate(map(marginal.ledger.get, distinct) if marginal.ledger else ()):
-        if found and (found.left_out or not with_terms[k]):
-            fill(copies[k], found)
-            with_terms[k] = without[k] = False
-
-    def compute(rows: Array | None, batch: Array) -> None:
-        conditional = refuse_impossible(marginal.condition(distinct[batch]))
-        for k, found in zip(batch, byproducts(conditional, rows), strict=True):
-            fill(copies[k], found)
-
-    # Apart, so that no batch works out leave-one-out terms for draws that will not keep them.
-    for title, among, rows in [
-        ("Leaving one out", np.flatnonzero(with_terms), pointwise_rows(len(marginal.data.y))),
-        ("Weights", np.flatnonzero(without), None),
-    ]:
-        if among.size:
-            batches = [among[part] for part in blocks(len(among), marginal.solver.batch_size)]
-            list(workers.map(partial(compute, rows), batches, title))
+    if options.method == "map":
+        kept = np.arange(min(options.draws, pointwise_draws(len(data.y))))
+    drawn = left_out.draw(rng, (chains * len(kept), len(rows))).reshape(chains, len(kept), -1)
+    return groups | {"posterior_predictive": _pointwise_group(drawn, data, rows, kept)}
 
 
 def _weight_group(process: Process, weights: Array) -> xr.Dataset:

@@ -15,16 +15,19 @@ from bayesgp.fitting.derived_groups import derived_groups
 from bayesgp.fitting.duration import DurationNotice
 from bayesgp.fitting.gibbs.run import run_gibbs, uses_gibbs
 from bayesgp.fitting.model_warnings import warn_about_model
-from bayesgp.fitting.run import Run, for_fitting, run_method
-from bayesgp.inference.methods import Options
+from bayesgp.fitting.run import Run, run_method
+from bayesgp.inference.budget import Budget
+from bayesgp.inference.strategy import Options, Strategy
 from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.model.base import Contents, Model, additions_to, contents_of, model_of
 from bayesgp.planning.accuracy import measure
 from bayesgp.planning.ep_error import measure_ep
 from bayesgp.planning.pilot import pilot_fit
 from bayesgp.planning.plan import Attempt, refine
+from bayesgp.runtime.memory import Store
 from bayesgp.runtime.settings import standard_settings
 from bayesgp.runtime.workers import Workers
+from bayesgp.solvers.base import Solver
 from bayesgp.trace.approximation import approximation_errors
 from bayesgp.trace.convergence import doubts
 from bayesgp.trace.derived import dates_groups, with_correlations
@@ -112,31 +115,39 @@ def fit(
     initvals, predictive = check_named("initvals", initvals), check_flag("predictive", predictive)
     rng, contents = generator(random_seed), contents_of(model)
     problem = contents.problem
-    options = replace(options, allows_gibbs=uses_gibbs(problem, method))
+    vector, allows_gibbs = problem.declarations.vector, uses_gibbs(problem, method)
     read_description(contents.description)  # finds a redefined class, before any time is spent
     workers_for = partial(Workers, cores, progressbar, executor=executor)
-    notice = DurationNotice(problem, options, predictive, workers_for)
+    notice = DurationNotice(predictive, workers_for)
+
+    def strategy_at(seconds: float, allows_gibbs: bool = allows_gibbs) -> Strategy:
+        size = len(vector.hyperparameters)
+        return Strategy.choose(options, size, Budget(seconds), vector.size - size, allows_gibbs)
+
+    def announce(solver: Solver) -> None:
+        notice(solver, strategy_at(solver.seconds))
+
     # A free period or location may turn out to have many peaks, which no surrogate can follow.
-    sampler = options.first_sampler(problem.declarations.vector.size, is_slow=True)
-    has_surrogate = sampler == "surrogate" and not problem.process.scanned_parameters
-    is_frugal = has_surrogate or not options.has_chains
-    pilot = pilot_fit(problem, workers_for, initvals, notice.before_pilot, is_frugal)
+    has_combs = options.has_chains and bool(problem.process.scanned_parameters)
+    is_frugal = strategy_at(np.inf).is_frugal and not has_combs
+    pilot = pilot_fit(problem, workers_for, initvals, announce, is_frugal)
 
     def attempt(marginal: MarginalLikelihood) -> Attempt[Run]:
-        notice.before_run(marginal)
-        solver, on_fallback = marginal.solver, partial(notice.before_fallback, marginal)
-        marginal, own = for_fitting(marginal, options, predictive)
+        solver, marginal = marginal.solver, replace(marginal, store=Store())
+        notice(solver, strategy := strategy_at(solver.seconds))
         with workers_for(solver.task_bytes).running(solver.name) as workers:
-            starts, run = (initvals, pilot.hints(solver)), None
-            if own.allows_gibbs:
-                run = run_gibbs(problem, marginal, own, initvals, rng, workers)
+            run = None
+            if allows_gibbs:
+                run = run_gibbs(problem, marginal, strategy, initvals, rng, workers)
             if run is None:
-                plain = replace(own, allows_gibbs=False)
-                run = run_method(problem, marginal, plain, *starts, rng, workers, on_fallback)
-                run = run.handed_over("slow mixing") if own.allows_gibbs else run
+                own, starts = strategy_at(solver.seconds, False), (initvals, pilot.hints(solver))
+                run = run_method(
+                    problem, marginal, own, *starts, rng, workers, partial(notice, solver)
+                )
+                run = run.handed_over("slow mixing") if allows_gibbs else run
         return Attempt(run, run.typical, measure(marginal, run.typical, workers_for))
 
-    _, last = refine(pilot.plan, attempt, _REFIT_TOLERANCE)
+    _, last = refine(pilot.plan, attempt, _REFIT_TOLERANCE, repeats_best=True)
     ep_error = measure_ep(last.result.marginal, last.result.typical, workers_for)
     run = last.result.knowing(last.error, ep_error)
     return trace_of(contents, run, predictive, rng, workers_for)
@@ -154,7 +165,7 @@ def trace_of(
     with workers_for(solver.task_bytes).running(solver.name) as workers:
         weights, pointwise = derived_groups(run, vector, predictive, rng, workers)
         warn_about_model(marginal, run.thetas if run.thinned is None else run.thinned)
-    groups = posterior_groups(vector, run.thetas, run.thinned, run.options.scored_positions)
+    groups = posterior_groups(vector, run.thetas, run.thinned, run.scored_positions)
     posterior = with_correlations(groups["posterior"], solver.process, vector, run.thetas)
     groups |= {"posterior": posterior.merge(weights)} | dates_groups(
         solver.process, vector, run.thetas
@@ -165,6 +176,7 @@ def trace_of(
     if stored := contents.recipe and contents.recipe.as_json():
         idata.attrs["recipe"] = stored
     fitted = Posterior.of(idata)
+    fitted.adopt(solver)
     for doubt in doubts(fitted):
         warn(str(doubt))
     for fault in approximation_errors(fitted.run, marginal):

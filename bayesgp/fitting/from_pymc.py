@@ -11,11 +11,13 @@ from bayesgp.base.arrays import evenly_spaced
 from bayesgp.base.errors import listing
 from bayesgp.fitting.fit import trace_of
 from bayesgp.fitting.pymc_draws import PyMCDraws
-from bayesgp.fitting.run import Run, for_fitting, mode_summaries, run_groups
-from bayesgp.inference.methods import Options, visits
+from bayesgp.fitting.run import Run, mode_summaries, run_groups
+from bayesgp.inference.budget import Budget
+from bayesgp.inference.mcmc import visits
 from bayesgp.inference.modes import masses
 from bayesgp.inference.result import Diagnostics, Draws
 from bayesgp.inference.search import find_modes
+from bayesgp.inference.strategy import Options, Strategy
 from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.model.base import Model, contents_of, pymc_form_of
 from bayesgp.model.pymc_form import Additions
@@ -72,12 +74,15 @@ def from_pymc(
     predictive, rng = check_flag("predictive", predictive), generator(random_seed)
     contents, form = contents_of(model), pymc_form_of(model)
     draws = PyMCDraws.of(trace, form, contents.structure.parameters)
-    chains, count, _ = draws.thetas.shape
-    quiet = replace(form.marginal, warns=False)  # EP's convergence is measured below
-    marginal, options = for_fitting(quiet, Options("mcmc", count, chains), predictive)
+    chains, count, size = draws.thetas.shape
+    marginal = replace(form.marginal, warns=False)  # EP's convergence is measured below
+    # As many draws get leave-one-out terms as they would from `fit`.
+    strategy = Strategy.choose(
+        Options("mcmc", count, chains), size, Budget(marginal.solver.seconds)
+    )
     workers_for = partial(Workers, cores, progressbar)
     with workers_for(marginal.solver.task_bytes).running(marginal.solver.name) as workers:
-        run = _run(contents.problem, marginal, options, draws, form.additions, rng, workers)
+        run = _run(contents.problem, marginal, strategy, draws, form.additions, rng, workers)
     measured = run.marginal, run.typical, workers_for
     run = run.knowing(measure(*measured), measure_ep(*measured))
     idata = trace_of(contents, run, predictive, rng, workers_for)
@@ -95,7 +100,7 @@ def from_pymc(
 def _run(
     problem: Problem,
     marginal: MarginalLikelihood,
-    options: Options,
+    strategy: Strategy,
     draws: PyMCDraws,
     additions: Additions,
     rng: np.random.Generator,
@@ -111,7 +116,7 @@ def _run(
     points = density.unconstrain(flat).reshape(draws.thetas.shape)
     prior = density.draw_prior(PRIOR_DRAWS, rng)
     _, groups = run_groups(vector, density, Draws(points, "pymc", draws.stats), prior)
-    info = RunInfo(options.method, "pymc", solver.name, solver.settings, additions=additions)
+    info = RunInfo("mcmc", "pymc", solver.name, solver.settings, additions=additions)
     # A potential moves the modes, and a weight for each row is too many for a search.
     if not (additions.factors or any(variable.is_per_row for variable in vector.variables)):
         hints = hints_for(problem, marginal, prior, None)
@@ -121,4 +126,4 @@ def _run(
         info = replace(info, diagnostics=Diagnostics(missed_modes=missed), modes=found)
         marginal = marginal.near(density.constrain(modes[0].point[None])[0])
     typical = flat[evenly_spaced(len(flat), measured_draws(solver))]
-    return Run(marginal, options, draws.thetas, groups, info, typical)
+    return Run(marginal, strategy, draws.thetas, groups, info, typical)

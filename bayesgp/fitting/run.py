@@ -9,11 +9,11 @@ import xarray as xr
 
 from bayesgp.base.arrays import Array, evenly_spaced
 from bayesgp.inference.density import Density
-from bayesgp.inference.methods import Options, infer
+from bayesgp.inference.methods import infer
 from bayesgp.inference.modes import Mode, typical_points
 from bayesgp.inference.result import Draws
 from bayesgp.inference.search import Hints
-from bayesgp.likelihoods.ledger import Ledger
+from bayesgp.inference.strategy import Strategy
 from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.parameters.vector import ParameterVector
 from bayesgp.planning.accuracy import measured_draws
@@ -21,10 +21,9 @@ from bayesgp.planning.choice import Problem
 from bayesgp.planning.ep_error import EPError
 from bayesgp.planning.starting_points import hints_for
 from bayesgp.pymc_bridge.log_density import PRIOR_DRAWS, log_posterior
-from bayesgp.runtime.memory import Store
 from bayesgp.runtime.workers import Workers
 from bayesgp.solvers.tolerance import Error
-from bayesgp.trace.groups import group, hyperparameter_group, pointwise_draws, pointwise_rows
+from bayesgp.trace.groups import group, hyperparameter_group, pointwise_draws
 from bayesgp.trace.run import ModeSummary, RunInfo
 
 #: A peak is on a bound if the density is no lower, by this much, so far on in the
@@ -36,7 +35,7 @@ class Run(NamedTuple):
     """The result of one run."""
 
     marginal: MarginalLikelihood
-    options: Options
+    strategy: Strategy
     #: Of shape (chain, draw, entry).
     thetas: Array
     #: `sample_stats`, `log_prior` and `prior`.
@@ -50,20 +49,22 @@ class Run(NamedTuple):
     thinned: Array | None = None
 
     @property
+    def scored_positions(self) -> Array:
+        """The draws of each chain that get leave-one-out terms."""
+        return self.strategy.scored_positions(pointwise_draws(len(self.marginal.data.y)))
+
+    @property
     def scored_thetas(self) -> Array:
         """All of θ, at the draws that get leave-one-out terms."""
-        is_whole = self.thinned is None
-        return (
-            self.thetas[:, self.options.scored_positions] if is_whole else np.asarray(self.thinned)
-        )
+        return self.thetas[:, self.scored_positions] if self.thinned is None else self.thinned
 
     def handed_over(self, reason: str) -> "Run":
-        """The same run, with the reason on record why it took over from Gibbs sampling."""
+        """This run, with the reason on record why it took over from Gibbs sampling."""
         diagnostics = replace(self.info.diagnostics, handover=reason)
         return self._replace(info=replace(self.info, diagnostics=diagnostics))
 
     def knowing(self, error: Error | None, ep_error: EPError | None) -> "Run":
-        """The same run, with the measured errors of its solver and its sites on record."""
+        """This run, with the measured errors of its solver and its sites on record."""
         info = replace(self.info, ep_error=ep_error)
         if (approximation := self.marginal.solver.approximation) is None:
             return self._replace(info=info)
@@ -71,43 +72,31 @@ class Run(NamedTuple):
         return self._replace(info=replace(info, error=error, missed_detail=detail))
 
 
-def for_fitting(
-    marginal: MarginalLikelihood, options: Options, predictive: bool
-) -> tuple[MarginalLikelihood, Options]:
-    """The same two, set to keep whatever the trace will need from the sampler's work."""
-    rows = len(marginal.data.y)
-    return (
-        replace(
-            marginal, store=Store(), ledger=Ledger(pointwise_rows(rows) if predictive else None)
-        ),
-        replace(options, most_scored=pointwise_draws(rows, marginal.solver.is_slow)),
-    )
-
-
 def run_method(
     problem: Problem,
     marginal: MarginalLikelihood,
-    options: Options,
+    strategy: Strategy,
     initvals: Mapping[str, Any] | None,
     earlier: Hints,
     rng: np.random.Generator,
     workers: Workers,
-    on_fallback: Callable[[], None],
+    announce: Callable[[Strategy], None],
 ) -> Run:
     """Infer θ. Any modes that `earlier` knows take the place of a search from spread-out starts."""
-    vector, solver, shape = problem.declarations.vector, marginal.solver, options.shape
+    vector, solver, options = problem.declarations.vector, marginal.solver, strategy.options
+    shape = options.shape
     info = RunInfo(options.method, "exact", solver.name, solver.settings)
     if vector.size == 0:
         only = vector.filled(np.empty(0), initvals or {})[None]
         stats = group({"lp": ((), np.full(shape, marginal.log_density(only).item()))}, shape)
-        return Run(marginal, options, np.empty((*shape, 0)), {"sample_stats": stats}, info, only)
+        return Run(marginal, strategy, np.empty((*shape, 0)), {"sample_stats": stats}, info, only)
 
     searched = marginal.near(earlier.known[0]) if len(earlier.known) else marginal
     density = log_posterior(problem.declarations, searched, for_map=options.method == "map")
     prior = density.draw_prior(PRIOR_DRAWS, rng)
     hints = hints_for(problem, searched, prior, initvals)
     hints = replace(hints, known=earlier.known, settled=earlier.settled)
-    draws, modes, mode_masses = infer(density, options, hints, rng, workers, on_fallback)
+    draws, modes, mode_masses = infer(density, strategy, hints, rng, workers, announce)
 
     points = draws.points.reshape(-1, vector.size)
     thetas, groups = run_groups(vector, density, draws, prior)
@@ -121,7 +110,7 @@ def run_method(
     if options.method == "map" and (solver.approximation or solver.fixed.are_iterated):
         typical = typical_points(density, modes[:1], measured_draws(solver), rng, workers)
     marginal = marginal.near(density.constrain(modes[0].point[None])[0])
-    return Run(marginal, options, thetas, groups, info, density.constrain(typical))
+    return Run(marginal, strategy, thetas, groups, info, density.constrain(typical))
 
 
 def _bound_reached(vector: ParameterVector, density: Density, mode: Mode) -> str | None:

@@ -114,7 +114,8 @@ def splits_of(
         most = int(steps.max() - taken[:_LEAST_PAST][-1])
         raise TooShort(
             f"holding out {horizon:,} steps leaves {count} times to learn from, and it takes at "
-            f"least {_LEAST_PAST}" + f": the longest horizon that does is {most:,}" * (most > 0)
+            f"least {_LEAST_PAST}"
+            + (f": the longest horizon that does is {most:,}" if most > 0 else "")
         )
     middle = taken[max((len(taken) - 1) // 2, _LEAST_PAST - 1)]
     earliest = min(max(latest - (origins - 1) * horizon, middle), latest)

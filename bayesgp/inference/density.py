@@ -1,11 +1,12 @@
 """What the optimiser and the samplers need to know about a posterior."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 
 import numpy as np
 
 from bayesgp.base.arrays import Array, blocks
+from bayesgp.inference.budget import Budget
 from bayesgp.runtime.workers import Workers
 
 _DIFFERENCE_STEP = 1e-4
@@ -32,14 +33,9 @@ class Density(ABC):
     is_costly: bool
 
     @property
-    def seconds(self) -> float:
-        """About how long one evaluation takes, judged by the problem's size; 0 if unknown."""
-        return 0.0
-
-    @property
-    def is_slow(self) -> bool:
-        """Whether only a few hundred evaluations can be afforded."""
-        return False
+    def budget(self) -> Budget:
+        """How many evaluations to spend. There is no limit, unless a subclass knows their cost."""
+        return Budget(0.0)
 
     def information(self, point: Array, nudges: Array) -> Array | None:
         """Return about minus the log likelihood's Hessian, if that is cheap, or else None.
@@ -51,10 +47,6 @@ class Density(ABC):
     def near(self, point: Array) -> "Density":
         """Return the same density, made quicker to evaluate close to `point` if it can be."""
         return self
-
-    def earmark(self, points: Array) -> None:
-        """Hear that these points, which are about to be evaluated, will probably become draws."""
-        return
 
     def evaluate(self, points: Array, workers: Workers, title: str | None = None) -> Array:
         """Return the log priors and log posteriors of `points`, of shape (count, size).
@@ -71,9 +63,13 @@ class Density(ABC):
         values = self.evaluate_prior(points)
         return np.where(np.isfinite(values), values, -np.inf)
 
-    def prior_gradient(self, point: Array) -> Array:
-        """Return the gradient of the log prior at `point`, by central differences."""
-        return central_differences(self.log_prior, point)
+    def prior_gradient(self, points: Array) -> Array:
+        """Return the gradient of the log prior at each row of `points`, by central differences."""
+        steps = _DIFFERENCE_STEP * np.stack([np.eye(self.size), -np.eye(self.size)])
+        values = self.log_prior((points[:, None] + steps[:, None]).reshape(-1, self.size))
+        above, below = values.reshape(2, *points.shape)
+        with np.errstate(invalid="ignore"):
+            return (above - below) / (2 * _DIFFERENCE_STEP)
 
     def value_and_gradient(self, point: Array) -> tuple[float, Array]:
         """Return the log posterior at `point`, and its gradient, which has shape (size,).
@@ -116,11 +112,3 @@ class Density(ABC):
     @abstractmethod
     def draw_prior(self, count: int, rng: np.random.Generator) -> Array:
         """Draw values, not points, from the prior, as an array of shape (count, size)."""
-
-
-def central_differences(function: Callable[[Array], Array], point: Array) -> Array:
-    """Return the gradient of a cheap and smooth function that takes many points at once."""
-    steps = _DIFFERENCE_STEP * np.eye(len(point))
-    above, below = function(np.vstack([point + steps, point - steps])).reshape(2, -1)
-    with np.errstate(invalid="ignore"):
-        return (above - below) / (2 * _DIFFERENCE_STEP)

@@ -1,6 +1,7 @@
 """The posterior's modes, each with the Gaussian approximation there."""
 
-from typing import NamedTuple
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,10 +19,10 @@ _TRACE_OF_MASS = 0.01
 
 
 class Visit(NamedTuple):
-    """A point, with the log density and its gradient there."""
+    """A point, with the log density and its gradient there; or an array of each."""
 
     point: Array
-    log_density: float
+    log_density: Any
     gradient: Array
 
 
@@ -77,6 +78,11 @@ def masses(modes: list[Mode]) -> Array:
     return normalised(np.array([mode.log_mass for mode in modes]))
 
 
+def notable(modes: list[Mode], least_mass: float) -> list[Mode]:
+    """Return the modes that hold more than this share of the posterior."""
+    return list(compress(modes, masses(modes) > least_mass))
+
+
 def is_multimodal(modes: list[Mode]) -> bool:
     """Tell whether more than a trace of the posterior lies away from its heaviest mode or tooth."""
     shares = masses(modes)
@@ -99,6 +105,8 @@ def nearest_mode(modes: list[Mode], points: Array) -> Array:
         height = mode.log_mass - np.linalg.slogdet(mode.leading_root)[1]
         return height - (len(mode.leading_root) + 5) / 2 * np.log1p(mode.distance(points) ** 2 / 5)
 
+    if len(modes) == 1:
+        return np.zeros(len(points), int)
     return np.argmax([score(mode) for mode in modes], axis=0)
 
 

@@ -88,7 +88,7 @@ def _survey(density: Density, point: Array, scales: Array, workers: Workers) -> 
         along = precision_along(density, point, np.diag(scales), workers.map)
         return first_order, along / np.outer(scales, scales)
     nudges = _NUDGE * scales
-    ends = [density.prior_gradient(each) for each in (point, *(point + np.diag(nudges)))]
+    ends = density.prior_gradient(np.vstack([point, point + np.diag(nudges)]))
     of_prior = np.nan_to_num((ends[0] - ends[1:]) / nudges[:, None], posinf=0, neginf=0)
     return first_order, information / np.outer(nudges, nudges) + (of_prior + of_prior.T) / 2
 

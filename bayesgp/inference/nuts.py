@@ -9,11 +9,11 @@ import numpy as np
 from bayesgp.base.arrays import Array
 from bayesgp.inference.density import Density
 from bayesgp.inference.result import Draws
+from bayesgp.inference.strategy import Options
 from bayesgp.runtime.workers import Workers
 
 _PROGRESS_TITLE = "Sampling (NUTS)"
 _POLL_SECONDS = 0.2
-DEFAULT_TUNING_DRAWS = 500
 #: A process takes seconds to start, which pays from this many steps × parameters.
 _WORTH_PROCESSES = 100_000
 _DEFAULT_TARGET_ACCEPT = 0.9
@@ -43,20 +43,18 @@ def nuts(
     density: Density,
     starts: Array,
     root: Array,
-    shape: tuple[int, int],
-    tune: int | None,
-    target_accept: float | None,
+    options: Options,
     rng: np.random.Generator,
     workers: Workers,
 ) -> Draws:
-    """Run NUTS for `shape` = (chains, draws), after `tune` tuning draws in each chain.
+    """Run the chains of NUTS that `options` asks for.
 
     Each chain begins at a row of `starts`, of shape (count, size), and samples z, where point =
     start + root z. So root rootᵀ, of shape (size, size), should be a guess at the posterior's
     covariance. Each chain has its own seed, and gives the same draws wherever it runs.
     """
-    (count, draws), tune = shape, max(DEFAULT_TUNING_DRAWS if tune is None else tune, 1)
-    target_accept = target_accept or _DEFAULT_TARGET_ACCEPT
+    (count, draws), tune = options.shape, max(options.tuning_steps("nuts"), 1)
+    target_accept = options.target_accept or _DEFAULT_TARGET_ACCEPT
     chains = [
         _Chain(starts[k % len(starts)], root, draws, tune, target_accept, seed)
         for k, seed in enumerate(rng.integers(2**63, size=count).tolist())

@@ -8,7 +8,7 @@ import numpy as np
 from bayesgp.base.arrays import Array
 
 MOST_RHAT = 1.01
-LEAST_ESS = 400
+LEAST_ESS, DEFAULT_TOTAL_DRAWS = 400, 4_000
 MOST_PARETO_K = 0.7
 CONVERGED = "converged"
 #: A surrogate's error is lost in Monte Carlo error up to the first, and misleads above the second.
@@ -92,6 +92,20 @@ class Mixing(NamedTuple):
             bulk = array_stats.ess(points, 0, 1, method="bulk")
             ess = np.minimum(bulk, array_stats.ess(points, 0, 1, method="tail", prob=(0.05, 0.95)))
         return cls(np.where(np.isnan(rhat), np.inf, rhat), np.nan_to_num(ess))
+
+
+def relative_length(total: int) -> float:
+    """A short run is held to the standard per draw that a default one must meet."""
+    return min(total / DEFAULT_TOTAL_DRAWS, 1)
+
+
+def shortfall(points: Array) -> float:
+    """Estimate how many times longer the chains need to be: at most 1 if they are long enough."""
+    if points.shape[1] < 20 or not points.size:  # Such chains are too short to judge.
+        return 0.0
+    mixing, total = Mixing.of(points), points.shape[0] * points.shape[1]
+    by_rhat = (mixing.rhat.max() - 1) / (MOST_RHAT - 1)
+    return relative_length(total) * max(LEAST_ESS / max(mixing.ess.min(), 1), by_rhat)
 
 
 def normalised(log_weights: Array) -> Array:

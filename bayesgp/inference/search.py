@@ -7,6 +7,7 @@ import numpy as np
 
 from bayesgp.base.arrays import Array, farthest_points
 from bayesgp.base.errors import warn
+from bayesgp.inference.budget import SEARCH_EVALUATIONS
 from bayesgp.inference.combs import Comb, Scan, Scanner
 from bayesgp.inference.density import Density
 from bayesgp.inference.modes import NEGLIGIBLE_DROP, Mode, masses
@@ -15,8 +16,6 @@ from bayesgp.inference.optimiser import gaussian_at, maximise, precision_at
 from bayesgp.inference.result import normalised
 from bayesgp.runtime.workers import Workers
 
-#: If one evaluation takes longer than this, modes that are known already are only followed.
-FRUGAL_SECONDS = 0.01
 #: Newton's curvature takes a pass over the kernel for each parameter.
 _MOST_NEWTON_PARAMETERS = 250
 _MOST_MODES, _FIRST_WAVE = 12, 2
@@ -60,12 +59,12 @@ def find_modes(
     new mode appears. It does the same from the heaviest teeth that each of `hints.scans` finds.
     """
     search = _Search(density, hints, workers)
-    if search.is_frugal and hints.is_rough and hints.settled and not hints.scans:
+    if search.uses_newton and hints.is_rough and hints.settled and not hints.scans:
         search.modes = list(hints.settled)
     elif len(hints.known):
         search.climb(list(_as_points(density, hints.known)))
     if not search.modes:
-        search.is_frugal = False
+        search.uses_newton = False
         starts = _first_starts(density, hints, rng, workers) + search.first_teeth()
         # Most starts lead to one mode. Once that is known, the later ones can stop short of it.
         first = _FIRST_WAVE if density.is_costly else len(starts)
@@ -88,7 +87,7 @@ def masses_of_peaks(density: Density, peaks: list[Mode], hints: Hints, workers: 
     modes: list[Mode] = []
     search = _Search(density.with_jacobian(), hints, workers)
     log_masses = np.full(len(peaks), -np.inf)
-    if search.is_frugal:
+    if search.uses_newton:
         search.climb([peak.point for peak in peaks])
         firsts = [np.argmin([m.distance(peak.point) for peak in peaks]) for m in search.modes]
         return np.bincount(firsts, masses(search.modes), len(peaks))
@@ -107,8 +106,8 @@ class _Search:
         self._scanners = [Scanner(scan, density, workers) for scan in hints.scans]
         self.modes: list[Mode] = []
         #: Whether to trust that each start is near its mode, and to spend few gradients on it.
-        self.is_frugal = len(hints.known) > 0 and density.seconds > FRUGAL_SECONDS
-        self.is_frugal &= density.size <= _MOST_NEWTON_PARAMETERS
+        self.uses_newton = len(hints.known) > 0 and not density.budget.affords(SEARCH_EVALUATIONS)
+        self.uses_newton &= density.size <= _MOST_NEWTON_PARAMETERS
 
     def maxima(self, starts: list[Array], title: str | None = None) -> list[tuple[float, Array]]:
         """The height and the place that the optimiser reaches from each start."""
@@ -127,7 +126,7 @@ class _Search:
 
     def climb(self, starts: list[Array]) -> None:
         """Add the modes that these starts lead to."""
-        if self.is_frugal:
+        if self.uses_newton:
             self._climb_by_newton(starts)
         else:
             self._climb_with_relatives(starts)
@@ -141,7 +140,8 @@ class _Search:
             for value, point in sorted(peaks, key=lambda peak: -peak[0]):
                 if value > highest - NEGLIGIBLE_DROP and _is_new(point, modes):
                     mode = self.gaussian_at(point)
-                    modes += [mode] * _is_new(mode.point, modes)
+                    if _is_new(mode.point, modes):
+                        modes.append(mode)
             starts, found = self._relatives(modes[known:]), found + len(modes) - known
 
     def _climb_by_newton(self, starts: list[Array]) -> None:

@@ -383,7 +383,7 @@ def parts_of(kernel: Kernel) -> list[Kernel]:
 
 
 def leaves_of(kernel: Kernel) -> list[Kernel]:
-    """Those of them that are not made of others."""
+    """The kernels inside this one that are not made of others."""
     return [part for part in parts_of(kernel) if not isinstance(part, Combination)]
 
 

@@ -193,7 +193,7 @@ class Leaf(BoundKernel):
         if self.formula.compares_levels:
             return StateSpaceForm(StateSpaceTerm(of_levels=(replace(self, amplitude=1.0),)))
         if (form := self._at(theta, self.formula.state_space_form)(harmonics)) is None:
-            moved = " of moved inputs" * (self.formula.unwarped is not self.formula)
+            moved = " of moved inputs" if self.formula.unwarped is not self.formula else ""
             raise Unsuitable(f"{self.title}{moved} has no state-space form")
         return form
 
@@ -248,7 +248,7 @@ class Composite(BoundKernel):
 
 
 def with_leaves(kernel: BoundKernel, changes: dict[Leaf, Leaf]) -> BoundKernel:
-    """The same kernel, with some of its leaves replaced."""
+    """A copy of the kernel, with some of its leaves replaced."""
     return substituted(kernel, Leaf, lambda leaf: changes.get(leaf, leaf))
 
 
@@ -266,12 +266,12 @@ class DerivativeKernel(Remembers):
         return pairs.shaped(0.0) + (derivatives.both if self.both else derivatives.left)
 
     def variance(self, X: Tensor, theta: Tensor) -> Tensor:
-        """The same for each row of X with itself."""
+        """The derivative's covariance between each row of X and itself."""
         return self.covariance(Pairs(X, X, is_matched=True), theta)
 
     @compiled
     def summands(self) -> tuple["Summand", ...]:
-        """The same for each summand of the kernel."""
+        """The derivative of each of the kernel's summands."""
         return tuple(
             Summand(kernel.differentiated(self.column, self.both), places)
             for kernel, places in self.kernel.summands()

@@ -121,7 +121,7 @@ class Formula(Storable, ABC):
         return None
 
     def learned_features(self, x: Tensor, /, *args: Any, **hyperparameters: Any) -> Tensor | None:
-        """The same, where φ depends on the hyperparameters. It only makes k quicker to evaluate."""
+        """Features φ that depend on the hyperparameters. They only make k quicker to evaluate."""
         return None
 
     def refuse_outside(self, rows: Data) -> None:

@@ -27,7 +27,7 @@ STRETCHES = "input stretches"
 
 
 class Mapped(Formula):
-    """Its settings are those of `inner`, and any of the map's own."""
+    """A kernel of moved inputs. Its settings are those of `inner`, and any of the map's own."""
 
     stored_fields: ClassVar[tuple[str, ...]] = ("on", "inner")
 
@@ -79,7 +79,7 @@ class Warped(Mapped):
 
 
 def in_logs(leaf: Leaf) -> Leaf:
-    """The same kernel, of the logs of its inputs."""
+    """This kernel, applied to the logs of its inputs."""
     return replace(leaf, formula=Warped(leaf.formula))
 
 

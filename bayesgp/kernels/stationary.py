@@ -121,7 +121,7 @@ class Stationary(Kernel):
     def derivatives_along(
         self, x: Tensor, x2: Tensor, v: Tensor, v2: Tensor, /, lengthscale: Tensor, **shape: Any
     ) -> Derivatives:
-        """The same as x and x2 move at the velocities v and v2, under one lengthscale."""
+        """k's derivatives as x and x2 move at the velocities v and v2, under one lengthscale."""
         u, u2 = (((x - x2) * velocity).sum(axis=-1) / lengthscale for velocity in (v, v2))
         r, alignment = _distances(x, x2, lengthscale), (v * v2).sum(axis=-1)
         return self._chain_rule(r, u, u2, alignment, lengthscale, shape)

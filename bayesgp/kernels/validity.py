@@ -30,7 +30,7 @@ _ROUNDING = 1e-8
 _STEPS = 10.0 ** -np.arange(1, 12, 0.5)
 
 
-def few_rows(X: Array, count: int = _ROWS) -> Array:
+def sample_of_rows(X: Array, count: int = _ROWS) -> Array:
     """Evenly spaced rows, and the extreme ones, where an expression may leave its domain."""
     extremes = np.append(X.argmin(axis=0), X.argmax(axis=0))
     return X[np.union1d(evenly_spaced(len(X), min(len(X), count)), extremes)]
@@ -39,7 +39,7 @@ def few_rows(X: Array, count: int = _ROWS) -> Array:
 def covariance_faults(kernel: BoundKernel, thetas: Array, X: Array) -> Iterator[str]:
     """A message for each user's kernel that is no covariance at X and some of `thetas`."""
     for leaf in (leaf for leaf in kernel.leaves if has_users_expression(leaf.formula)):
-        if reason := _why_invalid(leaf, thetas, few_rows(X)):
+        if reason := _why_invalid(leaf, thetas, sample_of_rows(X)):
             yield f"the covariance of {leaf.title} {reason}"
 
 
@@ -54,7 +54,7 @@ def refuse_slips(kernel: BoundKernel, thetas: Array, X: Array) -> None:
     for leaf in kernel.leaves:
         if not has_users_expression(leaf.formula) or _is_correlation(leaf):
             continue
-        rows = few_rows(X)
+        rows = sample_of_rows(X)
         x, matrices = (
             rows[:, leaf.formula.on],
             cross_covariance(replace(leaf, amplitude=1.0), thetas, rows, rows),
@@ -117,7 +117,7 @@ def why_not_differentiable(
     if not has_users_expression(leaf.formula):
         return None
     few = thetas[evenly_spaced(len(thetas), min(len(thetas), 10))]
-    if _has_derivative(leaf, column, few, few_rows(X), extent or 1.0):
+    if _has_derivative(leaf, column, few, sample_of_rows(X), extent or 1.0):
         return None
     return "the variance of (f(x + h) − f(x)) / h does not settle to ∂²k/∂x∂x' as h shrinks"
 

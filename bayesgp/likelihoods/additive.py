@@ -38,7 +38,7 @@ class Noise(ObservationModel):
     rows_are_alike: ClassVar[bool] = False
 
     def without_row_data(self) -> Self:
-        """The same, less what `training_row_data` gives, so that it suits any rows."""
+        """This noise, less what `training_row_data` gives, so that it suits any rows."""
         return self
 
     def training_row_data(self) -> dict[str, Any]:
@@ -58,7 +58,7 @@ class Noise(ObservationModel):
         return self.squared_scale(X, error_bars, theta)
 
     def degrees_of_freedom(self, theta: Tensor) -> Tensor | None:
-        """Those of a new error, as a scalar; None if it is Gaussian."""
+        """The degrees of freedom of a new error, as a scalar; None if it is Gaussian."""
         return None
 
     def guess_of_f(self, data: Data) -> Array:

@@ -88,7 +88,7 @@ def _refuse_clashes(likelihood: Any, noise: Any, transform: Any) -> None:
             f"likelihood must be an object and not its class: write {likelihood.__name__}(...)"
         )
     if not isinstance(likelihood, Likelihood):
-        hint = ". Give a noise model as noise=" * isinstance(likelihood, Noise)
+        hint = ". Give a noise model as noise=" if isinstance(likelihood, Noise) else ""
         raise TypeError(
             f"likelihood must be None or one such as bg.Poisson(), not {likelihood!r}{hint}"
         )

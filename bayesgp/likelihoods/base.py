@@ -146,14 +146,14 @@ class ObservationModel(SharesPrograms, ABC):
         self.transform.refuse_outside(rows)
 
     def on_model_scale(self, data: Data) -> Data:
-        """The same rows, with y, or a guess of f, on the scale and in the unit of f."""
+        """The rows with y, or a guess of f, on the scale and in the unit of f."""
         return self.transform.on_model_scale(data)
 
     @abstractmethod
     def guess_of_f(self, data: Data) -> Array:
         """A rough value of f at each row, for default priors and starting points."""
 
-    def doubt_of_guess(self, data: Data) -> float:
+    def variance_of_guess(self, data: Data) -> float:
         """How much more f may vary than that guess shows, as a variance."""
         return 0.0
 
@@ -178,11 +178,11 @@ class BoundLikelihood(Remembers, ABC):
     fixed_sites: FixedSites
 
     def of_rows(self, data: Data) -> "BoundLikelihood":
-        """The same likelihood, of other rows or another y."""
+        """This likelihood, for other rows or another y."""
         return self.observation_model.likelihood_of(data)
 
     def near(self, theta: Array, solver: Solver) -> Self:
-        """The same likelihood, made quicker for values of θ that are close to this one."""
+        """This likelihood, made quicker for values of θ that are close to this one."""
         return self
 
     @cached_property

@@ -144,7 +144,7 @@ class CensoredNoise(ObservationModel):
     def guess_of_f(self, data: Data) -> Array:
         return self.rough_values(data)[0]
 
-    def doubt_of_guess(self, data: Data) -> float:
+    def variance_of_guess(self, data: Data) -> float:
         return float(self.rough_values(data)[1].mean())
 
     def rough_values(self, data: Data) -> tuple[Array, Array]:

@@ -151,5 +151,5 @@ class Likelihood(SharesPrograms):
     def __repr__(self) -> str:
         given = (name for name in self.row_data if getattr(self, name) is not None)
         start, _, rest = describe_call(self.without(self.row_data)).partition("(")
-        shown = [f"{name}={name}" for name in given] + [rest[:-1]] * (rest != ")")
+        shown = [f"{name}={name}" for name in given] + ([rest[:-1]] if rest != ")" else [])
         return f"{start}({', '.join(shown)})"

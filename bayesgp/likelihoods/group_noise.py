@@ -54,8 +54,8 @@ class GroupNoise(Noise):
         self.error_bars, self.has_error_bars = error_bars, error_bars is not None
 
     def __repr__(self) -> str:
-        scale = f", scale={describe_argument(self.level)}" * (self.level is not None)
-        return f"GroupNoise({self.on!r}{scale}{', error_bars=error_bars' * self.has_error_bars})"
+        scale = f", scale={describe_argument(self.level)}" if self.level is not None else ""
+        return f"GroupNoise({self.on!r}{scale}{', error_bars=error_bars' if self.has_error_bars else ''})"
 
     @property
     def row_data_names(self) -> tuple[str, ...]:

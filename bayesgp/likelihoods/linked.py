@@ -145,7 +145,7 @@ class Linked(ObservationModel):
     def guess_of_f(self, data: Data) -> Array:
         return self.rough_f(data)[0]
 
-    def doubt_of_guess(self, data: Data) -> float:
+    def variance_of_guess(self, data: Data) -> float:
         return float(self.rough_f(data)[1].mean())
 
     def rough_f(self, data: Data) -> tuple[Array, Array]:
@@ -229,7 +229,7 @@ class LinkedLikelihood(Propagated):
 
     @cached_property
     def _first_sites(self) -> Sites:
-        """Those that would match, if each row's cavity were the rough estimate of its f."""
+        """The sites that would match, if each row's cavity were the rough estimate of its f."""
         model, y = self.observation_model, self.data.y
         with np.errstate(all="ignore"):  # PyMC may ask for the density of an impossible y
             rough = Cavities(*model.rough_f(self.data))

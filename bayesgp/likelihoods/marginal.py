@@ -9,7 +9,6 @@ from bayesgp.base.arrays import Array
 from bayesgp.base.errors import warn
 from bayesgp.data.schema import Data
 from bayesgp.likelihoods.base import BoundLikelihood
-from bayesgp.likelihoods.ledger import Ledger
 from bayesgp.likelihoods.predictive import Distribution
 from bayesgp.runtime.blas_threads import single_threaded_blas
 from bayesgp.runtime.memory import Store
@@ -25,8 +24,6 @@ class MarginalLikelihood:
     likelihood: BoundLikelihood
     #: If given, the solver keeps its work here, for a θ that comes again.
     store: Store | None = None
-    #: If given, each `log_density` leaves its byproducts here.
-    ledger: Ledger | None = None
     #: Whether to warn of sites that have not converged. A fit does not: its search tries absurd θ,
     #: and it measures afterwards what happens at the posterior's draws.
     warns: bool = False
@@ -48,17 +45,17 @@ class MarginalLikelihood:
         return self
 
     def near(self, theta: Array) -> "MarginalLikelihood":
-        """The same, made quicker for values of θ that are close to this one."""
+        """This marginal likelihood, made quicker for values of θ that are close to this one."""
         with single_threaded_blas:
             likelihood = self.likelihood.near(theta, self.solver)
         return self if likelihood is self.likelihood else replace(self, likelihood=likelihood)
 
     def with_solver(self, solver: Solver) -> "MarginalLikelihood":
-        """The same likelihood, under another solver."""
+        """This model's marginal likelihood under another solver."""
         return MarginalLikelihood(solver, self.likelihood)
 
     def of_rows(self, data: Data) -> "MarginalLikelihood":
-        """The same model and solver, for other training rows."""
+        """The marginal likelihood of other training rows, under this model and solver."""
         likelihood = self.likelihood.of_rows(data)
         return MarginalLikelihood(self.solver.with_rows(data.X, likelihood.fixed_sites), likelihood)
 
@@ -89,9 +86,6 @@ class MarginalLikelihood:
         solver = self._solver_at(thetas)
         sites = self._checked(self.likelihood.sites(thetas, solver))
         conditional = solver.condition(thetas, sites, self._store)
-        if self.ledger is not None:
-            with np.errstate(all="ignore"):
-                self.ledger.note(conditional)
         return conditional.log_likelihood + sites.log_normaliser
 
     def value_and_gradient(self, theta: Array) -> tuple[float, Array]:
@@ -109,7 +103,7 @@ class MarginalLikelihood:
         return self.solver.baseline.floor(thetas) * self.solver.baseline.floor_shares
 
     def floor_at(self, thetas: Array, X: Array) -> Array:
-        """The same for any rows."""
+        """The least variance that the solver would give a site at each row of X, for each θ."""
         return self.solver.baseline.floor(thetas) * self.solver.process.sizes_at(X) ** 2
 
     def site_variances(self, theta: Array) -> Array:

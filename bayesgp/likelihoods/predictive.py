@@ -41,7 +41,7 @@ class Summarisable(Protocol):
 
 
 class Distribution(Summarisable, Protocol):
-    """That of an observation. These methods work entry by entry."""
+    """The distribution of an observation. These methods work entry by entry."""
 
     def log_density(self, y: Array) -> Array:
         """The log of the density at y; or of its probability, if it is a count or a limit."""

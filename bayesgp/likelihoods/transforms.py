@@ -93,7 +93,7 @@ class Transform(Link, Storable):
             )
 
     def on_model_scale(self, rows: Data) -> Data:
-        """The same rows with z, which has no unit, in place of y."""
+        """The rows with z, which has no unit, in place of y."""
         self.refuse_outside(rows)
         schema = rows.schema.of_plain_target(self.label(rows.schema.target))
         return replace(rows, schema=schema, y=self.forward(rows.y))

@@ -11,7 +11,7 @@ import pymc as pm
 from bayesgp.base.errors import listing, printable
 from bayesgp.base.storable import encode, users_classes
 from bayesgp.data.schema import Data
-from bayesgp.kernels.validity import TRIAL_DRAWS, few_rows, refuse_invalid, refuse_slips
+from bayesgp.kernels.validity import TRIAL_DRAWS, refuse_invalid, refuse_slips, sample_of_rows
 from bayesgp.likelihoods.arguments import Observing
 from bayesgp.model.pymc_form import Additions, PyMCForm
 from bayesgp.model.recipe import Recipe
@@ -161,5 +161,5 @@ def _examine_users_classes(
         refuse_invalid(process.kernel, thetas, data.X)
         refuse_slips(process.kernel, thetas, data.X)
     for mean in process.means:
-        mean.refuse_slips(thetas, few_rows(data.X))
+        mean.refuse_slips(thetas, sample_of_rows(data.X))
     return Fingerprint.of(process, data.X, thetas)

@@ -26,7 +26,7 @@ class Additions(NamedTuple):
 
     @property
     def names(self) -> tuple[str, ...]:
-        """Those of both kinds."""
+        """The names of all that the user added, of either kind."""
         return (*self.factors, *self.quantities)
 
     def refuse(self, action: str) -> None:

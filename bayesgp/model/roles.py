@@ -104,7 +104,7 @@ class Roles:
         return Spread(
             data.X,
             observed.guess_of_f(data),
-            observed.doubt_of_guess(data),
+            observed.variance_of_guess(data),
             offsets=tuple(dict.fromkeys(offsets)),
             outputs=outputs,
             transform_back=observed.transform.inverse,

@@ -39,7 +39,7 @@ def kernel_of_outputs(kernel: Kernel, X: Any, y: Any) -> Kernel:
 
 
 def noise_of_outputs(noise: Any, likelihood: Any) -> Any:
-    """The same noise, with a scale for each output."""
+    """The user's noise, with a scale for each output."""
     if isinstance(likelihood, Likelihood):
         return noise
     if isinstance(noise, dict):

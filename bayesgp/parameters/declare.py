@@ -121,7 +121,7 @@ class Declarations:
         return Free(start, self.vector.size)
 
     def before(self, names: Collection[str]) -> "Declarations":
-        """Those that come before the first variable that has one of these names."""
+        """The declarations that come before the first variable that has one of these names."""
         kept = list(takewhile(lambda variable: variable.name not in names, self.vector.variables))
         leading = copy.copy(self)
         leading.vector = ParameterVector(tuple(kept))
@@ -131,14 +131,14 @@ class Declarations:
         self.vector = ParameterVector((*self.vector.variables, variable))
 
     def draw(self, count: int) -> Array:
-        """The same `count` draws of the hyperparameters each time, as (count, hyperparameters)."""
+        """Repeatable prior draws of the hyperparameters, as (count, hyperparameters)."""
         if not (size := len(self.vector.hyperparameters)):
             return np.empty((1, 0))
         theta = self.register(pm.Model(model=None))
         return pm.draw(theta[:size], count, random_seed=0, mode=NUMPY_MODE)
 
     def draw_entry(self, place: int, count: int) -> Array:
-        """The same `count` draws each time of the one hyperparameter at this place in θ."""
+        """Repeatable draws from the prior of the one hyperparameter at this place in θ."""
         priors = [prior for own in self._priors.values() for prior in own]
         return pm.draw(_fresh_copy([priors[place]], (count,)), random_seed=0, mode=NUMPY_MODE)
 

@@ -78,12 +78,12 @@ STRETCH = LogNormal(1.0, 1.0)
 DISPERSION = LogNormal.between(1e-3, 10.0)
 
 
-def spread(y: Array, centre: float, doubt: float, transform_back: Callable[[Any], Any]) -> float:
+def spread(y: Array, centre: float, variance: float, transform_back: Callable[[Any], Any]) -> float:
     """The root mean square of f about `centre`: the scale of all priors in f's units.
 
-    y is a guess of f, whose errors have the variance `doubt`.
+    y is a guess of f, whose errors have this `variance`.
     """
-    value = float(np.sqrt(np.mean((y - centre) ** 2) + doubt))
+    value = float(np.sqrt(np.mean((y - centre) ** 2) + variance))
     if value <= 4 * np.spacing(abs(centre)):
         cause = (
             "there is only one row"
@@ -122,7 +122,7 @@ class Reach(NamedTuple):
 
     @classmethod
     def along(cls, X: Array, name: str, what: str = "a lengthscale") -> "Reach":
-        """That of the columns X, which are called `name`, for the default prior of `what`."""
+        """The reach of the columns X, which are called `name`, for the default prior of `what`."""
         extent = _refuse_constant(float(np.linalg.norm(extents(X))), len(X), name, what)
         if X.shape[1] == 1:
             return cls._clipped(np.median(spacings(X[:, 0])), extent, len(X))
@@ -131,7 +131,7 @@ class Reach(NamedTuple):
 
     @classmethod
     def on_sphere(cls, points: Array, name: str) -> "Reach":
-        """That of points in space, in km. No box is drawn, so that no rotation changes it."""
+        """The reach of points in space, in km. No box is drawn, so that no rotation changes it."""
         radius = np.linalg.norm(points - points.mean(axis=0), axis=1).max().round(_SAME_PLACE)
         extent = _refuse_constant(2 * float(radius), len(points), name, "a lengthscale")
         places = len(np.unique(points.round(_SAME_PLACE) + 0.0, axis=0))

@@ -122,7 +122,7 @@ class PriorDensity(Protocol):
 
 
 def joint_density(priors: Sequence[Prior]) -> PriorDensity:
-    """That of independent priors, each of which `has_transform`. Its numbers enter no graph."""
+    """The density of independent priors, each of which `has_transform`."""
     places: dict[tuple[str, ...], list[int]] = {}
     for place, prior in enumerate(priors):
         kind = () if prior.family in _WRITTEN_OUT else (prior.family, *prior.arguments)

@@ -88,7 +88,7 @@ def in_unit(name: str, given: Hyperparameter, unit: str | None) -> Hyperparamete
 
 
 def in_days(name: str, given: Hyperparameter, is_time: bool) -> Hyperparameter:
-    """The same, where all that is known is whether it measures a time."""
+    """A hyperparameter as plain numbers, where all that is known is whether it measures a time."""
     return in_unit(name, given, DAY if is_time else None)
 
 

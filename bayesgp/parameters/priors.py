@@ -28,7 +28,7 @@ _RANGE_DRAWS, _TRIAL_DRAWS = 1_000, 20
 
 
 def stored_prior(prior: Tensor, position: int = 0) -> Prior | None:
-    """That of entry `position`, if it is a vector; None unless `FAMILIES` can describe it."""
+    """The storable form of a prior, or of a vector's entry; None unless `FAMILIES` describes it."""
     base, lower, upper = untruncated(prior)
     if (family := _family(base)) not in FAMILIES or (values := _parameters(base)) is None:
         return None
@@ -146,7 +146,7 @@ def _checked_shape(name: str, prior: Tensor, count: int) -> tuple[int, ...]:
 
 
 def _plain_support(prior: Tensor) -> Support | None:
-    """That of a prior which its family's programs show to be valid; None if there is any doubt."""
+    """The support of a prior that its family's programs show to be valid; otherwise None."""
     with np.errstate(all="ignore"):
         if prior.ndim or not ((stored := stored_prior(prior)) and stored.has_transform):
             return None

@@ -24,7 +24,7 @@ class Spread:
     X: Array
     #: A rough value of f at each row of X, and how much more f may vary, as a variance.
     values: Array
-    doubt: float = 0.0
+    unseen_variance: float = 0.0
     centre: float = 0.0
     #: Each entry holds the columns whose levels have offsets of their own.
     offsets: tuple[tuple[int, ...], ...] = ()
@@ -34,17 +34,19 @@ class Spread:
     transform_back: Callable[[Any], Any] = float
 
     def about(self, centre: float) -> "Spread":
-        """The same, about another centre."""
+        """The spread of these values about another centre."""
         return replace(self, centre=centre)
 
     def about_its_mean(self) -> "Spread":
-        """The same, about the mean of the values."""
+        """The spread of these values about their own mean."""
         return self.about(float(self.values.mean()))
 
     @cached_property
     def whole(self) -> float:
         """The root mean square about the centre: the scale of the offsets."""
-        return default_priors.spread(self.values, self.centre, self.doubt, self.transform_back)
+        return default_priors.spread(
+            self.values, self.centre, self.unseen_variance, self.transform_back
+        )
 
     @cached_property
     def within(self) -> float:
@@ -58,7 +60,7 @@ class Spread:
         freedom = len(left) - 1 - sum(int(own.max()) for own in codes)
         if freedom < _LEAST_FREEDOM or np.abs(left).max() <= 1e-12 * np.abs(self.values).max():
             return self.whole
-        return float(np.sqrt(left @ left / freedom + self.doubt))
+        return float(np.sqrt(left @ left / freedom + self.unseen_variance))
 
     def by_level(self, factor: Factor) -> Array:
         """The scale of each level's own priors. An output has its own; other levels share one."""
@@ -67,7 +69,7 @@ class Spread:
         has_offset = (factor.column,) in self.offsets
         centres = self.means_of(factor) if has_offset else np.full(len(factor), self.centre)
         mean_squares = self._averages(factor, (self.values - centres[factor.codes(self.X)]) ** 2)
-        spreads = np.sqrt(mean_squares + self.doubt)
+        spreads = np.sqrt(mean_squares + self.unseen_variance)
         # An output that never varies has only its size to go by.
         sizes = np.where(centres != 0, np.abs(centres), self.within)
         return np.where(spreads > 4 * np.spacing(np.abs(centres)), spreads, sizes)

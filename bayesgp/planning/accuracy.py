@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from bayesgp.base.arrays import Array, evenly_spaced
+from bayesgp.inference.budget import Budget
 from bayesgp.kernels.evaluate import matched_covariance
 from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.process.quantity import quantity_of
@@ -13,8 +14,8 @@ from bayesgp.solvers.base import Solver
 from bayesgp.solvers.dense import DenseSolver
 from bayesgp.solvers.tolerance import Error
 
-#: How many draws of θ an error is measured at; and how many, if the solver is slow.
-_MEASURED_DRAWS, _FEW_DRAWS = 24, 8
+#: An error is measured at this share of the budget's evaluations, or at most so many draws of θ.
+_MEASURED_SHARE, _MOST_MEASURED_DRAWS = 1 / 40, 24
 #: Predictions are compared at this many of them, and at twice this many rows.
 _PROBED_DRAWS, _PROBES = 2, 200
 #: Up to this size, the finer solver is the exact one.
@@ -23,7 +24,7 @@ _MOST_DENSE_ROWS = 4_000
 
 def measured_draws(solver: Solver) -> int:
     """How many draws of θ `measure` should be given."""
-    return _FEW_DRAWS if solver.is_slow else _MEASURED_DRAWS
+    return Budget(solver.seconds).share(_MEASURED_SHARE, _MOST_MEASURED_DRAWS)
 
 
 def measure(

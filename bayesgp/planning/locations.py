@@ -39,7 +39,7 @@ class LocationSearch:
         self._gaps = np.flatnonzero((first < self._middles) & (self._middles < last))
 
     def quantiles(self, shares: Array | list[float]) -> Array:
-        """Those of the location's prior."""
+        """Quantiles of the location's prior."""
         return np.quantile(self._draws, shares)
 
     def scan(self, base: Array) -> Scan:
@@ -82,7 +82,7 @@ class LocationSearch:
         return [max(trials, key=lambda trial: self._marginal.log_density(trial[None]).item())]
 
     def _ranked_gaps(self, conditional: Conditional) -> Array:
-        """Those where a further jump would gain the most, the best first.
+        """The gaps where a further jump would gain the most, the best first.
 
         A jump along the step s gains (sᵀα)² / 2sᵀC⁻¹s, where α = C⁻¹(y − m). A running sum gives
         every gap's sᵀα, but the divisor takes a solve for each. So only a shortlist gets that.

@@ -9,10 +9,10 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from bayesgp.base.arrays import Array, evenly_spaced, nearest_others
+from bayesgp.inference.budget import SEARCH_EVALUATIONS, Budget
 from bayesgp.inference.density import Density
-from bayesgp.inference.modes import NEGLIGIBLE_DROP, Mode, masses, typical_points
-from bayesgp.inference.search import FRUGAL_SECONDS, Hints, find_modes
-from bayesgp.kernels.evaluate import FEW_ROWS
+from bayesgp.inference.modes import NEGLIGIBLE_DROP, Mode, notable, typical_points
+from bayesgp.inference.search import Hints, find_modes
 from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.planning.accuracy import measure, measured_draws
 from bayesgp.planning.choice import Problem, few_rows
@@ -21,10 +21,12 @@ from bayesgp.planning.plan import Attempt, Plan, refine
 from bayesgp.planning.starting_points import hints_for
 from bayesgp.pymc_bridge.log_density import PRIOR_DRAWS, log_posterior
 from bayesgp.runtime.workers import Workers
-from bayesgp.solvers.base import SLOW_ROWS, Solver
+from bayesgp.solvers.base import Solver
 from bayesgp.solvers.dense import DenseSolver
 
 _CLUSTER_ROWS = 15
+#: With fewer rows than this for each parameter, a pilot cannot tell which inputs matter.
+_ROWS_PER_PARAMETER = 20
 #: A mode with less of the mass than this is not carried forward.
 _LEAST_MASS = 0.01
 _NEIGHBOUR_PAIRS = 10_000
@@ -43,7 +45,7 @@ class Pilot(NamedTuple):
 
     def hints(self, solver: Solver) -> Hints:
         """Where to start under this solver. If it is quick, a full search is the safer way."""
-        if solver.seconds <= FRUGAL_SECONDS:
+        if Budget(solver.seconds).affords(SEARCH_EVALUATIONS):
             return Hints()
         return Hints(
             known=list(self.thetas), settled=self.modes if solver is self.plan.solver else ()
@@ -54,7 +56,7 @@ def pilot_fit(
     problem: Problem,
     workers_for: Callable[[int], Workers],
     initvals: Mapping[str, Any] | None = None,
-    announce: Callable[[MarginalLikelihood], None] = lambda marginal: None,
+    announce: Callable[[Solver], None] = lambda solver: None,
     is_frugal: bool = False,
 ) -> Pilot:
     """The plan that a fit starts with, and its starts. They do not depend on the fit's seed.
@@ -77,7 +79,7 @@ def pilot_fit(
         if not marginal.solver.approximation:
             return Attempt(None, known, None)
         thetas, found, modes, solver = known, known, [], marginal.solver
-        announce(marginal)
+        announce(solver)
         marginal = marginal.near(known[0])
         if size:
             with workers_for(solver.task_bytes).running(solver.name) as workers:
@@ -103,16 +105,24 @@ def sized_marginal(problem: Problem) -> MarginalLikelihood:
 
 
 def _gains_by_pilot(problem: Problem) -> bool:
-    """An exact solver needs none to size it, but may save much by starting near the modes.
-
-    A few rows can miss a faint term of a sum, so that is searched in full while it can be afforded.
-    """
+    """An exact solver needs none to size it, but may save much by starting near the modes."""
     solver = problem.candidates[0]
     if not solver.multiplies_cheaply or student_noise(problem):
         return False
-    if solver.fixed.are_iterated:
-        return solver.is_slow
-    return len(solver.X) > (2 * FEW_ROWS if len(problem.process.terms) == 1 else SLOW_ROWS)
+    is_dear = not Budget(solver.seconds).affords(SEARCH_EVALUATIONS)
+    return is_dear and _pilot_rows(problem) < len(solver.X)
+
+
+def _pilot_rows(problem: Problem) -> int:
+    """A pilot grows slowly with the data, so that its cost makes no step in a fit's time.
+
+    A few rows can miss a faint term of a sum, which so gets twice as many, if the solver is exact.
+    """
+    solver = problem.candidates[0]
+    is_sum = len(problem.process.terms) > 1 and not problem.needs_sizing
+    most = few_rows(solver.fixed.are_iterated) * (2 if is_sum else 1)
+    grown = most if problem.needs_sizing else min(int(np.sqrt(most * len(solver.X) / 2)), most)
+    return max(grown, _ROWS_PER_PARAMETER * len(problem.declarations.vector.hyperparameters))
 
 
 def _modes_of_few_rows(
@@ -124,7 +134,7 @@ def _modes_of_few_rows(
     """Values of θ to start from, from exact fits to a few of the rows."""
     process, likelihood, vector = problem.process, problem.likelihood, problem.declarations.vector
     X, guess = likelihood.data.X, likelihood.guess_of_f
-    count = few_rows(is_iterated := likelihood.fixed_sites.are_iterated)
+    count, is_iterated = _pilot_rows(problem), likelihood.fixed_sites.are_iterated
 
     def search(rows: Array) -> tuple[Density, list[Mode]]:
         few = likelihood.of_rows(likelihood.data.take(rows))
@@ -154,7 +164,7 @@ def _modes_of_few_rows(
 
 def _notable(density: Density, modes: list[Mode]) -> Array:
     """θ at each mode that holds some of the mass."""
-    return density.constrain(np.array([mode.point for mode in modes])[masses(modes) > _LEAST_MASS])
+    return density.constrain(np.array([mode.point for mode in notable(modes, _LEAST_MASS)]))
 
 
 def _semivariance(points: Array, y: Array) -> float:

@@ -19,6 +19,8 @@ _SMALL_ERROR_SECONDS, _MISLEADING_ERROR_SECONDS = 0.1, 2.0
 _FRUGAL_SAVING = 15
 #: A kind of solver is given up once its error is this many times another's.
 _HOPELESS_RATIO = 3
+#: Errors that differ by less than this factor may do so by chance.
+_WORTH_REPEATING = 1.5
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class Plan:
         return MarginalLikelihood(self.solver, self.problem.likelihood).ready()
 
     def knowing(self, error: Error) -> "Plan":
-        """The same plan, with the chosen solver's error on record."""
+        """This plan, with the chosen solver's error on record."""
         is_best = self.best is None or error.size < self.best[0].size
         shortfall = {} if error.is_negligible else {self.solver.name: error.size}
         best = (error, self.solver) if is_best else self.best
@@ -110,12 +112,16 @@ class Attempt[T]:
 
 
 def refine[T](
-    plan: Plan, attempt: Callable[[MarginalLikelihood], Attempt[T]], tolerance: float = 1.0
+    plan: Plan,
+    attempt: Callable[[MarginalLikelihood], Attempt[T]],
+    tolerance: float = 1.0,
+    repeats_best: bool = False,
 ) -> tuple[Plan, Attempt[T]]:
-    """Repeat `attempt` with ever better solvers, and return the last plan and the last attempt.
+    """Repeat `attempt` with ever better solvers. Return the last plan and the last attempt.
 
     It stops when the error is within `tolerance` times the negligible, or a better solver would
-    cost too much.
+    cost too much. With `repeats_best`, a last attempt that is clearly worse than an earlier one
+    gives way to one more with that one's solver.
     """
     while True:
         last = attempt(plan.marginal)
@@ -123,9 +129,15 @@ def refine[T](
             return plan, last
         plan = plan.knowing(last.error)
         if last.error.size <= tolerance or not (better := plan.refined(last.thetas, last.error)):
-            return plan, last
+            break
         plan = better
         del last  # it may hold gigabytes of the solver that has just been given up
+    assert plan.best is not None
+    least, best = plan.best
+    if repeats_best and last.error.size > _WORTH_REPEATING * least.size:
+        del last
+        last = attempt(replace(plan, solver=best).marginal)
+    return plan, last
 
 
 def log_likelihood_at(problem: Problem, theta: Array) -> float:

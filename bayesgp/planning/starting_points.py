@@ -89,7 +89,8 @@ def _with_guesses(prior_draws: Array, guesses: Mapping[int, float]) -> list[Arra
     is_missed = (guessed < lower) | (guessed > upper)
     each = [np.arange(len(centre)) == place for place in np.flatnonzero(is_missed)]
     return [
-        np.where(is_moved, guessed, centre) for is_moved in each + [is_missed] * (len(each) > 1)
+        np.where(is_moved, guessed, centre)
+        for is_moved in each + ([is_missed] if len(each) > 1 else [])
     ]
 
 

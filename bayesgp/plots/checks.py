@@ -149,7 +149,7 @@ def _spectrum(ax: "Axes", examination: Examination) -> None:
     ax.xaxis.set_major_formatter("{x:g}")
     ax.xaxis.set_minor_formatter(LogFormatter())  # as powers of ten they would overlap
     ax.axhline(np.quantile(spectrum.peaks[:, 1:], 1 - LEVEL / 3), color=GREY, ls="--")
-    ax.set_xlabel(f"period in {plain(column.name)}" + " (days)" * column.is_time)
+    ax.set_xlabel(f"period in {plain(column.name)}" + (" (days)" if column.is_time else ""))
     ax.set_ylabel("power ÷ expected")
 
 

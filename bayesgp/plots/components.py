@@ -110,7 +110,9 @@ def plot_components(
         pane.set_title(title, loc="left", fontsize="medium")
         grids.label(pane.xaxis, k)
         schema = grids.schema.at_row(sweeps[0][0]) if grids.outputs in levels else grids.schema
-        target = posterior.structure.observation_model.f_label(schema) + ", centred" * is_centred
+        target = posterior.structure.observation_model.f_label(schema) + (
+            ", centred" if is_centred else ""
+        )
         label_quantity(pane, target, process.schema.columns, found.attrs)
     return figure
 

@@ -44,7 +44,7 @@ class Grids:
         self.typical[self.levels] = _by_frequency(data.X[:, self.levels])[0]
 
     def on_map(self, X: Array) -> Array:
-        """The same rows, with longitudes that run on across the seam."""
+        """The rows of X, with longitudes that run on across the seam."""
         X = X.copy()
         for k in self.longitudes:
             X[:, k] = unbroken(X[:, k], self._known[:, k])

@@ -68,7 +68,11 @@ def plot_kernel(idata: xr.DataTree, *, ci_prob: float | None = None, ax: Any = N
         # Stop soon after the covariance has died away.
         alive = np.flatnonzero(np.abs(upper) >= 0.005 * np.abs(upper).max())[-1]
         axis.set_xlim(0, distances[min(int(1.3 * alive) + 2, _POINTS - 1)])
-        label = f"distance in {column.name}" + " (days)" * column.is_time + " (km)" * bool(place)
+        label = (
+            f"distance in {column.name}"
+            + (" (days)" if column.is_time else "")
+            + (" (km)" if place else "")
+        )
         measuring = (leaf for leaf in process.leaves if not leaf.formula.compares_levels)
         if not (place or (process.kernel and all(leaf.is_shift_invariant for leaf in measuring))):
             label += (

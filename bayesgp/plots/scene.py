@@ -57,7 +57,7 @@ class Scene:
             self.centre = "mean"  # which is the probability that a new trial succeeds
 
     def at_level(self, level: Array) -> "Scene":
-        """The same, with only the rows that have these levels."""
+        """This scene, with only the rows that have these levels."""
         own = copy.copy(self)
         own.data = self.data.take((self.data.X[:, self.grids.levels] == level).all(axis=1))
         row = self.grids.typical.copy()

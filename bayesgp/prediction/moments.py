@@ -74,7 +74,7 @@ def predict(
         Predict ∂f/∂x, in y's units for each unit of x, or per day for dates.
     center : bool
         Subtract the component's own average over the training rows, or over each output's. Terms
-        can trade a level, and this takes that doubt out of each.
+        can trade a level, and this takes that uncertainty out of each.
     noise_sd : array or number, optional
         Under `KnownNoise`, the error bars of the new rows.
     row_data : dict, optional

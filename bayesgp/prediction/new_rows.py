@@ -13,7 +13,7 @@ from bayesgp.basis.cycles import refuse_clock_change
 from bayesgp.data.columns import respelled
 from bayesgp.data.containers import as_table, with_rows_first
 from bayesgp.data.schema import Data
-from bayesgp.kernels.validity import few_rows, refuse_invalid
+from bayesgp.kernels.validity import refuse_invalid, sample_of_rows
 from bayesgp.likelihoods.row_data import how_to_give
 from bayesgp.model.flat_globe import on_same_map
 from bayesgp.process.process import Process
@@ -129,5 +129,7 @@ def refuse_undefined(quantity: Quantity, thetas: Array, rows: Data, training: Da
         )
     if (kernel := quantity.process.kernel) is not None:
         refuse_invalid(
-            kernel, thetas, np.vstack([few_rows(training.X, _TRAINING_ROWS), few_rows(rows.X)])
+            kernel,
+            thetas,
+            np.vstack([sample_of_rows(training.X, _TRAINING_ROWS), sample_of_rows(rows.X)]),
         )

@@ -25,7 +25,7 @@ class Outputs(Storable):
 
     @classmethod
     def of(cls, spread: Spread) -> "Outputs | None":
-        """Those that the spread knows of, if any."""
+        """The outputs that the spread knows of, if any."""
         if (factor := spread.outputs) is None:
             return None
         spreads = spread.by_level(factor) if np.ptp(spread.values) else np.ones(len(factor))

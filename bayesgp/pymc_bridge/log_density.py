@@ -49,7 +49,7 @@ def log_posterior(
 
 
 class GraphPosterior(ModelDensity, MarginalDensity):
-    """The same under any priors, from the PyMC model.
+    """The log posterior under any priors, from the PyMC model.
 
     It pickles as what it is built from, which is much smaller than its graphs.
     """

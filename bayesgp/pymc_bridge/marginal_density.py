@@ -5,6 +5,7 @@ from abc import abstractmethod
 import numpy as np
 
 from bayesgp.base.arrays import Array
+from bayesgp.inference.budget import Budget
 from bayesgp.inference.density import Density
 from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.solvers.information import average_information
@@ -16,12 +17,8 @@ class MarginalDensity(Density):
     marginal: MarginalLikelihood
 
     @property
-    def seconds(self) -> float:
-        return self.marginal.solver.seconds
-
-    @property
-    def is_slow(self) -> bool:
-        return self.marginal.solver.is_slow
+    def budget(self) -> Budget:
+        return Budget(self.marginal.solver.seconds)
 
     def information(self, point: Array, nudges: Array) -> Array | None:
         solver = self.marginal.solver
@@ -38,7 +35,3 @@ class MarginalDensity(Density):
     @abstractmethod
     def with_marginal(self, marginal: MarginalLikelihood) -> "MarginalDensity":
         """The density of the same priors, with this likelihood."""
-
-    def earmark(self, points: Array) -> None:
-        if self.marginal.ledger is not None:
-            self.marginal.ledger.earmark(self.constrain(points))

@@ -41,7 +41,7 @@ class SolverOp(Op):
 
 
 class DensityOp(SolverOp):
-    """Its outputs are a log density and then its gradients.
+    """An Op whose outputs are a log density and then its gradients.
 
     A rewrite turns the gradients off when nothing reads them, so a graph needs one factorisation
     whether or not it is differentiated.
@@ -50,7 +50,7 @@ class DensityOp(SolverOp):
     with_gradient: bool
 
     def switched(self, with_gradient: bool) -> Self:
-        """The same Op, with its gradients turned on or off."""
+        """This Op, with its gradients turned on or off."""
         return type(self)(**self._props_dict() | {"with_gradient": with_gradient})
 
     def pullback(self, inputs: list[Tensor], outputs: list[Tensor], cotangents: list[Any]) -> Any:

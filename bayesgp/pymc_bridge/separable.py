@@ -64,6 +64,11 @@ class SeparablePosterior(MarginalDensity):
         with np.errstate(all="ignore"):
             return self._log_prior(self._prior.terms(points))
 
+    def prior_gradient(self, points: Array) -> Array:
+        with np.errstate(all="ignore"):
+            slopes = self._prior.slopes(points)
+            return slopes.log_densities + slopes.log_jacobians * self._has_jacobian
+
     def differentiate(self, point: Array) -> list[Array]:
         with single_threaded_blas, np.errstate(all="ignore"):
             terms = self._prior.terms(point[None])

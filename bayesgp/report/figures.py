@@ -120,7 +120,7 @@ def _hyperparameters(examination: Examination) -> Iterator[Exhibit]:
     logs = xr.DataTree.from_dict(groups)
 
     def scope(count: int) -> str:
-        shown = f" These are the first {count} of {total}." * (count < total)
+        shown = f" These are the first {count} of {total}." if count < total else ""
         as_given = [
             name for name, logged in zip(names[:count], is_logged, strict=False) if not logged
         ]
@@ -188,7 +188,7 @@ def _predictive_checks(examination: Examination) -> Iterator[Exhibit]:
 
 
 def _by_level(replicates: xr.DataTree, posterior: Posterior) -> xr.DataTree:
-    """The same with a variable for each output or level, if one axis cannot show them all."""
+    """The replicates with a variable for each output or level, if one axis cannot show them all."""
     grids, X = Grids(posterior.process, posterior.data), posterior.data.X
     if not grids.are_apart:
         return replicates

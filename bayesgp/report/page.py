@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _METHODS = {
     "metropolis": "Fitted by independence Metropolis: {chains} chains of {draws:,} draws.",
     "gibbs": "Fitted by Gibbs sampling: {chains} chains of {draws:,} draws.",
+    "hmc": "Fitted by Hamiltonian Monte Carlo: {chains} chains of {draws:,} draws.",
     "nuts": "Fitted by NUTS: {chains} chains of {draws:,} draws.",
     "pymc": "Sampled in PyMC: {chains} chains of {draws:,} draws.",
     "laplace": "Fitted by a Gaussian approximation at the posterior's mode.",
@@ -87,7 +88,9 @@ def _model(examination: Examination) -> str:
     method = _METHODS[examination.posterior.run.sampler].format(
         chains=sizes.get("chain", 1), draws=sizes.get("draw", 1)
     )
-    days = " Times count in days." * any(column.is_time for column in process.schema.columns)
+    days = (
+        " Times count in days." if any(column.is_time for column in process.schema.columns) else ""
+    )
     scale = (
         ""
         if structure.observation_model.link.is_identity

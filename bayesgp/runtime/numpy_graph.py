@@ -255,5 +255,8 @@ def _perform(node: Apply, *values: Any) -> Any:
 
 
 def _perform_locked(node: Apply, *values: Any) -> Any:
+    # NumPy gives a scalar for a tensor with no axes, which an inner function would refuse.
+    pairs = zip(node.inputs, values, strict=True)
+    arrays = [np.asarray(v) if isinstance(own.type, pt.TensorType) else v for own, v in pairs]
     with PYTENSOR_LOCK:
-        return _perform(node, *values)
+        return _perform(node, *arrays)

@@ -75,14 +75,14 @@ class Workers:
         self._cleanup.close()
 
     def running(self, solver: str) -> Self:
-        """The same workers, whose stages name this solver."""
+        """Name this solver in the stages' titles, and return the workers."""
         self._solver = solver
         return self
 
-    def unseen(self) -> "Workers":
-        """The same threads, for work too brief to be shown or to be sent to an executor."""
+    def here(self) -> "Workers":
+        """These workers without their executor, for work that is too light to send there."""
         local = copy.copy(self)
-        vars(local).update(_stages=None, _dispatcher=None, is_local=True)
+        vars(local).update(_dispatcher=None, is_local=True)
         return local
 
     def checkpoint(self) -> None:

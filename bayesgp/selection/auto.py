@@ -156,7 +156,7 @@ def _menus(data: Data, series: Series | None, given: dict[str, Any]) -> list[Men
 
 
 def _transforms(data: Data, given: dict[str, Any]) -> list[Option]:
-    """Those that y's range allows; none if one would change the meaning of what the user gave."""
+    """The transforms that y's range allows; none if one would change an argument's meaning."""
     noise = noise_model(given.get("noise"))
     is_in_units = (
         noise.level is not None

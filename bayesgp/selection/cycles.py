@@ -35,7 +35,7 @@ class Cycle(NamedTuple):
     name: str
     period: float
     #: The sd of the log of the period, which is 0 if that is exact.
-    doubt: float = 0.0
+    log_sd: float = 0.0
     #: How many periods were looked through to find it.
     trials: float = 1.0
 
@@ -82,8 +82,8 @@ def found_cycles(series: Series, known: list[Cycle]) -> Iterator[Cycle]:
         # Uneven times give even a true cycle a crowd of aliases.
         if series.calendar and _is_one_of_a_crowd(ratios * is_open, peak, multiples, width):
             return
-        period, doubt = 1 / frequency, _RESOLUTION / (frequency * span)
-        yield _in_whole_steps(series, Cycle(f"cycle{number}", period, doubt, trials))
+        period, log_sd = 1 / frequency, _RESOLUTION / (frequency * span)
+        yield _in_whole_steps(series, Cycle(f"cycle{number}", period, log_sd, trials))
 
 
 def _is_harmonic(frequencies: Array, fundamentals: list[float], span: float) -> Array:
@@ -127,6 +127,6 @@ def _in_whole_steps(series: Series, cycle: Cycle) -> Cycle:
     if series.calendar is None:
         return cycle
     steps = cycle.period / series.calendar.step
-    if abs(steps - round(steps)) <= steps * cycle.doubt < 0.5:
-        return cycle._replace(period=round(steps) * series.calendar.step, doubt=0.0)
+    if abs(steps - round(steps)) <= steps * cycle.log_sd < 0.5:
+        return cycle._replace(period=round(steps) * series.calendar.step, log_sd=0.0)
     return cycle

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesgp.inference.methods import MOST_METROPOLIS_PARAMETERS
+from bayesgp.inference.strategy import MOST_METROPOLIS_PARAMETERS
 from bayesgp.model.base import Model, contents_of
 from bayesgp.runtime.workers import Workers
 from bayesgp.selection.evidence import Evidence, evidence_of

@@ -30,7 +30,7 @@ from bayesgp.selection.menu import (
 )
 
 #: To leave out wander or a line is to claim that there is none. So each stays unless ruled out.
-_DOUBT = -2.0
+_PRESUMED = -2.0
 #: Laplace's method misjudges a gain by about 0.15. One this small is a tie, and the simpler wins.
 _TIE = 0.25
 #: The prior of a term's amplitude, in spreads of y: a few terms share the variance.
@@ -47,8 +47,8 @@ _MOST_ROWS_FOR_SHARP_CYCLES = 2_000
 #: That lengthscale, which allows about six harmonics; and one for cycles of under ten steps.
 _CYCLE_SHAPE, _SHORT_CYCLE_SHAPE = 0.5, 1.0
 
-_SMOOTH = Option("smooth", "It wanders smoothly about its trend.", _DOUBT)
-_LINE = Option("line", "It may rise or fall along a straight line.", _DOUBT)
+_SMOOTH = Option("smooth", "It wanders smoothly about its trend.", _PRESUMED)
+_LINE = Option("line", "It may rise or fall along a straight line.", _PRESUMED)
 _LEVEL = Option("level", "It is only noise about one level.", -0.5)
 #: By this margin, under a tenth of simulated random walks are taken for anything more.
 _WALK = Option("walk", "It is a random walk, with no trend and no cycle.", -1.5)
@@ -68,7 +68,7 @@ class SeriesMenu(Menu):
         schema, X = series.data.schema, series.data.X
         self._on = schema.names[series.column] if len(schema.names) > 1 else None
         self._step, self._span = typical_step(series), float(np.ptp(series.times))
-        self._unit = " days" * series.time.is_time
+        self._unit = " days" if series.time.is_time else ""
         self._may_be_sharp = len(X) <= _MOST_ROWS_FOR_SHARP_CYCLES
         known = calendar_cycles(series)
         likely = self._wander() | self._cycles(known)
@@ -112,7 +112,7 @@ class SeriesMenu(Menu):
         return Matern12(amplitude=amplitude, lengthscale=lengthscale, on=self._on)
 
     def _wander(self) -> dict[Option, Term]:
-        rough = Option("rough", "Its level wanders in jerks, like a random walk.", _DOUBT)
+        rough = Option("rough", "Its level wanders in jerks, like a random walk.", _PRESUMED)
         return {
             rough: partial(self._along_time, Matern12, _SHARE, self._scales(10, 7)),
             _SMOOTH: partial(self._along_time, Matern32, _SHARE, self._scales(4, 2)),
@@ -129,8 +129,8 @@ class SeriesMenu(Menu):
     def _cycles(self, cycles: list[Cycle]) -> dict[Option, Term]:
         def term(cycle: Cycle, spread: float) -> Kernel:
             period: Any = float(f"{cycle.period:.6g}")
-            if cycle.doubt:
-                period = as_prior(LogNormal(cycle.period, cycle.doubt), decimals=5)
+            if cycle.log_sd:
+                period = as_prior(LogNormal(cycle.period, cycle.log_sd), decimals=5)
             smooth = _SHORT_CYCLE_SHAPE if cycle.period < 10 * self._step else _CYCLE_SHAPE
             shape = Periodic(
                 period=period,
@@ -139,11 +139,11 @@ class SeriesMenu(Menu):
                 on=self._on,
             )
             # A calendar keeps its cycle in step for long. Any other may soon lose its phase.
-            memory = LogNormal.between((2 if cycle.doubt else 7) * cycle.period, 50 * self._span)
+            memory = LogNormal.between((2 if cycle.log_sd else 7) * cycle.period, 50 * self._span)
             return shape * Matern12(lengthscale=as_prior(memory), on=self._on)
 
         def option(cycle: Cycle) -> Option:
-            every = f"{'about ' * bool(cycle.doubt)}every {cycle.period:.4g}{self._unit}"
+            every = f"{'about ' if cycle.log_sd else ''}every {cycle.period:.4g}{self._unit}"
             sentence = f"It repeats {every}, in a shape that drifts."
             # The calendar's cycles are as likely as not. Any other was picked out from many.
             price = CLAIM + float(np.log(cycle.trials)) if cycle.trials > 1 else 0.0
@@ -155,7 +155,7 @@ class SeriesMenu(Menu):
         if not text:
             return {}
         offsets = Option("levels", "Each series has a level of its own.", 0.0, is_required=True)
-        paths = Option("paths", "Each series wanders on its own, too.", _DOUBT)
+        paths = Option("paths", "Each series wanders on its own, too.", _PRESUMED)
         wander = partial(self._along_time, Matern12, _SHARE, self._scales(4, 7))
         return {
             offsets: lambda spread: Group(on=text),
@@ -176,7 +176,7 @@ def _of_inputs(names: list[str]) -> dict[Option, Term]:
     if not names:
         return {}
     curved = Option("response", "It is a curved function of the other inputs.")
-    straight = Option("effects", "The other inputs have straight effects.", _DOUBT)
+    straight = Option("effects", "The other inputs have straight effects.", _PRESUMED)
     return {curved: lambda spread: Matern52(on=names), straight: lambda spread: Features(on=names)}
 
 

@@ -54,14 +54,14 @@ class TableMenu(Menu):
             self._logs.pop(name, None)
             self._curves.pop(name, None)
         sentence = "Each level has an offset of its own."
-        levels = [Option("levels", sentence, 0.0, is_required=True)] * bool(self._text)
-        self.start, self.options = frozenset(levels + [_JOINT] * bool(measured)), levels
+        levels = [Option("levels", sentence, 0.0, is_required=True)] if self._text else []
+        self.start, self.options = frozenset(levels + ([_JOINT] if measured else [])), levels
         if measured:
             self.options = [*levels, *self._logs.values(), *[_PLANE] * may_add_plane]
-            self.options += [*[_SHAPES] * bool(self._text), *self._curves.values()]
+            self.options += [*([_SHAPES] if self._text else []), *self._curves.values()]
             self.options += [_JOINT, *_SMOOTHNESS]
         if len(measured) <= _MOST_STRETCHED and measured and not self._place:
-            self.options += [CHANGE] * (len(measured) == 1) + [STRETCH]
+            self.options += ([CHANGE] if len(measured) == 1 else []) + [STRETCH]
 
     def arguments(self, design: Design, spread: float) -> dict[str, Any]:
         terms = {}

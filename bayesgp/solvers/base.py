@@ -28,8 +28,6 @@ LARGEST_BATCH, _STRIPS = 128, 4
 _SMALL_BATCH, _SMALL_BATCH_ENTRIES = 8, 3 * 2**20
 #: A floor that is this far below the variances changes the gradient by the square of this ratio.
 _IDLE_FLOOR = 1e-6
-#: A solver counts as slow if it has more rows than this, and an evaluation takes longer than this.
-SLOW_ROWS, _SLOW_SECONDS = 2_000, 0.02
 #: Iterated sites take about this many sweeps, each with this many seconds of quadrature for a row.
 _USUAL_SWEEPS, _QUADRATURE_SECONDS = 4, 1e-6
 
@@ -170,11 +168,11 @@ class Solver(ABC):
         return partial(type(self), **self.settings), (self.process, self.X, self.fixed)
 
     def with_settings(self, **settings: Any) -> Self:
-        """The same solver, with these settings changed."""
+        """A new solver like this one, with these settings changed."""
         return type(self)(self.process, self.X, self.fixed, **self.settings | settings)
 
     def with_rows(self, X: Array, fixed: FixedSites) -> Self:
-        """The same solver, with the same settings, at other rows."""
+        """A new solver with this one's settings, at other rows."""
         return type(self)(self.process, X, fixed, **self.settings)
 
     @property
@@ -194,16 +192,6 @@ class Solver(ABC):
             return self.cost
         return _USUAL_SWEEPS * (2 * self.cost + _QUADRATURE_SECONDS * len(self.X))
 
-    @property
-    def may_be_slow(self) -> bool:
-        """Whether it has so many rows, or such sites, that sampling can be too dear."""
-        return len(self.X) > SLOW_ROWS or self.fixed.are_iterated
-
-    @property
-    def is_slow(self) -> bool:
-        """Whether a fit can afford only a few hundred evaluations, and not thousands."""
-        return self.may_be_slow and self.seconds > _SLOW_SECONDS
-
     def holding(self, thetas: Array) -> "Solver":
         """A solver for just these θ, which keeps the work that other sites would not change."""
         return self
@@ -219,25 +207,25 @@ class Solver(ABC):
         return None
 
     def condition(
-        self, thetas: Array, sites: Sites, store: Store | None = None, is_revisited: bool = False
+        self, thetas: Array, sites: Sites, store: Store | None = None, keeps_work: bool = False
     ) -> Conditional:
         """The posterior of f at each row of `thetas`.
 
         A `store` lets a solver reuse its work for a θ that it has met. So give one only if the same
-        θ always comes with the same sites. `is_revisited` is as for `Batch`.
+        θ always comes with the same sites. `keeps_work` is as for `Batch`.
         """
         with np.errstate(all="ignore"):  # samplers try absurd values, which give −inf
-            return self.factorise(Batch(thetas, sites, self.baseline, is_revisited), store)
+            return self.factorise(Batch(thetas, sites, self.baseline, keeps_work), store)
 
     def cavities(self, thetas: Array, sites: Sites, rows: Array) -> tuple[Array, Array]:
         """The mean and variance of f at these rows, each given the other sites; NaN if it fails."""
-        conditional = self.condition(thetas, sites, is_revisited=True)
+        conditional = self.condition(thetas, sites, keeps_work=True)
         mean, variance = conditional.leave_one_out(rows)
         return np.where(np.isfinite(conditional.log_likelihood)[:, None], mean, np.nan), variance
 
     def gradients(self, theta: Array, sites: Sites, store: Store | None = None) -> Gradients:
         """log p(values | θ) and its gradients for one θ, from one factorisation."""
-        batch = Batch(theta[None], sites, self.baseline, is_revisited=True)
+        batch = Batch(theta[None], sites, self.baseline, keeps_work=True)
         with np.errstate(all="ignore"):
             conditional = self.factorise(batch, store)
             if (log_likelihood := conditional.log_likelihood[0]) == -np.inf:

@@ -43,7 +43,7 @@ class DenseSolver(Solver):
         self.kernel, rows = process.kernel, len(X)
         self.batch_size = affordable_batch(rows**2, in_strips=True)
         self.task_bytes = (24 if fixed.are_iterated else 16) * self.batch_size * rows**2
-        self.cost = 1e-9 * (rows**3 / 100 + 4 * rows**2)
+        self.cost = 1e-9 * (rows**3 / 100 + (3.5 + len(self.kernel.columns) / 3) * rows**2)
         memory = available_memory()
         if rows > MOST_ROWS or self.task_bytes > memory:
             limit = f"this machine has {memory / 1e9:.1f} GB"
@@ -156,7 +156,7 @@ class _DenseConditional(Conditional):
         return self._project_parts(of.offset(self._thetas, X), of.design(X), cross)
 
     def _project_parts(self, offset: Array, design: Array, V: Array) -> tuple[Array, Array, Array]:
-        """The same from the offset, the features, and the covariance with the rows, made into V."""
+        """`_project` from the offset, the features and the cross-covariance, which becomes V."""
         lapack.solve(self.factor, V)
         design = design * self._solver.scales
         mean = self.regression.mean @ design.T + np.matvec(V, self._residual)

@@ -17,7 +17,7 @@ def average_information(solver: Solver, thetas: Array, sites: Sites) -> Array:
 
     The solver must be one that `multiplies_cheaply`.
     """
-    batch = Batch(thetas, sites, solver.baseline, is_revisited=True)
+    batch = Batch(thetas, sites, solver.baseline, keeps_work=True)
     first = next(iter(batch))
     with np.errstate(all="ignore"):
         conditional = solver.factorise(first, None)

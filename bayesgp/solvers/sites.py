@@ -173,7 +173,7 @@ class Batch:
     baseline: Baseline
     #: Whether the result serves one more pass over all the rows, as for a gradient, and is then
     #: dropped. A solver may then keep much more of its work.
-    is_revisited: bool = False
+    keeps_work: bool = False
 
     def __len__(self) -> int:
         return len(self.thetas)

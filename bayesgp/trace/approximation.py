@@ -58,7 +58,7 @@ def _of_propagation(found: EPError, likelihood: str) -> MeasuredError:
             f"{found.unconverged:.0%} of the draws that were tried."
         )
         return MeasuredError(evidence, _NO_PROPAGATION, is_negligible=False, misleads=True)
-    rows = f" at {found.rows:,} of the rows" * (found.rows < found.out_of)
+    rows = f" at {found.rows:,} of the rows" if found.rows < found.out_of else ""
     evidence = (
         f"Expectation propagation stands in for the likelihood {likelihood}. Exact draws of "
         f"f{rows}, by {found.method}, move predictions by {found.predictions:.2f} of their sd, "

@@ -12,15 +12,16 @@ from bayesgp.runtime.workers import Workers
 from bayesgp.solvers.base import PosteriorOfF
 
 #: From a batch's conditional, the rows of `thetas` that it covers, and where each is in the batch.
-type Compute[T] = Callable[[PosteriorOfF, Array, Array], T]
+type Compute[F, T] = Callable[[F, Array, Array], T]
 
 
-def for_each_distinct[T](
-    condition: Callable[[Array], PosteriorOfF],
+def for_each_distinct[F: PosteriorOfF, T](
+    condition: Callable[[Array], F],
     batch_size: int,
     thetas: Array,
-    compute: Compute[T],
+    compute: Compute[F, T],
     workers: Workers,
+    title: str | None = None,
 ) -> Iterator[T]:
     """Condition once on each distinct row of `thetas`, in batches, and `compute` from that."""
     distinct, which = np.unique(thetas, axis=0, return_inverse=True)
@@ -30,7 +31,7 @@ def for_each_distinct[T](
         covered = np.flatnonzero((batch.start <= which) & (which < batch.stop))
         return compute(conditional, covered, which[covered] - batch.start)
 
-    return workers.map(task, blocks(len(distinct), batch_size))
+    return workers.map(task, blocks(len(distinct), batch_size), title)
 
 
 def refuse_impossible[F: PosteriorOfF](conditional: F) -> F:

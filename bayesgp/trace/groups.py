@@ -19,8 +19,6 @@ FORMAT_KEY = "bayesgp_format"
 MOST_POINTWISE_ROWS = 10_000
 #: Those groups hold at most this many values each, or 40 MB, but at least this many draws.
 _MOST_POINTWISE_VALUES, _LEAST_POINTWISE_DRAWS = 5 * 10**6, 400
-#: Under a slow solver they hold only this many draws, as each takes a factorisation.
-_SLOW_POINTWISE_DRAWS = 100
 
 
 def pointwise_rows(count: int) -> Array:
@@ -35,10 +33,8 @@ def pointwise_rows(count: int) -> Array:
     return np.sort(np.argpartition(keys, MOST_POINTWISE_ROWS)[:MOST_POINTWISE_ROWS])
 
 
-def pointwise_draws(rows: int, is_slow: bool = False) -> int:
+def pointwise_draws(rows: int) -> int:
     """How many draws, over all chains, the groups with a value for each row and draw may hold."""
-    if is_slow:
-        return _SLOW_POINTWISE_DRAWS
     return max(_MOST_POINTWISE_VALUES // rows, _LEAST_POINTWISE_DRAWS)
 
 

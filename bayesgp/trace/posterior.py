@@ -19,7 +19,7 @@ from bayesgp.parameters.vector import ParameterVector
 from bayesgp.process.process import Process
 from bayesgp.runtime.memory import Store
 from bayesgp.runtime.workers import Workers
-from bayesgp.solvers.base import PosteriorOfF
+from bayesgp.solvers.base import PosteriorOfF, Solver
 from bayesgp.solvers.dense import DenseSolver
 from bayesgp.solvers.registry import solver_classes
 from bayesgp.trace.corrected import Corrected
@@ -120,7 +120,7 @@ class Posterior:
         return xr.DataTree.from_dict({"posterior": posterior} | groups)
 
     def detached(self) -> "Posterior":
-        """The same posterior, on its own copy of just the groups that predictions read."""
+        """This posterior, on its own copy of just the groups that predictions read."""
         names = ["posterior", "latent", "constant_data", "observed_data"]
         held = {name: group_in(self.idata, name) for name in names if name in self.idata.children}
         idata = xr.DataTree.from_dict({name: part.copy(deep=True) for name, part in held.items()})
@@ -174,7 +174,11 @@ class Posterior:
         return conditional
 
     def for_each_distinct[T](
-        self, thetas: Array, compute: Compute[T], workers: Workers, is_light: bool = False
+        self,
+        thetas: Array,
+        compute: Compute[PosteriorOfF, T],
+        workers: Workers,
+        is_light: bool = False,
     ) -> Iterator[T]:
         """`compute` for each batch of the distinct rows of `thetas`.
 
@@ -184,6 +188,10 @@ class Posterior:
         size = solver.batch_size * (_LIGHT_BATCHES if is_light and not solver.is_costly else 1)
         size = 1 if self.is_corrected else size
         return for_each_distinct(self.condition, size, thetas, compute, workers)
+
+    def adopt(self, solver: Solver) -> None:
+        """Keep the solver that the fit has prepared, so that no answer need remake it."""
+        _Conditioned.of(self, solver)
 
     @cached_property
     def _conditioned(self) -> "_Conditioned":
@@ -199,14 +207,16 @@ class _Conditioned:
 
     _latest: ClassVar["_Conditioned | None"] = None
 
-    def __init__(self, posterior: Posterior) -> None:
+    def __init__(self, posterior: Posterior, solver: Solver | None) -> None:
         structure, run, data = posterior.structure, posterior.run, posterior.data
         self._recipe = structure, run.solver, run.solver_settings, run.modes[:1]
         row_data = {name: values.copy() for name, values in data.row_data.items()}
         own = replace(data, X=data.X.copy(), y=data.y.copy(), row_data=row_data)
         likelihood = structure.observation_model.likelihood_of(own)
         make = solver_classes(structure.process, likelihood.fixed_sites)[run.solver]
-        solver = make(structure.process, own.X, likelihood.fixed_sites, **run.solver_settings)
+        solver = solver or make(
+            structure.process, own.X, likelihood.fixed_sites, **run.solver_settings
+        )
         self.marginal = MarginalLikelihood(solver, likelihood)
         if run.ep_error and run.modes:  # as in the fit, the sweeps start from the mode's sites
             peak = list(run.modes[0].values.values())
@@ -216,7 +226,7 @@ class _Conditioned:
 
     @cached_property
     def exact(self) -> MarginalLikelihood:
-        """The same model under an exact solver, which a few rows can always afford."""
+        """The marginal likelihood under an exact solver, which a few rows can always afford."""
         solver = self.marginal.solver
         if solver.approximation is None:
             return self.marginal
@@ -225,10 +235,10 @@ class _Conditioned:
         ).ready()
 
     @classmethod
-    def of(cls, posterior: Posterior) -> "_Conditioned":
+    def of(cls, posterior: Posterior, solver: Solver | None = None) -> "_Conditioned":
         if (latest := cls._latest) is None or not latest.serves(posterior):
             cls._latest = latest = None  # frees its memory before the next one takes any
-            cls._latest = latest = cls(posterior)
+            cls._latest = latest = cls(posterior, solver)
             weakref.finalize(posterior.idata, cls._forget, weakref.ref(latest))
         return latest
 

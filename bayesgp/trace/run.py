@@ -79,7 +79,7 @@ class RunInfo:
     @property
     def has_chains(self) -> bool:
         """Whether the draws come from Markov chains, to which R-hat and ESS apply."""
-        return self.sampler in ("nuts", "metropolis", "gibbs", "pymc")
+        return self.sampler in ("nuts", "hmc", "metropolis", "gibbs", "pymc")
 
     @property
     def heaviest_modes(self) -> list[ModeSummary]:

@@ -52,7 +52,7 @@ def _as_text(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _by_pairs(posterior: xr.Dataset, name: str) -> xr.Dataset:
-    """The same draws, with each distinct entry of this correlation matrix listed once."""
+    """The draws of a correlation matrix, with each distinct entry listed once."""
     *_, across, down = (matrix := posterior[name].transpose(*SAMPLE_DIMS, ...)).dims
     labels, (first, second) = matrix[across].to_numpy(), np.triu_indices(matrix.sizes[down], 1)
     pairs = [f"{a}, {b}" for a, b in zip(labels[first], labels[second], strict=True)]
@@ -70,8 +70,8 @@ def dates_in_words(idata: xr.DataTree) -> list[str]:
         if zone := draws.attrs.get("local_zone"):
             dates = dates.dt.tz_localize("UTC").dt.tz_convert(zone)
         is_brief = dates.max() - dates.min() < pd.Timedelta(days=10)
-        early, middle, late = dates.dt.strftime("%Y-%m-%d" + " %H:%M" * is_brief)
-        interval = f", and between {early} and {late} with probability 89%" * (early != late)
+        early, middle, late = dates.dt.strftime("%Y-%m-%d" + (" %H:%M" if is_brief else ""))
+        interval = f", and between {early} and {late} with probability 89%" if early != late else ""
         where = f" in {zone}" if zone else ""
         sentences.append(f"As a date{where}, {name} is about {middle}{interval}.")
     return sentences

@@ -58,7 +58,7 @@ def _node(name: str, /, **stored: Json) -> Json:
 
 
 def _trimmed(value: Json) -> Json:
-    """The same objects, with our own classes holding exactly their fields of today."""
+    """The stored objects, with our own classes holding exactly their fields of today."""
     match value:
         case list():
             return list(map(_trimmed, value))

@@ -15,7 +15,7 @@ from scipy import stats
 
 import bayesgp as bg
 from bayesgp.cli import main
-from bayesgp.model.base import pymc_form_of
+from bayesgp.model.base import contents_of, pymc_form_of
 from bayesgp.pymc_bridge.log_density import log_posterior
 from bayesgp.sklearn import BayesGPClassifier, BayesGPRegressor
 from bayesgp.solvers.sites import FixedSites, Sites
@@ -287,7 +287,10 @@ def update(case, folder):
     later = TABLE[-2:]
     options = {"row_data": case.row_data(later), "method": "map", "draws": 1, **QUIET}
     updated = bg.update(case.idata, case.X(later), case.y(later), **options)
-    assert updated.attrs["priors"] == str(case.build(TABLE))
+    whole = case.build(TABLE)
+    assert updated.attrs["model"] == contents_of(whole).description
+    # The title may spell one prior in two ways: as a vector, or entry by entry.
+    assert updated.attrs["priors"].splitlines()[1:] == str(whole).splitlines()[1:]
 
 
 @column(QUICK)

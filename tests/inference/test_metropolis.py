@@ -17,16 +17,18 @@ import pytest
 from scipy import stats
 
 import bayesgp as bg
+from bayesgp.inference.budget import Budget
 from bayesgp.inference.density import Density
-from bayesgp.inference.interpolant import Interpolant
-from bayesgp.inference.methods import Options, infer
-from bayesgp.inference.metropolis import chains, filtering
+from bayesgp.inference.methods import infer
 from bayesgp.inference.metropolis.adaptation import ProposalAdaptation
 from bayesgp.inference.metropolis.proposal import Sample
 from bayesgp.inference.model_density import ModelDensity
 from bayesgp.inference.optimiser import precision_along
 from bayesgp.inference.result import LEAST_ESS, Mixing
 from bayesgp.inference.search import Hints, find_modes
+from bayesgp.inference.strategy import Options, Strategy
+from bayesgp.inference.surrogate import density as surrogates
+from bayesgp.inference.surrogate.interpolant import Interpolant
 from bayesgp.runtime.workers import Workers
 from bayesgp.solvers.dense import DenseSolver
 from tests import reference
@@ -123,10 +125,12 @@ def test_two_identical_terms_share_their_roles_equally():
     assert abs(first_is_longer.mean() - 0.5) < 4 * reference.mcse(first_is_longer)
 
 
-def sample(model, is_costly=False, **options):
-    density = ModelDensity(model, batch=500, is_costly=is_costly)
+def sample(model, seconds=0.0, **options):
+    """As if an evaluation took so many seconds."""
+    density = ModelDensity(model, batch=500, is_costly=seconds > 0)
+    strategy = Strategy.choose(Options(**options), density.size, Budget(seconds))
     with Workers() as workers:
-        draws, _, _ = infer(density, Options(**options), Hints(), np.random.default_rng(0), workers)
+        draws, _, _ = infer(density, strategy, Hints(), np.random.default_rng(0), workers)
     return draws, density.constrain(draws.points.reshape(-1, density.size)).reshape(
         draws.points.shape
     )
@@ -202,10 +206,10 @@ def test_a_filtered_proposal_is_exact_even_if_its_surrogate_is_wrong(misleading,
         tilt = misleading * 2 * knots.points[:, 0]
         return Interpolant(knots._replace(values=knots.values + tilt), *place)
 
-    monkeypatch.setattr(filtering, "Interpolant", interpolant)
+    monkeypatch.setattr(surrogates, "Interpolant", interpolant)
     with pm.Model() as model:
         pm.Poisson("count", pm.Gamma("rate", 2, 1, shape=6), observed=np.arange(6))
-    draws, values = sample(model, is_costly=True, method="metropolis", draws=4_000)
+    draws, values = sample(model, seconds=0.01, method="metropolis", draws=4_000)
     assert built and (misleading or draws.stats["acceptance_rate"].mean() > 0.75)
     for count, rates in enumerate(np.moveaxis(values, -1, 0)):
         for mass, cut in zip(TAILS, stats.gamma(2 + count, scale=0.5).ppf(TAILS), strict=True):
@@ -265,7 +269,9 @@ def test_a_posterior_that_no_proposal_fits_goes_to_nuts():
 def report_ess(monkeypatch, *sizes):
     """Make the sampler measure these effective sample sizes in turn. Asking for more fails."""
     reports = iter(Mixing(rhat=np.ones(1), ess=np.array([size])) for size in sizes)
-    monkeypatch.setattr(chains, "Mixing", SimpleNamespace(of=lambda points: next(reports)))
+    monkeypatch.setattr(
+        "bayesgp.inference.result.Mixing", SimpleNamespace(of=lambda points: next(reports))
+    )
 
 
 def test_a_run_that_is_a_little_short_goes_on_and_wastes_nothing(base, monkeypatch):
@@ -292,7 +298,7 @@ def test_the_last_run_goes_on_while_that_is_cheaper_than_nuts(base, monkeypatch)
 
 def test_three_runs_that_are_far_too_short_hand_over_to_nuts(base, monkeypatch):
     report_ess(monkeypatch, 1, 1, 1)
-    monkeypatch.setattr(chains, "LEAST_ESS", 10 * LEAST_ESS)
+    monkeypatch.setattr("bayesgp.inference.result.LEAST_ESS", 10 * LEAST_ESS)
     with pytest.warns(bg.FitWarning):
         idata = fit(bg.GP(*base), draws=30, tune=30, predictive=False)
     assert (idata.attrs["sampler"], idata.attrs["handover"]) == ("nuts", "slow mixing")

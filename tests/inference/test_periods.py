@@ -10,7 +10,7 @@ from scipy import stats
 
 import bayesgp as bg
 from bayesgp.inference.combs import Comb
-from bayesgp.inference.metropolis.warp import Warp
+from bayesgp.inference.metropolis.comb_map import CombMap
 from bayesgp.planning import periods
 from tests.helpers import fit, value
 
@@ -98,7 +98,7 @@ def test_the_fast_periodogram_ranks_the_true_period_with_its_aliases():
 
 def test_a_warp_sends_draws_to_the_teeth_and_knows_their_density():
     centres, sds = np.array([0.0, 2.0]), np.array([0.01, 0.001])
-    warp = Warp.onto(Comb(0, np.zeros(1), centres, sds, np.zeros(2), (-3, 3)), df=5)
+    warp = CombMap.onto(Comb(0, np.zeros(1), centres, sds, np.zeros(2), (-3, 3)), df=5)
     u = stats.t(5).ppf(np.linspace(0.0005, 0.9995, 1_000))
     x = warp.forward(u)
     shares = (np.abs(x[:, None] - centres) < 6 * sds).mean(axis=0)

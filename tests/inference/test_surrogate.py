@@ -1,4 +1,4 @@
-"""The frugal path of a slow solver, forced on problems that are small enough to solve exactly."""
+"""The path of a small budget, forced on problems that are small enough to solve exactly."""
 
 import json
 from collections import Counter
@@ -10,14 +10,16 @@ from scipy import special, stats
 from sklearn.gaussian_process import kernels as sk
 
 import bayesgp as bg
-from bayesgp.inference.interpolant import Interpolant, Knots
+from bayesgp.inference.budget import Budget
+from bayesgp.inference.methods import infer
 from bayesgp.inference.model_density import ModelDensity
 from bayesgp.inference.newton import newton
 from bayesgp.inference.search import Hints, find_modes
-from bayesgp.inference.surrogate import density, sampling
+from bayesgp.inference.strategy import Options, Strategy
+from bayesgp.inference.surrogate import density, learning
+from bayesgp.inference.surrogate.interpolant import Interpolant, Knots
 from bayesgp.pymc_bridge.log_density import log_posterior
 from bayesgp.runtime.workers import Workers
-from bayesgp.solvers.base import Solver
 from bayesgp.solvers.dense import DenseSolver
 from bayesgp.solvers.inducing.solver import InducingSolver
 from bayesgp.solvers.information import average_information
@@ -28,7 +30,7 @@ from tests.inference.test_metropolis import model_and_grid, ridge, sample, two_m
 
 @pytest.fixture
 def slow(monkeypatch):
-    monkeypatch.setattr(Solver, "is_slow", True)
+    monkeypatch.setattr(Budget, "evaluations", 300)
 
 
 @pytest.fixture
@@ -75,9 +77,9 @@ def test_matches_grid_quadrature(slow, data):
 
 def test_a_table_matches_the_exact_run_for_a_few_hundred_values(work, monkeypatch):
     model = bg.GP(*table(150), mean="linear")
-    exact, exact_work = fit(model), work.copy()
+    exact, exact_work = fit(model, "metropolis"), work.copy()
     work.clear()
-    monkeypatch.setattr(Solver, "is_slow", True)
+    monkeypatch.setattr(Budget, "evaluations", 300)
     idata = fit(model)
     sampling_work, exact_sampling = (w["all"] - w["gradients"] for w in (work, exact_work))
     # The search's draws from the prior, the leave-one-out terms, and the probes and checks.
@@ -97,7 +99,7 @@ def test_a_table_matches_the_exact_run_for_a_few_hundred_values(work, monkeypatc
     assert finding.ok and "surrogate" in finding.message
 
 
-def test_a_plateau_many_sds_from_a_narrow_peak_is_not_cut_off(monkeypatch):
+def test_a_plateau_many_sds_from_a_narrow_peak_is_not_cut_off():
     """As for an input that barely matters: the likelihood falls on one side, and then is flat."""
 
     def log_likelihood(u):
@@ -106,8 +108,7 @@ def test_a_plateau_many_sds_from_a_narrow_peak_is_not_cut_off(monkeypatch):
     with pm.Model() as model:
         pm.Normal("other", shape=2)
         pm.Potential("seen", log_likelihood(pm.Normal("u", 2, 3)))
-    monkeypatch.setattr(ModelDensity, "is_slow", True)
-    draws, values = sample(model)
+    draws, values = sample(model, seconds=0.01)
     grid = np.linspace(-3, 20, 10_000)
     mass = special.softmax(log_likelihood(grid) + stats.norm.logpdf(grid, 2, 3))
     assert draws.diagnostics.surrogate_error < 0.2
@@ -117,14 +118,15 @@ def test_a_plateau_many_sds_from_a_narrow_peak_is_not_cut_off(monkeypatch):
 def test_a_wrong_surrogate_is_replaced_or_else_reported(slow, monkeypatch, tmp_path):
     def tilted(knots, centre, root):
         right = Interpolant(knots, centre, root)
-        return lambda points: right(points) + 2 * (points - centre) @ np.linalg.inv(root)[0]
+        right._linear = right._linear + 2 * np.eye(len(centre))[0]
+        return right
 
     monkeypatch.setattr(density, "Interpolant", tilted)
-    monkeypatch.setattr("bayesgp.inference.surrogate.learning._MOST_ROUNDS", 2)
+    monkeypatch.setattr(learning, "_MOST_KNOTS", 30)
     model = bg.GP(*wave())
     assert "surrogate_error" not in fit(model).attrs
 
-    monkeypatch.setattr(sampling, "_MOST_FALLBACK_SECONDS", 0)
+    monkeypatch.setattr(Budget, "is_worth", lambda *arguments: False)
     with pytest.warns(bg.FitWarning) as caught:
         bg.save(fit(model), tmp_path / "trace.nc")
     assert any('method="metropolis" samples the' in str(each.message) for each in caught)
@@ -143,7 +145,7 @@ def test_other_methods_use_the_likelihood_itself(slow, method):
 def test_priors_of_any_family_are_kept_exact(monkeypatch):
     model = bg.GP(*wave(), bg.SE(lengthscale=pm.Gamma.dist(40, 30)), noise=pm.Uniform.dist(0, 0.2))
     exact = fit(model, predictive=False).posterior
-    monkeypatch.setattr(Solver, "is_slow", True)
+    monkeypatch.setattr(Budget, "evaluations", 300)
     idata = fit(model, predictive=False)
     assert "surrogate_error" in idata.attrs
     for name in ("lengthscale", "noise"):
@@ -157,9 +159,59 @@ def test_gradients_at_a_few_knots_give_a_skewed_likelihood():
     values = stats.poisson.logpmf(counts, np.exp([points, fresh])).sum(axis=-1)
     knots = Knots(points, values[0], values.max() - values[0], counts - np.exp(points))
     few = Knots(*(each[:12] for each in knots))
-    found = Interpolant(few, np.log(counts), np.diag(counts**-0.5))(fresh)
+    found = Interpolant(few, np.log(counts), np.diag(counts**-0.5))(fresh)[:, 0]
     quadratic = -(counts * (fresh - np.log(counts)) ** 2).sum(axis=1) / 2
     assert np.std(found - values[1]) < 0.1 < np.std(quadratic - values[1])
+
+
+def test_the_interpolants_gradient_is_that_of_its_values_near_and_far():
+    counts, rng = np.array([2.0, 10, 30]), np.random.default_rng(0)
+    points = np.log(rng.gamma(counts, size=(30, 3)))
+    values = stats.poisson.logpmf(counts, np.exp(points)).sum(axis=1) + np.prod(points, axis=1)
+    gradients = counts - np.exp(points) + np.prod(points, axis=1, keepdims=True) / points
+    gradients[20:] = np.nan
+    knots = Knots(points, values, values.max() - values, gradients)
+    interpolant = Interpolant(knots, np.log(counts), np.diag(counts**-0.5))
+    places = np.log(counts) + np.geomspace(0.05, 4, 40)[:, None] * rng.normal(size=(40, 3))
+    expected = [interpolant(places + h) - interpolant(places - h) for h in 1e-5 * np.eye(3)]
+    found = interpolant(places, with_gradients=True)[:, 1:]
+    np.testing.assert_allclose(found, np.hstack(expected) / 2e-5, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("is_tilted", [False, True])
+def test_many_parameters_follow_the_surrogates_gradient_and_stay_right(is_tilted, monkeypatch):
+    """Poisson counts give Gamma posteriors. A tilt of a third of an sd must be found and undone."""
+
+    def tilted(knots, centre, root):
+        right = Interpolant(knots, centre, root)
+        right._linear = right._linear + 0.35 * (np.arange(len(centre)) < 3)
+        return right
+
+    if is_tilted:
+        monkeypatch.setattr(density, "Interpolant", tilted)
+        monkeypatch.setattr(learning, "_MOST_KNOTS", 45)
+    with pm.Model() as model:
+        pm.Poisson("count", pm.Gamma("rate", 2, 1, shape=27), observed=np.arange(27))
+    draws, values = sample(model, seconds=0.001)
+    assert draws.sampler == "hmc" and (draws.diagnostics.surrogate_error is None) == is_tilted
+    assert draws.diagnostics.evaluations < 20_000  # NUTS takes 100,000 gradients
+    for count, rates in enumerate(np.moveaxis(values, -1, 0)):
+        exact = stats.gamma(2 + count, scale=0.5)
+        assert_close_to(rates, exact.mean(), exact.std())
+
+
+def test_a_peak_that_the_search_missed_is_climbed_once_the_surrogate_meets_it():
+    with pm.Model() as model:
+        u = pm.Normal("u", 0, 10, shape=2)
+        low, high = (-((u - at) ** 2).sum() / 2 for at in (0, np.array([7.0, 0])))
+        pm.Potential("peaks", pm.math.logaddexp(low, high + 12))
+    exact, strategy = ModelDensity(model, batch=500), Strategy.choose(Options(), 2, Budget(0.01))
+    with Workers() as workers:
+        hints, rng = Hints(known=[np.zeros(2)]), np.random.default_rng(0)
+        assert abs(find_modes(exact, hints, rng, workers)[0].point[0]) < 0.1
+        draws, modes, _ = infer(exact, strategy, hints, rng, workers)
+    assert modes[0].point[0] == pytest.approx(7 / 1.01, abs=0.1)
+    assert_close_to(draws.points[..., 0], 7 / 1.01, 1.01**-0.5)
 
 
 @pytest.mark.parametrize("solver", ["dense", "inducing"])
@@ -210,20 +262,13 @@ def test_no_costly_gradient_is_taken_twice_between_the_pilot_and_the_surrogate(s
         return real(solver, instance, *rest)
 
     monkeypatch.setattr(InducingSolver, "pullback", counted)
-    for module in ("inference.search", "planning.pilot"):
-        monkeypatch.setattr(f"bayesgp.{module}.FRUGAL_SECONDS", 0)
     idata = fit(bg.GP(*wave(), bg.SE(), solver="inducing"), predictive=False)
     assert idata.attrs["surrogate_error"] < 0.2 and max(seen.values()) == 1
 
 
-def test_the_samplers_factors_also_give_the_weights_and_the_leave_one_out_terms(work):
+def test_the_leave_one_out_terms_belong_to_their_own_draws():
     x, y = wave()
     idata = fit(bg.GP(x, y, bg.SE(), mean_scale=1))
-    assert idata.attrs["thin"] == 1
-    prior_draws, starts_and_checks = 60 + 15 * 3, 100
-    spare = work["all"] - work["gradients"] - idata.attrs["evaluations"] - prior_draws
-    assert 0 <= spare < starts_and_checks
-
     for draw in (0, 500, 999):
         own = idata.posterior.isel(chain=2, draw=draw)
         K = reference.se(x, x, float(own.amplitude), float(own.lengthscale)) + 1

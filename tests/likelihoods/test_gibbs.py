@@ -37,7 +37,7 @@ def test_a_solver_draws_the_errors_from_their_exact_posterior(name):
     size = problem(model).declarations.vector.size
     whole = np.hstack([thetas[:, : size - 12], np.ones((2, 12))])
     solver = sized(model, whole, fineness=2.0).solver
-    conditional = solver.holding(whole).condition(whole, Sites(Y, variances), is_revisited=True)
+    conditional = solver.holding(whole).condition(whole, Sites(Y, variances), keeps_work=True)
     stream, count = np.random.default_rng(1), 1_500
     drawn = Y - np.array([conditional.draw_errors(1, stream) for _ in range(count)])
     mean, covariance = reference.conditional(np.tile(K, (2, 2)), variances, Y)

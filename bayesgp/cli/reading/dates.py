@@ -148,7 +148,7 @@ def _days(words: pd.Series, text: pd.Series, spelling: Spelling) -> pd.Series:
     short = best["short"] & (spelling.first_year is None)
     for rival in rivals:
         differs = (rival["day"] != best["day"]) & best["day"].notna()
-        also = ", and the century with --first-year" * bool(short.any())
+        also = ", and the century with --first-year" if short.any() else ""
         refuse(
             text[differs],
             f"could have its day or its month first: settle it with --date-order dmy or mdy{also}",

@@ -88,7 +88,7 @@ def position_of(sheet: Sheet, name: str) -> int:
             raise ValueError(f"the file has {len(found)} columns called {name!r}")
         if found:
             return found[0]
-    remedy = ". If those are several, give --sep" * (len(titles) == 1)
+    remedy = ". If those are several, give --sep" if len(titles) == 1 else ""
     if titles[0] != "1" and (name.isdecimal() or are_numbers(titles)):
         remedy += ". If it has no header, give --header none, and name columns by number from 1"
     remedy = layouts.layout_hint(titles) or remedy
@@ -251,4 +251,4 @@ def write_csv(table: pd.DataFrame, file: IO[str], is_shown: bool = False) -> Non
 def _as_text(cell: str) -> str:
     """A spreadsheet would run =A1 as a formula; the apostrophe keeps it text."""
     is_formula = cell.startswith(_FORMULA_STARTS) and not re.fullmatch(r"-\d+(\.\d+)?", cell)
-    return "'" * is_formula + cell
+    return ("'" if is_formula else "") + cell

@@ -27,7 +27,7 @@ from bayesgp.solvers.sites import Sites
 _CANDIDATES = 12
 #: A weight can underflow when df is tiny, and its row's variance must stay finite.
 _LEAST_WEIGHT = 1e-30
-#: A row that seemed an outlier may prove none, so its λ · typical squared error counts up to this.
+#: A row's λ · typical squared error counts up to this, in case it has stopped being an outlier.
 _MOST_SQUARE = 9.0
 
 
@@ -50,7 +50,7 @@ class Target(NamedTuple):
         return self.whole.constrain(points) if self.whole else points
 
     def scale_and_df(self, thetas: Array) -> list[Array]:
-        """Each as a column, with a row for each θ. If θ ends before df, that has no column."""
+        """The scale and df as columns, with a row for each θ. df's is empty if θ lacks it."""
         return [
             thetas[:, own.index : own.index + 1]
             if isinstance(own, Free)
@@ -197,7 +197,7 @@ class Chains:
         assert values is not None
         sites = Sites(values, scales**2 / np.tile(self.row_weights, (copies, 1)))
         self._solver = self._solver.holding(thetas)  # half of them were met in the last step
-        return self._solver.condition(thetas, sites, is_revisited=True)
+        return self._solver.condition(thetas, sites, keeps_work=True)
 
     def _move_noise(self, squares: Array, root: Array) -> None:
         """Step 3. The point and the candidates lie about one centre, so none of them is special.
@@ -229,6 +229,6 @@ class Chains:
 
 
 def log_gamma_density(weights: Array, df: Array) -> Array:
-    """That of Gamma(df/2, df/2), entry by entry."""
+    """The log density of Gamma(df/2, df/2), entry by entry."""
     half = df / 2
     return half * np.log(half) - gammaln(half) + (half - 1) * np.log(weights) - half * weights

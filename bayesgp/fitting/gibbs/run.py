@@ -9,9 +9,9 @@ from bayesgp.base.arrays import Array, evenly_spaced
 from bayesgp.fitting.gibbs.chains import log_gamma_density
 from bayesgp.fitting.gibbs.sampling import Sampled, sample_by_gibbs
 from bayesgp.fitting.run import Run
-from bayesgp.inference.methods import MOST_METROPOLIS_PARAMETERS, Options
 from bayesgp.inference.modes import nearest_mode
 from bayesgp.inference.result import Diagnostics
+from bayesgp.inference.strategy import MOST_METROPOLIS_PARAMETERS, Strategy
 from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.likelihoods.noise import FEW_STUDENT_ROWS
 from bayesgp.planning.accuracy import measured_draws
@@ -19,7 +19,7 @@ from bayesgp.planning.choice import Problem
 from bayesgp.planning.held_weights import student_noise
 from bayesgp.pymc_bridge.log_density import PRIOR_DRAWS
 from bayesgp.runtime.workers import Workers
-from bayesgp.trace.groups import group, hyperparameter_group
+from bayesgp.trace.groups import group, hyperparameter_group, pointwise_draws
 from bayesgp.trace.run import ModeSummary, RunInfo
 
 
@@ -42,16 +42,16 @@ def uses_gibbs(problem: Problem, method: str) -> bool:
 def run_gibbs(
     problem: Problem,
     marginal: MarginalLikelihood,
-    options: Options,
+    strategy: Strategy,
     initvals: Mapping[str, Any] | None,
     rng: np.random.Generator,
     workers: Workers,
 ) -> Run | None:
     """Infer θ; or return None, if the chains do not mix and NUTS can take over."""
-    vector, solver, shape = problem.declarations.vector, marginal.solver, options.shape
-    rows = len(marginal.data.y)
+    vector, solver, options = problem.declarations.vector, marginal.solver, strategy.options
+    shape, rows = options.shape, len(marginal.data.y)
     is_few = rows <= FEW_STUDENT_ROWS
-    kept = np.arange(options.draws) if is_few else options.scored_positions
+    kept = np.arange(options.draws) if is_few else strategy.scored_positions(pointwise_draws(rows))
     sampled = sample_by_gibbs(problem, marginal, options, initvals, kept, rng, workers)
     if is_few and not sampled.has_mixed and len(sampled.modes) < 2:
         return None
@@ -79,7 +79,6 @@ def run_gibbs(
     else:
         shown = vector.without_latent
     stats = {"lp": ((), lp), "acceptance_rate": ((), record.acceptance)}
-    stats["diverging"] = (), np.zeros(shape, bool)  # programs that expect NUTS here may read it
     groups = {
         "sample_stats": group(stats, shape),
         "log_prior": hyperparameter_group(shown, log_priors),
@@ -91,7 +90,7 @@ def run_gibbs(
     flat = np.concatenate(complete)
     typical = flat[evenly_spaced(len(flat), measured_draws(solver))]
     thetas, thinned = (complete, None) if is_few else (values, complete)
-    return Run(marginal, options, thetas, groups, info, typical, record.weights, thinned)
+    return Run(marginal, strategy, thetas, groups, info, typical, record.weights, thinned)
 
 
 def _summaries(sampled: Sampled, names: list[str], values: Array) -> tuple[ModeSummary, ...]:

@@ -9,14 +9,13 @@ import numpy as np
 from bayesgp.base.arrays import Array, blocks
 from bayesgp.fitting.gibbs.chains import Chains, Record, Target, Tuning
 from bayesgp.fitting.gibbs.start import Start
-from bayesgp.inference.methods import Options
-from bayesgp.inference.metropolis.chains import shortfall
 from bayesgp.inference.modes import Mode
+from bayesgp.inference.result import shortfall
+from bayesgp.inference.strategy import Options
 from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.planning.choice import Problem
 from bayesgp.runtime.workers import Workers
 
-DEFAULT_TUNING_STEPS = 180
 _TUNING_ROUNDS = 3
 #: Chains that have not mixed take twice the steps for each draw, up to this many. If they are short
 #: by more than the factor, they start again with a better proposal, and do not just go on.
@@ -71,7 +70,7 @@ def sample_by_gibbs(
         return Record(*map(np.concatenate, zip(*workers.map(advance, groups), strict=True)))
 
     tuning, history = start.tuning(), []
-    steps = DEFAULT_TUNING_STEPS if options.tune is None else options.tune
+    steps = options.tuning_steps("gibbs")
     for _ in range(_TUNING_ROUNDS * (steps > 0)):
         history.append(run("Adapting", tuning, -(-steps // _TUNING_ROUNDS), 1, kept[:0]).centred)
         tuning = _fitted(target, tuning, np.concatenate(history[-2:], axis=1))

@@ -75,7 +75,7 @@ class Start:
 
     @property
     def row_weights(self) -> Array:
-        """Typical ones."""
+        """A typical weight for each row, at the best point that the search found."""
         return self._best.row_weights
 
     def _holding(self, weights: Array) -> tuple[Problem, MarginalLikelihood]:

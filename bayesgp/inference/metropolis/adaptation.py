@@ -7,12 +7,13 @@ from scipy.special import logsumexp
 
 from bayesgp.base.arrays import Array
 from bayesgp.inference.density import Density
-from bayesgp.inference.metropolis.filtering import FilteredProposal, knots_among
+from bayesgp.inference.metropolis.filtering import FilteredProposal
 from bayesgp.inference.metropolis.plateaus import find_plateaus
 from bayesgp.inference.metropolis.proposal import Proposal, Sample
 from bayesgp.inference.modes import Mode
 from bayesgp.inference.optimiser import fitted_steps, precision_along
 from bayesgp.inference.result import effective_size, normalised
+from bayesgp.inference.surrogate.density import Surrogate
 from bayesgp.runtime.workers import Workers
 
 _MOST_FITTED_POINTS = 6_000
@@ -21,7 +22,7 @@ _PATCH_CANDIDATES = 800
 #: A patch is at most this much wider than the mixture's average component.
 _MOST_PATCH_GROWTH = 1.4
 #: With no more parameters than this, the draws from the prior fill the gaps between components.
-_MOST_PARAMETERS_WITHOUT_UMBRELLA, _UMBRELLA_SHARE = 5, 0.2
+_MOST_PARAMETERS_WITHOUT_DEFENCE, _DEFENSIVE_SHARE = 5, 0.2
 #: With no more parameters than this, the mixture alone seldom needs thinning.
 _MOST_PARAMETERS_WITHOUT_FILTER = 4
 
@@ -48,11 +49,13 @@ class ProposalAdaptation:
     `mixture` starts with a component at each mode and along each plateau. Callers then alternate
     `propose` and `refit`. A point's importance weight is p / Σ n_k q_k, where p is the posterior
     and proposal q_k was used for n_k points. This is Cornuet et al.'s adaptive multiple importance
-    sampling, which wastes no evaluation.
+    sampling, which wastes no evaluation. Any `guide` learns from those points too, and filters q.
     """
 
-    def __init__(self, density: Density, modes: list[Mode], workers: Workers) -> None:
-        self._density, self._workers = density, workers
+    def __init__(
+        self, density: Density, modes: list[Mode], workers: Workers, guide: Surrogate | None = None
+    ) -> None:
+        self._density, self._workers, self._guide = density, workers, guide
         self.mixture = Proposal.around(modes + find_plateaus(density, modes, workers))
         #: The last is the current proposal.
         self._uses = [_Use(self.mixture)]
@@ -61,21 +64,14 @@ class ProposalAdaptation:
         self.steps_per_draw = np.inf
         self._tried = Sample(np.empty((0, density.size)), np.empty(0), np.empty(0))
 
-    def propose(
-        self, count: int, rng: np.random.Generator, title: str, is_earmarked: Array | bool = False
-    ) -> tuple[Sample, Array]:
+    def propose(self, count: int, rng: np.random.Generator, title: str) -> tuple[Sample, Array]:
         """Draw `count` points from the current proposal q, evaluate them and remember them.
 
         Returns them with their log importance weights, log p − log q, of shape (count,).
         """
         current = self._uses[-1]
         points = current.proposal.draw(self._density, count, rng)
-        is_earmarked = np.broadcast_to(is_earmarked, count)
-        self._density.earmark(points[is_earmarked])
-        # Earmarked points cost more, and so do any others in the same batch.
-        order, values = np.argsort(is_earmarked, kind="stable"), np.empty((2, count))
-        values[:, order] = self._density.evaluate(points[order], self._workers, title)
-        sample = Sample(points, *values)
+        sample = Sample(points, *self._density.evaluate(points, self._workers, title))
         self.evaluations += count
         current.count += count
         self._tried = Sample(*map(np.concatenate, zip(self._tried, sample, strict=True)))
@@ -110,12 +106,12 @@ class ProposalAdaptation:
         self._patch(most_patches)
         points, weights = self._heaviest()
         self.mixture = mixture = self.mixture.fitted_to(points, weights).evened()
-        if self._density.size > _MOST_PARAMETERS_WITHOUT_UMBRELLA:
-            mixture = _under_umbrella(mixture, points, weights)
+        if self._density.size > _MOST_PARAMETERS_WITHOUT_DEFENCE:
+            mixture = _made_defensive(mixture, points, weights)
         proposal: Proposal | FilteredProposal = mixture
-        is_wanted = self._density.is_costly and self._density.size > _MOST_PARAMETERS_WITHOUT_FILTER
-        if is_wanted and (knots := knots_among(self._tried)):
-            proposal = FilteredProposal(mixture, knots, self._density, rng, self._workers)
+        if self._guide and self._density.size > _MOST_PARAMETERS_WITHOUT_FILTER:
+            guide = self._guide.knowing(self._tried.points, self._tried.log_posterior)
+            proposal = FilteredProposal(mixture, guide, rng, self._workers)
         self._uses.append(_Use(proposal))
         self.steps_per_draw = np.sqrt(pessimistic * self._autocorrelation_time())
 
@@ -169,9 +165,9 @@ class ProposalAdaptation:
         return float(posterior[held] @ (2 / np.clip(upwards[held] + downwards, 1e-12, 1) - 1))
 
 
-def _under_umbrella(mixture: Proposal, points: Array, weights: Array) -> Proposal:
+def _made_defensive(mixture: Proposal, points: Array, weights: Array) -> Proposal:
     """Add one component as wide as the whole posterior, for whatever lies between the others."""
     offsets, count = points - weights @ points, effective_size(weights)
     trust = count / (count + 2 * points.shape[1])
     matrix = trust * (offsets.T * weights) @ offsets + (1 - trust) * mixture.main_scale_matrix
-    return mixture.with_component(_UMBRELLA_SHARE, weights @ points, matrix)
+    return mixture.with_component(_DEFENSIVE_SHARE, weights @ points, matrix)

@@ -10,15 +10,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesgp.base.arrays import Array
 from bayesgp.inference.metropolis.adaptation import ProposalAdaptation
-from bayesgp.inference.result import LEAST_ESS, MOST_RHAT, Diagnostics, Draws, Mixing, weight_tail
+from bayesgp.inference.result import (
+    DEFAULT_TOTAL_DRAWS,
+    Diagnostics,
+    Draws,
+    relative_length,
+    shortfall,
+    weight_tail,
+)
+from bayesgp.inference.strategy import Options, Strategy
 
 #: R-hat is itself noisy: it takes about this ESS to keep it under its limit for ten parameters.
 _TARGET_ESS = 1_000
-_DEFAULT_TOTAL_DRAWS = 4_000
 #: Beyond this many steps a draw, NUTS is cheaper.
 _MOST_STEPS_PER_DRAW = 24
+#: Steps on a surrogate cost next to nothing, so it gets this many times those that seem needed.
+_SURROGATE_MARGIN = 6
 _MOST_RUNS = 3
 #: A run that is short by more than this factor has a poor proposal, and starts again. The last
 #: run goes on instead, for as long as that is cheaper than NUTS.
@@ -26,15 +34,6 @@ _MOST_EXTENSION_FACTOR = 2.5
 _ADAPTATION_ROUNDS = range(3, 12)
 #: The proposal gains at most so many components after a round of adaptation, and after a run.
 _PATCHES_PER_ROUND, _PATCHES_AFTER_RUN = 3, 16
-
-
-class Layout(NamedTuple):
-    """The draws that are wanted."""
-
-    chains: int
-    draws: int
-    #: The positions in each chain of the draws that the density should `earmark`.
-    earmarked: Array
 
 
 class Outcome(NamedTuple):
@@ -47,28 +46,27 @@ class Outcome(NamedTuple):
 
 def metropolis(
     adaptation: ProposalAdaptation,
-    size: int,
-    layout: Layout,
-    tune: int | None,
+    strategy: Strategy,
     rng: np.random.Generator,
     may_give_up: bool,
 ) -> Outcome:
-    """Adapt the proposal, and then run the chains of `layout` until they have mixed well.
+    """Adapt the proposal, and then run the chains until they have mixed well.
 
-    `size` is the number of parameters. `tune` is the number of evaluations to spend on adaptation
-    for each chain, or None to decide as it goes. With `may_give_up`, no run starts if it is
-    expected to cost more than NUTS.
+    With `may_give_up`, no run starts if it is expected to cost more than NUTS.
     """
-    total = layout.chains * layout.draws
-    relative_length = _relative_length(total)
-    _adapt(adaptation, size, None if tune is None else tune * layout.chains, rng)
+    options, tune = strategy.options, None if strategy.has_surrogate else strategy.options.tune
+    total, margin = (
+        options.chains * options.draws,
+        _SURROGATE_MARGIN if strategy.has_surrogate else 1,
+    )
+    _adapt(adaptation, None if tune is None else tune * options.chains, margin, rng)
 
     outcome = Outcome(None, None)
     for runs_left in reversed(range(_MOST_RUNS)):
-        needed = math.ceil(adaptation.steps_per_draw * _TARGET_ESS * relative_length / total)
+        needed = math.ceil(adaptation.steps_per_draw * _TARGET_ESS * relative_length(total) / total)
         if needed > _MOST_STEPS_PER_DRAW and may_give_up:
             return Outcome(None, "low acceptance")
-        run, thin = _Run(adaptation, layout, rng), min(needed, _MOST_STEPS_PER_DRAW)
+        run, thin = _Run(adaptation, options, rng), min(margin * needed, _MOST_STEPS_PER_DRAW)
         while True:
             draws = run.thinned_by(thin)
             if draws.diagnostics.is_heavy_tailed:
@@ -84,16 +82,17 @@ def metropolis(
 
 
 def _adapt(
-    adaptation: ProposalAdaptation, size: int, budget: int | None, rng: np.random.Generator
+    adaptation: ProposalAdaptation, budget: int | None, margin: int, rng: np.random.Generator
 ) -> None:
     """Adapt until more of it would cost more than the thinning that it could save."""
+    size = adaptation.mixture.centres.shape[1]
     count = 300 + 20 * size if budget is None else max(budget // _ADAPTATION_ROUNDS.start, 20)
     for done in range(1, _ADAPTATION_ROUNDS.stop):
-        adaptation.propose(count, rng, "Adapting")
+        adaptation.propose(margin * count, rng, "Adapting")
         adaptation.refit(_PATCHES_PER_ROUND * (done > 1), rng)
         if done in _ADAPTATION_ROUNDS:
             steps = adaptation.steps_per_draw * _TARGET_ESS
-            if budget is not None or steps <= max(_DEFAULT_TOTAL_DRAWS, 2 * adaptation.evaluations):
+            if budget is not None or steps <= max(DEFAULT_TOTAL_DRAWS, 2 * adaptation.evaluations):
                 return
             count = int(1.25 * count)
 
@@ -102,16 +101,16 @@ class _Run:
     """Chains under one fixed proposal, which can be made longer."""
 
     def __init__(
-        self, adaptation: ProposalAdaptation, layout: Layout, rng: np.random.Generator
+        self, adaptation: ProposalAdaptation, options: Options, rng: np.random.Generator
     ) -> None:
-        self._adaptation, self._layout, self._rng = adaptation, layout, rng
+        self._adaptation, self._options, self._rng = adaptation, options, rng
         # The starts are already close to being posterior draws, so no warm-up is discarded.
-        starts = adaptation.resample(layout.chains, rng)
+        starts = adaptation.resample(options.chains, rng)
         # Each chain's row holds its start, and then every point that has been proposed to it.
         self._points, self._lp = starts.points[:, None], starts.log_posterior[:, None]
         self._log_weights = adaptation.log_weights(starts)[:, None]
         #: For each chain and step, this is the position of the current state in that row.
-        self._states = [[0] for _ in range(layout.chains)]
+        self._states = [[0] for _ in range(options.chains)]
 
     def thinned_by(self, thin: int) -> Draws:
         """Extend each chain to draws × `thin` steps, and return every `thin`-th state."""
@@ -129,12 +128,8 @@ class _Run:
 
     def _extend(self, thin: int) -> None:
         chains, first = self._lp.shape
-        count = self._layout.draws * thin + 1 - first
-        # A draw is most often the proposal of its own step.
-        is_likely = np.isin(first + np.arange(count), (self._layout.earmarked + 1) * thin)
-        sample, log_weights = self._adaptation.propose(
-            chains * count, self._rng, "Sampling", np.tile(is_likely, chains)
-        )
+        count = self._options.draws * thin + 1 - first
+        sample, log_weights = self._adaptation.propose(chains * count, self._rng, "Sampling")
         self._points = np.hstack([self._points, sample.points.reshape(chains, count, -1)])
         self._lp = np.hstack([self._lp, sample.log_posterior.reshape(chains, count)])
         self._log_weights = np.hstack([self._log_weights, log_weights.reshape(chains, count)])
@@ -143,17 +138,3 @@ class _Run:
             for proposed, slack in enumerate(self._rng.exponential(size=count).tolist(), first):
                 is_accepted = weights[proposed] + slack > weights[states[-1]]
                 states.append(proposed if is_accepted else states[-1])
-
-
-def _relative_length(total: int) -> float:
-    """A short run is held to the standard per draw that a default one must meet."""
-    return min(total / _DEFAULT_TOTAL_DRAWS, 1)
-
-
-def shortfall(points: Array) -> float:
-    """Estimate how many times longer the chains need to be: at most 1 if they are long enough."""
-    if points.shape[1] < 20 or not points.size:  # Such chains are too short to judge.
-        return 0.0
-    mixing, total = Mixing.of(points), points.shape[0] * points.shape[1]
-    by_rhat = (mixing.rhat.max() - 1) / (MOST_RHAT - 1)
-    return _relative_length(total) * max(LEAST_ESS / max(mixing.ess.min(), 1), by_rhat)

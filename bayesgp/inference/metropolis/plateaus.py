@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg import null_space
 
 from bayesgp.inference.density import Density
-from bayesgp.inference.modes import Mode, masses
+from bayesgp.inference.modes import Mode, notable
 from bayesgp.inference.optimiser import fitted_steps, maximise, precision_along
 from bayesgp.runtime.workers import Workers
 
@@ -32,9 +32,15 @@ def find_plateaus(density: Density, modes: list[Mode], workers: Workers) -> list
 
     Each is a `Mode`, so that it can become a component of the proposal, though it is no maximum.
     """
-    notable = itertools.compress(modes, masses(modes) > _LEAST_MODE_MASS)
-    walks = itertools.product(notable, range(density.leading_size), (-1, 1))
-    found = workers.map(lambda walk: _walk(density, *walk, workers), walks, None, density.is_costly)
+    walks = itertools.product(
+        notable(modes, _LEAST_MODE_MASS), range(density.leading_size), (-1, 1)
+    )
+    found = workers.map(
+        lambda walk: _walk(density, walk[0], walk[1], walk[2], workers),
+        walks,
+        None,
+        density.is_costly,
+    )
     return sorted(itertools.chain(*found), key=lambda part: -part.log_mass)[:_MOST_COMPONENTS]
 
 

@@ -8,7 +8,7 @@ from scipy.special import gammaln, logsumexp
 
 from bayesgp.base.arrays import Array
 from bayesgp.inference.density import Density
-from bayesgp.inference.metropolis.warp import Warp
+from bayesgp.inference.metropolis.comb_map import CombMap
 from bayesgp.inference.modes import Mode, masses
 
 #: A lengthscale that hardly matters has a long tail while the others stay put, and a Student-t
@@ -39,14 +39,14 @@ class Proposal:
     share of its draws is stretched along one axis, chosen at random. The fields have the shapes
     (components,), (components, size) and (components, size, size).
 
-    A component that has a warp is that Student-t before one of its axes is bent onto a comb. Along
-    that axis it stays standard, and independent of the others.
+    A component that has a comb map is that Student-t before one of its axes is bent onto a comb.
+    Along that axis it stays standard, and independent of the others.
     """
 
     shares: Array
     centres: Array
     scale_matrices: Array
-    warps: tuple[Warp | None, ...]
+    comb_maps: tuple[CombMap | None, ...]
 
     @property
     def prior_share(self) -> float:
@@ -60,24 +60,28 @@ class Proposal:
     @classmethod
     def around(cls, modes: list[Mode]) -> "Proposal":
         """Build a proposal with a component for the Gaussian at each mode, and for each comb."""
-        warps = [(k, None) for k in range(len(modes))] + [
-            (k, Warp.onto(comb, _STUDENT_DF)) for k, mode in enumerate(modes) for comb in mode.combs
+        comb_maps = [(k, None) for k in range(len(modes))] + [
+            (k, CombMap.onto(comb, _STUDENT_DF))
+            for k, mode in enumerate(modes)
+            for comb in mode.combs
         ]
-        sources = [k for k, _ in warps]
+        sources = [k for k, _ in comb_maps]
         centres = np.array([mode.point for mode in modes])[sources]
         scale_matrices = np.array([_definite(mode.root @ mode.root.T) for mode in modes])[sources]
-        proposal = cls(masses(modes)[sources], centres, scale_matrices, tuple(w for _, w in warps))
-        return _standard_where_warped(proposal).evened()
+        proposal = cls(
+            masses(modes)[sources], centres, scale_matrices, tuple(w for _, w in comb_maps)
+        )
+        return _standard_along_combs(proposal).evened()
 
     @property
     def main_scale_matrix(self) -> Array:
-        """This is the scale matrix of the largest component that has no warp."""
-        return self.scale_matrices[np.argmax(self.shares * [not warp for warp in self.warps])]
+        """This is the scale matrix of the largest component that has no comb map."""
+        return self.scale_matrices[np.argmax(self.shares * [not bend for bend in self.comb_maps])]
 
     @property
     def average_scale_matrix(self) -> Array:
-        """This is the average over the components that have no warp, by their shares."""
-        plain = self.shares * [not warp for warp in self.warps]
+        """This is the average over the components that have no comb map, by their shares."""
+        plain = self.shares * [not bend for bend in self.comb_maps]
         return np.average(self.scale_matrices, axis=0, weights=plain)
 
     def evened(self) -> "Proposal":
@@ -104,9 +108,9 @@ class Proposal:
         points += (
             self.centres[source] + (extra * points[np.arange(count), axis])[:, None] * coefficients
         )
-        for k, warp in enumerate(self.warps):
-            if warp:
-                points[source == k, warp.axis] = warp.forward(points[source == k, warp.axis])
+        for k, bend in enumerate(self.comb_maps):
+            if bend:
+                points[source == k, bend.axis] = bend.forward(points[source == k, bend.axis])
         from_prior = rng.random(count) < self.prior_share
         values = density.draw_prior(count, rng)[from_prior]
         # A draw that rounds onto a boundary has no finite image, and no posterior mass either.
@@ -130,13 +134,13 @@ class Proposal:
     def _components(self, points: Array) -> tuple[Array, Array, Array]:
         """Return log(share × density) and the squared Mahalanobis distance, as (components, count).
 
-        Also return the points' offsets from each centre, with any warp undone.
+        Also return the points' offsets from each centre, with any comb map undone.
         """
         size, offsets = points.shape[1], points - self.centres[:, None]
         log_slopes = np.zeros(offsets.shape[:2])
-        for k, warp in enumerate(self.warps):
-            if warp:
-                offsets[k, :, warp.axis], log_slopes[k] = warp.backward(points[:, warp.axis])
+        for k, bend in enumerate(self.comb_maps):
+            if bend:
+                offsets[k, :, bend.axis], log_slopes[k] = bend.backward(points[:, bend.axis])
         roots = np.linalg.cholesky(self.scale_matrices)
         whitened = offsets @ np.linalg.inv(roots).mT
         squares = np.vecdot(whitened, whitened)
@@ -155,7 +159,7 @@ class Proposal:
             np.append((1 - share) * self.shares, share),
             np.vstack([self.centres, centre]),
             np.concatenate([self.scale_matrices, [_definite(scale_matrix)]]),
-            (*self.warps, None),
+            (*self.comb_maps, None),
         )
 
     def fitted_to(self, points: Array, weights: Array) -> "Proposal":
@@ -181,8 +185,8 @@ class Proposal:
             # A matrix has far more entries to learn than a centre has.
             trust = (evidence / (evidence + 2 * size**2))[:, None, None]
             scale_matrices = trust * scale_matrices + (1 - trust) * self.scale_matrices
-            fit = Proposal(shares / shares.sum(), centres, scale_matrices, self.warps)
-            fit = _standard_where_warped(fit)
+            fit = Proposal(shares / shares.sum(), centres, scale_matrices, self.comb_maps)
+            fit = _standard_along_combs(fit)
         return fit
 
 
@@ -191,10 +195,10 @@ def _definite(matrix: Array) -> Array:
     return matrix + 1e-10 * np.diag(np.diag(matrix))
 
 
-def _standard_where_warped(proposal: Proposal) -> Proposal:
+def _standard_along_combs(proposal: Proposal) -> Proposal:
     centres, matrices = proposal.centres.copy(), proposal.scale_matrices.copy()
-    for k, warp in enumerate(proposal.warps):
-        if warp:
-            centres[k, warp.axis] = matrices[k, warp.axis] = matrices[k, :, warp.axis] = 0
-            matrices[k, warp.axis, warp.axis] = 1
+    for k, bend in enumerate(proposal.comb_maps):
+        if bend:
+            centres[k, bend.axis] = matrices[k, bend.axis] = matrices[k, :, bend.axis] = 0
+            matrices[k, bend.axis, bend.axis] = 1
     return replace(proposal, centres=centres, scale_matrices=matrices)

@@ -1,52 +1,103 @@
 """The exact prior times an interpolated likelihood."""
 
-from collections.abc import Callable
+from typing import Self
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
-from bayesgp.base.arrays import Array
-from bayesgp.inference.density import Density, central_differences
-from bayesgp.inference.interpolant import Interpolant, Knots
-from bayesgp.inference.modes import Mode, nearest_mode
+from bayesgp.base.arrays import Array, evenly_spaced
+from bayesgp.inference.density import Density
+from bayesgp.inference.modes import Mode, Visit, nearest_mode
+from bayesgp.inference.surrogate.interpolant import Interpolant, Knots
 
-#: An interpolant is believed up to this many sds further from its mode than its furthest knot.
-_TRUSTED_SDS = 2.0
+#: Of the values without a gradient, it keeps so many, and none so far below the typical ones.
+_MOST_VALUES, _DEEPEST_VALUE = 1_200, 20.0
+_APART = 1e3
 
 
-class SurrogateDensity(Density):
-    """Each mode has an interpolant of its own `knots`, which serves the points nearest to it."""
+class Surrogate(Density):
+    """Each mode has an interpolant, of the knots that are nearest to it, for the points that are.
 
-    batch, is_costly = 250, False
+    `knots` has exact log posteriors, and their gradients or else NaN.
+    """
 
-    def __init__(self, exact: Density, modes: list[Mode], knots: list[Knots]) -> None:
-        self._exact, self._modes = exact, modes
+    batch, is_costly = 500, False
+
+    def __init__(self, exact: Density, modes: list[Mode], knots: Visit) -> None:
+        self._exact, self._modes, self.knots = exact, modes, knots
         self.size, self.leading_size = exact.size, exact.leading_size
         self.without_jacobian = exact.without_jacobian
-        self._parts = list(map(_Part, modes, knots))
+        # The prior needs no imitating.
+        points, heights, gradients = knots
+        values, gradients = (
+            heights - exact.log_prior(points),
+            gradients - exact.prior_gradient(points),
+        )
+        owners = nearest_mode(modes, points)
+        owners[: len(modes)] = range(len(modes))
+        self._parts = [
+            Interpolant(
+                Knots(points, values, mode.log_density - heights, gradients).take(owners == k),
+                mode.point,
+                mode.root,
+            )
+            for k, mode in enumerate(modes)
+        ]
 
-    def _by_part(self, method: Callable[["_Part", Array], Array], points: Array) -> Array:
-        """`method` at each point, of the part that serves it."""
-        if len(self._parts) == 1:
-            return method(self._parts[0], points)
-        owners, values = nearest_mode(self._modes, points), np.empty(len(points))
-        for k in np.unique(owners):
-            values[owners == k] = method(self._parts[k], points[owners == k])
-        return values
+    @classmethod
+    def at_peaks(cls, exact: Density, modes: list[Mode]) -> Self:
+        """The surrogate that knows only the modes' heights, which are always its first knots."""
+        points, heights = (np.array([mode[k] for mode in modes]) for k in range(2))
+        return cls(exact, modes, Visit(points, heights, np.full_like(points, np.nan)))
 
-    def share_at_edge(self, points: Array) -> float:
-        """The share of these points that are nearly too far from the knots to be believed."""
-        return float(self._by_part(_Part.is_at_edge, points).mean())
+    def knowing(self, points: Array, heights: Array, gradients: Array | None = None) -> "Surrogate":
+        """The surrogate that also has these exact log posteriors, and any gradients."""
+        if gradients is None:
+            lowest = self._modes[0].log_density - self.size - _DEEPEST_VALUE
+            rows = np.flatnonzero(heights > lowest)
+            rows = rows[evenly_spaced(len(rows), min(len(rows), _MOST_VALUES))]
+            gradients = np.full_like(points, np.nan)
+        else:
+            rows = np.flatnonzero(heights > -np.inf)
+        pairs = zip(self.knots, (points, heights, gradients), strict=True)
+        knots = Visit(*(np.concatenate([old, new[rows]]) for old, new in pairs))
+        return Surrogate(self._exact, self._modes, knots)
+
+    def least_known(self, candidates: Array, count: int) -> Array:
+        """Pick candidates in turn, each the farthest from the knots and from those before it."""
+        points = np.vstack([self.knots.point, candidates])
+        owners, places = nearest_mode(self._modes, points), np.hstack([points, points])
+        for k, part in enumerate(self._parts):
+            places[owners == k] = part.places(points[owners == k])
+        # A knot tells nothing to the interpolant of another mode.
+        places, known = np.column_stack([places, _APART * owners]), len(self.knots.point)
+        places, gaps = places[known:], cdist(places[known:], places[:known]).min(axis=1)
+        chosen = []
+        for _ in range(count):
+            chosen.append(newest := gaps.argmax())
+            gaps = np.minimum(gaps, np.linalg.norm(places - places[newest], axis=1))
+        return candidates[chosen]
+
+    def _log_likelihoods(self, points: Array, with_gradients: bool) -> Array:
+        owners = nearest_mode(self._modes, points)
+        found = np.empty((len(points), 1 + self.size if with_gradients else 1))
+        with np.errstate(all="ignore"):
+            for k, part in enumerate(self._parts):
+                if (is_own := owners == k).any():
+                    found[is_own] = part(points[is_own], with_gradients)
+        return found
+
+    def values_and_gradients(self, points: Array) -> tuple[Array, Array]:
+        """The log posterior and its gradient, at each row of `points`."""
+        found, exact = self._log_likelihoods(points, True), self._exact
+        return found[:, 0] + exact.log_prior(points), found[:, 1:] + exact.prior_gradient(points)
 
     def evaluate_batch(self, points: Array) -> list[Array]:
-        log_prior = self.evaluate_prior(points)
-        with np.errstate(all="ignore"):
-            return [log_prior, log_prior + self._by_part(_Part.log_likelihood, points)]
+        log_prior = self.log_prior(points)
+        return [log_prior, log_prior + self._log_likelihoods(points, False)[:, 0]]
 
     def differentiate(self, point: Array) -> list[Array]:
-        def log_posterior(points: Array) -> Array:
-            return self.evaluate_batch(points)[1]
-
-        return [log_posterior(point[None])[0], central_differences(log_posterior, point)]
+        return [each[0] for each in self.values_and_gradients(point[None])]
 
     def evaluate_prior(self, points: Array) -> Array:
         return self._exact.evaluate_prior(points)
@@ -65,24 +116,3 @@ class SurrogateDensity(Density):
 
     def draw_prior(self, count: int, rng: np.random.Generator) -> Array:
         return self._exact.draw_prior(count, rng)
-
-
-class _Part:
-    """One mode's interpolant. Far from its knots that can soar, so there it is made to fall."""
-
-    def __init__(self, mode: Mode, knots: Knots) -> None:
-        self._centre, self._whitening = mode.point, np.linalg.inv(mode.root).T
-        self._interpolant = Interpolant(knots, mode.point, mode.root)
-        typical = np.sqrt(len(mode.point)) + 1
-        self._radius = max(self._distance(knots.points).max(), typical) + _TRUSTED_SDS
-
-    def _distance(self, points: Array) -> Array:
-        return np.linalg.norm((points - self._centre) @ self._whitening, axis=1)
-
-    def log_likelihood(self, points: Array) -> Array:
-        reach = np.maximum(self._distance(points), self._radius)
-        drawn_in = self._centre + (points - self._centre) * (self._radius / reach)[:, None]
-        return self._interpolant(drawn_in) - (reach**2 - self._radius**2) / 2
-
-    def is_at_edge(self, points: Array) -> Array:
-        return self._distance(points) > self._radius - _TRUSTED_SDS / 2

@@ -1,15 +1,14 @@
-"""Teaches a surrogate with exact gradients, wherever its own posterior reaches."""
+"""Chooses a surrogate's knots: first around each mode, then wherever its own posterior reaches."""
 
 import numpy as np
 from scipy.linalg import polar
-from scipy.spatial.distance import cdist
 
-from bayesgp.base.arrays import Array
+from bayesgp.base.arrays import Array, column_sds
+from bayesgp.inference.budget import GRADIENT_EVALUATIONS
 from bayesgp.inference.density import Density
-from bayesgp.inference.interpolant import Knots
-from bayesgp.inference.metropolis.adaptation import ProposalAdaptation
-from bayesgp.inference.modes import Mode, Visit, nearest_mode, visit
-from bayesgp.inference.surrogate.density import SurrogateDensity
+from bayesgp.inference.modes import Mode, Visit, masses, visit
+from bayesgp.inference.result import NEGLIGIBLE_SURROGATE_ERROR, normalised
+from bayesgp.inference.surrogate.density import Surrogate
 from bayesgp.runtime.workers import Workers
 
 _TITLE = "Learning a surrogate"
@@ -18,43 +17,105 @@ _FIRST_SDS = 3.0
 #: A plateau is looked for this many sds out. A Gaussian has fallen by more than the drop at once,
 #: even if it is half as wide again as the mode's rough curvature says.
 _PROBED_SDS, _PLATEAU_DROP = (7, 14, 28, 56), 9.0
-_KNOTS_PER_ROUND, _MOST_ROUNDS = 8, 14
-#: New knots are chosen among this many draws from the surrogate.
-_CANDIDATES = 1_000
-#: If more of them than this reach the edge of what is known, the posterior goes on beyond it.
-_MOST_AT_EDGE = 0.02
-_REFITS, _PATCHES = 2, 3
+#: These shares of the budget go to knots, and to checks of the draws, which need no more than this.
+_LEARNING_SHARE, _CHECKING_SHARES, _MOST_CHECKING_BUDGET = 1 / 2, (1 / 12, 1 / 3), 1_800
+#: Each round adds this share to the knots, and at least so many.
+_GROWTH, _LEAST_NEW_KNOTS = 0.4, 8
+#: A mode has at most so many knots, and their gradients at most so many numbers.
+_MOST_KNOTS, _MOST_NUMBERS = 200, 4_500
+#: New knots lie far out in the tails, where errors are several times those at typical draws.
+_TOLERANCE_AT_KNOTS = 3 * NEGLIGIBLE_SURROGATE_ERROR
+#: Errors count in full down to this far below the typical draws.
+_SHALLOW = 4.0
+#: Scouts walk on powers of the surrogate's density, which take some this much deeper than draws go.
+_SCOUTS, _DEEPER = 400, 7.5
 
 
 class Learner:
-    """Holds the knots around each of `modes`, and the `surrogate` that they give."""
+    """Spends exact values on a `surrogate` of the posterior around `modes`.
 
-    def __init__(self, exact: Density, modes: list[Mode], workers: Workers) -> None:
-        self._exact, self._modes, self._workers = exact, modes, workers
-        self._rounds_left, self.evaluations = _MOST_ROUNDS, 0
-        self._known: list[list[tuple[Array, float, float, Array]]] = [[] for _ in modes]
-        for owner, mode in enumerate(modes):
-            lowest = mode.log_density - exact.size - _PLATEAU_DROP
-            for each in (each for each in mode.trail if each.log_density > lowest):
-                self._add_knot(each, owner)
+    It stops if it meets a log density above `ceiling`, since the search has then missed a peak.
+    """
+
+    def __init__(
+        self,
+        exact: Density,
+        modes: list[Mode],
+        ceiling: float,
+        rng: np.random.Generator,
+        workers: Workers,
+    ) -> None:
+        self._exact, self._modes, self._rng, self._workers = exact, modes, rng, workers
+        self._ceiling, self._gradients, self._tolerance = ceiling, 0, _TOLERANCE_AT_KNOTS
+        #: How many exact values it has spent.
+        self.evaluations = 0
+        #: The exact values of a check that failed, until they become knots.
+        self._lesson: tuple[Array, Array] | None = None
+        self.surrogate = Surrogate.at_peaks(exact, modes)
+        trail = [
+            each
+            for mode in modes
+            for each in mode.trail
+            if each.log_density > mode.log_density - exact.size - _PLATEAU_DROP
+        ]
         first = [np.vstack([_around(mode), self._on_plateaus(mode)]) for mode in modes]
-        self._learn(np.vstack(first), np.repeat(range(len(modes)), list(map(len, first))))
+        self._learn(trail + self._visit(np.vstack(first)))
+        self._scouts = _Scouts(modes, rng)
 
     @property
-    def can_improve(self) -> bool:
-        """Whether the budget allows another round."""
-        return self._rounds_left > 0
+    def missed_peak(self) -> Array | None:
+        """The highest knot, if it is above the ceiling."""
+        points, heights, _ = self.surrogate.knots
+        return points[heights.argmax()] if heights.max() > self._ceiling else None
 
-    def improve(self, tolerance: float, rng: np.random.Generator) -> None:
-        """Add knots in the least known places, until their values are foreseen to `tolerance`."""
-        while self.can_improve:
-            self._rounds_left -= 1
-            points = self._least_known(candidates := self._candidates(rng))
-            is_confined = self.surrogate.share_at_edge(candidates) > _MOST_AT_EDGE
+    @property
+    def _room(self) -> float:
+        most = min(_MOST_KNOTS, _MOST_NUMBERS // self._exact.size)
+        return most * np.sqrt(masses(self._modes)).sum() - self._gradients
+
+    def improve(self) -> None:
+        """Add knots in the least known places, until the surrogate foresees their values.
+
+        While the budget lasts, it must do so four times as closely as it needs to.
+        """
+        if self._lesson:
+            self.surrogate, self._lesson = self.surrogate.knowing(*self._lesson), None
+        while self._room >= _LEAST_NEW_KNOTS and self.missed_peak is None:
+            count = int(np.clip(_GROWTH * self._gradients, _LEAST_NEW_KNOTS, self._room)) // 2
+            # Half come from the bulk, since the farthest of all would always lie in the tails.
+            bulk, tails = np.split(self._scouts.walk(self.surrogate), [_SCOUTS // 4])
+            points = np.vstack([self.surrogate.least_known(each, count) for each in (bulk, tails)])
             _, foreseen = self.surrogate.evaluate_batch(points)
-            found = self._learn(points, nearest_mode(self._modes, points))
-            if np.sqrt(np.mean((found - foreseen) ** 2)) <= tolerance and not is_confined:
-                return
+            self._learn(visits := self._visit(points))
+            found = np.fmax([each.log_density for each in visits], -1e100)
+            # An error matters less, the further below the typical draws it lies.
+            depths = self._modes[0].log_density - np.maximum(found, foreseen) - self._exact.size / 2
+            error = np.sqrt(np.mean(((foreseen - found) / np.maximum(depths / _SHALLOW, 1)) ** 2))
+            spent = GRADIENT_EVALUATIONS * self._gradients * (1 + _GROWTH)
+            has_more = self._exact.budget.affords(spent / _LEARNING_SHARE)
+            if error <= self._tolerance / (4 if has_more else 1):
+                break
+        self._tolerance /= 2
+
+    def error_at(self, draws: Array) -> float:
+        """How far exact values at some of its draws would move them, in their sds."""
+        budget, points, heights = self._exact.budget, draws[:0], np.empty(0)
+        order = self._rng.permutation(len(draws))
+        # A larger check has less chance error, and if it too fails it has more to teach.
+        for share in _CHECKING_SHARES:
+            new = draws[
+                order[len(points) : budget.share(share, int(share * _MOST_CHECKING_BUDGET))]
+            ]
+            points, self.evaluations = np.vstack([points, new]), self.evaluations + len(new)
+            if len(new):
+                heights = np.append(
+                    heights, self._exact.evaluate(new, self._workers, "Checking")[1]
+                )
+            error = _largest_shift(points, heights - self.surrogate.evaluate_batch(points)[1])
+            if error <= NEGLIGIBLE_SURROGATE_ERROR:
+                return error
+        self._lesson = points, heights
+        return error
 
     def _on_plateaus(self, mode: Mode) -> Array:
         """Points far out along each parameter, for as long as the exact density has not fallen.
@@ -75,51 +136,66 @@ class Learner:
             points, own = points[is_high] + distance * own[is_high], own[is_high]
         return np.vstack(found)
 
-    def _candidates(self, rng: np.random.Generator) -> Array:
-        adaptation = ProposalAdaptation(self.surrogate, self._modes, self._workers.unseen())
-        adaptation.propose(2 * _CANDIDATES, rng, _TITLE)
-        for _ in range(_REFITS):
-            adaptation.refit(_PATCHES, rng)
-            adaptation.propose(2 * _CANDIDATES, rng, _TITLE)
-        return adaptation.resample(_CANDIDATES, rng).points
+    def _visit(self, points: Array) -> list[Visit]:
+        self.evaluations += len(points)
+        return list(self._workers.spread(visit, self._exact, [*points], _TITLE))
 
-    def _least_known(self, candidates: Array) -> Array:
-        """Each is the farthest from the knots and from those before it, in its own mode's sds."""
-        owner, gaps = nearest_mode(self._modes, candidates), np.empty(len(candidates))
-        whitened = np.empty_like(candidates)
-        for k, (mode, known) in enumerate(zip(self._modes, self._known, strict=True)):
-            whitening, own = np.linalg.inv(mode.root).T, owner == k
-            whitened[own] = candidates[own] @ whitening
-            gaps[own] = cdist(whitened[own], [each[0] @ whitening for each in known]).min(axis=1)
-        chosen = []
-        for _ in range(_KNOTS_PER_ROUND):
-            chosen.append(newest := gaps.argmax())
-            to_newest = np.linalg.norm(whitened - whitened[newest], axis=1)
-            gaps = np.where(owner == owner[newest], np.minimum(gaps, to_newest), gaps)
-        return candidates[chosen]
+    def _learn(self, visits: list[Visit]) -> None:
+        self._gradients += len(visits)
+        self.surrogate = self.surrogate.knowing(*map(np.array, zip(*visits, strict=True)))
 
-    def _learn(self, points: Array, owners: Array) -> Array:
-        """Make knots of `points`, fit the surrogate again, and return the log posterior there."""
-        exact, self.evaluations = self._exact, self.evaluations + len(points)
-        visits = list(self._workers.spread(visit, exact, [*points], _TITLE))
-        for each, owner in zip(visits, owners, strict=True):
-            if each.log_density > -np.inf:
-                self._add_knot(each, owner)
-        knots = [Knots(*map(np.array, zip(*known, strict=True))) for known in self._known]
-        self.surrogate = SurrogateDensity(exact, self._modes, knots)
-        return np.array([each.log_density for each in visits])
 
-    def _add_knot(self, found: Visit, owner: int) -> None:
-        """A knot holds the likelihood alone, since the prior needs no imitating."""
-        (point, height, gradient), exact = found, self._exact
-        [log_prior], depth = exact.log_prior(point[None]), self._modes[owner].log_density - height
-        of_likelihood = gradient - exact.prior_gradient(point)
-        self._known[owner].append((point, height - log_prior, max(depth, 0), of_likelihood))
+class _Scouts:
+    """Walkers that show where a surrogate has its mass, its tails and any false peaks."""
+
+    def __init__(self, modes: list[Mode], rng: np.random.Generator) -> None:
+        homes = rng.choice(len(modes), _SCOUTS, p=normalised(np.log(masses(modes)) / 2))
+        self._rng, self._roots = rng, np.array([mode.root for mode in modes])[homes]
+        self._points = np.array([mode.point for mode in modes])[homes] + self._steps()
+
+    def _steps(self) -> Array:
+        return np.matvec(self._roots, self._rng.standard_normal(self._roots.shape[:2]))
+
+    def walk(self, surrogate: Surrogate) -> Array:
+        """Take steps of random-walk Metropolis, and return where the scouts end.
+
+        Every other step is a long one along one axis, where a plateau would lie.
+        """
+        rng, points, size = self._rng, self._points, surrogate.size
+        sds = np.linalg.norm(self._roots, axis=2)
+        powers = np.linspace(1, size / (size + 2 * _DEEPER), _SCOUTS)
+        heights = np.fmax(surrogate.evaluate_batch(points)[1], -1e300)
+        for step in range(20 + 2 * size):
+            if step % 2:
+                along = np.eye(size)[rng.integers(size, size=_SCOUTS)]
+                trials = points + 3 * sds * along * rng.standard_cauchy((_SCOUTS, 1))
+            else:
+                trials = points + 2.4 / np.sqrt(size) * self._steps()
+            _, found = surrogate.evaluate_batch(trials)
+            moves = powers * (found - heights) > -rng.exponential(size=_SCOUTS)
+            points[moves], heights[moves] = trials[moves], found[moves]
+        return points
+
+
+def _largest_shift(points: Array, gaps: Array) -> float:
+    """A bound on the change in any mean or sd, if these gaps are added to the points' log density.
+
+    To first order no change exceeds the gaps' sd. Where they follow no one parameter, as in many
+    dimensions, the change that importance weights show is much less, even with its chance error.
+    """
+    if len(gaps) < 2 or not np.isfinite(gaps).all():  # there is no spread to go by
+        return float(min(np.abs(gaps).max(), 1e9))
+    weights, spread = normalised(gaps), gaps.std(ddof=1)
+    standard = (points - points.mean(axis=0)) / column_sds(points)
+    means = weights @ standard
+    shifts = np.append(means, np.sqrt(weights @ (standard - means) ** 2) - standard.std(axis=0))
+    return float(min(np.abs(shifts).max() + spread / np.sqrt(len(gaps)), spread))
 
 
 def _around(mode: Mode) -> Array:
-    """The mode, and a step for each parameter: down, where a scale that hardly matters has a wall.
+    """The mode, and a point below it in each parameter.
 
+    That is the side on which the likelihood of a lengthscale that hardly matters falls steeply.
     Along a ridge all the strides point one way, so they are first set at right angles, in sds.
     """
     square, _ = polar(np.linalg.solve(mode.root, _strides(mode).T))

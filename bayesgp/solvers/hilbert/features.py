@@ -48,7 +48,7 @@ class Box(NamedTuple):
     cutoffs: Sequence[float]
 
     def scaled(self, margins: float, cutoffs: float) -> "Box":
-        """The same box, with its margins and highest frequencies multiplied by these factors."""
+        """This box, with its margins and highest frequencies multiplied by these factors."""
         return self._replace(
             margins=[margins * m for m in self.margins], cutoffs=[cutoffs * c for c in self.cutoffs]
         )

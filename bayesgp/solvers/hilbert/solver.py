@@ -149,7 +149,7 @@ class HilbertSolver(InverseBasedSolver, Approximation):
             return kept
         scales = self.expansion.scales(instance.theta)
         weights = Weights.of(*self._sums_for(instance), scales, len(self.X))
-        if instance.batch.is_revisited:
+        if instance.batch.keeps_work:
             instance.latest[self] = weights
         return weights
 

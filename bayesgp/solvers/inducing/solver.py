@@ -117,7 +117,7 @@ class InducingSolver(InverseBasedSolver, Approximation):
             variances[rows] = noise[rows] + np.maximum(remainders[rows] - squared_norms(V), 0)
             sums += (Q[rows].T / variances[rows]) @ V
             lapack.add_gram(A, V[None] / np.sqrt(variances[rows, None]))
-            if instance.batch.is_revisited and 8 * rows.stop * self._count <= _KEPT_BYTES:
+            if instance.batch.keeps_work and 8 * rows.stop * self._count <= _KEPT_BYTES:
                 kept.append(V)
         A[~lapack.cholesky(A)] = np.nan
         return _Summary(L, A, variances, _solved(A, sums), kept)

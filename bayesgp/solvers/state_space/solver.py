@@ -313,7 +313,7 @@ def _drawn(system: System, rows: Rows, count: int, rng: np.random.Generator) -> 
 
 
 def _variances(system: System) -> Array:
-    """That of each kind of observation, before any data."""
+    """The variance of each kind of observation, before any data."""
     return np.vecdot(system.left.real, system.right.real)
 
 

@@ -47,7 +47,7 @@ class _Prior(NamedTuple):
 
 
 class LatentVecchiaSolver(VecchiaSolver):
-    """Its neighbours are free of noise, so that fewer of them serve."""
+    """Vecchia's approximation for f itself. Its neighbours have no noise, so fewer serve."""
 
     def __init__(
         self,
@@ -179,7 +179,7 @@ class LatentVecchiaSolver(VecchiaSolver):
     def draw_residual(
         self, instance: Instance, X: Array, of: Quantity, count: int, rng: np.random.Generator
     ) -> Array:
-        """What f's doubt at the training rows passes on, plus what is left once f is known."""
+        """What f's variance at the training rows passes on, plus what is left once f is known."""
         prior, factor = self._posterior(instance)
         [(weights, _)] = self._regressions(instance.batch.thetas, X, of)
         passed_on = weights @ factor.unwhiten(rng.standard_normal((len(self.X), count)))

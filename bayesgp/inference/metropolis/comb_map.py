@@ -19,7 +19,7 @@ _KNOTS_IN_SDS = np.sinh(np.linspace(-3, 3, 13))
 _FAR = 1e6
 
 
-class Warp(NamedTuple):
+class CombMap(NamedTuple):
     """An increasing, piecewise-linear map from u to the parameter x at position `axis`."""
 
     axis: int
@@ -27,7 +27,7 @@ class Warp(NamedTuple):
     x_knots: Array
 
     @classmethod
-    def onto(cls, comb: Comb, df: int) -> "Warp":
+    def onto(cls, comb: Comb, df: int) -> "CombMap":
         """The map that turns a Student-t variable u into a mixture of a logistic for each tooth."""
         lowest, highest = comb.limits
         shares = normalised(_TEMPERING_EXPONENT * comb.log_masses[:_MOST_TEETH])

@@ -1,0 +1,133 @@
+"""From the user's options and the budget to the one plan of how θ will be inferred."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+from bayesgp.base.arguments import check_choice, check_count, check_probability
+from bayesgp.base.arrays import Array, evenly_spaced
+from bayesgp.inference.budget import GRADIENT_EVALUATIONS, SEARCH_EVALUATIONS, Budget
+
+METHODS = ("mcmc", "nuts", "metropolis", "map", "laplace")
+
+#: An independence proposal's acceptance falls off exponentially with the dimension.
+MOST_METROPOLIS_PARAMETERS = 25
+#: A surrogate needs three gradients for each parameter, and its cost is the cube of their entries.
+_MOST_SURROGATE_PARAMETERS = 40
+_MOST_DRAWS, _MOST_CHAINS = 1_000_000, 1_000
+#: Each chain's steps of adaptation, unless `tune` gives them. Metropolis decides as it goes.
+_USUAL_TUNING = {"metropolis": 400, "nuts": 500, "gibbs": 180}
+#: The share of the budget that goes to the draws that get leave-one-out terms.
+_SCORED_SHARE = 1 / 3
+
+
+@dataclass(frozen=True)
+class Options:
+    """The arguments of `fit` that control inference, checked. None means the sampler's default."""
+
+    method: str = "mcmc"
+    draws: int = 1000
+    chains: int = 4
+    tune: int | None = None
+    target_accept: float | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("method", self.method, METHODS)
+        check_count("draws", self.draws, most=_MOST_DRAWS)
+        check_count("chains", self.chains, most=_MOST_CHAINS)
+        if self.tune is not None:
+            check_count("tune", self.tune, least=0, most=_MOST_DRAWS)
+        if self.target_accept is not None:
+            check_probability("target_accept", self.target_accept)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The number of chains in the result, and the number of draws in each."""
+        return (1, 1) if self.method == "map" else (self.chains, self.draws)
+
+    @property
+    def has_chains(self) -> bool:
+        """Whether the draws come from Markov chains, for which a mode is only a start."""
+        return self.method not in ("map", "laplace")
+
+    def tuning_steps(self, sampler: str) -> int:
+        """Each chain's steps of adaptation under this sampler."""
+        return _USUAL_TUNING[sampler] if self.tune is None else self.tune
+
+
+@dataclass(frozen=True)
+class Strategy:
+    """What a fit tries first. Only the posterior's shape can make it hand over to another."""
+
+    options: Options
+    #: The number of hyperparameters.
+    size: int
+    budget: Budget
+    #: "map", "laplace", "metropolis", "nuts" or "gibbs".
+    sampler: str
+    #: Whether the sampler runs on a surrogate, which exact values then check and correct.
+    has_surrogate: bool = False
+
+    @classmethod
+    def choose(
+        cls,
+        options: Options,
+        size: int,
+        budget: Budget,
+        latent: int = 0,
+        allows_gibbs: bool = False,
+    ) -> Self:
+        """The strategy for so many hyperparameters, and so many latent values beside them."""
+        if options.method != "mcmc":
+            return cls(options, size, budget, options.method)
+        if allows_gibbs:
+            return cls(options, size, budget, "gibbs")
+        sampler = "metropolis" if size + latent <= MOST_METROPOLIS_PARAMETERS else "nuts"
+        exact = cls(options, size, budget, sampler)
+        can_imitate = not latent and 0 < size <= _MOST_SURROGATE_PARAMETERS
+        return replace(exact, has_surrogate=can_imitate and not exact.is_affordable)
+
+    @property
+    def is_affordable(self) -> bool:
+        """Whether the budget covers an exact value for each step of each chain."""
+        steps = self.options.draws + self.options.tuning_steps("metropolis")
+        return self.budget.affords(self.options.chains * steps)
+
+    @property
+    def is_frugal(self) -> bool:
+        """Whether it keeps near the budget, however dear the likelihood is."""
+        return self.has_surrogate or not self.options.has_chains
+
+    @property
+    def factorised_draws(self) -> int:
+        """How many draws get a factorisation of their own, for their leave-one-out terms."""
+        draws = self.options.chains * self.options.draws
+        is_thinned = self.is_frugal and self.sampler != "map" and not self.is_affordable
+        return self.budget.share(_SCORED_SHARE, draws) if is_thinned else draws
+
+    def scored_positions(self, most: int) -> Array:
+        """The draws of each chain that get leave-one-out terms, if a trace can hold so many."""
+        chains, draws = self.options.shape
+        return evenly_spaced(draws, min(max(min(self.factorised_draws, most) // chains, 1), draws))
+
+    @property
+    def correcting_evaluations(self) -> float:
+        """About how many evaluations exact chains take, with a surrogate to guide them."""
+        return 2 * self.options.chains * self.options.draws
+
+    @property
+    def sampling_evaluations(self) -> float:
+        """About how many evaluations the sampler takes, once the modes are known."""
+        if self.is_frugal:
+            return 0 if self.sampler == "map" else self.budget.evaluations / 2 + 10 * self.size
+        steps = self.options.draws + self.options.tuning_steps(self.sampler)
+        each = {"metropolis": max(self.size / 6, 1), "nuts": 16 * GRADIENT_EVALUATIONS, "gibbs": 4}
+        return self.options.chains * steps * each[self.sampler]
+
+    @property
+    def evaluations(self) -> float:
+        """About how many evaluations the search for modes and the sampler take together."""
+        if not self.size:
+            return 1
+        by_newton = (15 + 2 * self.size) * GRADIENT_EVALUATIONS
+        is_piloted = self.sampler != "gibbs" and not self.budget.affords(SEARCH_EVALUATIONS)
+        return (by_newton if is_piloted else SEARCH_EVALUATIONS) + self.sampling_evaluations
