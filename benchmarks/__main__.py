@@ -21,6 +21,7 @@ from benchmarks import (  # noqa: E402
     satellite,
     scale,
     structure,
+    sweep,
     tables,
 )
 
@@ -39,6 +40,13 @@ BENCHMARKS = {
     "one-row": repeated.one_row,
     "check": repeated.check,
     "table": tables.ordinary,
+    "large-table": tables.large,
+    "map": tables.point_estimate,
+    "concrete-table": tables.concrete,
+    "many-inputs": tables.many_inputs,
+    "sweep-rows": sweep.by_rows,
+    "sweep-inputs": sweep.by_inputs,
+    "start-up": sweep.start_up,
     "power-plant": tables.power_plant,
     "surrogate": tables.surrogate,
     "many-rows": tables.many_rows,

@@ -112,7 +112,7 @@ def race(build, X, y, covariance, point_estimate, target, *, chains, tune, draws
 def motorcycle():
     table = pd.read_csv(common.data_file("mcycle.csv"))
     X, y, peer = table[["times"]], table.accel, common.sklearn_matern(1)
-    return race(lambda: bg.GP(X, y), X, y, matern, peer, 25, chains=4, tune=400, draws=1000)
+    return race(lambda: bg.GP(X, y), X, y, matern, peer, 50, chains=4, tune=400, draws=1000)
 
 
 def concrete():
@@ -132,7 +132,7 @@ def mauna_loa():
         y,
         book_kernel,
         peer,
-        300,
+        400,
         chains=2,
         tune=150,
         draws=200,

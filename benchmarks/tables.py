@@ -8,7 +8,14 @@ from sklearn.datasets import load_diabetes
 import bayesgp as bg
 from bayesgp.trace.convergence import mixing_of
 from bayesgp.trace.posterior import Posterior
-from benchmarks.common import data_file, in_new_process, sklearn_matern, timed, verdict
+from benchmarks.common import (
+    concrete_halves,
+    data_file,
+    in_new_process,
+    sklearn_matern,
+    timed,
+    verdict,
+)
 from benchmarks.cost import PEAK
 from benchmarks.scale import summary
 
@@ -68,16 +75,17 @@ def default_fit(X, y):
     mixing = mixing_of(Posterior.of(idata))
     has_mixed = mixing.ess.min() >= 400 and mixing.rhat.max() <= 1.01
     text = (
-        f"{seconds:.0f} s, {summary(idata)} surrogate's error {idata.attrs.get('surrogate_error')}"
+        f"{seconds:.1f} s, {summary(idata)} surrogate's error {idata.attrs.get('surrogate_error')}"
     )
     return seconds, idata, text + " (MISSED)" * (not has_mixed)
 
 
-def against_sklearn(X, y, held_out, most_nlpd=None):
+def against_sklearn(X, y, held_out, target, most_nlpd=None):
+    bg.fit(bg.GP(X[:30], y[:30]), "map", progressbar=False)  # so that ours is not the first
     seconds, idata, text = default_fit(X, y)
-    yield text
+    yield f"{len(y):,} rows: {text}"
     theirs, peer = timed(sklearn_matern(X.shape[1]).fit, X, y)
-    yield f"scikit-learn: {theirs:.0f} s, " + verdict(seconds / theirs, most=1)
+    yield f"scikit-learn: {theirs:.2f} s, " + verdict(seconds / theirs, most=target)
     new, truth = held_out
     rmse, nlpd = our_scores(idata, new, truth, draws=20)
     missed = " (MISSED)" * bool(most_nlpd and nlpd > most_nlpd)
@@ -86,25 +94,68 @@ def against_sklearn(X, y, held_out, most_nlpd=None):
 
 
 def ordinary():
-    return against_sklearn(*few_matter(3_000), few_matter(2_000, seed=1))
+    for rows, target in [(100, 5), (300, 3), (500, 2), (1_000, 0.75)]:
+        yield from against_sklearn(*few_matter(rows), few_matter(2_000, seed=1), target)
+
+
+def large():
+    for rows in 2_000, 3_000:
+        yield from against_sklearn(*few_matter(rows), few_matter(2_000, seed=1), 0.4)
+
+
+def point_estimate():
+    X, y = few_matter(1_000)
+    ours, _ = timed(bg.fit, bg.GP(X, y), "map", random_seed=1, progressbar=False)
+    theirs, _ = timed(sklearn_matern(6).fit, X, y)
+    yield f"{ours:.1f} s against scikit-learn's {theirs:.1f} s, " + verdict(ours / theirs, most=0.3)
+
+
+def concrete():
+    training, held_out = concrete_halves()
+    return against_sklearn(*training, held_out, 6)
 
 
 def power_plant():
     training, held_out = power_plant_halves()
-    return against_sklearn(*training, held_out, 2.57)
+    return against_sklearn(*training, held_out, 0.6, 2.57)
+
+
+def many_inputs():
+    table, seconds = pd.read_csv(data_file("uci_pumadyn32nm.csv.gz"))[:3_000], []
+    for columns in 23, 32:
+        taken, _, text = default_fit(table.iloc[:, :columns], table.y)
+        seconds.append(taken)
+        yield f"{columns} inputs: {text}"
+    yield verdict(seconds[1] / seconds[0], most=3)
 
 
 def surrogate():
-    """Against an exact run, on few enough rows for that to take minutes."""
-    model, logs = bg.GP(*few_matter(2_001), solver="dense"), []
-    for method in ("mcmc", "metropolis"):
-        seconds, idata = timed(bg.fit, model, method, random_seed=1, progressbar=False)
-        yield f"{method}: {seconds:.0f} s, {summary(idata)} {idata.attrs.get('surrogate_error')}"
+    """Default fits against exact runs that are four times as long."""
+    from models.mauna_loa import kernel
+
+    co2 = pd.read_csv(data_file("co2_monthly_1958_2003.csv"))
+    models = {
+        "simulated": bg.GP(*few_matter(500)),
+        "concrete": bg.GP(*concrete_halves()[0]),
+        "Mauna Loa": bg.GP(co2[["t"]], co2.co2, kernel(year=1)),
+    }
+
+    def moments(model, method, draws):
+        options = {"random_seed": 1, "progressbar": False, "predictive": False}
+        idata = bg.fit(model, method, draws=draws, **options)
         weights = idata.posterior.mean_weights.values.reshape(-1, 1)
-        logs.append(np.hstack([np.log(Posterior.of(idata).thetas), weights]))
-    (mean, sd), (exact_mean, exact_sd) = ((each.mean(axis=0), each.std(axis=0)) for each in logs)
-    yield "means, in sds: " + verdict(np.abs((mean - exact_mean) / exact_sd).max(), most=0.1)
-    yield "sds, as a share: " + verdict(np.abs(sd / exact_sd - 1).max(), most=0.1)
+        logs = np.hstack([np.log(Posterior.of(idata).thetas), weights])
+        return logs.mean(axis=0), logs.std(axis=0)
+
+    for name, model in models.items():
+        (mean, sd), (exact_mean, exact_sd) = (
+            moments(model, "mcmc", 1_000),
+            moments(model, "metropolis", 4_000),
+        )
+        yield f"{name}, means in sds: " + verdict(
+            np.abs((mean - exact_mean) / exact_sd).max(), most=0.1
+        )
+        yield f"{name}, sds as a share: " + verdict(np.abs(sd / exact_sd - 1).max(), most=0.1)
 
 
 MANY_ROWS = """

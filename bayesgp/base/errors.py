@@ -36,6 +36,11 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda code: ascii(code[0])[1:-1], text)
 
 
+def plural(noun: str, count: int) -> str:
+    """The noun, with an s unless there is just one."""
+    return noun if count == 1 else f"{noun}s"
+
+
 def listing(items: Iterable[object], most: int = 10) -> str:
     """Items for a message: text in quotes, and a long list cut short."""
     shown = [repr(str(item)) if isinstance(item, str) else str(item) for item in items]

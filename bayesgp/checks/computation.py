@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesgp.base.arrays import Array
-from bayesgp.base.errors import listing
+from bayesgp.base.errors import listing, plural
 from bayesgp.checks.findings import Finding, not_applicable
 from bayesgp.checks.residuals import MANY_ROWS
 from bayesgp.inference.modes import NOTABLE_MASS
@@ -152,7 +152,7 @@ def loo_reliability(posterior: Posterior, k: ParetoK | None) -> Finding:
         return Finding("ok", f"Pareto k is at most {highest:z.2f}, under {k.limit:.2f}.")
     labels = posterior.data.labels[pointwise_rows(len(posterior.data.y))][rows]
     evidence = (
-        f"Pareto k is above {k.limit:.2f} for row{'s' if len(rows) > 1 else ''} {listing(labels, 8)} "
+        f"Pareto k is above {k.limit:.2f} for {plural('row', len(rows))} {listing(labels, 8)} "
         f"(up to {k.values[rows[0]]:.2f}), so the hyperparameters hinge on "
         f"{'them' if len(rows) > 1 else 'it'}."
     )

@@ -10,6 +10,7 @@ from scipy.special import ndtr, ndtri
 
 from bayesgp.base.arguments import Seed, check_count, generator
 from bayesgp.base.arrays import Array, evenly_spaced
+from bayesgp.base.errors import plural
 from bayesgp.checks.findings import Finding, not_applicable
 from bayesgp.checks.residuals import LEVEL
 from bayesgp.data.series import Series
@@ -134,8 +135,8 @@ def _comparison(table: pd.DataFrame, horizon: int) -> str:
     naive = "seasonal naive" if table.attrs["naive_lag"] > 1 else "naive"
     count = len(table.attrs["origins"])
     return (
-        f"Up to {horizon:,} step{'s' if horizon > 1 else ''} ahead of {count} origin{'s' if count > 1 else ''}, "
-        f"the {table.attrs['error']} is {table.error['model']:.3g}, against "
-        f"{table.error['naive']:.3g} for the {naive} forecast, "
+        f"Up to {horizon:,} {plural('step', horizon)} ahead of {count} "
+        f"{plural('origin', count)}, the {table.attrs['error']} is "
+        f"{table.error['model']:.3g}, against {table.error['naive']:.3g} for the {naive} forecast, "
         f"and {_MASS:.0%} intervals cover {table.coverage['model']:.0%}"
     )

@@ -11,6 +11,7 @@ from bayesgp.base.arrays import Array
 from bayesgp.checks.findings import Finding
 from bayesgp.checks.residuals import LEVEL
 from bayesgp.likelihoods.marginal import MarginalLikelihood
+from bayesgp.likelihoods.noise import StudentTNoise, WeightedNoise
 from bayesgp.parameters.settings import free_places
 from bayesgp.planning.choice import few_rows
 from bayesgp.runtime.workers import Workers
@@ -53,7 +54,12 @@ def _gain_alone(posterior: Posterior, rows: Array, scales: list[int]) -> tuple[f
     """The p-value of these rows' gain, and the largest factor by which a lengthscale moves."""
     most = few_rows(posterior.marginal.solver.fixed.are_iterated)
     rows = np.sort(np.random.default_rng(0).permutation(rows)[:most])
-    likelihood = posterior.marginal.likelihood.of_rows(data := posterior.data.take(rows))
+    data, noise = posterior.data.take(rows), posterior.structure.observation_model
+    if isinstance(noise, StudentTNoise):  # each row keeps its typical weight
+        weights = posterior.thetas[:, free_places(noise.weights)].mean(axis=0)
+        likelihood = WeightedNoise(noise).given_weights(data, weights[rows])
+    else:
+        likelihood = posterior.marginal.likelihood.of_rows(data)
     solver = DenseSolver(posterior.process, data.X, likelihood.fixed_sites)
     marginal = MarginalLikelihood(solver, likelihood).ready()
     # The best of a few draws, so that the posterior's own spread is not taken for a misfit.

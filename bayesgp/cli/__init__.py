@@ -6,6 +6,8 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from bayesgp.cli.running import run
+
 _INTERRUPTED = 130
 
 
@@ -13,8 +15,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     try:
         with _interruptible():
-            from bayesgp.cli.running import run  # this takes seconds, and may be interrupted too
-
             return run(arguments)
     except KeyboardInterrupt:
         print("bayesgp: error: interrupted", file=sys.stderr)

@@ -7,14 +7,13 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from bayesgp import __version__
-from bayesgp.cli import commands
-from bayesgp.cli.models import NOISE_MODELS
-from bayesgp.cli.observations import LIKELIHOODS
-from bayesgp.cli.reading.dates import ORDERS
-from bayesgp.cli.reading.options import NO_HEADER
-from bayesgp.cli.reading.periods import UNITS
-from bayesgp.inference.strategy import METHODS
-from bayesgp.solvers.registry import SOLVERS
+
+# These are spelt out, so that help need not wait for PyMC. A test holds each to what it stands for.
+METHODS = "mcmc", "nuts", "metropolis", "map", "laplace"
+SOLVERS = "auto", "dense", "state_space", "weight_space", "vecchia", "inducing"
+NOISE_MODELS = "gaussian", "student-t", "varying"
+LIKELIHOODS = "gaussian", "censored", "poisson", "negative-binomial", "bernoulli", "binomial"
+ORDERS, UNITS, NO_HEADER = ("dmy", "mdy", "ymd"), ("month", "quarter", "week"), "none"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -30,16 +29,14 @@ class _Parser(argparse.ArgumentParser):
 def command_parser() -> _Parser:
     parser = _Parser(prog="bayesgp", description="Fully Bayesian Gaussian-process regression.")
     parser.add_argument("--version", action="version", version=f"bayesgp {__version__}")
-    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     fit = subparsers.add_parser("fit", help="fit a model to a table", allow_abbrev=False)
-    fit.set_defaults(run=commands.fit)
     _add_fitting_flags(fit)
 
     forecast = subparsers.add_parser(
         "forecast", help="choose a model of a series, test it and forecast", allow_abbrev=False
     )
-    forecast.set_defaults(run=commands.forecast)
     _add_fitting_flags(forecast)
     forecast.add_argument("--horizon", type=int, required=True, metavar="COUNT", help="of steps")
     forecast.add_argument("--step", type=_step, help="for uneven times: a number, or D, W, MS")
@@ -47,7 +44,6 @@ def command_parser() -> _Parser:
     forecast.add_argument("--ci-prob", type=float, help="the intervals' mass (default 0.89)")
 
     predict = subparsers.add_parser("predict", help="print predictions as CSV", allow_abbrev=False)
-    predict.set_defaults(run=commands.predict)
     predict.add_argument("trace", help="a trace.nc from bayesgp fit")
     where = predict.add_mutually_exclusive_group(required=True)
     where.add_argument("data", nargs="?", help="a file with the model's input columns")
@@ -70,12 +66,10 @@ def command_parser() -> _Parser:
     predict.add_argument("--trials", metavar="COLUMN", help="the new rows' trials")
 
     check = subparsers.add_parser("check", help="say whether to trust a fit; exit 1 if not")
-    check.set_defaults(run=commands.check)
     check.add_argument("trace", help="a trace.nc from bayesgp fit")
     check.add_argument("--horizon", type=int, metavar="COUNT", help="backtest so many steps ahead")
 
     compare = subparsers.add_parser("compare", help="rank fits of the same data")
-    compare.set_defaults(run=commands.compare)
     compare.add_argument("traces", nargs="+", metavar="trace")
 
     for reader in (predict, check, compare):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from bayesgp.base.errors import Unsuitable, warn
+from bayesgp.base.errors import Unsuitable, plural, warn
 from bayesgp.inference.budget import Budget
 from bayesgp.inference.strategy import Strategy
 from bayesgp.runtime.workers import Workers
@@ -44,7 +44,7 @@ class DurationNotice:
         choices += ["a random subset of the rows", "fewer inputs"][: 1 + (solver.X.shape[1] > 1)]
         if_refined = f", or {_in_words(longest)} if that must be made finer"
         warn(
-            f"this fit will take {_in_words(total)} on {cores} {'cores' if cores > 1 else 'core'} "
+            f"this fit will take {_in_words(total)} on {cores} {plural('core', cores)} "
             f"with the {solver.name} solver{if_refined if longest > total else ''}. "
             f"Quicker choices: {'; '.join(choices)}",
             UserWarning,  # it casts no doubt on the result

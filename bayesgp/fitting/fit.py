@@ -66,9 +66,8 @@ def fit(
     model : GP or LinearModel
         The model, which holds the data.
     method : str
-        "mcmc" runs independence Metropolis, and hands over to NUTS where that is the better
-        tool. Where the likelihood is slow it samples a surrogate, and checks it. Under Student-t
-        noise it runs Gibbs sampling.
+        "mcmc" picks a sampler. Where the likelihood is too dear to evaluate at every step, it
+        samples a surrogate, which exact values check and correct.
         "metropolis" and "nuts" force one sampler, on the likelihood itself. "map" finds the
         posterior's highest peak, as `pm.find_MAP` does, but on the log scale for a default prior.
         "laplace" draws from the Gaussian at the mode in the unconstrained space.

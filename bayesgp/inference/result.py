@@ -25,15 +25,15 @@ class Diagnostics:
     A trace stores each field as an attribute of the same name.
     """
 
-    #: Metropolis: the steps for each kept draw, and the evaluations of the density in all.
+    #: The steps for each kept draw, and the evaluations of the density in all.
     thin: int | None = None
     evaluations: int | None = None
     #: Metropolis: the Pareto k of the importance weights, and the largest over their mean.
     pareto_k: float | None = None
     largest_weight: float | None = None
-    #: Metropolis, if it sampled a surrogate: the sd of the surrogate's error over the draws.
+    #: If the chains ran on a surrogate: how many sds exact values could move a mean or an sd.
     surrogate_error: float | None = None
-    #: NUTS: why it took over from Metropolis, and how many notable modes some chain missed.
+    #: NUTS and guided paths: why they took over, and how many notable modes some chain missed.
     handover: str | None = None
     missed_modes: int | None = None
     #: MAP and Laplace: `CONVERGED`, or what the optimiser did instead.

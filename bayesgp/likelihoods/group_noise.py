@@ -55,7 +55,8 @@ class GroupNoise(Noise):
 
     def __repr__(self) -> str:
         scale = f", scale={describe_argument(self.level)}" if self.level is not None else ""
-        return f"GroupNoise({self.on!r}{scale}{', error_bars=error_bars' if self.has_error_bars else ''})"
+        error_bars = ", error_bars=error_bars" if self.has_error_bars else ""
+        return f"GroupNoise({self.on!r}{scale}{error_bars})"
 
     @property
     def row_data_names(self) -> tuple[str, ...]:

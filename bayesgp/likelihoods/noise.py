@@ -1,5 +1,6 @@
 """Noise models. Given its parameters each is a variance for each row, so f stays integrated out."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -15,6 +16,7 @@ from bayesgp.base.storable import replaced
 from bayesgp.data.containers import is_several
 from bayesgp.data.schema import Columns, Data
 from bayesgp.likelihoods.additive import Noise
+from bayesgp.likelihoods.base import BoundLikelihood
 from bayesgp.likelihoods.transforms import transform_named
 from bayesgp.parameters import default_priors
 from bayesgp.parameters.declare import Declarations, Request
@@ -164,6 +166,10 @@ class WeightedNoise(Noise):
 
     def __init__(self, student: StudentTNoise) -> None:
         self.level, self.transform = student.level, student.transform
+
+    def given_weights(self, data: Data, weights: Array) -> BoundLikelihood:
+        """The likelihood of these rows, with a weight for each."""
+        return self.likelihood_of(replace(data, row_data={"noise_sd": 1 / np.sqrt(weights)}))
 
     def guess_of_f(self, data: Data) -> Array:
         return _clipped(super().guess_of_f(data))

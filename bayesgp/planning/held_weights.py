@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from bayesgp.base.arrays import Array
 from bayesgp.likelihoods.noise import StudentTNoise, WeightedNoise
 from bayesgp.planning.choice import Problem
@@ -30,8 +28,6 @@ def holding_weights(problem: Problem, weights: Array) -> Problem:
     """The problem of all that comes before the degrees of freedom in θ, given these weights."""
     noise, data = student_noise(problem), problem.likelihood.data
     assert noise is not None
-    likelihood = WeightedNoise(noise).likelihood_of(
-        replace(data, row_data={"noise_sd": 1 / np.sqrt(weights)})
-    )
+    likelihood = WeightedNoise(noise).given_weights(data, weights)
     declarations = problem.declarations.before(OF_TAILS)
     return replace(problem, declarations=declarations, likelihood=likelihood)

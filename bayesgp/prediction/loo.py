@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesgp.base.arrays import Array
-from bayesgp.base.errors import listing, warn
+from bayesgp.base.errors import listing, plural, warn
 from bayesgp.inference.result import MOST_PARETO_K
 from bayesgp.runtime.settings import standard_settings
 from bayesgp.trace.groups import pointwise_rows
@@ -125,7 +125,7 @@ def _warn_of_limits(posterior: Posterior, result: Any, subject: str) -> None:
     if (rows := unreliable_rows(result, largest_weights(posterior))).any():
         labels = result.elpd_i["row"].to_index()[rows]
         warn(
-            f"{subject} is optimistic: the hyperparameters hinge on row{'s' if len(labels) > 1 else ''} "
+            f"{subject} is optimistic: the hyperparameters hinge on {plural('row', len(labels))} "
             f"{listing(labels, 5)}, where Pareto k is above {result.good_k:.2f}",
             UserWarning,  # as ArviZ's own is, so that the same filters apply to both
         )

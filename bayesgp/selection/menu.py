@@ -55,7 +55,7 @@ class Menu(ABC):
     nulls: tuple[Option, ...] = ()
 
     def price(self, design: Design) -> float:
-        """The log evidence that a design pays for the parts it adds, and the usual ones it drops."""
+        """The log evidence that a design pays for the parts it adds, and usual ones it drops."""
         if not design.isdisjoint(self.nulls):
             return sum(option.price for option in design)
         claims = sum(max(option.price, 0) for option in design)

@@ -45,7 +45,7 @@ def approximation_errors(run: RunInfo, marginal: MarginalLikelihood) -> Iterator
     if (gap := run.diagnostics.surrogate_error) is not None:
         evidence = (
             "The draws come from a surrogate of the likelihood. The likelihood itself moves "
-            f"hyperparameters by at most {gap:.2f} of their sd."
+            f"hyperparameters by at most about {gap:.2f} of their sd."
         )
         verdicts = gap <= NEGLIGIBLE_SURROGATE_ERROR, gap > MISLEADING_SURROGATE_ERROR
         yield MeasuredError(evidence, _NO_SURROGATE, *verdicts)

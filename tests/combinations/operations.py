@@ -318,7 +318,9 @@ def compare(case, folder):
 @column(QUICK)
 def forecast(case, folder):
     future, names = TABLE[-2:], Posterior.of(case.few).data.schema.names
-    others = {names[k]: future[c].values for k, c in enumerate(case.columns) if k and c != "site"}
+    given = getattr(case.X(), "columns", [f"x{k}" for k in range(len(case.columns))])
+    pairs = list(zip(given, case.columns, strict=True))[1:]
+    others = {name: future[c].values for name, c in pairs if name in names and c != "site"}
     found = bg.forecast(case.few, 2, X=others or None)
     if "site" in case.columns:  # each site's two steps, under each output
         future = pd.concat([future.assign(site=site) for site in "ab"], ignore_index=True)
