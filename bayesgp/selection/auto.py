@@ -125,7 +125,8 @@ def auto_gp(X: Any, y: Any, **arguments_of_GP: Any) -> GP:
         given |= {
             name: observing.arguments[name] for name in given.keys() & {"noise", "likelihood"}
         }
-    shown = chosen | observing.naming_row_data(data)
+    shown = chosen | {"noise": given["noise"]} if "noise" in given else chosen
+    shown = shown | observing.naming_row_data(data)
     explanation = explain(shown, ranked, [*menu.options, *menu.nulls, *transforms], rows)
     mark_as_chosen(model, Recipe("auto_gp", given), explanation)
     return model

@@ -1,6 +1,7 @@
 """The columns of the table: each public operation, beside another route to the same answer."""
 
 import io
+import json
 import pickle
 from contextlib import redirect_stdout
 
@@ -288,8 +289,10 @@ def update(case, folder):
     options = {"row_data": case.row_data(later), "method": "map", "draws": 1, **QUIET}
     updated = bg.update(case.idata, case.X(later), case.y(later), **options)
     whole = case.build(TABLE)
-    assert updated.attrs["model"] == contents_of(whole).description
     # The title may spell one prior in two ways: as a vector, or entry by entry.
+    descriptions = updated.attrs["model"], contents_of(whole).description
+    ours, theirs = (json.loads(each)["fields"] | {"title": None} for each in descriptions)
+    assert ours == theirs
     assert updated.attrs["priors"].splitlines()[1:] == str(whole).splitlines()[1:]
 
 
