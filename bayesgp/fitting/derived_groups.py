@@ -57,7 +57,7 @@ def derived_groups(
 def _anchors_of_weights(run: Run, thetas: Array, known: int) -> Array:
     """The draws that need exact moments of the weights, if so many others have them already."""
     count, is_anchor = run.strategy.factorised_draws, np.zeros(len(thetas), bool)
-    if count >= len(thetas):
+    if count >= len(thetas) or not thetas.size:
         return ~is_anchor
     # Fewer than would be scored are enough to show a trend in θ.
     count = min(count // 4 + 2 * thetas.shape[1], len(thetas))

@@ -12,6 +12,7 @@ from bayesgp.inference.metropolis.adaptation import ProposalAdaptation
 from bayesgp.inference.metropolis.chains import metropolis
 from bayesgp.inference.modes import (
     NOTABLE_MASS,
+    TRACE_OF_MASS,
     Mode,
     has_rival_teeth,
     is_multimodal,
@@ -130,8 +131,9 @@ def _sample(
     with many parameters, and has the last word if the other chains then miss one.
     """
     options, automatic = strategy.options, strategy.options.method == "mcmc"
-    has_many = automatic and density.size > _MOST_UNGUIDED_PARAMETERS
-    may_give_up = has_many or (automatic and not is_multimodal(modes))
+    may_hand_over = automatic and bool(_smooth(modes))
+    has_many = may_hand_over and density.size > _MOST_UNGUIDED_PARAMETERS
+    may_give_up = has_many or (may_hand_over and not is_multimodal(modes))
     if strategy.sampler == "nuts" or (guide and has_many):
         reason: str | None = "many parameters"
         sources = rng.choice(len(modes), size=_STARTING_POINTS, p=masses(modes))
@@ -159,14 +161,17 @@ def _sample(
         draws = nuts(density, starts, root, options, rng, workers)
     missed, shares = visits(modes, expected, draws.points)
     could_insist = strategy.sampler == "metropolis" and is_multimodal(modes)
-    if could_insist and (missed or shortfall(draws.points) > 1):
+    has_missed, _ = visits(modes, expected, draws.points, TRACE_OF_MASS)
+    if could_insist and (has_missed or shortfall(draws.points) > 1):
         insisting = replace(strategy, options=replace(options, method="metropolis"))
         return _sample(density, modes, insisting, rng, workers, guide)
     found = replace(draws.diagnostics, handover=reason if automatic else None, missed_modes=missed)
     return Result(replace(draws, diagnostics=found), modes, shares)
 
 
-def visits(modes: list[Mode], expected: Array, points: Array) -> tuple[int, Array]:
+def visits(
+    modes: list[Mode], expected: Array, points: Array, least_mass: float = NOTABLE_MASS
+) -> tuple[int, Array]:
     """Return how many notable modes some chain of `points` missed, and each mode's mass.
 
     R-hat cannot see a mode that no chain visits. The masses are the `expected` ones if any mode
@@ -174,7 +179,7 @@ def visits(modes: list[Mode], expected: Array, points: Array) -> tuple[int, Arra
     """
     shares = _shares(modes, points)
     unvisited = (shares.min(axis=0) == 0) & (expected > 0)
-    unvisited &= expected[unvisited].sum() > NOTABLE_MASS
+    unvisited &= expected[unvisited].sum() > least_mass
     return int(unvisited.sum()), expected if unvisited.any() else shares.mean(axis=0)
 
 

@@ -15,7 +15,7 @@ from bayesgp.runtime.workers import Workers
 NEGLIGIBLE_DROP = 15.0
 #: From this mass on, a mode is worth reporting, and every chain ought to visit it.
 NOTABLE_MASS = 0.05
-_TRACE_OF_MASS = 0.01
+TRACE_OF_MASS = 0.01
 
 
 class Visit(NamedTuple):
@@ -86,12 +86,12 @@ def notable(modes: list[Mode], least_mass: float) -> list[Mode]:
 def is_multimodal(modes: list[Mode]) -> bool:
     """Tell whether more than a trace of the posterior lies away from its heaviest mode or tooth."""
     shares = masses(modes)
-    return 1 - shares.max() > _TRACE_OF_MASS or has_rival_teeth(modes[shares.argmax()])
+    return 1 - shares.max() > TRACE_OF_MASS or has_rival_teeth(modes[shares.argmax()])
 
 
 def has_rival_teeth(mode: Mode) -> bool:
     """Tell whether one of the mode's combs has more than a trace of mass off its heaviest tooth."""
-    return any(1 - normalised(comb.log_masses).max() > _TRACE_OF_MASS for comb in mode.combs)
+    return any(1 - normalised(comb.log_masses).max() > TRACE_OF_MASS for comb in mode.combs)
 
 
 def nearest_mode(modes: list[Mode], points: Array) -> Array:

@@ -99,13 +99,15 @@ def relative_length(total: int) -> float:
     return min(total / DEFAULT_TOTAL_DRAWS, 1)
 
 
-def shortfall(points: Array) -> float:
+def shortfall(points: Array, least_ess: float | None = None) -> float:
     """Estimate how many times longer the chains need to be: at most 1 if they are long enough."""
     if points.shape[1] < 20 or not points.size:  # Such chains are too short to judge.
         return 0.0
     mixing, total = Mixing.of(points), points.shape[0] * points.shape[1]
     by_rhat = (mixing.rhat.max() - 1) / (MOST_RHAT - 1)
-    return relative_length(total) * max(LEAST_ESS / max(mixing.ess.min(), 1), by_rhat)
+    return relative_length(total) * max(
+        (least_ess or LEAST_ESS) / max(mixing.ess.min(), 1), by_rhat
+    )
 
 
 def normalised(log_weights: Array) -> Array:

@@ -88,9 +88,13 @@ class Strategy:
 
     @property
     def is_affordable(self) -> bool:
-        """Whether the budget covers an exact value for each step of each chain."""
-        steps = self.options.draws + self.options.tuning_steps("metropolis")
-        return self.budget.affords(self.options.chains * steps)
+        """Whether the budget covers an exact value for each step of each chain.
+
+        More draws than usual are the user's own spending, and so never make a fit less exact.
+        """
+        return self.budget.affords(
+            min(_metropolis_steps(self.options), _metropolis_steps(Options()))
+        )
 
     @property
     def is_frugal(self) -> bool:
@@ -112,7 +116,7 @@ class Strategy:
     @property
     def correcting_evaluations(self) -> float:
         """About how many evaluations exact chains take, with a surrogate to guide them."""
-        return 2 * self.options.chains * self.options.draws
+        return _metropolis_steps(self.options) + _metropolis_steps(Options()) / 2
 
     @property
     def sampling_evaluations(self) -> float:
@@ -131,3 +135,7 @@ class Strategy:
         by_newton = (15 + 2 * self.size) * GRADIENT_EVALUATIONS
         is_piloted = self.sampler != "gibbs" and not self.budget.affords(SEARCH_EVALUATIONS)
         return (by_newton if is_piloted else SEARCH_EVALUATIONS) + self.sampling_evaluations
+
+
+def _metropolis_steps(options: Options) -> int:
+    return options.chains * (options.draws + options.tuning_steps("metropolis"))

@@ -84,7 +84,10 @@ class Declarations:
                 if given not in checked:
                     checked[given] = checked_prior(title, given, len(requests), support)
                 prior, support = checked[given]
-                self.text[title], stored = describe(prior), stored_prior(prior, position)
+                stored = stored_prior(prior, position)
+                self.text[title] = describe(
+                    stored.distribution() if stored and prior.ndim else prior
+                )
                 # Entries with priors of different kinds are variables of their own.
                 self.given_by_user |= {name, _entry_name(name, len(priors))}
                 if default and (guess := _guess(default)):

@@ -63,16 +63,23 @@ def metropolis(
 
     outcome = Outcome(None, None)
     for runs_left in reversed(range(_MOST_RUNS)):
-        needed = math.ceil(adaptation.steps_per_draw * _TARGET_ESS * relative_length(total) / total)
+        needed = adaptation.steps_per_draw * _TARGET_ESS * relative_length(total) / total
         if needed > _MOST_STEPS_PER_DRAW and may_give_up:
             return Outcome(None, "low acceptance")
-        run, thin = _Run(adaptation, options, rng), min(margin * needed, _MOST_STEPS_PER_DRAW)
+        run, thin = (
+            _Run(adaptation, options, rng),
+            min(math.ceil(margin * needed), _MOST_STEPS_PER_DRAW),
+        )
         while True:
             draws = run.thinned_by(thin)
             if draws.diagnostics.is_heavy_tailed:
                 outcome = Outcome(draws, "heavy-tailed importance weights")
                 break
             if (factor := shortfall(draws.points)) <= 1:
+                can_double = strategy.has_surrogate and 2 * thin <= _MOST_STEPS_PER_DRAW
+                if can_double and shortfall(draws.points, _TARGET_ESS) > 1:
+                    thin *= 2
+                    continue
                 return Outcome(draws, None)
             outcome, thin = Outcome(draws, "slow mixing"), math.ceil(1.3 * factor * thin)
             if (runs_left and factor > _MOST_EXTENSION_FACTOR) or thin > _MOST_STEPS_PER_DRAW:

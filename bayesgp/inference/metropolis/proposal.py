@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import gammaln, logsumexp
 
-from bayesgp.base.arrays import Array
+from bayesgp.base.arrays import Array, blocks
 from bayesgp.inference.density import Density
 from bayesgp.inference.metropolis.comb_map import CombMap
 from bayesgp.inference.modes import Mode, masses
@@ -17,6 +17,7 @@ _STRETCHED_SHARE = 0.2
 _STRETCH_FACTOR = 3.5
 _STUDENT_DF = 8
 _SHARE_EXPONENT = 0.75
+_HELD_OFFSETS = 2**18
 
 
 class Sample(NamedTuple):
@@ -119,6 +120,12 @@ class Proposal:
 
     def log_density(self, points: Array, log_prior: Array) -> Array:
         """Return log q at `points`, of shape (count, size), given their log priors, (count,)."""
+        parts = blocks(len(points), _HELD_OFFSETS // self.centres.size)
+        fitted = np.concatenate([self._log_mixture(points[part]) for part in parts])
+        share = self.prior_share
+        return np.logaddexp(np.log1p(-share) + fitted, np.log(share) + log_prior)
+
+    def _log_mixture(self, points: Array) -> Array:
         size = points.shape[1]
         log_terms, squares, offsets = self._components(points)
         for k, scale_matrix in enumerate(self.scale_matrices):
@@ -127,9 +134,7 @@ class Proposal:
                 -(_STUDENT_DF + size) / 2
             ) / _STRETCH_FACTOR
             log_terms[k] += np.log(1 - _STRETCHED_SHARE + _STRETCHED_SHARE * gains.mean(axis=1))
-        fitted = np.logaddexp.reduce(log_terms)
-        share = self.prior_share
-        return np.logaddexp(np.log1p(-share) + fitted, np.log(share) + log_prior)
+        return np.logaddexp.reduce(log_terms)
 
     def _components(self, points: Array) -> tuple[Array, Array, Array]:
         """Return log(share × density) and the squared Mahalanobis distance, as (components, count).

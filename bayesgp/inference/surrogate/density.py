@@ -10,7 +10,7 @@ from bayesgp.inference.density import Density
 from bayesgp.inference.modes import Mode, Visit, nearest_mode
 from bayesgp.inference.surrogate.interpolant import Interpolant, Knots
 
-#: Of the values without a gradient, it keeps so many, and none so far below the typical ones.
+#: Of the values without a gradient, it keeps so many, and none counts as deeper than this.
 _MOST_VALUES, _DEEPEST_VALUE = 1_200, 20.0
 _APART = 1e3
 
@@ -52,13 +52,16 @@ class Surrogate(Density):
 
     def knowing(self, points: Array, heights: Array, gradients: Array | None = None) -> "Surrogate":
         """The surrogate that also has these exact log posteriors, and any gradients."""
+        lowest = self._modes[0].log_density - self.size - _DEEPEST_VALUE
         if gradients is None:
-            lowest = self._modes[0].log_density - self.size - _DEEPEST_VALUE
-            rows = np.flatnonzero(heights > lowest)
+            # A deep value is kept only if it is news, which then disproves a false peak.
+            rows = np.flatnonzero(np.fmax(heights, self.evaluate_batch(points)[1]) > lowest)
             rows = rows[evenly_spaced(len(rows), min(len(rows), _MOST_VALUES))]
-            gradients = np.full_like(points, np.nan)
+            heights, gradients = np.fmax(heights, lowest), np.full_like(points, np.nan)
         else:
-            rows = np.flatnonzero(heights > -np.inf)
+            rows, is_possible = np.flatnonzero(self.log_prior(points) > -np.inf), heights > -np.inf
+            heights = np.where(is_possible, heights, lowest)
+            gradients = np.where(is_possible[:, None], gradients, np.nan)
         pairs = zip(self.knots, (points, heights, gradients), strict=True)
         knots = Visit(*(np.concatenate([old, new[rows]]) for old, new in pairs))
         return Surrogate(self._exact, self._modes, knots)

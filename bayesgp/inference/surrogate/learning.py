@@ -1,5 +1,7 @@
 """Chooses a surrogate's knots: first around each mode, then wherever its own posterior reaches."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.linalg import polar
 
@@ -17,14 +19,16 @@ _FIRST_SDS = 3.0
 #: A plateau is looked for this many sds out. A Gaussian has fallen by more than the drop at once,
 #: even if it is half as wide again as the mode's rough curvature says.
 _PROBED_SDS, _PLATEAU_DROP = (7, 14, 28, 56), 9.0
-#: These shares of the budget go to knots, and to checks of the draws, which need no more than this.
-_LEARNING_SHARE, _CHECKING_SHARES, _MOST_CHECKING_BUDGET = 1 / 2, (1 / 12, 1 / 3), 1_800
+#: These shares of the budget go to knots with gradients, and to those and values together.
+_GRADIENTS_SHARE, _LEARNING_SHARE, _LEAST_VALUES = 1 / 2, 0.7, 50
+#: The first and second check of the draws get these shares, of at most this much of the budget.
+_CHECKING_SHARES, _MOST_CHECKING_BUDGET = (1 / 12, 1 / 3), 1_800
 #: Each round adds this share to the knots, and at least so many.
 _GROWTH, _LEAST_NEW_KNOTS = 0.4, 8
 #: A mode has at most so many knots, and their gradients at most so many numbers.
 _MOST_KNOTS, _MOST_NUMBERS = 200, 4_500
 #: New knots lie far out in the tails, where errors are several times those at typical draws.
-_TOLERANCE_AT_KNOTS = 3 * NEGLIGIBLE_SURROGATE_ERROR
+_TOLERANCE_AT_KNOTS, _TAIL_RATIO = 3 * NEGLIGIBLE_SURROGATE_ERROR, 6.0
 #: Errors count in full down to this far below the typical draws.
 _SHALLOW = 4.0
 #: Scouts walk on powers of the surrogate's density, which take some this much deeper than draws go.
@@ -48,7 +52,7 @@ class Learner:
         self._exact, self._modes, self._rng, self._workers = exact, modes, rng, workers
         self._ceiling, self._gradients, self._tolerance = ceiling, 0, _TOLERANCE_AT_KNOTS
         #: How many exact values it has spent.
-        self.evaluations = 0
+        self.evaluations, self._error_at_knots = 0, 0.0
         #: The exact values of a check that failed, until they become knots.
         self._lesson: tuple[Array, Array] | None = None
         self.surrogate = Surrogate.at_peaks(exact, modes)
@@ -80,22 +84,34 @@ class Learner:
         """
         if self._lesson:
             self.surrogate, self._lesson = self.surrogate.knowing(*self._lesson), None
+        budget, aim = self._exact.budget, self._tolerance / 4
         while self._room >= _LEAST_NEW_KNOTS and self.missed_peak is None:
-            count = int(np.clip(_GROWTH * self._gradients, _LEAST_NEW_KNOTS, self._room)) // 2
-            # Half come from the bulk, since the farthest of all would always lie in the tails.
-            bulk, tails = np.split(self._scouts.walk(self.surrogate), [_SCOUTS // 4])
-            points = np.vstack([self.surrogate.least_known(each, count) for each in (bulk, tails)])
-            _, foreseen = self.surrogate.evaluate_batch(points)
-            self._learn(visits := self._visit(points))
-            found = np.fmax([each.log_density for each in visits], -1e100)
-            # An error matters less, the further below the typical draws it lies.
-            depths = self._modes[0].log_density - np.maximum(found, foreseen) - self._exact.size / 2
-            error = np.sqrt(np.mean(((foreseen - found) / np.maximum(depths / _SHALLOW, 1)) ** 2))
-            spent = GRADIENT_EVALUATIONS * self._gradients * (1 + _GROWTH)
-            has_more = self._exact.budget.affords(spent / _LEARNING_SHARE)
-            if error <= self._tolerance / (4 if has_more else 1):
+            count = np.clip(_GROWTH * self._gradients, _LEAST_NEW_KNOTS, self._room)
+            self._explore(int(count), lambda points: self._learn(self._visit(points)))
+            has_more = budget.affords(self._spent * (1 + _GROWTH) / _GRADIENTS_SHARE)
+            if self._error_at_knots <= (aim if has_more else self._tolerance):
                 break
+        # Values alone cost less, both to find and to interpolate.
+        left = min(int(_LEARNING_SHARE * budget.evaluations - self._spent), _SCOUTS // 2)
+        if left >= _LEAST_VALUES and self._error_at_knots > aim and self.missed_peak is None:
+            self._explore(left, self._learn_values)
         self._tolerance /= 2
+
+    @property
+    def _spent(self) -> float:
+        return GRADIENT_EVALUATIONS * self._gradients
+
+    def _explore(self, count: int, learn: Callable[[Array], Array]) -> None:
+        """Learn the log density at new knots, and note how well it was foreseen."""
+        # Half come from the bulk, since the farthest of all would always lie in the tails.
+        bulk, tails = np.split(self._scouts.walk(self.surrogate), [_SCOUTS // 4])
+        points = np.vstack([self.surrogate.least_known(at, count // 2) for at in (bulk, tails)])
+        _, foreseen = self.surrogate.evaluate_batch(points)
+        found = np.fmax(learn(points), -1e100)
+        # An error matters less, the further below the typical draws it lies.
+        depths = self._modes[0].log_density - np.maximum(found, foreseen) - self._exact.size / 2
+        errors = (foreseen - found) / np.maximum(depths / _SHALLOW, 1)
+        self._error_at_knots = float(np.sqrt(np.mean(errors**2)))
 
     def error_at(self, draws: Array) -> float:
         """How far exact values at some of its draws would move them, in their sds."""
@@ -112,6 +128,8 @@ class Learner:
                     heights, self._exact.evaluate(new, self._workers, "Checking")[1]
                 )
             error = _largest_shift(points, heights - self.surrogate.evaluate_batch(points)[1])
+            # A surrogate that is too narrow hides most of its error from its own draws.
+            error = max(error, min(self._error_at_knots / _TAIL_RATIO, 1e9))
             if error <= NEGLIGIBLE_SURROGATE_ERROR:
                 return error
         self._lesson = points, heights
@@ -140,9 +158,20 @@ class Learner:
         self.evaluations += len(points)
         return list(self._workers.spread(visit, self._exact, [*points], _TITLE))
 
-    def _learn(self, visits: list[Visit]) -> None:
-        self._gradients += len(visits)
-        self.surrogate = self.surrogate.knowing(*map(np.array, zip(*visits, strict=True)))
+    def _learn(self, visits: list[Visit]) -> Array:
+        """Make knots of these, and return their log densities."""
+        self._gradients, found = (
+            self._gradients + len(visits),
+            Visit(*map(np.array, zip(*visits, strict=True))),
+        )
+        self.surrogate = self.surrogate.knowing(*found)
+        return found.log_density
+
+    def _learn_values(self, points: Array) -> Array:
+        self.evaluations += len(points)
+        _, heights = self._exact.evaluate(points, self._workers, _TITLE)
+        self.surrogate = self.surrogate.knowing(points, heights)
+        return heights
 
 
 class _Scouts:
