@@ -13,7 +13,7 @@ from scipy.stats import qmc
 import bayesgp as bg
 from examples.common import output
 
-INPUTS, FIRST_RUNS, FURTHER_RUNS = 4, 24, 8
+INPUTS, FIRST_RUNS, FURTHER_RUNS = 4, 24, 12
 LOWEST = 0.3979
 
 
@@ -47,8 +47,7 @@ for _ in range(FURTHER_RUNS):
     new = most_promising(bg.Predictor(idata), rng)
     X, y = np.vstack([X, new]), np.append(y, simulator(new))
     idata = bg.update(idata, new, y[-1:], random_seed=rng)
-    how = "reweighted" if "reweighting_efficiency" in idata.attrs else "refitted"
-    print(f"Run {len(y)} at {new[0].round(2)} gave {y[-1]:.2f}; {how}")
+    print(f"Run {len(y)} at {new[0].round(2)} gave {y[-1]:.2f}")
 print(f"The best is {y.min():.2f}, after {y[:FIRST_RUNS].min():.2f} at first; {LOWEST} is possible")
 
 figure, axis = plt.subplots(figsize=(6.5, 5), layout="constrained")

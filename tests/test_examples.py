@@ -64,7 +64,7 @@ def test_inside_pymc(run):
 def test_next_run(run):
     names = run("next_run")
     assert set(names["ranking"].index[:2]) == {"x0", "x1"}
-    # Under 1% of the square lies below 0.8, so as many runs at random would get there 1 time in 4.
+    # Under 1% of the square lies below 0.8, so as many runs at random would get there 1 time in 3.
     assert names["y"].min() < 0.8 < names["y"][: names["FIRST_RUNS"]].min()
 
 

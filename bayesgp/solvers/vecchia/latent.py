@@ -19,6 +19,7 @@ from bayesgp.process.quantity import Quantity
 from bayesgp.solvers.base import Solver
 from bayesgp.solvers.inverse_based import Instance
 from bayesgp.solvers.sites import FLOOR, FixedSites
+from bayesgp.solvers.tolerance import Error
 from bayesgp.solvers.vecchia.neighbours import clusters
 from bayesgp.solvers.vecchia.solver import VecchiaSolver, patch_rows, row_of_b, sparse_rows
 from bayesgp.solvers.vecchia.sparse_cholesky import Dissection, SparseCholesky
@@ -77,6 +78,13 @@ class LatentVecchiaSolver(VecchiaSolver):
         links = sparse.csr_array((np.ones(len(first), bool), (first, second)), (len(self.X),) * 2)
         dissection = Dissection(links + links.T, self._metric.views(self.X)[0])
         return _Layout(dissection, [dissection.places_of(*pair) for pair in pairs])
+
+    def refined(self, error: Error) -> VecchiaSolver:
+        try:
+            return super().refined(error)
+        except Unsuitable:
+            # Predictions start from f at the training rows, which more neighbours improve too.
+            return super().refined(Error(np.inf, 0.0))
 
     def holding(self, thetas: Array) -> Solver:
         return self._sharing(_held={theta.tobytes(): self._prior(theta) for theta in thetas})
