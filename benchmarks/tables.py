@@ -81,7 +81,7 @@ def default_fit(X, y):
 
 
 def against_sklearn(X, y, held_out, target, most_nlpd=None):
-    bg.fit(bg.GP(X[:30], y[:30]), "map", progressbar=False)  # so that ours is not the first
+    bg.fit(bg.GP(*few_matter(30)), "map", progressbar=False)  # so that ours is not the first
     seconds, idata, text = default_fit(X, y)
     yield f"{len(y):,} rows: {text}"
     theirs, peer = timed(sklearn_matern(X.shape[1]).fit, X, y)

@@ -83,6 +83,7 @@ def test_ctrl_c_during_the_imports_is_an_interruption():
         "import runpy, signal, sys\n"
         "sys.addaudithook(lambda event, arguments: event == 'import' and arguments[0] == 'numpy'"
         " and signal.raise_signal(signal.SIGINT))\n"
+        "sys.argv[1:] = 'check', 'fit.nc'\n"
         "runpy.run_module('bayesgp', run_name='__main__')"
     )
     assert (done.returncode, done.stderr) == (130, "bayesgp: error: interrupted\n")

@@ -82,8 +82,8 @@ def test_a_table_matches_the_exact_run_for_a_few_hundred_values(work, monkeypatc
     monkeypatch.setattr(Budget, "evaluations", 300)
     idata = fit(model)
     sampling_work, exact_sampling = (w["all"] - w["gradients"] for w in (work, exact_work))
-    # The search's draws from the prior, the leave-one-out terms, and the probes and checks.
-    assert sampling_work < 150 + 100 + 100 < exact_sampling / 10
+    # The search's draws from the prior come on top of the budget.
+    assert sampling_work < 150 + Budget.evaluations < exact_sampling / 10
     for name, draws in idata.posterior.items():
         scale = (lambda v: v) if name == "mean_weights" else np.log
         ours, theirs = (

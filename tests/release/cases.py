@@ -406,7 +406,8 @@ def flags():
             main([])
         except SystemExit:
             parser = parse_args.call_args.args[0]
-    [commands] = (action.choices for action in parser._actions if action.choices)
+    [chooser] = (action for action in parser._actions if action.choices)
+    commands, chooser.dest = chooser.choices, argparse.SUPPRESS  # which no user sees
     return {
         f"{command} {' '.join(a.option_strings) or a.dest}": {
             "kind": [type(a).__name__, a.nargs, a.default],

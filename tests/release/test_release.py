@@ -122,13 +122,14 @@ def test_a_pickled_classifier_and_predictor_answer_as_they_did():
     np.testing.assert_allclose(predictor.moments(new).sd, released["predictor"], rtol=1e-7)
 
 
+SHOWN_ON_NO_PAGE = ".rebound_to", ".refuse_dropping", ".with_defaults", ".doubt_of_guess"
+
+
 @pytest.mark.parametrize("release", cases.RELEASES)
 def test_every_public_name_keeps_its_arguments_and_defaults(release):
     now = cases.signatures()
     for name, released in ANSWERS[release]["signatures"].items():
-        if name.endswith(
-            (".rebound_to", ".refuse_dropping", ".with_defaults")
-        ):  # no page showed these
+        if name.endswith(SHOWN_ON_NO_PAGE):
             continue
         # An argument that was required may have become optional.
         required = {argument for argument, _, default in released if default is None}
