@@ -27,6 +27,7 @@ from benchmarks import (  # noqa: E402
 
 BENCHMARKS = {
     "gradient": cost.gradient,
+    "small-gradient": cost.small_gradient,
     "marginal": cost.marginal,
     "free-order": cost.free_order,
     "memory": cost.memory,
@@ -69,8 +70,10 @@ BENCHMARKS = {
     "finland": lambda: likelihoods.race_against_the_clock("finland", 180),
     "hierarchical": hierarchical.race,
     "student": likelihoods.student,
+    "student-cost": likelihoods.student_against_gaussian,
     "student-many-rows": likelihoods.student_many_rows,
     "aircraft": likelihoods.aircraft,
+    "survey": likelihoods.survey,
     "hemlock": likelihoods.hemlock,
     "planet": structure.planet,
     "jura": structure.jura,

@@ -6,11 +6,14 @@ from pathlib import Path
 
 import numpy as np
 import pymc as pm
-from scipy.linalg import lapack
+from scipy.linalg import cho_solve, lapack
 from threadpoolctl import threadpool_limits
 
 import bayesgp as bg
 from bayesgp.inference.model_density import ModelDensity
+from bayesgp.model.base import contents_of
+from bayesgp.pymc_bridge.log_density import log_posterior
+from bayesgp.runtime.blas_threads import single_threaded_blas
 from bayesgp.runtime.workers import Workers
 from benchmarks.common import in_new_process, sklearn_matern, timed, verdict
 
@@ -50,6 +53,38 @@ def gradient():
             f"{rows} rows: {1e3 * ours:.1f} ms against potrf + potri's {1e3 * theirs:.1f} ms, "
             + verdict(ours / theirs, most=1.5)
         )
+
+
+def plain_gradient(squares, y, point):
+    """A Matérn 5/2's log likelihood and its gradient in the logs of θ, with nothing else."""
+    (amplitude, *lengths, noise), eye = np.exp(point), np.eye(len(y))
+    scaled = squares / np.square(lengths)
+    r = np.sqrt(5 * scaled.sum(axis=2))
+    decay = amplitude**2 * np.exp(-r)
+    K = decay * (1 + r + r**2 / 3)
+    factor = np.linalg.cholesky(K + noise**2 * eye)
+    inverse = cho_solve((factor, True), eye)
+    alpha = inverse @ y
+    weights = np.outer(alpha, alpha) - inverse
+    in_lengths = np.tensordot(weights * decay * (1 + r), scaled, 2) * 5 / 6
+    in_theta = np.r_[np.vdot(weights, K), in_lengths, noise**2 * np.trace(weights)]
+    return -y @ alpha / 2 - np.log(factor.diagonal()).sum(), in_theta
+
+
+def small_gradient():
+    (X, y), point = simulated(50), np.log([1, *[3] * 8, 0.2])
+    problem, squares = contents_of(bg.GP(X, y)).problem, (X[:, None] - X) ** 2
+    density = log_posterior(problem.declarations, problem.unplanned)
+    with single_threaded_blas:
+        pairs = [
+            (
+                timed(density.value_and_gradient, point)[0],
+                timed(plain_gradient, squares, y, point)[0],
+            )
+            for _ in range(500)
+        ]
+    ours, theirs = 1e6 * np.median(pairs, axis=0)
+    yield f"{ours:.0f} µs against NumPy's {theirs:.0f} µs, " + verdict(ours / theirs, most=3)
 
 
 def marginal():

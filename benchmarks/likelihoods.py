@@ -168,6 +168,17 @@ def student():
         yield f"the logs' {figure}s differ by at most {gap:.1f} Monte Carlo errors"
 
 
+def student_against_gaussian():
+    table = pd.read_csv(data_file("neal_outliers.csv")).query("split == 'train'")
+
+    def seconds(**noise):
+        model = bg.GP(table.x, table.y, **noise)
+        return np.median([timed(fit, model, random_seed=seed)[0] for seed in range(3)])
+
+    ours, gaussian = seconds(noise=bg.StudentTNoise()), seconds()
+    yield f"{ours:.1f} s against {gaussian:.1f} s, " + verdict(ours / gaussian, most=3)
+
+
 def student_many_rows():
     rng = np.random.default_rng(0)
     x = rng.uniform(0, 100, 20_000)
@@ -186,6 +197,38 @@ def aircraft():
     yield f"{seconds:.0f} s, {verdict(seconds / 180, most=1)} of 3 minutes"
     yield f"least ESS {ess:.0f}, the surrogate's error {idata.attrs['surrogate_error']:.2f}"
     yield ep_error(idata)
+
+
+def survey_model():
+    table = pd.read_csv(data_file("yelloweye.csv"))
+    space = bg.Matern32(on=["X", "Y"], isotropic=True)
+    kernel = space.named("space") + (bg.Group(on="year") * space).named("year") + bg.SE(on="depth")
+    likelihood = bg.NegativeBinomial(exposure="hook_count")
+    inputs = table[["X", "Y", "year", "depth", "hook_count"]]
+    return table, bg.GP(inputs, table.catch_count, kernel, likelihood=likelihood)
+
+
+def survey():
+    """GPBoost has no sums of kernels, so it gets one Matérn of all four inputs."""
+    import gpboost
+
+    table, model = survey_model()
+    seconds, idata = timed(fit, model)
+    ess, rhat = least_ess(idata, list(idata.posterior))
+    yield f"{seconds:.0f} s, {idata.attrs['solver']}, least ESS {ess:.0f}, R-hat {rhat:.3f}"
+    inputs = table[["X", "Y", "year", "depth"]]
+    peer = gpboost.GPModel(
+        gp_coords=((inputs - inputs.mean()) / inputs.std()).to_numpy(),
+        cov_function="matern_ard",
+        cov_fct_shape=1.5,
+        gp_approx="vecchia",
+        likelihood="negative_binomial",
+    )
+    counts, offset = table.catch_count.to_numpy(), np.log(table.hook_count.to_numpy())
+    theirs, _ = timed(peer.fit, y=counts, X=np.ones((len(table), 1)), offset=offset)
+    yield f"GPBoost: {theirs:.0f} s; of the longer of 3 × that and 3 minutes, " + verdict(
+        seconds / max(3 * theirs, 180), most=1
+    )
 
 
 def hemlock_split():

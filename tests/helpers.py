@@ -48,3 +48,8 @@ def uncorrected(idata):
         found = idata.attrs["approximation"].replace('corrected": true', 'corrected": false')
         plain.attrs = idata.attrs | {"approximation": found}
     return plain
+
+
+def value_and_gradient(marginal, theta):
+    [value], [gradient] = marginal.gradients(theta[None])
+    return value, gradient

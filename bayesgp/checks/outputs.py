@@ -66,7 +66,7 @@ def _gain_alone(posterior: Posterior, rows: Array, scales: list[int]) -> tuple[f
     start = max(
         posterior.spaced(_DRAWS), key=lambda theta: marginal.log_density(theta[None]).item()
     )
-    height, slopes = marginal.value_and_gradient(start)
+    [height], [slopes] = marginal.gradients(start[None])
     is_positive = [entry.support.is_positive for entry in posterior.parameters.hyperparameters]
     free = np.flatnonzero(is_positive & (slopes[: len(is_positive)] != 0))
 
@@ -74,7 +74,7 @@ def _gain_alone(posterior: Posterior, rows: Array, scales: list[int]) -> tuple[f
         return start * np.exp(np.bincount(free, logs, len(start)))
 
     def loss(logs: Array) -> tuple[float, Array]:
-        value, gradient = marginal.value_and_gradient(theta := at(logs))
+        [value], [gradient] = marginal.gradients((theta := at(logs))[None])
         return height - value, -(gradient * theta)[free]
 
     if not free.size:

@@ -60,7 +60,7 @@ def row_scatter(posterior: Posterior) -> RowScatter:
         def objective(logs: Array) -> tuple[float, Array]:
             trial, white = theta.copy(), has_noise * np.exp(logs[-1])
             trial[places] = np.exp(logs[:-1])
-            found = solver.gradients(trial, Sites(values, variances + white))
+            [found] = solver.gradients(trial[None], Sites(values, variances + white))
             if found.variances is None:
                 return 1e100, np.zeros_like(logs)
             slopes = np.append((found.theta * trial)[places], white * found.variances.sum())

@@ -1,7 +1,7 @@
 """What the optimiser and the samplers need to know about a posterior."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
@@ -71,15 +71,31 @@ class Density(ABC):
         with np.errstate(invalid="ignore"):
             return (above - below) / (2 * _DIFFERENCE_STEP)
 
-    def value_and_gradient(self, point: Array) -> tuple[float, Array]:
-        """Return the log posterior at `point`, and its gradient, which has shape (size,).
+    @property
+    def gradient_batch(self) -> int:
+        """How many gradients to take in one call. Costly ones gain more from a thread each."""
+        return 1 if self.is_costly else self.batch
 
-        If either is not finite, the result is −inf and a gradient of zeros.
+    def gradients(
+        self, points: Array, workers: Workers | None = None, title: str | None = None
+    ) -> tuple[Array, Array]:
+        """Return the log posterior at each row of `points`, and its gradient.
+
+        Where either is not finite, they are −inf and zeros. Without `workers` it uses this thread.
         """
-        value, gradient = self.differentiate(point)
-        if not (np.isfinite(value) and np.isfinite(gradient).all()):
-            return -np.inf, np.zeros(self.size)
-        return float(value), gradient
+        batches = [points[rows] for rows in blocks(len(points), self.gradient_batch)]
+        found: Iterator[list[Array]] = map(self.differentiate, batches)
+        if workers is not None:
+            found = workers.spread(type(self).differentiate, self, batches, title)
+        values, gradients = map(np.concatenate, zip(*found, strict=True))
+        is_bad = ~np.isfinite(values + gradients.sum(axis=1))
+        values[is_bad], gradients[is_bad] = -np.inf, 0
+        return values, gradients
+
+    def value_and_gradient(self, point: Array) -> tuple[float, Array]:
+        """Return `gradients` for one point."""
+        [value], [gradient] = self.gradients(point[None])
+        return value, gradient
 
     @abstractmethod
     def evaluate_batch(self, points: Array) -> list[Array]:
@@ -90,8 +106,8 @@ class Density(ABC):
         """Compute `log_prior`, leaving any NaN as it is."""
 
     @abstractmethod
-    def differentiate(self, point: Array) -> list[Array]:
-        """Compute `value_and_gradient`, leaving any NaN as it is."""
+    def differentiate(self, points: Array) -> list[Array]:
+        """Compute one task of `gradients` in this thread, leaving any NaN as it is."""
 
     @abstractmethod
     def with_jacobian(self) -> "Density":

@@ -76,7 +76,7 @@ def _laplace(
     """Draw from the Gaussian approximation at the mode that has the most mass."""
     mode = modes[masses(modes).argmax()]
     if not density.budget.affords(SEARCH_EVALUATIONS):  # Newton's curvature is only rough
-        precision = precision_along(density, mode.point, mode.root, workers.map)
+        precision = precision_along(density, mode.point, mode.root, workers)
         mode = mode._replace(root=fitted_steps(mode.root, precision, _MOST_LAPLACE_GROWTH))
     count = density.budget.share(_LAPLACE_CHECK_SHARE, _MOST_LAPLACE_CHECKS)
     trials, z = (rng.standard_normal((*n, density.size)) for n in ([count], options.shape))

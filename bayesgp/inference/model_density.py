@@ -66,8 +66,8 @@ class ModelDensity(Density):
     def evaluate_prior(self, points: Array) -> Array:
         return self._log_prior(points)[0]
 
-    def differentiate(self, point: Array) -> list[Array]:
-        return self._gradient(point)
+    def differentiate(self, points: Array) -> list[Array]:
+        return [np.array(each) for each in zip(*map(self._gradient, points), strict=True)]
 
     def constrain(self, points: Array) -> Array:
         return self._constrain(points)[0]

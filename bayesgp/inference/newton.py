@@ -85,7 +85,7 @@ def _survey(density: Density, point: Array, scales: Array, workers: Workers) -> 
     ]
     first_order, information = workers.map(lambda job: job(), jobs)
     if information is None or not np.isfinite(information).all():
-        along = precision_along(density, point, np.diag(scales), workers.map)
+        along = precision_along(density, point, np.diag(scales), workers)
         return first_order, along / np.outer(scales, scales)
     nudges = _NUDGE * scales
     ends = density.prior_gradient(np.vstack([point, point + np.diag(nudges)]))

@@ -4,14 +4,14 @@
 each of its columns is a fair step in some direction, and no other direction is taken.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from scipy.optimize import minimize
 
 from bayesgp.base.arrays import Array
 from bayesgp.inference.density import Density
+from bayesgp.inference.lockstep import Slope
 from bayesgp.inference.modes import Mode
 from bayesgp.runtime.workers import Workers
 
@@ -24,12 +24,7 @@ _NUDGE = 1e-3
 
 
 def maximise(
-    density: Density,
-    start: Array,
-    steps: Array,
-    workers: Workers,
-    roughly: bool = False,
-    known: Sequence[Mode] = (),
+    slope: Slope, start: Array, steps: Array, roughly: bool = False, known: Sequence[Mode] = ()
 ) -> tuple[float, Array]:
     """Run L-BFGS from `start`, and return the highest log density that it met, and where.
 
@@ -39,8 +34,7 @@ def maximise(
 
     def objective(taken: Array) -> tuple[float, Array]:
         nonlocal best, best_point
-        workers.checkpoint()
-        value, gradient = density.value_and_gradient(point := start + steps @ taken)
+        value, gradient = slope(point := start + steps @ taken)
         if value > best:
             best, best_point = value, point
         # The line search backs away from a bad point only if its value is finite.
@@ -90,29 +84,24 @@ def mode_at(density: Density, point: Array, value: float, root: Array, converged
 
 def precision_at(density: Density, point: Array, scales: Array, workers: Workers) -> Array:
     """Return minus the Hessian of the log density, by central differences of the gradient."""
-
-    def column(axis: int) -> Array:
+    steps, matrix, axes = 0.01 * scales, np.empty((len(point), len(point))), np.arange(len(point))
+    for _ in range(5):
+        offsets = np.diag(steps)[axes]
+        _, ends = density.gradients(np.vstack([point - offsets, point + offsets]), workers)
+        matrix[axes] = np.subtract(*np.split(ends, 2)) / (2 * steps[axes, None])
         # A long step suffers less from rounding, so it is shortened only to stay within the peak.
-        step = 0.01 * scales[axis]
-        for _ in range(5):
-            offset = step * np.eye(len(point))[axis]
-            below, above = (density.value_and_gradient(point + s * offset)[1] for s in (-1, 1))
-            result = (below - above) / (2 * step)
-            if (step_in_sds := step * np.sqrt(abs(result[axis]))) < 0.3:
-                break
-            step *= 0.1 / step_in_sds
-        return result
-
-    matrix = np.array(list(workers.map(column, range(len(point)), None, density.is_costly)))
+        in_sds = steps * np.sqrt(np.abs(matrix.diagonal()))
+        if not (axes := np.flatnonzero(in_sds >= 0.3)).size:
+            break
+        steps[axes] *= 0.1 / in_sds[axes]
     return (matrix + matrix.T) / 2
 
 
 def precision_along(
-    density: Density, point: Array, steps: Array, each: Callable[..., Iterable[Any]] = map
+    density: Density, point: Array, steps: Array, workers: Workers | None = None
 ) -> Array:
     """Return stepsᵀ P steps, where P is `precision_at`: a little less exact, at half the cost."""
-    points = [point, *(point + _NUDGE * steps.T)]
-    values, gradients = map(np.array, zip(*each(density.value_and_gradient, points), strict=True))
+    values, gradients = density.gradients(np.vstack([point, point + _NUDGE * steps.T]), workers)
     matrix = (gradients[0] - gradients[1:]) @ steps / _NUDGE
     # A nudge that leaves the support measures nothing, so that step is taken to be right as it is.
     is_measured = np.isfinite(values[1:])

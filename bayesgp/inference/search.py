@@ -10,6 +10,7 @@ from bayesgp.base.errors import warn
 from bayesgp.inference.budget import SEARCH_EVALUATIONS
 from bayesgp.inference.combs import Comb, Scan, Scanner
 from bayesgp.inference.density import Density
+from bayesgp.inference.lockstep import Slope, in_lockstep
 from bayesgp.inference.modes import NEGLIGIBLE_DROP, Mode, masses
 from bayesgp.inference.newton import newton
 from bayesgp.inference.optimiser import gaussian_at, maximise, precision_at
@@ -112,12 +113,12 @@ class _Search:
     def maxima(self, starts: list[Array], title: str | None = None) -> list[tuple[float, Array]]:
         """The height and the place that the optimiser reaches from each start."""
 
-        def climb(task: tuple[Array, Array]) -> tuple[float, Array]:
-            return maximise(self._density, *task, self._workers, known=known)
+        def climb(slope: Slope, task: tuple[Array, Array]) -> tuple[float, Array]:
+            return maximise(slope, *task, known=known)
 
         known = list(self.modes) if self._density.is_costly else []
         tasks = [(start, np.diag(self._scales(start))) for start in starts]
-        return list(self._workers.map(climb, tasks, title, self._density.is_costly))
+        return in_lockstep(climb, tasks, self._density, self._workers, title)
 
     def gaussian_at(self, point: Array) -> Mode:
         """The mode that the optimiser has come close to at `point`."""

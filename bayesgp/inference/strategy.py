@@ -12,7 +12,7 @@ METHODS = ("mcmc", "nuts", "metropolis", "map", "laplace")
 #: An independence proposal's acceptance falls off exponentially with the dimension.
 MOST_METROPOLIS_PARAMETERS = 25
 #: A surrogate needs three gradients for each parameter, and its cost is the cube of their entries.
-_MOST_SURROGATE_PARAMETERS = 40
+_MOST_SURROGATE_PARAMETERS = 64
 _MOST_DRAWS, _MOST_CHAINS = 1_000_000, 1_000
 #: Each chain's steps of adaptation, unless `tune` gives them. Metropolis decides as it goes.
 _USUAL_TUNING = {"metropolis": 400, "nuts": 500, "gibbs": 180}

@@ -1,7 +1,7 @@
 """y, or its transform, is f + noise that is Gaussian given its parameters. The sites are exact."""
 
 from abc import abstractmethod
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -119,8 +119,8 @@ class NoiseLikelihood(BoundLikelihood):
     def first_sites(self, thetas: Array) -> Sites:
         return Sites(self._values, self._site_variances(thetas), self._log_jacobian)
 
-    def sites_with_pullback(self, theta: Array, solver: Solver) -> tuple[Sites, Pullback]:
-        return self.sites(theta[None], solver), partial(self.pullback, theta)
+    def sites_with_pullback(self, thetas: Array, solver: Solver) -> tuple[Sites, Pullback]:
+        return self.first_sites(thetas), lambda k, gradients: self.pullback(thetas[k], gradients)
 
     def pullback(self, theta: Array, gradients: Gradients) -> Array:
         """The gradient in θ through the noise's variances."""

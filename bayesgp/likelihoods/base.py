@@ -21,8 +21,8 @@ from bayesgp.solvers.sites import FixedSites, Sites
 
 #: What a user's likelihood may leave out, about the distribution of y.
 type Ability = Literal["cdf", "draws", "moments"]
-#: From the solver's gradients: the gradient in θ through the sites and their normaliser.
-type Pullback = Callable[[Gradients], Array]
+#: For one member of a batch, from the solver's gradients: that in θ through the sites.
+type Pullback = Callable[[int, Gradients], Array]
 
 
 class ObservationModel(SharesPrograms, ABC):
@@ -199,8 +199,8 @@ class BoundLikelihood(Remembers, ABC):
         return self.first_sites(thetas)
 
     @abstractmethod
-    def sites_with_pullback(self, theta: Array, solver: Solver) -> tuple[Sites, Pullback]:
-        """The sites at one θ, and the means to complete the solver's gradient there."""
+    def sites_with_pullback(self, thetas: Array, solver: Solver) -> tuple[Sites, Pullback]:
+        """The sites at each θ, and the means to complete the solver's gradient there."""
 
     @abstractmethod
     def predictive(

@@ -212,7 +212,7 @@ class CensoredLikelihood(Propagated):
         steepness, limits = self._sides[among] / np.sqrt(variances[:, among]), self._limits[among]
         return lambda f: log_ndtr(steepness * (f - limits))
 
-    def pullback(self, theta: Array, cavities: Cavities, gradients: Gradients) -> Array:
+    def pullback(self, theta: Array, mean: Array, variance: Array, gradients: Gradients) -> Array:
         """More noise is the same as a wider cavity, in which a matched site has the same slope."""
         return self._noise.pullback(theta, gradients)
 

@@ -252,10 +252,10 @@ class LinkedLikelihood(Propagated):
         rows = self.data.take(among)
         return partial(self._entries(theta[None], rows).evaluate, "log_density", rows.y)
 
-    def pullback(self, theta: Array, cavities: Cavities, gradients: Gradients) -> Array:
+    def pullback(self, theta: Array, mean: Array, variance: Array, gradients: Gradients) -> Array:
         settings, in_theta = self.observation_model.settings.items(), np.zeros_like(theta)
         if free := {name: own.index for name, own in settings if isinstance(own, Free)}:
-            entries, ([mean], [variance]) = self._entries(theta[None], self.data), cavities
+            entries = self._entries(theta[None], self.data)
             in_theta[list(free.values())] = entries.slopes(self.data.y, mean, variance, tuple(free))
         return in_theta
 

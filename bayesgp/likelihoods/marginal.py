@@ -88,15 +88,16 @@ class MarginalLikelihood:
         conditional = solver.condition(thetas, sites, self._store)
         return conditional.log_likelihood + sites.log_normaliser
 
-    def value_and_gradient(self, theta: Array) -> tuple[float, Array]:
-        """log p(y | θ) for one θ, and its gradient."""
-        solver = self._solver_at(theta[None])
-        sites, pullback = self.likelihood.sites_with_pullback(theta, solver)
-        found = solver.gradients(theta, self._checked(sites), self._store)
-        if found.log_likelihood == -np.inf:
-            return found.log_likelihood, found.theta
-        value = found.log_likelihood + np.asarray(sites.log_normaliser).item()
-        return value, found.theta + pullback(found)
+    def gradients(self, thetas: Array) -> tuple[Array, Array]:
+        """log p(y | θ) for each row of `thetas`, and its gradient there."""
+        solver = self._solver_at(thetas)
+        sites, pullback = self.likelihood.sites_with_pullback(thetas, solver)
+        found = solver.gradients(thetas, self._checked(sites), self._store)
+        values = np.array([each.log_likelihood for each in found])
+        gradients = np.array([each.theta for each in found])
+        for k in np.flatnonzero(values > -np.inf).tolist():
+            gradients[k] += pullback(k, found[k])
+        return values + sites.log_normaliser, gradients
 
     def floor(self, thetas: Array) -> Array:
         """The least variance that the solver gives each site, or all, for each θ."""

@@ -115,8 +115,8 @@ class LogLikelihood(DensityOp):
         thetas = np.atleast_2d(theta)
         values, gradients = np.empty(len(thetas)), np.zeros(thetas.shape)
         if self.with_gradient:
-            for row, setting in enumerate(thetas):
-                values[row], gradients[row] = marginal.value_and_gradient(setting)
+            for rows in blocks(len(thetas), 1):
+                values[rows], gradients[rows] = marginal.gradients(thetas[rows])
         else:
             for rows in blocks(len(thetas), marginal.solver.batch_size):
                 values[rows] = marginal.log_density(thetas[rows])

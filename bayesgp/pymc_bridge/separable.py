@@ -69,13 +69,13 @@ class SeparablePosterior(MarginalDensity):
             slopes = self._prior.slopes(points)
             return slopes.log_densities + slopes.log_jacobians * self._has_jacobian
 
-    def differentiate(self, point: Array) -> list[Array]:
+    def differentiate(self, points: Array) -> list[Array]:
         with single_threaded_blas, np.errstate(all="ignore"):
-            terms = self._prior.terms(point[None])
-            [of_value], [of_density], [of_jacobian] = self._prior.slopes(point[None])
-            value, in_theta = self.marginal.value_and_gradient(terms.values[0])
+            terms = self._prior.terms(points)
+            of_value, of_density, of_jacobian = self._prior.slopes(points)
+            values, in_theta = self.marginal.gradients(terms.values)
             return [
-                value + self._log_prior(terms)[0] + point @ self._tilt,
+                values + self._log_prior(terms) + points @ self._tilt,
                 in_theta * of_value + of_density + of_jacobian * self._has_jacobian + self._tilt,
             ]
 

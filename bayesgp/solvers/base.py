@@ -32,6 +32,10 @@ _IDLE_FLOOR = 1e-6
 _USUAL_SWEEPS, _QUADRATURE_SECONDS = 4, 1e-6
 
 
+#: The gradient in θ through the covariance, in the residuals, and in the floored variances.
+type Partials = tuple[Array, Array | None, Array | None]
+
+
 class Gradients(NamedTuple):
     """log p(values | θ) for one θ and its sites, and its gradient in each of them.
 
@@ -223,25 +227,31 @@ class Solver(ABC):
         mean, variance = conditional.leave_one_out(rows)
         return np.where(np.isfinite(conditional.log_likelihood)[:, None], mean, np.nan), variance
 
-    def gradients(self, theta: Array, sites: Sites, store: Store | None = None) -> Gradients:
-        """log p(values | θ) and its gradients for one θ, from one factorisation."""
-        batch = Batch(theta[None], sites, self.baseline, keeps_work=True)
+    def gradients(self, thetas: Array, sites: Sites, store: Store | None = None) -> list[Gradients]:
+        """log p(values | θ) and its gradients for each θ, from one factorisation of each."""
         with np.errstate(all="ignore"):
-            conditional = self.factorise(batch, store)
-            if (log_likelihood := conditional.log_likelihood[0]) == -np.inf:
-                return Gradients(log_likelihood, np.zeros_like(theta))
-            in_theta, in_values, in_variances = self.differentiate(conditional)
-            if in_values is not None and self.process.has_free_offset:
-                in_theta = in_theta - self.baseline.offset_pullback(theta, in_values)
-            if in_variances is not None:
-                [used], [floor] = batch.variances, batch.floor
-                in_variances = in_variances.sum(keepdims=True) if len(used) == 1 else in_variances
-                if (floor > _IDLE_FLOOR * used).any():
-                    in_floor = in_variances @ (floor * self.baseline.floor_shares / used)
-                    in_theta = in_theta + self.baseline.floor_pullback(theta, in_floor)
-                in_variances = in_variances * (sites.variances.ravel() / used)
-                if sites.variances.size == 1:  # the floor may have set the rows apart
-                    in_variances = in_variances.sum(keepdims=True)
+            conditional = self.factorise(Batch(thetas, sites, self.baseline, True), store)
+            given = np.broadcast_to(sites.variances, (len(thetas), sites.variances.shape[-1]))
+            return [self._gradients(conditional, *each) for each in enumerate(given)]
+
+    def _gradients(self, conditional: Conditional, member: int, variances: Array) -> Gradients:
+        """Carry `differentiate` on through the offset and the floor, to these given variances."""
+        batch, log_likelihood = conditional.batch, conditional.log_likelihood[member]
+        theta = batch.thetas[member]
+        if log_likelihood == -np.inf:
+            return Gradients(log_likelihood, np.zeros_like(theta))
+        in_theta, in_values, in_variances = self.differentiate(conditional, member)
+        if in_values is not None and self.process.has_free_offset:
+            in_theta = in_theta - self.baseline.offset_pullback(theta, in_values)
+        if in_variances is not None:
+            used, floor = batch.variances[member], batch.floor[member]
+            in_variances = in_variances.sum(keepdims=True) if len(used) == 1 else in_variances
+            if (floor > _IDLE_FLOOR * used).any():
+                in_floor = in_variances @ (floor * self.baseline.floor_shares / used)
+                in_theta = in_theta + self.baseline.floor_pullback(theta, in_floor)
+            in_variances = in_variances * (variances / used)
+            if len(variances) == 1:  # the floor may have set the rows apart
+                in_variances = in_variances.sum(keepdims=True)
         return Gradients(log_likelihood, in_theta, in_values, in_variances)
 
     @abstractmethod
@@ -249,9 +259,8 @@ class Solver(ABC):
         """The posterior of f for each member of the batch."""
 
     @abstractmethod
-    def differentiate(self, conditional: Any) -> tuple[Array, Array | None, Array | None]:
-        """For a batch of one: the gradient in θ through the covariance, in the residuals, and in
-        the floored variances. It may overwrite the conditional, which `factorise` has just made."""
+    def differentiate(self, conditional: Any, member: int) -> Partials:
+        """The gradients of one member of a new conditional, whose work it may overwrite."""
 
     def kernel_times(self, thetas: Array, vector: Array) -> Array:
         """k(X, X) @ vector at some nearby θ, from a solver that `multiplies_cheaply`."""

@@ -17,6 +17,7 @@ from bayesgp.runtime.memory import Store
 from bayesgp.solvers.base import (
     BATCH_ENTRIES,
     Conditional,
+    Partials,
     Solver,
     affordable_batch,
     finite_or_impossible,
@@ -68,10 +69,11 @@ class DenseSolver(Solver):
     def factorise(self, batch: Batch, store: Store | None) -> "_DenseConditional":
         return _DenseConditional(self, batch)
 
-    def differentiate(self, conditional: "_DenseConditional") -> tuple[Array, Array, Array]:
+    def differentiate(self, conditional: "_DenseConditional", member: int) -> Partials:
         """∂ log p/∂K = (ααᵀ − C⁻¹)/2 (R&W eq. 5.9), where C is K plus the mean's covariance."""
-        [theta], directions = conditional.batch.thetas, conditional.directions
-        matrix, diagonal = covariance_gradient(conditional.factor, directions)
+        own, theta = slice(member, member + 1), conditional.batch.thetas[member]
+        directions = conditional.directions[own]
+        matrix, diagonal = covariance_gradient(conditional.factor[own], directions)
         in_variances = diagonal.copy()
         return self.gram.pullback(theta, matrix), -directions[0, 0], in_variances
 

@@ -20,6 +20,7 @@ from bayesgp.runtime import lapack
 from bayesgp.runtime.memory import Remembers, Store
 from bayesgp.solvers.base import (
     Conditional,
+    Partials,
     Solver,
     finite_or_impossible,
     fixed_weight_scales,
@@ -137,14 +138,11 @@ class InverseBasedSolver(Solver):
             self, batch, instances, *map(np.array, zip(*forms, strict=True))
         )
 
-    def differentiate(
-        self, conditional: "InverseBasedConditional"
-    ) -> tuple[Array, Array | None, Array | None]:
-        [instance], in_values = conditional.instances, None
-        in_theta, in_variances = self.pullback(instance, conditional.to_residuals[0])
+    def differentiate(self, conditional: "InverseBasedConditional", member: int) -> Partials:
+        instance, to_residuals = conditional.instances[member], conditional.to_residuals[member]
+        (in_theta, in_variances), in_values = self.pullback(instance, to_residuals), None
         if not instance.batch.has_fixed_residuals:
-            solved = self.inverse_times(instance, instance.columns)
-            in_values = -solved @ conditional.to_residuals[0, :, 0]
+            in_values = -self.inverse_times(instance, instance.columns) @ to_residuals[:, 0]
         return in_theta, in_values, in_variances
 
 

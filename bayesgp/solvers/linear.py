@@ -12,6 +12,7 @@ from bayesgp.runtime.memory import Store
 from bayesgp.solvers.base import (
     BATCH_ENTRIES,
     Conditional,
+    Partials,
     Solver,
     affordable_batch,
     finite_or_impossible,
@@ -101,18 +102,16 @@ class LinearSolver(Solver):
     def factorise(self, batch: Batch, store: Store | None) -> "_LinearConditional":
         return _LinearConditional(self, batch, self.table(batch))
 
-    def differentiate(
-        self, conditional: "_LinearConditional"
-    ) -> tuple[Array, Array | None, Array | None]:
+    def differentiate(self, conditional: "_LinearConditional", member: int) -> Partials:
         """By Fisher's identity, each gradient is the posterior mean of that of log p(values, w)."""
-        batch, [whitened] = conditional.batch, conditional.whitened
-        [mean], [root] = conditional.regression.mean, conditional.regression.root
+        batch, whitened = conditional.batch, conditional.whitened[member]
+        mean, root = conditional.regression.mean[member], conditional.regression.root[member]
         in_theta = self.process.linear.scales_pullback(
-            batch.thetas[0], mean**2 + squared_norms(root) - 1
+            batch.thetas[member], mean**2 + squared_norms(root) - 1
         )
         if self.reduces(batch) and batch.has_fixed_variances:
             return in_theta, None, None
-        errors, [variances] = whitened @ np.append(mean, -1), batch.variances
+        errors, variances = whitened @ np.append(mean, -1), batch.variances[member]
         squares = errors**2 + squared_norms(whitened[:, :-1] @ root)
         if self.reduces(batch):
             return in_theta, None, (squares.sum(keepdims=True) - len(self.X)) / (2 * variances)

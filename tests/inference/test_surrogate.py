@@ -246,7 +246,7 @@ def test_newton_carries_a_mode_to_more_rows_in_few_gradients(work, monkeypatch, 
 def test_a_dense_fit_to_many_rows_starts_from_its_pilot(monkeypatch):
     sizes, real = Counter(), DenseSolver.differentiate
     monkeypatch.setattr(
-        DenseSolver, "differentiate", lambda s, c: (sizes.update([len(s.X)]), real(s, c))[1]
+        DenseSolver, "differentiate", lambda s, *c: (sizes.update([len(s.X)]), real(s, *c))[1]
     )
     idata = fit(bg.GP(*table(1_250)), "map", predictive=False)
     assert idata.attrs["optimizer_status"] == "converged" and sizes[1_250] <= 12

@@ -15,7 +15,7 @@ from bayesgp.planning.ep_error import measure_ep
 from bayesgp.runtime.workers import Workers
 from models.survival import LogLogistic
 from tests import reference
-from tests.helpers import fit, planned, problem, sized, uncorrected
+from tests.helpers import fit, planned, problem, sized, uncorrected, value_and_gradient
 from tests.likelihoods.common import KINDS, TextbookEP, on_grid, simulated
 
 KERNEL, NEW = bg.Matern52(amplitude=1.3, lengthscale=2), np.array([1.0, 4.2, 12.0])
@@ -124,10 +124,12 @@ def test_the_gradient_is_that_of_the_value(name):
         np.array([1.2, 1.7, 0.6])[: problem(model).declarations.vector.size],
     )
     steps = 1e-2 * np.diag(theta)
-    values = [[marginal.value_and_gradient(theta + s * step)[0] for step in steps] for s in (1, -1)]
+    values = [
+        [value_and_gradient(marginal, theta + s * step)[0] for step in steps] for s in (1, -1)
+    ]
     # In the logs of θ. The sites' tolerance, and the differences' own error, are each about 10⁻⁴.
     expected = np.subtract(*values) / 2e-2
-    np.testing.assert_allclose(marginal.value_and_gradient(theta)[1] * theta, expected, atol=2e-3)
+    np.testing.assert_allclose(value_and_gradient(marginal, theta)[1] * theta, expected, atol=2e-3)
 
 
 @pytest.mark.parametrize(
@@ -147,7 +149,7 @@ def test_every_solver_gives_the_dense_answer_in_its_limit(solver, kernel, settin
     )
     np.testing.assert_allclose(ours.log_density(thetas), dense.log_density(thetas), atol=1e-4)
     for ask in (
-        lambda m: m.value_and_gradient(thetas[0])[1],
+        lambda m: value_and_gradient(m, thetas[0])[1],
         lambda m: m.condition(thetas).moments(NEW[:2, None]),
     ):
         np.testing.assert_allclose(ask(ours), ask(dense), atol=1e-4)
@@ -255,7 +257,7 @@ def test_the_measured_error_is_the_true_one(rows, method):
         variance = np.average((f - mean) ** 2, weights=mass)
         [[ours]], [[spread]] = marginal.condition(theta[None]).moments(X[:1, None])
         of_f.append((ours - mean) ** 2 / spread + np.log(variance / spread) ** 2 / 2)
-        of_evidence.append(np.log(mass.sum()) - marginal.value_and_gradient(theta)[0])
+        of_evidence.append(np.log(mass.sum()) - value_and_gradient(marginal, theta)[0])
     found = measure_ep(marginal, thetas, lambda size: Workers())
     assert found.method == method
     # Three runs of 8,000 draws. Weights add noise only as far as they are uneven, by about 0.3;

@@ -14,7 +14,7 @@ from bayesgp.solvers import gram
 from bayesgp.solvers.inducing import solver as inducing
 from bayesgp.solvers.vecchia import solver as vecchia
 from tests import reference
-from tests.helpers import problem, sized
+from tests.helpers import problem, sized, value_and_gradient
 
 FREE = pm.HalfNormal.dist(1)
 
@@ -278,7 +278,7 @@ def test_log_marginal_likelihood(setting):
 
 def test_gradient_matches_finite_differences(setting):
     theta = setting.thetas[0]
-    value, gradient = setting.marginal.value_and_gradient(theta)
+    value, gradient = value_and_gradient(setting.marginal, theta)
     expected = [
         (setting.log_marginal(theta + step) - setting.log_marginal(theta - step)) / 2e-5
         for step in 1e-5 * np.eye(len(theta))
@@ -408,7 +408,7 @@ def test_patches_built_afresh_give_the_same_gradient(monkeypatch):
     kept = Setting(CASES["vecchia, groups and features"])
     monkeypatch.setattr(vecchia, "_KEPT_BYTES", 0)
     afresh = Setting(CASES["vecchia, groups and features"])
-    expected, found = (s.marginal.value_and_gradient(s.thetas[0])[1] for s in (kept, afresh))
+    expected, found = (value_and_gradient(s.marginal, s.thetas[0])[1] for s in (kept, afresh))
     np.testing.assert_array_equal(found, expected)
 
 
@@ -416,10 +416,10 @@ def test_blocks_of_inducing_features_may_be_kept_or_worked_out_again(monkeypatch
     theta = np.array([1.3, 0.8, 1.9, 0.4])
     marginal = sized(bg.GP(SCATTERED, np.sin(SCATTERED[:, 0]), solver="inducing"), theta[None])
     marginal = marginal.with_solver(marginal.solver.with_settings(points=20))
-    value, gradient = marginal.value_and_gradient(theta)
+    value, gradient = value_and_gradient(marginal, theta)
     monkeypatch.setattr(inducing, "_BLOCK_ROWS", 40)
     monkeypatch.setattr(inducing, "_KEPT_BYTES", 8 * 80 * 20)  # two of the four blocks
-    assert np.append(*marginal.value_and_gradient(theta)) == pytest.approx([value, *gradient])
+    assert np.append(*value_and_gradient(marginal, theta)) == pytest.approx([value, *gradient])
 
 
 def test_an_impossible_setting_spoils_only_itself(setting):
@@ -432,8 +432,8 @@ def test_an_impossible_setting_spoils_only_itself(setting):
 
 def test_recomputed_differences_give_the_same_gradient(monkeypatch):
     kept = Setting(CASES["dense, Matérn 5/2"])
-    expected = kept.marginal.value_and_gradient(kept.thetas[0])[1]
+    expected = value_and_gradient(kept.marginal, kept.thetas[0])[1]
     monkeypatch.setattr(gram, "_KEPT_BYTES", 0)
     monkeypatch.setattr(gram, "BLOCK_ENTRIES", 500)
-    recomputed = Setting(CASES["dense, Matérn 5/2"]).marginal.value_and_gradient(kept.thetas[0])[1]
+    recomputed = value_and_gradient(Setting(CASES["dense, Matérn 5/2"]).marginal, kept.thetas[0])[1]
     np.testing.assert_allclose(recomputed, expected, rtol=1e-10)

@@ -78,5 +78,5 @@ def test_its_gradient_is_that_of_its_own_value():
     steps = 1e-5 * np.vstack([np.eye(2), -np.eye(2)])
     above, below = solver.condition(THETA + steps, sites).log_likelihood.reshape(2, 2)
     np.testing.assert_allclose(
-        solver.gradients(THETA, sites).theta, (above - below) / 2e-5, rtol=1e-5
+        solver.gradients(THETA[None], sites)[0].theta, (above - below) / 2e-5, rtol=1e-5
     )

@@ -9,7 +9,7 @@ from sklearn.gaussian_process import kernels as sk
 import bayesgp as bg
 from bayesgp.solvers.vecchia.neighbours import Metric, Neighbours, max_min_order
 from tests import reference
-from tests.helpers import sized
+from tests.helpers import sized, value_and_gradient
 
 rng = np.random.default_rng(0)
 X = rng.uniform(size=(700, 2))
@@ -68,7 +68,7 @@ def test_the_likelihood_is_the_product_of_the_conditionals():
             total += stats.norm.logpdf(Y[row], mean, np.sqrt(variance + noise**2))
         return total
 
-    value, gradient = ours.value_and_gradient(THETA[0])
+    value, gradient = value_and_gradient(ours, THETA[0])
     step = 1e-6 * np.array([1, -2, 3, 1])
     assert value == pytest.approx(expected(*THETA[0]), rel=1e-10)
     difference = expected(*THETA[0] + step) - expected(*THETA[0] - step)

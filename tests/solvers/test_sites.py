@@ -10,7 +10,7 @@ from bayesgp.likelihoods.additive import NoiseLikelihood
 from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.solvers.sites import Sites
 from tests import own, reference
-from tests.helpers import problem, sized
+from tests.helpers import problem, sized, value_and_gradient
 
 rng = np.random.default_rng(0)
 ROWS = 40
@@ -89,7 +89,7 @@ def test_leave_one_out_gives_each_sites_cavity(case):
 
 def test_gradients_in_theta_values_and_variances(case):
     theta, values, variances = case.thetas[0], VALUES[0], VARIANCES[0]
-    found = case.solver.gradients(theta, Sites(values, variances))
+    [found] = case.solver.gradients(theta[None], Sites(values, variances))
     mean, K = case.prior(theta, X)
     inverse = np.linalg.inv(K + np.diag(variances))
     alpha = inverse @ (values - mean)
@@ -106,7 +106,7 @@ def test_gradients_in_theta_values_and_variances(case):
 
 
 def test_other_values_with_one_variance_do_not_get_the_fixed_sums(case):
-    found = case.solver.gradients(case.thetas[0], Sites(VALUES[1], np.array([[0.3]])))
+    [found] = case.solver.gradients(case.thetas[:1], Sites(VALUES[1], np.array([[0.3]])))
     at, above, below = (
         case.log_likelihood(case.thetas[0], VALUES[1], np.full(ROWS, 0.3 + h))
         for h in (0, 1e-5, -1e-5)
@@ -144,4 +144,4 @@ def test_a_likelihood_adds_its_normaliser_to_what_the_solver_finds(case):
     marginal = MarginalLikelihood(case.solver, LogNormal(plain.observation_model, plain.data))
     expected = case.log_likelihood(case.thetas[0], VALUES[0], VARIANCES[0]) - VALUES[0].sum()
     assert marginal.log_density(case.thetas)[0] == pytest.approx(expected, rel=1e-9)
-    assert marginal.value_and_gradient(case.thetas[0])[0] == pytest.approx(expected, rel=1e-9)
+    assert value_and_gradient(marginal, case.thetas[0])[0] == pytest.approx(expected, rel=1e-9)

@@ -6,7 +6,7 @@ import pytest
 
 import bayesgp as bg
 from tests import reference
-from tests.helpers import fit, matrix, problem, value
+from tests.helpers import fit, matrix, problem, value, value_and_gradient
 
 T = np.sort(np.random.default_rng(0).uniform(0, 60, 60))
 Y = np.sin(2 * np.pi * T / 0.7) + np.random.default_rng(1).normal(0, 0.2, 60)
@@ -25,7 +25,7 @@ def test_both_solvers_are_exact_at_every_damping(quality):
     slopes = [(expected(*theta + h) - expected(*theta - h)) / 2e-4 for h in 1e-4 * np.diag(theta)]
     for solver in ("dense", "state_space"):
         marginal = problem(bg.GP(T, Y, FREE, mean=0, noise=0.2, solver=solver)).unplanned
-        found, gradient = marginal.value_and_gradient(theta)
+        found, gradient = value_and_gradient(marginal, theta)
         assert marginal.solver.approximation is None
         assert found == pytest.approx(expected(*theta), rel=1e-9)
         np.testing.assert_allclose(gradient * theta, slopes, rtol=1e-4, atol=1e-4)

@@ -11,7 +11,7 @@ from bayesgp.trace.convergence import mixing_of
 from bayesgp.trace.posterior import Posterior
 from bayesgp.trace.summary import summary
 from tests import reference
-from tests.helpers import fit, problem
+from tests.helpers import fit, problem, value_and_gradient
 
 rng = np.random.default_rng(0)
 X = pd.Series(np.sort(rng.uniform(0, 10, 24)), name="t")
@@ -63,7 +63,7 @@ def test_an_outputs_unit_changes_only_its_answers_unit(solver, noise):
         theta = np.append(units, [0.2, 0.6, 0.4, 2.0, *(0.1 * units if noise is None else [])])
         marginal = problem(model).unplanned
         rows = np.add(problem(model).likelihood.data.X[::7], [0.1, 0])
-        value, gradient = marginal.value_and_gradient(theta)
+        value, gradient = value_and_gradient(marginal, theta)
         [mean], [variance] = marginal.condition(theta[None]).moments(rows)
         own = rows[:, 1].astype(int)
         moments = (mean - shifts[own]) / units[own], variance / units[own] ** 2

@@ -112,7 +112,7 @@ class Start:
         for _ in range(_ROUNDS):
             density = self._density(state.row_weights)
             start, steps = state.point[: density.size], np.eye(density.size)
-            _, peak = maximise(density, start, steps, self._workers, roughly=True)
+            _, peak = maximise(density.value_and_gradient, start, steps, roughly=True)
             state = self._settled(self._with_leading(state.point, peak), state.row_weights)
         return state
 

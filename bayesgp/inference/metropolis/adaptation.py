@@ -133,7 +133,7 @@ class ProposalAdaptation:
                 return
             point = sample.points[worst := log_weights.argmax()]
             steps = np.linalg.cholesky(self.mixture.average_scale_matrix)
-            precision = precision_along(density, point, steps, self._workers.map)
+            precision = precision_along(density, point, steps, self._workers)
             root = fitted_steps(steps, precision, _MOST_PATCH_GROWTH)
             share = min(3 * weights[heaviest[worst]] + 0.002, 0.1)
             self.mixture = self.mixture.with_component(share, point, root @ root.T)

@@ -6,11 +6,13 @@ twenty standard deviations from the mode, where no proposal fitted to the mode w
 """
 
 import itertools
+from functools import partial
 
 import numpy as np
 from scipy.linalg import null_space
 
 from bayesgp.inference.density import Density
+from bayesgp.inference.lockstep import Slope, in_lockstep
 from bayesgp.inference.modes import Mode, notable
 from bayesgp.inference.optimiser import fitted_steps, maximise, precision_along
 from bayesgp.runtime.workers import Workers
@@ -35,17 +37,13 @@ def find_plateaus(density: Density, modes: list[Mode], workers: Workers) -> list
     walks = itertools.product(
         notable(modes, _LEAST_MODE_MASS), range(density.leading_size), (-1, 1)
     )
-    found = workers.map(
-        lambda walk: _walk(density, walk[0], walk[1], walk[2], workers),
-        walks,
-        None,
-        density.is_costly,
-    )
+    found = in_lockstep(partial(_walk, density), list(walks), density, workers)
     return sorted(itertools.chain(*found), key=lambda part: -part.log_mass)[:_MOST_COMPONENTS]
 
 
-def _walk(density: Density, mode: Mode, axis: int, sign: int, workers: Workers) -> list[Mode]:
+def _walk(density: Density, slope: Slope, walk: tuple[Mode, int, int]) -> list[Mode]:
     """Move one parameter outwards, optimising the others, until the density has fallen away."""
+    mode, axis, sign = walk
     # `stride` moves this parameter by one sd, and the others by their regression on it.
     # `others` is a root of their covariance when this parameter is held fixed.
     own = mode.root[axis] / np.linalg.norm(mode.root[axis])
@@ -58,7 +56,7 @@ def _walk(density: Density, mode: Mode, axis: int, sign: int, workers: Workers) 
         # On a ridge the others keep following; on a plateau they stay.
         starts = point + (distance - reached) * np.array([stride, straight])
         start = starts[np.nan_to_num(density.evaluate_batch(starts)[1], nan=-np.inf).argmax()]
-        value, moved = maximise(density, start, others, workers, roughly=True)
+        value, moved = maximise(slope, start, others, roughly=True)
         if mode.log_density - value > (_DEEPEST_DROP if gaussians else _DEEPEST_FIRST_DROP):
             break
         # Where one term has gone, another takes its place, and its parameters are then held tight.

@@ -90,17 +90,13 @@ class Surrogate(Density):
                     found[is_own] = part(points[is_own], with_gradients)
         return found
 
-    def values_and_gradients(self, points: Array) -> tuple[Array, Array]:
-        """The log posterior and its gradient, at each row of `points`."""
+    def differentiate(self, points: Array) -> list[Array]:
         found, exact = self._log_likelihoods(points, True), self._exact
-        return found[:, 0] + exact.log_prior(points), found[:, 1:] + exact.prior_gradient(points)
+        return [found[:, 0] + exact.log_prior(points), found[:, 1:] + exact.prior_gradient(points)]
 
     def evaluate_batch(self, points: Array) -> list[Array]:
         log_prior = self.log_prior(points)
         return [log_prior, log_prior + self._log_likelihoods(points, False)[:, 0]]
-
-    def differentiate(self, point: Array) -> list[Array]:
-        return [each[0] for each in self.values_and_gradients(point[None])]
 
     def evaluate_prior(self, points: Array) -> Array:
         return self._exact.evaluate_prior(points)

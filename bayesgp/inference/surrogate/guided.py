@@ -48,7 +48,9 @@ def guided_chains(
         report = workers.stage("Adapting" if is_tuning else "Sampling", transitions)
 
         def at(z: Array) -> State:
-            heights, gradients = guide.values_and_gradients(centre + z @ root.T)
+            heights, gradients = guide.gradients(
+                centre + z @ root.T, workers if guide.is_costly else None
+            )
             return State(z, (heights + np.vecdot(z, z) / 2)[:, None], gradients @ root + z)
 
         def judged(state: State) -> State:

@@ -1,6 +1,6 @@
 """Chooses a surrogate's knots: first around each mode, then wherever its own posterior reaches."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy.linalg import polar
@@ -8,7 +8,7 @@ from scipy.linalg import polar
 from bayesgp.base.arrays import Array, column_sds
 from bayesgp.inference.budget import GRADIENT_EVALUATIONS
 from bayesgp.inference.density import Density
-from bayesgp.inference.modes import Mode, Visit, masses, visit
+from bayesgp.inference.modes import Mode, Visit, masses
 from bayesgp.inference.result import NEGLIGIBLE_SURROGATE_ERROR, normalised
 from bayesgp.inference.surrogate.density import Surrogate
 from bayesgp.runtime.workers import Workers
@@ -63,7 +63,7 @@ class Learner:
             if each.log_density > mode.log_density - exact.size - _PLATEAU_DROP
         ]
         first = [np.vstack([_around(mode), self._on_plateaus(mode)]) for mode in modes]
-        self._learn(trail + self._visit(np.vstack(first)))
+        self._learn(np.vstack(first), trail)
         self._scouts = _Scouts(modes, rng)
 
     @property
@@ -74,7 +74,8 @@ class Learner:
 
     @property
     def _room(self) -> float:
-        most = min(_MOST_KNOTS, _MOST_NUMBERS // self._exact.size)
+        size = self._exact.size
+        most = np.clip(_MOST_NUMBERS // size, 2 * size, _MOST_KNOTS)
         return most * np.sqrt(masses(self._modes)).sum() - self._gradients
 
     def improve(self) -> None:
@@ -87,7 +88,7 @@ class Learner:
         budget, aim = self._exact.budget, self._tolerance / 4
         while self._room >= _LEAST_NEW_KNOTS and self.missed_peak is None:
             count = np.clip(_GROWTH * self._gradients, _LEAST_NEW_KNOTS, self._room)
-            self._explore(int(count), lambda points: self._learn(self._visit(points)))
+            self._explore(int(count), self._learn)
             has_more = budget.affords(self._spent * (1 + _GROWTH) / _GRADIENTS_SHARE)
             if self._error_at_knots <= (aim if has_more else self._tolerance):
                 break
@@ -154,17 +155,13 @@ class Learner:
             points, own = points[is_high] + distance * own[is_high], own[is_high]
         return np.vstack(found)
 
-    def _visit(self, points: Array) -> list[Visit]:
+    def _learn(self, points: Array, known: Sequence[Visit] = ()) -> Array:
+        """Make knots of these points and visits, and return the points' log densities."""
+        found = Visit(points, *self._exact.gradients(points, self._workers, _TITLE))
         self.evaluations += len(points)
-        return list(self._workers.spread(visit, self._exact, [*points], _TITLE))
-
-    def _learn(self, visits: list[Visit]) -> Array:
-        """Make knots of these, and return their log densities."""
-        self._gradients, found = (
-            self._gradients + len(visits),
-            Visit(*map(np.array, zip(*visits, strict=True))),
-        )
-        self.surrogate = self.surrogate.knowing(*found)
+        self._gradients += len(points) + len(known)
+        knots = zip(*known, *zip(*found, strict=True), strict=True)
+        self.surrogate = self.surrogate.knowing(*map(np.array, knots))
         return found.log_density
 
     def _learn_values(self, points: Array) -> Array:

@@ -103,8 +103,8 @@ class Propagated(BoundLikelihood):
         """The function f ↦ log p(y | f, θ) at `rows[among]`, for f of shape (draws, len(among))."""
 
     @abstractmethod
-    def pullback(self, theta: Array, cavities: Cavities, gradients: Gradients) -> Array:
-        """The gradient in θ of Σ log ∫ p(y | f, θ) cavity(f) df, with the cavities held.
+    def pullback(self, theta: Array, mean: Array, variance: Array, gradients: Gradients) -> Array:
+        """The gradient in θ of Σ log ∫ p(y | f, θ) cavity(f) df, with the cavities' moments held.
 
         At EP's fixed point, that is all that the solver's own gradient lacks (R&W eq. 5.27).
         """
@@ -120,9 +120,9 @@ class Propagated(BoundLikelihood):
     def sites(self, thetas: Array, solver: GaussianPrior) -> Sites:
         return self._propagate(thetas, solver, _TOLERANCE)[0]
 
-    def sites_with_pullback(self, theta: Array, solver: GaussianPrior) -> tuple[Sites, Pullback]:
-        sites, cavities = self._propagate(theta[None], solver, _GRADIENT_TOLERANCE)
-        return sites, lambda gradients: self.pullback(theta, cavities, gradients)
+    def sites_with_pullback(self, thetas: Array, solver: GaussianPrior) -> tuple[Sites, Pullback]:
+        sites, (mean, variance) = self._propagate(thetas, solver, _GRADIENT_TOLERANCE)
+        return sites, lambda k, found: self.pullback(thetas[k], mean[k], variance[k], found)
 
     def _propagate(
         self, thetas: Array, solver: GaussianPrior, tolerance: float

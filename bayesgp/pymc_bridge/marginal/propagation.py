@@ -54,7 +54,9 @@ class PropagatedDensity(LeadingGradients):
     def value_and_gradients(self, *inputs: Array) -> list[Any]:
         settings, mean, variance, *covariance, y = inputs
         likelihood, K = of_other_y(self.likelihood, y), self.normal.upper(len(y), *covariance)
-        sites, pullback = likelihood.sites_with_pullback(settings, GivenPrior(mean, variance, K))
+        sites, pullback = likelihood.sites_with_pullback(
+            settings[None], GivenPrior(mean, variance, K)
+        )
         [values], [variances], [log_normaliser] = sites[:3]  # type: ignore[misc]
         # Tuning tries absurd values, which deserve no warning. After it, NUTS reports a divergence.
         if log_normaliser == -np.inf or not np.all(sites.have_converged):
@@ -63,7 +65,7 @@ class PropagatedDensity(LeadingGradients):
         value, *gradients = self.normal.evaluate(K, values - mean, variance + variances, covariance)
         if not gradients:
             return [value + log_normaliser]
-        in_settings, (in_residual, *others) = pullback(Gradients(value, settings)), gradients
+        in_settings, (in_residual, *others) = pullback(0, Gradients(value, settings)), gradients
         return [value + log_normaliser, in_settings, -in_residual, *others]
 
 
@@ -82,7 +84,7 @@ class PropagatedSites(SolverOp):
     def results(self, *inputs: Array) -> list[Array]:
         settings, mean, variance, *covariance, y = inputs
         likelihood, K = of_other_y(self.likelihood, y), self.normal.upper(len(y), *covariance)
-        sites, _ = likelihood.sites_with_pullback(settings, GivenPrior(mean, variance, K))
+        sites, _ = likelihood.sites_with_pullback(settings[None], GivenPrior(mean, variance, K))
         warn_if_unconverged(sites, likelihood)
         return [sites.values[0], sites.variances[0]]
 
