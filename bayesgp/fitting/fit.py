@@ -13,7 +13,7 @@ from bayesgp.base.arguments import Seed, check_flag, check_named, generator
 from bayesgp.base.errors import warn
 from bayesgp.fitting.derived_groups import derived_groups
 from bayesgp.fitting.duration import DurationNotice
-from bayesgp.fitting.gibbs.run import run_gibbs, uses_gibbs
+from bayesgp.fitting.gibbs.run import allows_gibbs, run_gibbs
 from bayesgp.fitting.model_warnings import warn_about_model
 from bayesgp.fitting.run import Run, run_method
 from bayesgp.inference.budget import Budget
@@ -114,14 +114,14 @@ def fit(
     initvals, predictive = check_named("initvals", initvals), check_flag("predictive", predictive)
     rng, contents = generator(random_seed), contents_of(model)
     problem = contents.problem
-    vector, allows_gibbs = problem.declarations.vector, uses_gibbs(problem, method)
+    vector, can_gibbs = problem.declarations.vector, allows_gibbs(problem, method)
     read_description(contents.description)  # finds a redefined class, before any time is spent
     workers_for = partial(Workers, cores, progressbar, executor=executor)
     notice = DurationNotice(predictive, workers_for)
 
-    def strategy_at(seconds: float, allows_gibbs: bool = allows_gibbs) -> Strategy:
+    def strategy_at(seconds: float, can_gibbs: bool = can_gibbs) -> Strategy:
         size = len(vector.hyperparameters)
-        return Strategy.choose(options, size, Budget(seconds), vector.size - size, allows_gibbs)
+        return Strategy.choose(options, size, Budget(seconds), vector.size - size, can_gibbs)
 
     def announce(solver: Solver) -> None:
         notice(solver, strategy_at(solver.seconds))
@@ -136,14 +136,14 @@ def fit(
         notice(solver, strategy := strategy_at(solver.seconds))
         with workers_for(solver.task_bytes).running(solver.name) as workers:
             run = None
-            if allows_gibbs:
+            if strategy.sampler == "gibbs":
                 run = run_gibbs(problem, marginal, strategy, initvals, rng, workers)
             if run is None:
                 own, starts = strategy_at(solver.seconds, False), (initvals, pilot.hints(solver))
                 run = run_method(
                     problem, marginal, own, *starts, rng, workers, partial(notice, solver)
                 )
-                run = run.handed_over("slow mixing") if allows_gibbs else run
+                run = run.handed_over("slow mixing") if strategy.sampler == "gibbs" else run
         return Attempt(run, run.typical, measure(marginal, run.typical, workers_for))
 
     _, last = refine(pilot.plan, attempt, _REFIT_TOLERANCE, repeats_best=True)

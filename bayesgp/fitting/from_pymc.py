@@ -7,7 +7,6 @@ import numpy as np
 import xarray as xr
 
 from bayesgp.base.arguments import Seed, check_flag, generator
-from bayesgp.base.arrays import evenly_spaced
 from bayesgp.base.errors import listing
 from bayesgp.fitting.fit import trace_of
 from bayesgp.fitting.pymc_draws import PyMCDraws
@@ -15,20 +14,20 @@ from bayesgp.fitting.run import Run, mode_summaries, run_groups
 from bayesgp.inference.budget import Budget
 from bayesgp.inference.mcmc import visits
 from bayesgp.inference.modes import masses
-from bayesgp.inference.result import Diagnostics, Draws
+from bayesgp.inference.result import Diagnostics
 from bayesgp.inference.search import find_modes
 from bayesgp.inference.strategy import Options, Strategy
 from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.model.base import Model, contents_of, pymc_form_of
 from bayesgp.model.pymc_form import Additions
-from bayesgp.planning.accuracy import measure, measured_draws
+from bayesgp.planning.accuracy import measure
 from bayesgp.planning.choice import Problem
 from bayesgp.planning.ep_error import measure_ep
 from bayesgp.planning.starting_points import hints_for
 from bayesgp.pymc_bridge.log_density import PRIOR_DRAWS, log_posterior
 from bayesgp.runtime.settings import standard_settings
 from bayesgp.runtime.workers import Workers
-from bayesgp.trace.run import RunInfo
+from bayesgp.trace.run import ModeSummary
 
 
 @standard_settings
@@ -107,23 +106,19 @@ def _run(
     workers: Workers,
 ) -> Run:
     """The draws as a run, with the modes that they should have visited, where those are known."""
-    vector, solver, flat = (
-        problem.declarations.vector,
-        marginal.solver,
-        np.concatenate(draws.thetas),
-    )
+    vector, shape = problem.declarations.vector, draws.thetas.shape
     density = log_posterior(problem.declarations, marginal)
-    points = density.unconstrain(flat).reshape(draws.thetas.shape)
+    points = density.unconstrain(np.concatenate(draws.thetas))
     prior = density.draw_prior(PRIOR_DRAWS, rng)
-    _, groups = run_groups(vector, density, Draws(points, "pymc", draws.stats), prior)
-    info = RunInfo("mcmc", "pymc", solver.name, solver.settings, additions=additions)
+    groups = run_groups(vector, draws.stats, density.log_prior_terms(points).reshape(shape), prior)
+    missed, found = None, tuple[ModeSummary, ...]()
     # A potential moves the modes, and a weight for each row is too many for a search.
     if not (additions.factors or any(variable.is_per_row for variable in vector.variables)):
         hints = hints_for(problem, marginal, prior, None)
         modes = find_modes(density, replace(hints, is_rough=True), rng, workers)
-        missed, shares = visits(modes, masses(modes), points)
-        found = mode_summaries(vector, density, modes, shares)
-        info = replace(info, diagnostics=Diagnostics(missed_modes=missed), modes=found)
-        marginal = marginal.near(density.constrain(modes[0].point[None])[0])
-    typical = flat[evenly_spaced(len(flat), measured_draws(solver))]
-    return Run(marginal, strategy, draws.thetas, groups, info, typical)
+        missed, shares = visits(modes, masses(modes), points.reshape(shape))
+        peaks = density.constrain(np.array([mode.point for mode in modes]))
+        marginal, found = marginal.near(peaks[0]), mode_summaries(vector, peaks, shares)
+    diagnostics = Diagnostics(missed_modes=missed)
+    run = Run.of(marginal, strategy, draws.thetas, groups, "pymc", diagnostics, found)
+    return run._replace(info=replace(run.info, additions=additions))

@@ -11,7 +11,7 @@ from bayesgp.base.arrays import Array, evenly_spaced
 from bayesgp.inference.density import Density
 from bayesgp.inference.methods import infer
 from bayesgp.inference.modes import Mode, typical_points
-from bayesgp.inference.result import Draws
+from bayesgp.inference.result import Diagnostics
 from bayesgp.inference.search import Hints
 from bayesgp.inference.strategy import Strategy
 from bayesgp.likelihoods.marginal import MarginalLikelihood
@@ -47,6 +47,24 @@ class Run(NamedTuple):
     weights: Array | None = None
     #: If the rows' latent values are too many for `thetas`: all of θ, at the scored draws only.
     thinned: Array | None = None
+
+    @classmethod
+    def of(
+        cls,
+        marginal: MarginalLikelihood,
+        strategy: Strategy,
+        thetas: Array,
+        groups: dict[str, xr.Dataset],
+        sampler: str,
+        diagnostics: Diagnostics,
+        modes: tuple[ModeSummary, ...] = (),
+    ) -> "Run":
+        """The run that has these draws."""
+        solver, method = marginal.solver, strategy.options.method
+        info = RunInfo(method, sampler, solver.name, solver.settings, diagnostics, modes)
+        flat = np.concatenate(thetas)
+        typical = flat[evenly_spaced(len(flat), measured_draws(solver))]
+        return cls(marginal, strategy, thetas, groups, info, typical)
 
     @property
     def scored_positions(self) -> Array:
@@ -84,12 +102,12 @@ def run_method(
 ) -> Run:
     """Infer θ. Any modes that `earlier` knows take the place of a search from spread-out starts."""
     vector, solver, options = problem.declarations.vector, marginal.solver, strategy.options
-    shape = options.shape
-    info = RunInfo(options.method, "exact", solver.name, solver.settings)
     if vector.size == 0:
-        only = vector.filled(np.empty(0), initvals or {})[None]
+        only, shape = vector.filled(np.empty(0), initvals or {})[None], options.shape
         stats = group({"lp": ((), np.full(shape, marginal.log_density(only).item()))}, shape)
-        return Run(marginal, strategy, np.empty((*shape, 0)), {"sample_stats": stats}, info, only)
+        groups = {"sample_stats": stats}
+        run = Run.of(marginal, strategy, np.empty((*shape, 0)), groups, "exact", Diagnostics())
+        return run._replace(typical=only)
 
     searched = marginal.near(earlier.known[0]) if len(earlier.known) else marginal
     density = log_posterior(problem.declarations, searched, for_map=options.method == "map")
@@ -99,18 +117,21 @@ def run_method(
     draws, modes, mode_masses = infer(density, strategy, hints, rng, workers, announce)
 
     points = draws.points.reshape(-1, vector.size)
-    thetas, groups = run_groups(vector, density, draws, prior)
-    summaries = mode_summaries(vector, density, modes, mode_masses)
+    thetas = density.constrain(points).reshape(draws.points.shape)
+    groups = run_groups(
+        vector, draws.stats, density.log_prior_terms(points).reshape(thetas.shape), prior
+    )
+    peaks = density.constrain(np.array([mode.point for mode in modes]))
     unsearched = sum(scan.unsearched for scan in hints.scans) or None
     diagnostics = replace(draws.diagnostics, unsearched_prior=unsearched)
     if options.method == "map" and (bound := _bound_reached(vector, density, modes[0])):
         diagnostics = replace(diagnostics, optimizer_status=f"found no peak short of {bound}")
-    info = replace(info, sampler=draws.sampler, diagnostics=diagnostics, modes=summaries)
-    typical = points[evenly_spaced(len(points), measured_draws(solver))]
+    found = diagnostics, mode_summaries(vector, peaks, mode_masses)
+    run = Run.of(marginal.near(peaks[0]), strategy, thetas, groups, draws.sampler, *found)
     if options.method == "map" and (solver.approximation or solver.fixed.are_iterated):
         typical = typical_points(density, modes[:1], measured_draws(solver), rng, workers)
-    marginal = marginal.near(density.constrain(modes[0].point[None])[0])
-    return Run(marginal, strategy, thetas, groups, info, density.constrain(typical))
+        return run._replace(typical=density.constrain(typical))
+    return run
 
 
 def _bound_reached(vector: ParameterVector, density: Density, mode: Mode) -> str | None:
@@ -127,24 +148,21 @@ def _bound_reached(vector: ParameterVector, density: Density, mode: Mode) -> str
     return None
 
 
-def mode_summaries(
-    vector: ParameterVector, density: Density, modes: list[Mode], masses: Array
-) -> tuple[ModeSummary, ...]:
-    """The modes as a trace records them."""
-    peaks = density.constrain(np.array([mode.point for mode in modes])).tolist()
+def mode_summaries(vector: ParameterVector, peaks: Array, masses: Array) -> tuple[ModeSummary, ...]:
+    """The modes as a trace records them, given θ at each."""
     return tuple(
-        ModeSummary(float(mass), dict(zip(vector.hyperparameter_names, theta, strict=False)))
-        for mass, theta in zip(masses, peaks, strict=True)
+        ModeSummary(mass, dict(zip(vector.hyperparameter_names, theta, strict=False)))
+        for mass, theta in zip(masses.tolist(), peaks.tolist(), strict=True)
     )
 
 
 def run_groups(
-    vector: ParameterVector, density: Density, draws: Draws, prior: Array
-) -> tuple[Array, dict[str, xr.Dataset]]:
-    """The `thetas` and the `groups` of a run, given its draws and some of θ from the prior."""
-    shape, points = draws.points.shape, draws.points.reshape(-1, vector.size)
-    return density.constrain(points).reshape(shape), {
-        "sample_stats": group({name: ((), values) for name, values in draws.stats.items()}, shape),
-        "log_prior": hyperparameter_group(vector, density.log_prior_terms(points).reshape(shape)),
+    vector: ParameterVector, stats: Mapping[str, Array], log_priors: Array, prior: Array
+) -> dict[str, xr.Dataset]:
+    """The `groups` of a run. `log_priors` has shape (chain, draw, entry)."""
+    shape = log_priors.shape
+    return {
+        "sample_stats": group({name: ((), values) for name, values in stats.items()}, shape),
+        "log_prior": hyperparameter_group(vector, log_priors),
         "prior": hyperparameter_group(vector, prior[None]),
     }

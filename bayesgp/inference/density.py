@@ -1,5 +1,6 @@
 """What the optimiser and the samplers need to know about a posterior."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
 
@@ -73,8 +74,12 @@ class Density(ABC):
 
     @property
     def gradient_batch(self) -> int:
-        """How many gradients to take in one call. Costly ones gain more from a thread each."""
-        return 1 if self.is_costly else self.batch
+        """How many gradients to take in one call."""
+        return self.batch
+
+    def gradient_batches(self, count: int) -> Iterator[slice]:
+        """Share out so many gradients evenly, among as few tasks as `gradient_batch` allows."""
+        return blocks(count, math.ceil(count / max(math.ceil(count / self.gradient_batch), 1)))
 
     def gradients(
         self, points: Array, workers: Workers | None = None, title: str | None = None
@@ -83,7 +88,7 @@ class Density(ABC):
 
         Where either is not finite, they are −inf and zeros. Without `workers` it uses this thread.
         """
-        batches = [points[rows] for rows in blocks(len(points), self.gradient_batch)]
+        batches = [points[rows] for rows in self.gradient_batches(len(points))]
         found: Iterator[list[Array]] = map(self.differentiate, batches)
         if workers is not None:
             found = workers.spread(type(self).differentiate, self, batches, title)

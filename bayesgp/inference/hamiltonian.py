@@ -28,6 +28,33 @@ class State(NamedTuple):
         return self.log_weight - (self.z**2 + momentum**2).sum(axis=1, keepdims=True) / 2
 
 
+class Frame(NamedTuple):
+    """Coordinates z, in which point = centre + root z is about standard normal."""
+
+    centre: Array
+    root: Array
+
+    def state(self, slopes: Callable[[Array], tuple[Array, Array]], z: Array) -> State:
+        """The state at z, given a function from points to their log densities and gradients."""
+        heights, gradients = slopes(self.points(z))
+        return State(z, (heights + np.vecdot(z, z) / 2)[:, None], gradients @ self.root + z)
+
+    def points(self, z: Array) -> Array:
+        """The point at each row of z."""
+        return self.centre + z @ self.root.T
+
+    def z(self, points: Array) -> Array:
+        """The inverse of `points`."""
+        return np.linalg.solve(self.root, (points - self.centre).T).T
+
+    def fitted_to(self, draws: Array) -> "Frame":
+        """The frame of these draws, which leans on this one while they are few."""
+        count, size = draws.shape
+        trust, seen = count / (count + 4 * size), np.cov(draws.T).reshape(size, size)
+        spread = trust * seen + (1 - trust) * self.root @ self.root.T
+        return Frame(draws.mean(axis=0), np.linalg.cholesky(spread))
+
+
 def transition(
     at: Callable[[Array], State],
     start: State,

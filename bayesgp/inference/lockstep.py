@@ -11,7 +11,7 @@ from itertools import chain
 import numpy as np
 from greenlet import getcurrent, greenlet
 
-from bayesgp.base.arrays import Array, blocks
+from bayesgp.base.arrays import Array
 from bayesgp.inference.density import Density
 from bayesgp.runtime.workers import Workers
 
@@ -39,4 +39,4 @@ def in_lockstep[T, R](
                 latest[runner] = runner.switch(value, gradient)
         return list(latest.values())
 
-    return list(chain(*workers.map(run, blocks(len(items), density.gradient_batch), title)))
+    return list(chain(*workers.map(run, density.gradient_batches(len(items)), title)))

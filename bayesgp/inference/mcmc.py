@@ -34,7 +34,7 @@ from bayesgp.runtime.workers import Workers
 
 _STARTING_POINTS = 200
 #: With more parameters than this, paths on a surrogate mix better than independent proposals do.
-_MOST_UNGUIDED_PARAMETERS = 16
+MOST_UNGUIDED_PARAMETERS = 16
 #: A surrogate is sampled and checked at most so often, and starts again for so many missed peaks.
 _MOST_CHECKS, _MOST_MISSED_PEAKS = 2, 3
 #: A knot that is this much higher than the highest mode shows that the search missed a peak.
@@ -132,9 +132,9 @@ def _sample(
     """
     options, automatic = strategy.options, strategy.options.method == "mcmc"
     may_hand_over = automatic and bool(_smooth(modes))
-    has_many = may_hand_over and density.size > _MOST_UNGUIDED_PARAMETERS
+    has_many = may_hand_over and density.size > MOST_UNGUIDED_PARAMETERS
     may_give_up = has_many or (may_hand_over and not is_multimodal(modes))
-    if strategy.sampler == "nuts" or (guide and has_many):
+    if strategy.sampler != "metropolis" or (guide and has_many):
         reason: str | None = "many parameters"
         sources = rng.choice(len(modes), size=_STARTING_POINTS, p=masses(modes))
         jitter = rng.uniform(-1, 1, size=(_STARTING_POINTS, density.size))
@@ -154,8 +154,14 @@ def _sample(
         expected = _shares(modes, starts[None])[0]
 
     draws = None
-    if guide and automatic:
-        draws = guided_chains(density, guide, starts, root, options, rng, workers)
+    # A latent variable's spread follows its parameters, which only NUTS's long paths can serve.
+    guides = [guide, density] if automatic and density.size == density.leading_size else []
+    for each in dict.fromkeys(filter(None, guides)):
+        if each is density and guide is not density:
+            announce(replace(strategy, sampler="hmc"))
+        draws = guided_chains(density, each, starts, root, options, rng, workers)
+        if shortfall(draws.points) <= 1:
+            break
     if draws is None or (guide is not density and shortfall(draws.points) > 1):
         announce(replace(strategy, sampler="nuts"))
         draws = nuts(density, starts, root, options, rng, workers)

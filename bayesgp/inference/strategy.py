@@ -11,13 +11,11 @@ METHODS = ("mcmc", "nuts", "metropolis", "map", "laplace")
 
 #: An independence proposal's acceptance falls off exponentially with the dimension.
 MOST_METROPOLIS_PARAMETERS = 25
-#: A surrogate needs three gradients for each parameter, and its cost is the cube of their entries.
-_MOST_SURROGATE_PARAMETERS = 64
 _MOST_DRAWS, _MOST_CHAINS = 1_000_000, 1_000
 #: Each chain's steps of adaptation, unless `tune` gives them. Metropolis decides as it goes.
-_USUAL_TUNING = {"metropolis": 400, "nuts": 500, "gibbs": 180}
-#: The share of the budget that goes to the draws that get leave-one-out terms.
-_SCORED_SHARE = 1 / 3
+_USUAL_TUNING = {"metropolis": 400, "hmc": 450, "nuts": 500, "gibbs": 180}
+#: This share of the budget goes to the draws that get leave-one-out terms, if that is this many.
+_SCORED_SHARE, _LEAST_SCORED = 1 / 5, 100
 
 
 @dataclass(frozen=True)
@@ -62,7 +60,7 @@ class Strategy:
     #: The number of hyperparameters.
     size: int
     budget: Budget
-    #: "map", "laplace", "metropolis", "nuts" or "gibbs".
+    #: "map", "laplace", "metropolis", "hmc", "nuts" or "gibbs".
     sampler: str
     #: Whether the sampler runs on a surrogate, which exact values then check and correct.
     has_surrogate: bool = False
@@ -81,9 +79,10 @@ class Strategy:
             return cls(options, size, budget, options.method)
         if allows_gibbs:
             return cls(options, size, budget, "gibbs")
-        sampler = "metropolis" if size + latent <= MOST_METROPOLIS_PARAMETERS else "nuts"
+        by_gradients = "nuts" if latent else "hmc"
+        sampler = "metropolis" if size + latent <= MOST_METROPOLIS_PARAMETERS else by_gradients
         exact = cls(options, size, budget, sampler)
-        can_imitate = not latent and 0 < size <= _MOST_SURROGATE_PARAMETERS
+        can_imitate = not latent and 0 < size <= budget.imitated_parameters
         return replace(exact, has_surrogate=can_imitate and not exact.is_affordable)
 
     @property
@@ -105,8 +104,9 @@ class Strategy:
     def factorised_draws(self) -> int:
         """How many draws get a factorisation of their own, for their leave-one-out terms."""
         draws = self.options.chains * self.options.draws
-        is_thinned = self.is_frugal and self.sampler != "map" and not self.is_affordable
-        return self.budget.share(_SCORED_SHARE, draws) if is_thinned else draws
+        if self.is_affordable or not (self.is_frugal or self.sampler == "gibbs"):
+            return draws
+        return min(max(self.budget.share(_SCORED_SHARE, draws), _LEAST_SCORED), draws)
 
     def scored_positions(self, most: int) -> Array:
         """The draws of each chain that get leave-one-out terms, if a trace can hold so many."""
@@ -124,7 +124,8 @@ class Strategy:
         if self.is_frugal:
             return 0 if self.sampler == "map" else self.budget.evaluations / 2 + 10 * self.size
         steps = self.options.draws + self.options.tuning_steps(self.sampler)
-        each = {"metropolis": max(self.size / 6, 1), "nuts": 16 * GRADIENT_EVALUATIONS, "gibbs": 4}
+        each = {"metropolis": max(self.size / 6, 1), "gibbs": 4}
+        each |= {"hmc": 8 * GRADIENT_EVALUATIONS, "nuts": 16 * GRADIENT_EVALUATIONS}
         return self.options.chains * steps * each[self.sampler]
 
     @property

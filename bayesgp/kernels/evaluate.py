@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.graph import vectorize_graph
 
 from bayesgp.base.arrays import Array, blocks
 from bayesgp.kernels.bound import BoundKernel, Covariance, Pairs, Summand
@@ -42,10 +43,10 @@ class Termwise:
             return reduce(np.add, values)
 
     def gradient(self, theta: Array, *inputs: Array) -> Array:
-        """The gradient in θ, where each program gives that in its own term's entries."""
+        """The gradient in θ, or in each of a batch. Each program gives that in its own entries."""
         gradient = np.zeros_like(theta)
         for program, places in self._terms:
-            gradient[places] += program(theta[places], *inputs)[0]
+            gradient[..., places] += program(theta[..., places], *inputs)[0]
         return gradient
 
 
@@ -75,6 +76,15 @@ def pullback_program(kernel: BoundKernel, is_matched: bool = False) -> Program:
     weights = pt.dvector("G") if is_matched else pt.dmatrix("G")
     total = (weights * kernel.covariance(Pairs(X, X2, is_matched), theta)).sum()
     return Program([theta, weights], [gradient(total, theta)], data=[X, X2])
+
+
+@compiled
+def batch_pullback_program(kernel: BoundKernel, is_matched: bool = False) -> Program:
+    """`pullback_program` for each row of thetas, each with a G of its own."""
+    X, X2, theta, thetas = pt.dmatrix("X"), pt.dmatrix("X2"), pt.dvector(), pt.dmatrix("thetas")
+    weights = pt.dmatrix("G") if is_matched else pt.dtensor3("G")
+    each = vectorize_graph(kernel.covariance(Pairs(X, X2, is_matched), theta), {theta: thetas})
+    return Program([thetas, weights], [gradient((weights * each).sum(), thetas)], data=[X, X2])
 
 
 @compiled

@@ -47,12 +47,12 @@ class NormalDensity(LeadingGradients):
 
         # The rows become α, and ∂/∂K = (ααᵀ − K⁻¹)/2 (R&W eq. 5.9).
         lapack.solve(factor, rows, transpose=True)
-        weights, diagonal = covariance_gradient(factor, rows)
-        gradients = [-rows[0, 0], diagonal.copy()]
+        weights, [diagonal] = covariance_gradient(factor, rows)
+        gradients = [-rows[0, 0], diagonal]
         if self.kernel is None:
-            return [value, *gradients, np.triu(weights)]
+            return [value, *gradients, np.triu(weights[0])]
         theta, X = covariance
-        return [value, *gradients, self._gram(X).pullback(theta, weights)]
+        return [value, *gradients, *self._gram(X).pullback(theta[None], weights)]
 
     def upper(self, rows: int, *covariance: Array) -> Array:
         """A new stack of one matrix, with K in its upper triangle, for a y of so many rows."""

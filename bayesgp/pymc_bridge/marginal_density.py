@@ -1,5 +1,6 @@
 """What a model's log posterior can offer the samplers because it knows its solver."""
 
+import math
 from abc import abstractmethod
 
 import numpy as np
@@ -10,6 +11,9 @@ from bayesgp.inference.density import Density
 from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.solvers.information import average_information
 
+#: Factorisations that take this long together outweigh Python's overhead. More would idle a core.
+_TASK_SECONDS = 0.003
+
 
 class MarginalDensity(Density):
     """A density whose likelihood is `marginal`, under priors that a subclass supplies."""
@@ -19,6 +23,10 @@ class MarginalDensity(Density):
     @property
     def budget(self) -> Budget:
         return Budget(self.marginal.solver.seconds)
+
+    @property
+    def gradient_batch(self) -> int:
+        return min(self.batch, math.ceil(_TASK_SECONDS / max(self.marginal.solver.cost, 1e-9)))
 
     def information(self, point: Array, nudges: Array) -> Array | None:
         solver = self.marginal.solver

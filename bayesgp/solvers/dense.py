@@ -70,12 +70,8 @@ class DenseSolver(Solver):
         return _DenseConditional(self, batch)
 
     def differentiate(self, conditional: "_DenseConditional", member: int) -> Partials:
-        """∂ log p/∂K = (ααᵀ − C⁻¹)/2 (R&W eq. 5.9), where C is K plus the mean's covariance."""
-        own, theta = slice(member, member + 1), conditional.batch.thetas[member]
-        directions = conditional.directions[own]
-        matrix, diagonal = covariance_gradient(conditional.factor[own], directions)
-        in_variances = diagonal.copy()
-        return self.gram.pullback(theta, matrix), -directions[0, 0], in_variances
+        in_theta, in_values, in_variances = conditional.partials
+        return in_theta[member], in_values[member], in_variances[member]
 
     def kernel_times(self, thetas: Array, vector: Array) -> Array:
         # BLAS reads the upper triangle as the lower one of the transpose.
@@ -94,17 +90,17 @@ def factorise_in_place(matrices: Array, variances: Array | float) -> Array:
     return diagonal
 
 
-def covariance_gradient(factor: Array, directions: Array) -> tuple[Array, Array]:
-    """The factor of one K, as (1, n, n), becomes (Σ d dᵀ − K⁻¹)/2 over the rows d of `directions`.
+def covariance_gradient(factors: Array, directions: Array) -> tuple[Array, Array]:
+    """The factor of each K becomes (Σ d dᵀ − K⁻¹)/2, over its rows d of `directions`.
 
-    Returns that matrix, as weights for one triangle of K, and its diagonal.
+    Returns those matrices, as weights for one triangle of K, and their diagonals.
     """
-    lapack.invert_from_factor(factor)
-    lapack.subtract_from_gram(factor, directions)
+    lapack.invert_from_factor(factors)
+    lapack.subtract_from_gram(factors, directions)
     # Over one triangle, each off-diagonal entry stands for two: only the diagonal is halved.
-    diagonal = np.einsum("ii->i", factor[0])
-    diagonal /= 2
-    return factor[0], diagonal
+    diagonals = np.einsum("bii->bi", factors)
+    diagonals /= 2
+    return factors, diagonals.copy()
 
 
 class _DenseConditional(Conditional):
@@ -145,6 +141,12 @@ class _DenseConditional(Conditional):
         rows = np.ascontiguousarray(rows)
         lapack.solve(self.factor, rows, transpose=True)
         return rows
+
+    @cached_property
+    def partials(self) -> tuple[Array, Array, Array]:
+        """∂ log p/∂K = (ααᵀ − C⁻¹)/2 (R&W eq. 5.9), for the whole batch. It uses up the factors."""
+        weights, diagonals = covariance_gradient(self.factor, directions := self.directions)
+        return self._solver.gram.pullback(self._thetas, weights), -directions[:, 0], diagonals
 
     def dual_form(self) -> tuple[Array, Array]:
         whitener, of_rows = np.triu(self.factor), -self.directions.mT

@@ -1,6 +1,6 @@
 """The Gram matrix k(X, X) of the training rows, and gradients through it, for many θ in turn."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Protocol
 
@@ -11,8 +11,8 @@ from bayesgp.kernels.bound import BoundKernel, Summand
 from bayesgp.kernels.evaluate import (
     BLOCK_ENTRIES,
     Termwise,
+    batch_pullback_program,
     matrix_program,
-    pullback_program,
     summands_for,
 )
 from bayesgp.parameters.settings import free_places
@@ -33,8 +33,8 @@ class Gram(Protocol):
     def upper(self, thetas: Array) -> Array:
         """A new (batch, n, n) array whose upper triangles hold k(X, X); the rest is arbitrary."""
 
-    def pullback(self, theta: Array, weights: Array) -> Array:
-        """The gradient in θ of Σ weights ∘ k(X, X), summed over the upper triangle."""
+    def pullback(self, thetas: Array, weights: Array) -> Array:
+        """For each θ and its matrix of weights: the gradient of Σ triu(weights) ∘ k(X, X)."""
 
 
 def gram(kernel: BoundKernel, X: Array) -> Gram:
@@ -86,8 +86,8 @@ class HeldGram:
     def upper(self, thetas: Array) -> Array:
         return np.array([self.matrices[key] for key in self._keys(thetas)])
 
-    def pullback(self, theta: Array, weights: Array) -> Array:
-        return self.inner.pullback(theta, weights)
+    def pullback(self, thetas: Array, weights: Array) -> Array:
+        return self.inner.pullback(thetas, weights)
 
 
 class _Sum:
@@ -100,8 +100,8 @@ class _Sum:
             total += self._second.upper(thetas)
         return total
 
-    def pullback(self, theta: Array, weights: Array) -> Array:
-        return self._first.pullback(theta, weights) + self._second.pullback(theta, weights)
+    def pullback(self, thetas: Array, weights: Array) -> Array:
+        return self._first.pullback(thetas, weights) + self._second.pullback(thetas, weights)
 
 
 class _PlusScaled:
@@ -118,9 +118,10 @@ class _PlusScaled:
                 matrix += amplitude**2 * self._unit
         return total
 
-    def pullback(self, theta: Array, weights: Array) -> Array:
-        gradient = self._first.pullback(theta, weights)
-        gradient[self._place] += 2 * theta[self._place] * np.vdot(np.triu(weights), self._unit)
+    def pullback(self, thetas: Array, weights: Array) -> Array:
+        gradient = self._first.pullback(thetas, weights)
+        totals = np.tensordot(np.triu(weights), self._unit)
+        gradient[:, self._place] += 2 * thetas[:, self._place] * totals
         return gradient
 
 
@@ -134,16 +135,16 @@ class _DistinctLags:
 
     @cached_property
     def _pullback(self) -> Termwise:
-        return Termwise(self._terms, pullback_program, *self._points)
+        return Termwise(self._terms, batch_pullback_program, *self._points)
 
     def upper(self, thetas: Array) -> Array:
         values = np.empty((len(thetas), 1, len(self._points[1])))
         values[:] = self._values.total(thetas)
         return values[:, 0].take(self._index, axis=1, mode="clip")
 
-    def pullback(self, theta: Array, weights: Array) -> Array:
-        totals = np.bincount(self._index.ravel(), np.triu(weights).ravel())
-        return self._pullback.gradient(theta, totals[None])
+    def pullback(self, thetas: Array, weights: Array) -> Array:
+        totals = [np.bincount(self._index.ravel(), np.triu(each).ravel()) for each in weights]
+        return self._pullback.gradient(thetas, np.array(totals)[:, None])
 
 
 class _Triangle:
@@ -157,16 +158,21 @@ class _Triangle:
 
     @cached_property
     def _pullback(self) -> Termwise:
-        return Termwise(self._terms, lambda term: pullback_program(term, True), *self._ends)
+        return Termwise(self._terms, lambda term: batch_pullback_program(term, True), *self._ends)
+
+    def _parts(self, thetas: Array) -> Iterator[slice]:
+        return blocks(len(thetas), 4 * BLOCK_ENTRIES // len(self._places))
 
     def upper(self, thetas: Array) -> Array:
         result = np.empty((len(thetas), self._size**2))
-        for part in blocks(len(thetas), 4 * BLOCK_ENTRIES // len(self._places)):
+        for part in self._parts(thetas):
             result[part, self._places] = self._values.total(thetas[part])
         return result.reshape(-1, self._size, self._size)
 
-    def pullback(self, theta: Array, weights: Array) -> Array:
-        return self._pullback.gradient(theta, weights.take(self._places))
+    def pullback(self, thetas: Array, weights: Array) -> Array:
+        listed = weights.reshape(len(thetas), -1).take(self._places, axis=1)
+        parts = (self._pullback.gradient(thetas[own], listed[own]) for own in self._parts(thetas))
+        return np.concatenate(list(parts))
 
 
 class _Strips:
@@ -196,10 +202,10 @@ class _Strips:
             result[:, strip, strip.start :] = self._bound(matrix_program, strip).total(thetas)
         return result
 
-    def pullback(self, theta: Array, weights: Array) -> Array:
-        total = np.zeros_like(theta)
-        for strip in self._for_one:
-            weights[strip, strip] = np.triu(weights[strip, strip])
-            own = weights[strip, strip.start :]
-            total += self._bound(pullback_program, strip).gradient(theta, own)
+    def pullback(self, thetas: Array, weights: Array) -> Array:
+        total = np.zeros_like(thetas)
+        for strip in self._strips if len(thetas) > 1 else self._for_one:
+            weights[:, strip, strip] = np.triu(weights[:, strip, strip])
+            own = weights[:, strip, strip.start :]
+            total += self._bound(batch_pullback_program, strip).gradient(thetas, own)
         return total

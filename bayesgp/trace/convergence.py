@@ -91,6 +91,6 @@ def _doubts_about_chains(posterior: Posterior, tolerated_divergences: float) -> 
     if diagnostics.missed_modes:
         crossing = "use bg.fit" if posterior.run.sampler == "pymc" else 'use method="metropolis"'
         yield Doubt(
-            "the posterior has several modes, and the NUTS chains do not move between them",
+            "the posterior has several modes, and the chains do not move between them",
             (crossing, "give priors that tell the modes apart"),
         )

@@ -138,7 +138,9 @@ def test_the_gradient_matches_finite_differences(example):
         / 2e-5
         for step in 1e-5 * np.diag(theta)
     ]
-    assert_close(theta * gram(example.kernel, X).pullback(theta, weights), expected, 1e-6)
+    # The other member of the batch must leave no mark.
+    thetas, both = np.array([theta, 1.1 * theta]), np.array([weights, weights + 1])
+    assert_close(theta * gram(example.kernel, X).pullback(thetas, both)[0], expected, 1e-6)
 
 
 def test_an_even_grid_gives_the_same_matrix(example):
@@ -161,12 +163,12 @@ def test_an_even_grid_serves_a_sum_whose_other_term_is_not_shift_invariant(other
         cross_covariance(example.kernel, theta + s, grid, grid) for s in (steps, -steps)
     )
     slopes = ((above - below) * np.triu(weights)).sum(axis=(1, 2)) / 2e-5
-    assert_close(theta * found.pullback(theta, weights), slopes, 1e-6)
+    assert_close(theta * found.pullback(theta[None], weights[None])[0], slopes, 1e-6)
 
 
 def test_a_sum_is_the_same_whether_it_is_compiled_whole_or_by_terms(monkeypatch):
-    example, weights = Example(bg.RQ() + bg.Matern32(on=1)), np.ones((40, 40))
-    theta = example.thetas[0]
+    example, weights = Example(bg.RQ() + bg.Matern32(on=1)), np.ones((1, 40, 40))
+    theta = example.thetas[:1]
     matrix, gradient = example.matrix(), gram(example.kernel, X).pullback(theta, weights)
     monkeypatch.setattr("bayesgp.kernels.evaluate.FEW_ROWS", 0)
     assert_close(example.matrix(), matrix)

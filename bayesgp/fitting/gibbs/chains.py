@@ -9,6 +9,7 @@ In turn, and the order matters, since each step draws what the one before integr
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from scipy.special import gammaln
 
 from bayesgp.base.arrays import Array
 from bayesgp.inference.density import Density
+from bayesgp.inference.hamiltonian import FIRST_STEP, Frame, transition
 from bayesgp.inference.metropolis.proposal import Proposal
 from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.likelihoods.noise import StudentTNoise
@@ -29,6 +31,7 @@ _CANDIDATES = 12
 _LEAST_WEIGHT = 1e-30
 #: A row's λ · typical squared error counts up to this, in case it has stopped being an outlier.
 _MOST_SQUARE = 9.0
+_NUDGE = 1e-6
 
 
 class Target(NamedTuple):
@@ -62,12 +65,13 @@ class Target(NamedTuple):
 class Tuning(NamedTuple):
     """What warm-up learns. It is frozen while draws are kept."""
 
-    #: For step 1; None holds those parameters still.
-    proposal: Proposal | None
+    #: For step 1: independent proposals, or the frame of Hamiltonian paths, or None to hold still.
+    mover: Proposal | Frame | None
     #: A root of the covariance of step 3's moves.
     root: Array
     #: Each row's typical squared error, in squared scales.
     squares: Array
+    path_step: float = FIRST_STEP
 
 
 class Record(NamedTuple):
@@ -125,11 +129,17 @@ class Chains:
             np.zeros((count, draws)),
             np.zeros((count, draws)),
         )
-        for step, offer in enumerate(self._offers(tuning.proposal, draws * thin)):
+        for step, offer in enumerate(self._offers(tuning.mover, draws * thin)):
             tick()
             draw, shift = step // thin, self._shift(tuning.squares)
-            conditional, members = self._move_kernel(tuning.proposal, offer, shift)
-            record.acceptance[:, draw] += (members >= count) / thin
+            if isinstance(tuning.mover, Proposal):
+                conditional, members = self._propose(tuning.mover, offer, shift)
+                record.acceptance[:, draw] += (members >= count) / thin
+            else:
+                if tuning.mover is not None:
+                    chance = self._follow_paths(tuning.mover, tuning.path_step, shift)
+                    record.acceptance[:, draw] += chance / thin
+                conditional, members = self._condition(self._thetas), np.arange(count)
             if step % thin == thin - 1:
                 mean, root = (each[members] for each in conditional.weights())
                 record.weights[:, draw] = mean + np.matvec(root, record.weights[:, draw])
@@ -159,26 +169,21 @@ class Chains:
         shift[:, free_places(self._target.noise.level)] = np.log(implied) / 2
         return shift
 
-    def _offers(self, proposal: Proposal | None, steps: int) -> list[tuple[Array, ...]]:
+    def _offers(self, proposal: Proposal | Frame | None, steps: int) -> list[tuple[Array, ...]]:
         """For each step: the chains' proposed points, before their shift, and log q at those."""
         density, count = self._target.leading, len(self.points)
-        if proposal is None or density is None:
+        if not isinstance(proposal, Proposal) or density is None:
             return [()] * steps
         points = proposal.draw(density, steps * count, self._rng)
         found = points, proposal.log_density(points, density.log_prior(points))
         return list(zip(*(np.split(each, steps) for each in found), strict=True))
 
-    def _move_kernel(
-        self, proposal: Proposal | None, offer: tuple[Array, ...], shift: Array
+    def _propose(
+        self, proposal: Proposal, offer: tuple[Array, ...], shift: Array
     ) -> tuple[Conditional, Array]:
         """Step 1, by Metropolis. Returns f's posterior, and each chain's place there."""
-        count, members, density = (
-            len(self.points),
-            np.arange(len(self.points)),
-            self._target.leading,
-        )
-        if proposal is None or density is None:
-            return self._condition(self._thetas), members
+        count, density = len(self.points), self._target.leading
+        assert density is not None
         (offered, of_offered), own = offer, slice(density.size)
         now, new = self.points[:, own], offered + shift[:, own]
         log_priors = density.log_prior(np.vstack([now, new, centred := now - shift[:, own]]))
@@ -188,16 +193,42 @@ class Chains:
         gain = after - of_offered - before + proposal.log_density(centred, log_priors[-count:])
         moves = gain + self._rng.exponential(size=count) > 0
         self.points[moves, own], self._thetas[moves, own] = new[moves], thetas[count:][moves]
-        return conditional, members + count * moves
+        return conditional, np.arange(count) + count * moves
+
+    def _follow_paths(self, frame: Frame, step: float, shift: Array) -> Array:
+        """Step 1, by Hamiltonian Monte Carlo. Returns each chain's chance of acceptance."""
+        density, level = self._target.leading, free_places(self._target.noise.level)
+        assert density is not None
+
+        def slopes(points: Array) -> tuple[Array, Array]:
+            sites = self._sites(thetas := density.constrain(points))
+            found = self._target.marginal.solver.gradients(thetas, sites)
+            in_theta = np.array([each.theta for each in found])
+            for k, each in enumerate(found):
+                if each.variances is not None:
+                    in_theta[k, level] += 2 * each.variances @ sites.variances[k] / thetas[k, level]
+            in_points = in_theta * (density.constrain(points + _NUDGE) - thetas) / _NUDGE
+            heights = density.log_prior(points) + [each.log_likelihood for each in found]
+            return heights, np.nan_to_num(in_points + density.prior_gradient(points))
+
+        own = slice(density.size)
+        frame = frame._replace(centre=frame.centre + shift[:, own])
+        at = partial(frame.state, slopes)
+        state, chance = transition(at, at(frame.z(self.points[:, own])), step, self._rng)
+        self.points[:, own] = frame.points(state.z)
+        self._thetas[:, own] = density.constrain(self.points[:, own])
+        return chance
+
+    def _sites(self, thetas: Array) -> Sites:
+        """The sites of one θ for each chain, or of several such sets."""
+        values, copies = self._target.marginal.solver.fixed.values, len(thetas) // len(self.points)
+        assert values is not None
+        scales, _ = self._target.scale_and_df(thetas)
+        return Sites(values, scales**2 / np.tile(self.row_weights, (copies, 1)))
 
     def _condition(self, thetas: Array) -> Conditional:
-        marginal, copies = self._target.marginal, len(thetas) // len(self.points)
-        scales, _ = self._target.scale_and_df(thetas)
-        values = marginal.likelihood.fixed_sites.values
-        assert values is not None
-        sites = Sites(values, scales**2 / np.tile(self.row_weights, (copies, 1)))
-        self._solver = self._solver.holding(thetas)  # half of them were met in the last step
-        return self._solver.condition(thetas, sites, keeps_work=True)
+        self._solver = self._solver.holding(thetas)  # many of them were met in the last step
+        return self._solver.condition(thetas, self._sites(thetas), keeps_work=True)
 
     def _move_noise(self, squares: Array, root: Array) -> None:
         """Step 3. The point and the candidates lie about one centre, so none of them is special.

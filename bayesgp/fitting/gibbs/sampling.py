@@ -9,7 +9,7 @@ import numpy as np
 from bayesgp.base.arrays import Array, blocks
 from bayesgp.fitting.gibbs.chains import Chains, Record, Target, Tuning
 from bayesgp.fitting.gibbs.start import Start
-from bayesgp.inference.modes import Mode
+from bayesgp.inference.hamiltonian import Frame, tuned
 from bayesgp.inference.result import shortfall
 from bayesgp.inference.strategy import Options
 from bayesgp.likelihoods.marginal import MarginalLikelihood
@@ -20,22 +20,17 @@ _TUNING_ROUNDS = 3
 #: Chains that have not mixed take twice the steps for each draw, up to this many. If they are short
 #: by more than the factor, they start again with a better proposal, and do not just go on.
 _MOST_THINNING, _MOST_EXTENSION_FACTOR = 16, 4.0
-#: Up to this many rows, Python's time outweighs the algebra, and all the chains step together.
-_FEW_ROWS = 200
 #: Mixing is judged on the hyperparameters, and on this many of the slowest row weights.
 _JUDGED_WEIGHTS = 10
 
 
 class Sampled(NamedTuple):
-    """The draws, and what was found on the way."""
+    """The draws, and where they began."""
 
-    target: Target
+    start: Start
     record: Record
     thin: int
     has_mixed: bool
-    #: Those of the parameters that `target.leading` covers, given typical row weights.
-    modes: list[Mode]
-    unsearched_prior: float | None
 
 
 def sample_by_gibbs(
@@ -50,7 +45,8 @@ def sample_by_gibbs(
     """Run the chains. `kept` are the draws whose row weights are recorded."""
     start = Start(problem, marginal, initvals, rng, workers)
     target, points = start.target, start.points(options.chains)
-    together = options.chains if len(marginal.data.y) <= _FEW_ROWS else 1
+    # Few rows leave Python's time to share, and more are better spread over the cores.
+    together = target.whole.gradient_batch if target.whole else options.chains
     groups = [
         Chains(target, points[own], start.row_weights, *rng.spawn(1))
         for own in blocks(options.chains, together)
@@ -69,32 +65,36 @@ def sample_by_gibbs(
 
         return Record(*map(np.concatenate, zip(*workers.map(advance, groups), strict=True)))
 
-    tuning, history = start.tuning(), []
-    steps = options.tuning_steps("gibbs")
+    tuning, latest = start.tuning(), list[Record]()
+    steps = -(-options.tuning_steps("gibbs") // _TUNING_ROUNDS)
     for _ in range(_TUNING_ROUNDS * (steps > 0)):
-        history.append(run("Adapting", tuning, -(-steps // _TUNING_ROUNDS), 1, kept[:0]).centred)
-        tuning = _fitted(target, tuning, np.concatenate(history[-2:], axis=1))
+        latest = [*latest[-1:], run("Adapting", tuning, steps, 1, kept[:0])]
+        tuning = _fitted(target, tuning, latest)
     record, thin = run("Sampling", tuning, options.draws, 1, kept), 1
     while (factor := shortfall(_judged(record))) > 1 and thin < _MOST_THINNING:
         if len(kept) == options.draws and factor < _MOST_EXTENSION_FACTOR:
             record = record.extended(run("Sampling", tuning, options.draws, thin, kept))
         else:
-            tuning = _fitted(target, tuning, record.centred)
+            tuning = _fitted(target, tuning, [record])
             record = run("Sampling", tuning, options.draws, 2 * thin, kept)
         thin *= 2
-    return Sampled(target, record, thin, factor <= 1, start.modes, start.unsearched_prior)
+    return Sampled(start, record, thin, factor <= 1)
 
 
-def _fitted(target: Target, tuning: Tuning, points: Array) -> Tuning:
-    """The tuning that suits these draws, of shape (chain, draw, parameter)."""
-    draws, (proposal, root, squares) = np.concatenate(points), tuning
-    if proposal is not None and target.leading is not None:
-        distinct, copies = np.unique(draws[:, : target.leading.size], axis=0, return_counts=True)
-        proposal = proposal.fitted_to(distinct, copies / copies.sum()).evened()
+def _fitted(target: Target, tuning: Tuning, records: list[Record]) -> Tuning:
+    """The tuning that suits these draws, the last of which were made under this one."""
+    draws = np.concatenate(np.concatenate([record.centred for record in records], axis=1))
+    mover, root, squares, path_step = tuning
+    leading = draws[:, : target.leading.size if target.leading else 0]
+    if isinstance(mover, Frame):
+        mover, path_step = mover.fitted_to(leading), tuned(path_step, records[-1].acceptance)
+    elif mover is not None:
+        distinct, copies = np.unique(leading, axis=0, return_counts=True)
+        mover = mover.fitted_to(distinct, copies / copies.sum()).evened()
     if target.of_noise and len(draws) > len(draws.T):
         covariance = np.atleast_2d(np.cov(draws[:, target.of_noise].T))
         root = np.linalg.cholesky(0.8 * covariance + 0.2 * root @ root.T)
-    return Tuning(proposal, root, squares)
+    return Tuning(mover, root, squares, path_step)
 
 
 def _judged(record: Record) -> Array:

@@ -14,9 +14,11 @@ import numpy as np
 from bayesgp.base.arrays import Array
 from bayesgp.fitting.gibbs.chains import Chains, Target, Tuning, log_gamma_density
 from bayesgp.inference.density import Density
+from bayesgp.inference.hamiltonian import Frame
+from bayesgp.inference.mcmc import MOST_UNGUIDED_PARAMETERS
 from bayesgp.inference.metropolis.plateaus import find_plateaus
 from bayesgp.inference.metropolis.proposal import Proposal
-from bayesgp.inference.modes import Mode, typical_points
+from bayesgp.inference.modes import Mode, is_multimodal, masses, typical_points
 from bayesgp.inference.optimiser import maximise
 from bayesgp.inference.search import find_modes
 from bayesgp.likelihoods.marginal import MarginalLikelihood
@@ -27,6 +29,8 @@ from bayesgp.pymc_bridge.log_density import PRIOR_DRAWS, log_posterior
 from bayesgp.runtime.workers import Workers
 
 _ROUNDS, _SETTLING_STEPS = 3, 12
+#: A path costs four proposals. With more parameters than this, it goes further than they do.
+_FEW_PARAMETERS = 8
 
 
 class _Settled(NamedTuple):
@@ -139,11 +143,20 @@ class Start:
         ]
         return np.diag(free) / np.sqrt(rows + 16)
 
+    @property
+    def suits_paths(self) -> bool:
+        """Whether step 1 follows paths. Proposals serve for longer if they must cross modes."""
+        size = self.target.leading.size if self.target.leading else 0
+        return size > _FEW_PARAMETERS and not (
+            size <= MOST_UNGUIDED_PARAMETERS and is_multimodal(self.modes)
+        )
+
     def tuning(self) -> Tuning:
         """What to try before there are any draws."""
-        proposal = None
-        if (density := self.target.leading) is not None:
-            proposal = Proposal.around(
-                self.modes + find_plateaus(density, self.modes, self._workers)
-            )
-        return Tuning(proposal, self._first_root(), self._best.squares)
+        density, modes = self.target.leading, self.modes
+        mover: Proposal | Frame | None = None
+        if density is not None and self.suits_paths:
+            mover = Frame((heaviest := modes[masses(modes).argmax()]).point, heaviest.root)
+        elif density is not None:
+            mover = Proposal.around(modes + find_plateaus(density, modes, self._workers))
+        return Tuning(mover, self._first_root(), self._best.squares)
