@@ -29,6 +29,7 @@ _LEVEL = LEVEL / 2
 _REPLICATES = 400
 #: Without a refit: this many origins and draws of θ, and at most these rows before and after each.
 _QUICK_ORIGINS, _QUICK_DRAWS, _MOST_PAST, _MOST_FUTURE = 3, 10, 2_000, 200
+_BY_HAND = "Add a trend or a cycle that carries on."
 _CHOOSE = "bg.auto_gp(X, y) chooses a trend and cycles that carry on beyond the data."
 
 
@@ -57,7 +58,7 @@ def forecast_finding(
     if posterior.run.additions.names:  # it cannot be refitted, or chosen anew
         return Finding("note", evidence, "For a fair test, sample it without the last rows.")
     remedy = "For a fair test, give bg.check a horizon."
-    if not (posterior.is_chosen or posterior.process.outputs):
+    if not (posterior.is_chosen or posterior.process.outputs.factor):
         remedy = f"{_CHOOSE} {remedy}"
     return Finding("note", evidence, remedy)
 
@@ -89,7 +90,7 @@ def _from_refits(posterior: Posterior, horizon: int, seed: Seed, cores: int | No
         rows = series.data.take(trial.split.future)
         Y = np.vstack([rows.y, draw_observations(Posterior.of(idata), rows, _REPLICATES, rng)])
         trials.append(trial)
-        surprises.append(_surprises(trial, Y, posterior.process.sizes_at(rows.X)))
+        surprises.append(_surprises(trial, Y, posterior.process.outputs.sizes_at(rows.X)))
     table = _overall(score_table(trials, _MASS, with_crps=False))
     p_narrow, p_beaten = ndtr(-np.mean(surprises, axis=0) / np.sqrt(_overlap(splits)))
     faults = []
@@ -97,7 +98,7 @@ def _from_refits(posterior: Posterior, horizon: int, seed: Seed, cores: int | No
         faults.append("The naive forecast does better than chance explains.")
     if p_narrow < _LEVEL and table.coverage["model"] < _MASS:
         faults.append("The intervals are too narrow.")
-    remedy = "Add a trend or a cycle that carries on." if posterior.process.outputs else _CHOOSE
+    remedy = _BY_HAND if posterior.process.outputs.factor else _CHOOSE
     if posterior.is_chosen:
         remedy = "The series may have changed its ways: fit a recent stretch, or add what drove it."
     evidence, p_value = f"{_comparison(table, horizon)}.", min(2 * min(p_narrow, p_beaten), 1.0)

@@ -13,8 +13,7 @@ from bayesgp.checks.discrete import more_scatter
 from bayesgp.checks.findings import Finding
 from bayesgp.checks.residuals import MANY_ROWS, Residuals, Test, centred_ranks
 from bayesgp.data.factor import factors_in
-from bayesgp.likelihoods.group_noise import GroupNoise
-from bayesgp.likelihoods.noise import KnownNoise, StudentTNoise, VaryingNoise, most_student_rows
+from bayesgp.likelihoods.noise import most_student_rows
 from bayesgp.runtime.workers import Workers
 from bayesgp.trace.posterior import Posterior
 
@@ -23,6 +22,13 @@ _STRAY_LEVEL = 0.001
 _QUANTILES = np.array([0.01, 0.05, 0.1, 0.25, 0.4, 0.5, 0.6, 0.75, 0.9, 0.95, 0.99])
 #: A covariate with at most this many values is described by them, and not in quarters.
 _FEW_VALUES = 6
+#: A noise model may have better ones of its own.
+_REMEDIES = {
+    "too narrow": "let the noise be estimated (noise=None), or widen its prior",
+    "too wide": "Let a fixed noise be estimated (noise=None); for data without noise, use the "
+    "smoothest kernel that you believe",
+    "changing noise": "Use noise=bg.VaryingNoise()",
+}
 _LESS_SCATTER = (
     "y scatters less than the likelihood says, or in another shape: deal first with any failure "
     "below. Intervals that are too wide err on the safe side."
@@ -31,8 +37,7 @@ _LESS_SCATTER = (
 
 def loo_pit(posterior: Posterior, residuals: Residuals, has_weights: bool) -> Array:
     """Where each y falls in its leave-one-out distribution: ArviZ's, where its weights matter."""
-    is_randomised = posterior.marginal.solver.fixed.are_iterated
-    if is_randomised or not has_weights or len(residuals.pit) > MANY_ROWS:
+    if residuals.is_randomised or not has_weights or len(residuals.pit) > MANY_ROWS:
         return residuals.pit
     import arviz_stats
 
@@ -47,20 +52,13 @@ def calibration(residuals: Residuals, pit: Array, rows: int) -> Finding:
     test = Test.of(-(log_ndtr(z) + log_ndtr(-z[..., ::-1])) @ weights)
     half, most = (np.mean(np.abs(pit - 0.5) < mass / 2) for mass in (0.5, 0.9))
     size = np.sqrt(np.mean(residuals.z[:, 0] ** 2))
-    has_error_bars = isinstance(residuals.noise, KnownNoise)
+    remedies = {**_REMEDIES, **residuals.noise.remedies}
     if residuals.formula is not None:
         remedy = more_scatter(residuals) if size > 1 else _LESS_SCATTER
-    elif size > 1.2 and has_error_bars:
-        remedy = "They are too narrow: allow for more scatter, with bg.KnownNoise(sd, extra=None)."
-    elif size < 0.8 and has_error_bars:
-        remedy = "They are too wide: see that each error bar is one sd, or use noise=None."
     elif size > 1.2:
-        remedy = "They are too narrow: let the noise be estimated (noise=None), or widen its prior."
+        remedy = f"They are too narrow: {remedies['too narrow']}."
     elif size < 0.8:
-        remedy = (
-            "They are too wide, which errs on the safe side. Let a fixed noise be estimated "
-            "(noise=None); for data without noise, use the smoothest kernel that you believe."
-        )
+        remedy = f"They are too wide, which errs on the safe side. {remedies['too wide']}."
     else:
         remedy = (
             "The errors are not Gaussian: deal first with any failure below, or try "
@@ -105,28 +103,22 @@ def outliers(residuals: Residuals, posterior: Posterior) -> Finding:
         remedy = _for_exact_rows(residuals)
     elif residuals.formula is not None:
         remedy += f"allow for more scatter. {more_scatter(residuals)}"
-    elif isinstance(residuals.noise, StudentTNoise):
-        remedy += f"lower df if you fixed it{residuals.rougher_kernel}."
-    elif not _could_be_student(posterior):
+    elif own := residuals.noise.remedies.get("outliers"):
+        remedy += f"{own}{residuals.rougher_kernel}."
+    elif residuals.is_randomised or not _could_be_student(posterior):
         remedy += "add an input that marks them, or give them wider error bars with bg.KnownNoise."
     else:
         remedy += "use noise=bg.StudentTNoise(), once any changing noise is dealt with."
-    is_gaussian = not posterior.marginal.solver.fixed.are_iterated
-    if (
-        is_gaussian
-        and len(residuals.data.y) < len(posterior.data.y)
-        and (strays := _strays(posterior))
-    ):
+    has_unseen_rows = len(residuals.data.y) < len(posterior.data.y)
+    if has_unseen_rows and not residuals.is_randomised and (strays := _strays(posterior)):
         return Finding("fail", strays, remedy)
     return test.finding(evidence, remedy)
 
 
 def _could_be_student(posterior: Posterior) -> bool:
     """Whether the same model would take Student-t noise."""
-    rows, solver = len(posterior.data.y), posterior.marginal.solver
-    if isinstance(posterior.structure.observation_model, GroupNoise):
-        return False
-    return rows <= most_student_rows(solver.name) and not solver.fixed.are_iterated
+    is_few = len(posterior.data.y) <= most_student_rows(posterior.run.solver)
+    return is_few and not factors_in(posterior.structure.observation_model)
 
 
 def _strays(posterior: Posterior) -> str:
@@ -174,11 +166,8 @@ def changing_noise(residuals: Residuals, workers: Workers) -> tuple[Finding, int
         )
         if test.worst in (factor.column for factor in factors_in(residuals.noise)):
             remedy = "Let each level's scale be estimated, or widen its prior"
-    elif isinstance(residuals.noise, GroupNoise):
-        remedy = "Fit the levels apart, each with noise=bg.VaryingNoise()"
     else:
-        varies = isinstance(residuals.noise, VaryingNoise)
-        remedy = "See that on= covers this input" if varies else "Use noise=bg.VaryingNoise()"
+        remedy = residuals.noise.remedies.get("changing noise", _REMEDIES["changing noise"])
     remedy = (
         "Intervals are too wide in some places and too narrow in others. "
         f"{remedy}; or, if the noise depends on y's size, try {residuals.transform_of_y}."
@@ -217,7 +206,7 @@ def _stretches(residuals: Residuals, k: int) -> Iterator[tuple[str, Array]]:
     for rows in (stretch == each for each in np.unique(stretch)):
         ends = covariate[rows].min(), covariate[rows].max()
         words = " to ".join(dict.fromkeys(map(show, ends)))
-        if column is None and residuals.process.outputs:  # their shared scale is in no unit
+        if column is None and residuals.process.outputs.factor:  # their shared scale is in no unit
             first, last = np.mean(covariate < ends[0]), np.mean(covariate <= ends[1])
             words = f"at percentiles {100 * first:.0f} to {100 * last:.0f}"
         yield words, residuals.observed[rows]

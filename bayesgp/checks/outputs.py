@@ -27,11 +27,11 @@ _DRAWS, _MOST_STEPS = 10, 30
 
 def shared_lengthscales(posterior: Posterior, workers: Workers) -> Finding | None:
     """The finding on that; None unless there are outputs, and lengthscales to estimate."""
-    process, outputs = posterior.process, posterior.process.outputs
+    process, outputs = posterior.process, posterior.process.outputs.factor
     scales = free_places(tuple(leaf.setting_for("lengthscale") for leaf in process.leaves))
     if outputs is None or not scales:
         return None
-    codes, labels = outputs.factor.codes(posterior.data.X), outputs.factor.labels(process.schema)
+    codes, labels = outputs.codes(posterior.data.X), outputs.labels(process.schema)
 
     def alone(code: int) -> tuple[float, float]:
         return _gain_alone(posterior, np.flatnonzero(codes == code), scales)
@@ -41,7 +41,7 @@ def shared_lengthscales(posterior: Posterior, workers: Workers) -> Finding | Non
     p_value, ratio = min(found[worst][0] * len(found), 1.0), found[worst][1]
     if p_value >= LEVEL or abs(np.log(ratio)) < np.log(_LEAST_RATIO):
         return Finding("ok", "No output by itself calls for other lengthscales.")
-    term = f"bg.Coregion({process.schema.names[outputs.factor.column]!r}) * bg.Matern52()"
+    term = f"bg.Coregion({process.schema.names[outputs.column]!r}) * bg.Matern52()"
     return Finding(
         "fail",
         f"By itself, {labels[worst]!r} calls for a lengthscale {ratio:.2g} times the shared one.",

@@ -66,6 +66,8 @@ class Residuals:
     is_exact: bool
     #: Whether `auto_gp` chose the model, so that no remedy need point to it.
     is_chosen: bool
+    #: Whether each is drawn at random from those that its count, class or limit allows.
+    is_randomised: bool
     #: The rows' own y.
     y: Array
     #: For counts and classes, each row's leave-one-out probability of 0, as (draw of θ, row).
@@ -87,7 +89,7 @@ class Residuals:
         z, fitted = np.empty((2, count, 1 + _REPLICATES, len(rows)))
         above_floor, noise_share, variance = np.full((3, count), np.inf)
 
-        sizes = posterior.process.sizes_at(data.X)
+        sizes = posterior.process.outputs.sizes_at(data.X)
 
         def randomised(k: int) -> Array:
             found = randomised_residuals(marginal, thetas[k], places, _REPLICATES, streams[k])
@@ -111,7 +113,7 @@ class Residuals:
         is_exact = np.median(noise_share) < _EXACT_NOISE_SHARE
         is_exact &= np.median(variance) < _EXACT_VARIANCE_SHARE * on_one_scale(modelled.y).var()
         fitted = on_one_scale(fitted)
-        flags = bool(is_rounding), bool(is_exact), posterior.is_chosen
+        flags = bool(is_rounding), bool(is_exact), posterior.is_chosen, fill is randomised
         return cls(posterior.structure, modelled, z, fitted, pit, *flags, data.y, chances)
 
     @property
@@ -239,11 +241,10 @@ class Test(NamedTuple):
 
 def _on_one_scale(process: Process, data: Data, values: Array) -> Array:
     """Values for these rows; under several outputs, each about its own output's mean and size."""
-    if process.outputs is None:
+    if (factor := process.outputs.factor) is None:
         return values
-    factor = process.outputs.factor
     centres = Spread(data.X, data.y).means_of(factor)[factor.codes(data.X)]
-    return (values - centres) / process.sizes_at(data.X)
+    return (values - centres) / process.outputs.sizes_at(data.X)
 
 
 def relative(power: Array) -> Array:

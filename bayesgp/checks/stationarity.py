@@ -110,7 +110,7 @@ def _shifts(
         if not (places := places[places > X[:, k].min()]).size:
             continue
         places = places[evenly_spaced(len(places), min(len(places), _PLACES))]
-        steps = (X[:, k] >= places[:, None]) * process.sizes_at(X) @ matrix.T
+        steps = (X[:, k] >= places[:, None]) * process.outputs.sizes_at(X) @ matrix.T
         without, with_step, best = [], [], []
         for total in 1 + np.outer(_KERNEL_SHARES, variances):
             squares, lengths = values**2 @ (1 / total), steps**2 @ (1 / total)

@@ -23,6 +23,7 @@ from bayesgp.model.base import Model, contents_of
 from bayesgp.plots.forecast import plot_forecast
 from bayesgp.prediction.moments import interval_mass
 from bayesgp.prediction.new_rows import refuse_clock_changes
+from bayesgp.process.outputs import Outputs
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -78,7 +79,7 @@ class ForecastRequest(NamedTuple):
         elif not np.allclose(calendar.next_times(horizon), times):
             horizon = math.ceil((times[-1] - calendar.last) / calendar.step)
         try:
-            splits_of(series, max(horizon, 1), 1)
+            splits_of(series, max(horizon, 1), 1, Outputs())
         except TooShort as error:
             warn(f"there is no backtest, because {error}")
             return None

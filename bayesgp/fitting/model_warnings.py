@@ -8,7 +8,6 @@ from bayesgp.base.errors import warn
 from bayesgp.data.copies import copies_in_words
 from bayesgp.kernels.validity import TRIAL_DRAWS, covariance_faults
 from bayesgp.likelihoods.marginal import MarginalLikelihood
-from bayesgp.process.outputs import output_codes
 from bayesgp.process.process import Process
 
 
@@ -53,6 +52,5 @@ def _warn_about_floor(marginal: MarginalLikelihood, theta: Array) -> None:
 
 def _spreads(process: Process, X: Array, guess: Array) -> Array:
     """For each row, the sd of the guess of f over its own output; infinite where that is 0."""
-    outputs = output_codes(process.outputs, X)
-    sds = pd.Series(guess).groupby(outputs).transform("std", ddof=0).to_numpy()
+    sds = pd.Series(guess).groupby(process.outputs.codes(X)).transform("std", ddof=0).to_numpy()
     return np.where(sds > 0, sds, np.inf)

@@ -80,7 +80,7 @@ def score_table(trials: Sequence[Trial], ci_prob: float, with_crps: bool = True)
     naive = [Quantiles(Mixture(np.ones(1), trial.split.naive), ci_prob) for trial in trials]
     rows = {"model": scores([trial.quantiles for trial in trials]), "naive": scores(naive)}
     table = pd.concat(rows, names=[None, "output"])
-    if last.outputs:
+    if last.outputs.factor:
         names = last.outputs.factor.labels(last.series.data.schema)
         table = table.rename(dict(enumerate(names)), level="output")
     else:

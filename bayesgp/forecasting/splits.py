@@ -9,7 +9,7 @@ import pandas as pd
 from bayesgp.base.arrays import Array
 from bayesgp.data.series import Series
 from bayesgp.likelihoods.predictive import Normal
-from bayesgp.process.outputs import Outputs, output_codes
+from bayesgp.process.outputs import Outputs
 
 #: No origin has fewer times before it than this.
 _LEAST_PAST = 8
@@ -26,8 +26,8 @@ class Split:
     series: Series
     past: Array
     future: Array
-    #: The levels that are outputs. Each has its own unit, and so its own naive error.
-    outputs: Outputs | None = None
+    #: Each has its own unit, and so its own naive error.
+    outputs: Outputs
 
     @property
     def origin(self) -> str:
@@ -65,7 +65,7 @@ class Split:
 
     def output_of(self, rows: Array) -> Array:
         """The position of each row's output."""
-        return output_codes(self.outputs, self.series.data.X[rows])
+        return self.outputs.codes(self.series.data.X[rows])
 
     def _keys(self, rows: Array) -> pd.DataFrame:
         streams, steps = self.series.streams[rows], self.series.steps[rows]
@@ -100,9 +100,7 @@ class Split:
         return values.groupby(level=0).mean().reindex(self.output_of(self.future)).to_numpy()
 
 
-def splits_of(
-    series: Series, horizon: int, origins: int, outputs: Outputs | None = None
-) -> list[Split]:
+def splits_of(series: Series, horizon: int, origins: int, outputs: Outputs) -> list[Split]:
     """Up to `origins` splits, earliest first. The last one's future ends with the series.
 
     Origins are a horizon apart. If that would reach into the first half of the series, they move

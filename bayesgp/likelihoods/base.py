@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
@@ -30,6 +30,8 @@ class ObservationModel(SharesPrograms, ABC):
 
     #: What is applied to y itself, before any noise is taken to be added to f.
     transform: Transform = NoTransform()
+    #: What `check` advises for each fault of the residuals, where that is not the usual.
+    remedies: ClassVar[Mapping[str, str]] = {}
 
     @property
     def title(self) -> str:

@@ -1,6 +1,6 @@
 """Noise whose size depends on a row's level, such as its instrument or its output."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pytensor.tensor as pt
@@ -43,6 +43,9 @@ class GroupNoise(Noise):
     """
 
     in_words = "Gaussian noise whose size differs between levels"
+    remedies: ClassVar = {
+        "changing noise": "Fit the levels apart, each with noise=bg.VaryingNoise()"
+    }
     stored_fields = (*Noise.stored_fields, "factors", "has_error_bars")
     #: The outputs, if those are not `on`, and then `on`. Each combination of levels has a scale.
     factors: tuple[Factor, ...]

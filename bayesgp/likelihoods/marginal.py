@@ -105,7 +105,7 @@ class MarginalLikelihood:
 
     def floor_at(self, thetas: Array, X: Array) -> Array:
         """The least variance that the solver would give a site at each row of X, for each θ."""
-        return self.solver.baseline.floor(thetas) * self.solver.process.sizes_at(X) ** 2
+        return self.solver.baseline.floor(thetas) * self.solver.process.outputs.sizes_at(X) ** 2
 
     def site_variances(self, theta: Array) -> Array:
         """The floored variances at one θ, for each row or for all. Iterated ones are only rough."""

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -67,6 +67,10 @@ class KnownNoise(Noise):
     """
 
     in_words = "Gaussian noise of known size in each row"
+    remedies: ClassVar = {
+        "too narrow": "allow for more scatter, with bg.KnownNoise(sd, extra=None)",
+        "too wide": "See that each error bar is one sd, or use noise=None",
+    }
     row_data_names = ("noise_sd",)
 
     def __init__(self, sd: Any, extra: Hyperparameter = 0) -> None:
@@ -119,6 +123,7 @@ class StudentTNoise(Noise):
     """
 
     in_words = "independent Student-t noise"
+    remedies: ClassVar = {"outliers": "lower df if you fixed it"}
     stored_fields = (*Noise.stored_fields, "df", "weights")
     most_draws = 400
     weights: Free
@@ -201,6 +206,7 @@ class VaryingNoise(Noise):
     """
 
     in_words = "Gaussian noise whose size changes smoothly with the inputs"
+    remedies: ClassVar = {"changing noise": "See that on= covers this input"}
     stored_fields = (
         *Noise.stored_fields,
         "variation",

@@ -118,8 +118,6 @@ def _rounding_step(y: Array) -> float:
 
 def warn_of_shared_terms(process: Process) -> None:
     """A term without `Coregion` has one amplitude, which cannot suit outputs of unlike sizes."""
-    if process.outputs is None:
-        return
     ratio = max(process.outputs.sizes) / min(process.outputs.sizes)
     shared = [
         name
@@ -127,7 +125,7 @@ def warn_of_shared_terms(process: Process) -> None:
         if not any(isinstance(leaf.formula.unwarped, Coregion) for leaf in term.leaves)
     ]
     if shared and ratio > _UNLIKE_SIZES:
-        column = process.schema.names[process.outputs.factor.column]
+        column = process.schema.names[process.outputs.columns[0]]
         warn(
             f"the term {listing(shared)} has one size for all the outputs, but their spreads "
             f"differ {ratio:,.0f}-fold. Unless they are in one unit, multiply it by "

@@ -6,8 +6,8 @@ and the last axis of any array runs over the entries.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from functools import cache, cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -19,7 +19,7 @@ from pytensor.tensor.random.type import RandomType
 from bayesgp.base.arrays import Array, Tensor
 from bayesgp.base.storable import Storable
 from bayesgp.parameters.truncation import truncated
-from bayesgp.runtime.memory import Remembers, SharesPrograms, compiled
+from bayesgp.runtime.memory import Remembers, compiled
 from bayesgp.runtime.numpy_graph import BoundProgram, Program, gradient
 
 #: Each turns PyTensor's parameters into PyMC's arguments.
@@ -49,7 +49,6 @@ _TRANSFORMED = (
     *("LogNormal", "HalfNormal", "HalfStudentT", "HalfCauchy", "Gamma", "InverseGamma"),
     *("Exponential", "Weibull", "Uniform", "Beta"),
 )
-_WRITTEN_OUT = ("LogNormal", "HalfNormal")
 
 
 @dataclass(frozen=True)
@@ -105,68 +104,62 @@ class Terms(NamedTuple):
     log_jacobians: Array
 
 
-class PriorDensity(Protocol):
-    """Independent priors on some entries of θ."""
+class JointPrior(Remembers):
+    """Independent priors, each of which `has_transform`, by PyMC's own formulas.
+
+    Each family is compiled once for all models, which takes far less time than a model's graph.
+    """
+
+    def __init__(self, priors: Sequence[Prior]) -> None:
+        places: dict[_Family, list[int]] = {}
+        for place, prior in enumerate(priors):
+            places.setdefault(_family(prior.family, *prior.arguments), []).append(place)
+        self._size = len(priors)
+        #: Each family, with its entries' places and a vector for each of its arguments.
+        self._parts = [
+            (family, np.array(own), np.array([[*priors[k].arguments.values()] for k in own]).T)
+            for family, own in places.items()
+        ]
+
+    @cached_property
+    def _terms(self) -> list[BoundProgram]:
+        return [family.terms(False).bind(*arguments) for family, _, arguments in self._parts]
+
+    @cached_property
+    def _with_slopes(self) -> list[BoundProgram]:
+        return [family.terms(True).bind(*arguments) for family, _, arguments in self._parts]
+
+    def _joined(self, programs: list[BoundProgram], rows: Array, count: int) -> Array:
+        found = np.empty((count, *rows.shape))
+        for program, (_, own, _) in zip(programs, self._parts, strict=True):
+            found[..., own] = program(rows[:, own])
+        return found
 
     def terms(self, points: Array) -> Terms:
         """At points of shape (count, entries)."""
+        return Terms(*self._joined(self._terms, points, 3))
 
-    def slopes(self, points: Array) -> Terms:
-        """The derivatives of `terms`."""
+    def terms_and_slopes(self, points: Array) -> tuple[Terms, Terms]:
+        """The `terms`, and their derivatives."""
+        found = self._joined(self._with_slopes, points, 6)
+        return Terms(*found[:3]), Terms(*found[3:])
 
     def unconstrain(self, values: Array) -> Array:
         """The points that have these values."""
+        programs = [family.unconstrain().bind(*arguments) for family, _, arguments in self._parts]
+        return self._joined(programs, values, 1)[0]
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         """Values, with shape (count, entries)."""
-
-
-def joint_density(priors: Sequence[Prior]) -> PriorDensity:
-    """The density of independent priors, each of which `has_transform`."""
-    places: dict[tuple[str, ...], list[int]] = {}
-    for place, prior in enumerate(priors):
-        kind = () if prior.family in _WRITTEN_OUT else (prior.family, *prior.arguments)
-        places.setdefault(kind, []).append(place)
-    parts: list[PriorDensity] = [
-        (_Compiled if kind else _WrittenOut)([priors[k] for k in own])
-        for kind, own in places.items()
-    ]
-    return parts[0] if len(parts) == 1 else _Interleaved(parts, list(places.values()))
-
-
-class _WrittenOut:
-    """Log-normals and half-normals, which are the defaults. A small fit is quicker than a graph."""
-
-    def __init__(self, priors: Sequence[Prior]) -> None:
-        self._is_half = np.array([prior.family == "HalfNormal" for prior in priors], bool)
-        self._mu = np.array([prior.arguments.get("mu", 0.0) for prior in priors])
-        self._sigma = np.array([prior.arguments["sigma"] for prior in priors])
-        self._constant = self._is_half * np.log(2) - np.log(np.sqrt(2 * np.pi) * self._sigma)
-
-    def _standardised(self, points: Array) -> tuple[Array, Array]:
-        """The values, and the standard normal variable behind each."""
-        values = np.exp(points)
-        return values, (np.where(self._is_half, values, points) - self._mu) / self._sigma
-
-    def terms(self, points: Array) -> Terms:
-        values, z = self._standardised(points)
-        return Terms(values, self._constant - z**2 / 2 - np.where(self._is_half, 0, points), points)
-
-    def slopes(self, points: Array) -> Terms:
-        values, z = self._standardised(points)
-        of_density = np.where(self._is_half, -(z**2), -z / self._sigma - 1)
-        return Terms(values, of_density, np.ones_like(points))
-
-    def unconstrain(self, values: Array) -> Array:
-        return np.log(values)
-
-    def draw(self, count: int, rng: np.random.Generator) -> Array:
-        normal = rng.normal(self._mu, self._sigma, (count, len(self._mu)))
-        return np.where(self._is_half, np.abs(normal), np.exp(normal))
+        values = np.empty((count, self._size))
+        for family, own, arguments in self._parts:
+            shape = np.array(count), np.array(len(own))
+            [values[:, own]] = family.draw()(*arguments, *shape, *rng.spawn(1))
+        return values
 
 
 @dataclass(frozen=True, eq=False)
-class _Family(SharesPrograms):
+class _Family(Remembers):
     """PyMC's own formulas for one family, as programs that first take these `arguments`."""
 
     name: str
@@ -179,12 +172,12 @@ class _Family(SharesPrograms):
         return list(given.values()), prior, _default_transform(prior.owner.op, prior)
 
     @compiled
-    def terms(self, differentiated: bool) -> Program:
+    def terms(self, with_slopes: bool) -> Program:
         (arguments, prior, transform), points = self._symbols(), pt.dmatrix("points")
         values = transform.backward(points, *prior.owner.inputs)
         terms = [values, pm.logp(prior, values), transform.log_jac_det(points, *prior.owner.inputs)]
-        if differentiated:  # each entry depends on its own point alone
-            terms = [gradient(term.sum(), points) for term in terms]
+        if with_slopes:  # each entry depends on its own point alone
+            terms += [gradient(term.sum(), points) for term in terms]
         return Program([points], terms, arguments)
 
     @compiled
@@ -200,53 +193,6 @@ class _Family(SharesPrograms):
         return Program([count, entries, stream], [prior], arguments)
 
 
-class _Compiled(Remembers):
-    """Priors of one family."""
-
-    def __init__(self, priors: Sequence[Prior]) -> None:
-        self._family = _Family(priors[0].family, tuple(priors[0].arguments))
-        self._arguments = np.array([list(prior.arguments.values()) for prior in priors]).T
-
-    @cached_property
-    def _terms(self) -> BoundProgram:
-        return self._family.terms(False).bind(*self._arguments)
-
-    @cached_property
-    def _slopes(self) -> BoundProgram:
-        return self._family.terms(True).bind(*self._arguments)
-
-    def terms(self, points: Array) -> Terms:
-        return Terms(*self._terms(points))
-
-    def slopes(self, points: Array) -> Terms:
-        return Terms(*self._slopes(points))
-
-    def unconstrain(self, values: Array) -> Array:
-        return self._family.unconstrain()(*self._arguments, values)[0]
-
-    def draw(self, count: int, rng: np.random.Generator) -> Array:
-        shape = np.array(count), np.array(self._arguments.shape[1])
-        return self._family.draw()(*self._arguments, *shape, *rng.spawn(1))[0]
-
-
-class _Interleaved:
-    """Several densities, each at its own `places` among the entries."""
-
-    def __init__(self, parts: list[PriorDensity], places: list[list[int]]) -> None:
-        self._parts = list(zip(parts, places, strict=True))
-        self._order = np.argsort(np.concatenate(places))
-
-    def _joined(self, results: Sequence[Any]) -> Array:
-        return np.concatenate(results, axis=-1)[..., self._order]
-
-    def terms(self, points: Array) -> Terms:
-        return Terms(*self._joined([part.terms(points[:, own]) for part, own in self._parts]))
-
-    def slopes(self, points: Array) -> Terms:
-        return Terms(*self._joined([part.slopes(points[:, own]) for part, own in self._parts]))
-
-    def unconstrain(self, values: Array) -> Array:
-        return self._joined([part.unconstrain(values[:, own]) for part, own in self._parts])
-
-    def draw(self, count: int, rng: np.random.Generator) -> Array:
-        return self._joined([part.draw(count, rng) for part, _ in self._parts])
+@cache
+def _family(name: str, *arguments: str) -> _Family:
+    return _Family(name, arguments)

@@ -14,7 +14,7 @@ from pymc.pytensorf import rvs_in_graph
 from pytensor.graph.traversal import ancestors
 
 from bayesgp.base.arrays import Array, Tensor
-from bayesgp.parameters.families import FAMILIES, Prior, joint_density
+from bayesgp.parameters.families import FAMILIES, JointPrior, Prior
 from bayesgp.parameters.given import Hyperparameter
 from bayesgp.parameters.support import Support
 from bayesgp.parameters.truncation import mass_below, truncated, untruncated
@@ -151,7 +151,7 @@ def _plain_support(prior: Tensor) -> Support | None:
         if prior.ndim or not ((stored := stored_prior(prior)) and stored.has_transform):
             return None
         try:
-            density = joint_density([stored])
+            density = JointPrior([stored])
             draws = density.draw(_TRIAL_DRAWS, np.random.default_rng(0))
             log_densities = density.terms(density.unconstrain(draws)).log_densities
             ends = density.terms(np.array([[-_FAR], [_FAR]])).values

@@ -88,7 +88,7 @@ class LocationSearch:
         every gap's sᵀα, but the divisor takes a solve for each. So only a shortlist gets that.
         """
         [alpha] = conditional.precision_times(conditional.batch.residuals)
-        sizes = self._marginal.solver.process.sizes_at(self._marginal.data.X)
+        sizes = self._marginal.solver.process.outputs.sizes_at(self._marginal.data.X)
         at_each = np.bincount(self._ranks, alpha * sizes)
         slopes = at_each.sum() - at_each.cumsum()
         gaps = self._gaps[np.argsort(-np.abs(slopes[self._gaps]))[:_SHORTLIST]]

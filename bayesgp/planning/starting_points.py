@@ -76,7 +76,9 @@ def _within_levels(guess: Array, X: Array, process: Process) -> Array:
     """The guess of f without levels' offsets and outputs' units, which would hide a cycle."""
     if not process.level_columns:
         return guess
-    return centred_within(guess, combinations_in(X, process.level_columns)) / process.sizes_at(X)
+    return centred_within(
+        guess, combinations_in(X, process.level_columns)
+    ) / process.outputs.sizes_at(X)
 
 
 def _with_guesses(prior_draws: Array, guesses: Mapping[int, float]) -> list[Array]:

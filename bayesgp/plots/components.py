@@ -82,7 +82,7 @@ def plot_components(
     for (names, k, levels, lines), pane in zip(views, panes, strict=True):
         column, are_several = grids.schema.columns[k], len(lines) > 1
         # The average over levels that are far apart is no level of theirs.
-        is_centred = center and (grids.outputs in levels or not (levels and grids.are_apart))
+        is_centred = center and (grids.tells_outputs(levels) or not (levels and grids.are_apart))
         count = grids.curve_points if stacked and not levels else 200
         sweeps = [grids.sweep(k, count, levels, level) for level in lines]
         found = predict(
@@ -109,7 +109,7 @@ def plot_components(
         title = ", ".join([found.attrs["component"], *own, f"{100 * ci_prob:g}% interval"])
         pane.set_title(title, loc="left", fontsize="medium")
         grids.label(pane.xaxis, k)
-        schema = grids.schema.at_row(sweeps[0][0]) if grids.outputs in levels else grids.schema
+        schema = grids.schema.at_row(sweeps[0][0]) if grids.tells_outputs(levels) else grids.schema
         target = posterior.structure.observation_model.f_label(schema) + (
             ", centred" if is_centred else ""
         )

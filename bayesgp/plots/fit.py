@@ -61,9 +61,9 @@ def plot_fit(
         return _curve(scene, ax)
     if measured == 1:
         return _curve_by_level(scene, ax)
-    if measured == 2 and scene.grids.levels in ([], [scene.grids.outputs]):
+    if measured == 2 and scene.grids.levels in ([], scene.grids.outputs):
         return draw_maps(scene, ax)
-    return _slices(scene, ax) if scene.grids.outputs is None else _against_fitted(scene, ax)
+    return _against_fitted(scene, ax) if scene.grids.outputs else _slices(scene, ax)
 
 
 def _curve(scene: Scene, ax: Any) -> "Figure":

@@ -97,7 +97,7 @@ def plot_functions(
     x = (grids.on_map(inputs) if grids else inputs)[:, k]
 
     every = np.unique(inputs[:, levels], axis=0)
-    are_apart = grids.are_apart if grids else process.outputs is not None
+    are_apart = grids.are_apart if grids else bool(process.outputs.columns)
     count = len(every) if are_apart else 1
     figure, axes = panels(count, ax, (8, 4.2) if count == 1 else (5.5, 2.8), 2)
     if is_whole := not {"component", "derivative"} & set(drawn.attrs):

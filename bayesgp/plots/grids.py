@@ -34,9 +34,9 @@ class Grids:
         self._known = np.vstack([data.X, further.X])
         self._further, self._X = self.on_map(further.X), self.on_map(data.X)
         #: The column that names the output, if there are several.
-        self.outputs = process.outputs.factor.column if process.outputs else None
+        self.outputs = process.outputs.columns
         #: Whether one y axis would flatten the levels' curves, so that each needs its own.
-        self.are_apart = self.outputs is not None or _are_far_apart(data, self.levels)
+        self.are_apart = bool(self.outputs) or _are_far_apart(data, self.levels)
         self.measured = [k for k in range(data.X.shape[1]) if k not in self.levels]
         self.measured.sort(key=lambda k: k not in self.longitudes)  # as on a map
         #: The medians, at the commonest level.
@@ -62,11 +62,15 @@ class Grids:
     @property
     def most_panels(self) -> int:
         """How many levels get a panel each."""
-        return MOST_PANELS if self.outputs is None else 2 * MOST_PANELS
+        return 2 * MOST_PANELS if self.outputs else MOST_PANELS
+
+    def tells_outputs(self, columns: Sequence[int]) -> bool:
+        """Whether one of these columns names the output."""
+        return not set(self.outputs).isdisjoint(columns)
 
     def most_lines(self, columns: Sequence[int], usual: int) -> int:
         """How many levels of these columns to draw. Outputs get more, as each has a panel."""
-        return self.most_panels if self.outputs in columns else usual
+        return self.most_panels if self.tells_outputs(columns) else usual
 
     @property
     def curve_points(self) -> int:

@@ -79,8 +79,7 @@ def plot_kernel(idata: xr.DataTree, *, ci_prob: float | None = None, ax: Any = N
                 f", from {column.show(X[:, k].min()) if column.origin else f'{X[:, k].min():.4g}'}"
             )
         axis.set_xlabel(plain(label))
-        at = [] if grids.outputs is None else [grids.outputs]
-        own = f", {grids.name(at, grids.typical[at])}" * len(at)
+        own = "".join(f", {grids.name([k], grids.typical[[k]])}" for k in grids.outputs)
         axis.set_ylabel(f"covariance of {plain(posterior.structure.modelled)}{own}")
     legend_above(axes[0])
     return figure

@@ -28,6 +28,7 @@ from bayesgp.runtime.settings import standard_settings
 from bayesgp.runtime.workers import Workers
 from bayesgp.solvers.gaussian_draws import MOST_JOINT_ROWS
 from bayesgp.trace.derived import with_correlations
+from bayesgp.trace.distinct import draws_at
 from bayesgp.trace.groups import (
     assemble,
     data_groups,
@@ -222,17 +223,9 @@ def _draw(
     drawer: Drawer, thetas: Array, X: Array, rng: np.random.Generator, marginal: MarginalLikelihood
 ) -> Array:
     """One draw for each row of `thetas`, with one factorisation for each distinct row."""
-    distinct, which = np.unique(thetas, axis=0, return_inverse=True)
-    streams, f = rng.spawn(len(distinct)), np.empty((len(thetas), len(X)))
-
-    def fill(position: int) -> None:
-        rows = np.flatnonzero(which == position)
-        f[rows] = drawer(distinct[position], X, len(rows), streams[position])
-
     joint_bytes = 24 * min(len(X), MOST_JOINT_ROWS) ** 2
     with Workers(task_bytes=marginal.solver.task_bytes + joint_bytes) as workers:
-        list(workers.map(fill, range(len(distinct))))
-    return f
+        return draws_at(lambda theta, *rest: drawer(theta, X, *rest), thetas, rng, workers)
 
 
 def _observe(

@@ -14,6 +14,7 @@ from bayesgp.likelihoods.predictive import Mixture
 from bayesgp.likelihoods.row_data import given_row_data
 from bayesgp.prediction.columns import Question, columns_for, notes_on
 from bayesgp.prediction.new_rows import read_rows
+from bayesgp.process.outputs import Outputs
 from bayesgp.process.quantity import Component, Derivative, Quantity, quantity_of
 from bayesgp.runtime.settings import standard_settings
 from bayesgp.runtime.workers import Workers
@@ -256,10 +257,9 @@ def _centred_moments(
 ) -> Array:
     """Means and variances, less the average over the training rows of the same output."""
     found, outputs = np.empty((2, len(thetas), len(X))), posterior.process.outputs
-    parts = [(np.arange(len(X)), posterior.data.X)]
-    if outputs and outputs.factor.column in quantity.columns:
-        wanted, known = map(outputs.factor.codes, (X, posterior.data.X))
-        parts = [(np.flatnonzero(wanted == k), posterior.data.X[known == k]) for k in set(wanted)]
+    apart = outputs if set(outputs.columns) <= quantity.columns else Outputs()
+    wanted, known = map(apart.codes, (X, posterior.data.X))
+    parts = [(np.flatnonzero(wanted == k), posterior.data.X[known == k]) for k in set(wanted)]
     parts = [(rows, anchors[pointwise_rows(len(anchors))]) for rows, anchors in parts]
 
     def store(conditional: PosteriorOfF, covered: Array, member: Array) -> None:

@@ -9,6 +9,7 @@ import xarray as xr
 from bayesgp.base.arrays import Array
 from bayesgp.prediction.moments import interval_mass
 from bayesgp.runtime.settings import standard_settings
+from bayesgp.trace.distinct import draws_at
 from bayesgp.trace.posterior import Posterior
 
 #: This many functions are drawn, at this many draws of θ; with many inputs, at fewer.
@@ -47,12 +48,12 @@ def relevance(idata: xr.DataTree, *, ci_prob: float | None = None) -> pd.DataFra
     ['relevance', 'lower', 'upper']
     """
     posterior, ci_prob = Posterior.of(idata), interval_mass(ci_prob)
-    X, schema, outputs = posterior.data.X, posterior.data.schema, posterior.process.outputs
+    X, schema, outputs = posterior.data.X, posterior.data.schema, posterior.process.outputs.factor
     if outputs is None:
         table = _among(posterior, X, ci_prob)
     else:
-        name, codes = schema.names[outputs.factor.column], outputs.factor.codes(X)
-        labels = outputs.factor.labels(schema)
+        name, codes = schema.names[outputs.column], outputs.codes(X)
+        labels = outputs.labels(schema)
         each = {labels[k]: _among(posterior, X[codes == k], ci_prob) for k in np.unique(codes)}
         table = pd.concat(each, names=[name]).drop(name, level="input")
     table.attrs["ci_prob"] = ci_prob
@@ -67,13 +68,10 @@ def _among(posterior: Posterior, rows: Array, ci_prob: float) -> pd.DataFrame:
     pairs = [_pairs(X, k, schema.columns[k].is_text, count) for k in used]
     # Each input costs a kernel over all the inputs, so with very many, fewer θ share the draws.
     settings = int(np.clip(_SETTING_BUDGET // max(len(used), 1), _LEAST_SETTINGS, _SETTINGS))
-    thetas, copies = np.unique(posterior.spaced(settings), axis=0, return_counts=True)
-    counts = _FUNCTIONS // settings * copies
+    thetas = np.repeat(posterior.spaced(settings), _FUNCTIONS // settings, axis=0)
+    draws = np.zeros((X.shape[1], len(thetas)))
     with posterior.workers() as workers:
-        tasks = zip(thetas, counts, rng.spawn(len(thetas)), strict=True)
-        found = np.hstack(list(workers.map(partial(_draws, posterior, X, used, pairs), tasks)))
-    draws = np.zeros((X.shape[1], counts.sum()))
-    draws[used] = found
+        draws[used] = draws_at(partial(_draws, posterior, X, used, pairs), thetas, rng, workers).T
     quantiles = np.quantile(draws, [0.5, (1 - ci_prob) / 2, (1 + ci_prob) / 2], axis=1)
     table = pd.DataFrame(quantiles.T, schema.names, ["relevance", "lower", "upper"])
     table = table.reindex(pd.Index(schema.layout, name="input"), fill_value=0.0)
@@ -99,14 +97,15 @@ def _draws(
     X: Array,
     used: list[int],
     pairs: list[tuple[Array, Array]],
-    task: tuple[Array, int, np.random.Generator],
+    theta: Array,
+    count: int,
+    rng: np.random.Generator,
 ) -> Array:
-    """Draws of each used input's relevance at one θ, as (inputs, functions)."""
-    theta, count, rng = task
+    """Draws of each used input's relevance at one θ, as (functions, inputs)."""
     conditional, found = posterior.condition(theta[None]), np.zeros((len(used), count))
     for k, (column, (rows, weights)) in enumerate(zip(used, pairs, strict=True)):
         moved = X[rows]
         moved[:, column] = X[rows - 1, column]
         before, after = np.hsplit(conditional.draw(np.vstack([X[rows], moved]), count, rng), 2)
         found[k] = np.sqrt((after - before) ** 2 @ weights / 2)
-    return found
+    return found.T

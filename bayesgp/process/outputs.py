@@ -16,26 +16,34 @@ from bayesgp.process.linear_part import LinearPart
 
 @dataclass(frozen=True)
 class Outputs(Storable):
-    """The levels of a kernel's first `Coregion`."""
+    """The levels of a kernel's first `Coregion`; or without one, the model's only output."""
 
-    factor: Factor
+    factor: Factor | None = None
     #: Each one's spread, over that of all the rows. What is negligible for one output can dwarf
     #: another, so every tolerance follows these.
-    sizes: tuple[float, ...]
+    sizes: tuple[float, ...] = (1.0,)
 
     @classmethod
-    def of(cls, spread: Spread) -> "Outputs | None":
-        """The outputs that the spread knows of, if any."""
+    def of(cls, spread: Spread) -> "Outputs":
+        """The outputs that the spread knows of."""
         if (factor := spread.outputs) is None:
-            return None
+            return cls()
         spreads = spread.by_level(factor) if np.ptp(spread.values) else np.ones(len(factor))
         typical = np.sqrt(np.mean(spreads[factor.codes(spread.X)] ** 2))
         return cls(factor, tuple((spreads / typical).tolist()))
 
+    @property
+    def columns(self) -> list[int]:
+        """The position of the column that names the output, if there are several."""
+        return [self.factor.column] if self.factor else []
 
-def output_codes(outputs: Outputs | None, X: Array) -> Array:
-    """The position of each row's output. A model without `Outputs` has just one."""
-    return outputs.factor.codes(X) if outputs else np.zeros(len(X), int)
+    def codes(self, X: Array) -> Array:
+        """The position of each row's output."""
+        return self.factor.codes(X) if self.factor else np.zeros(len(X), int)
+
+    def sizes_at(self, X: Array) -> Array:
+        """The size of each row's output beside the others; with only one, a vector of one 1."""
+        return np.array(self.sizes)[self.factor.codes(X) if self.factor else [0]]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -7,7 +7,7 @@ all but g is its mean.
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -62,7 +62,7 @@ class Process(Storable, Remembers):
     kernel: BoundKernel | None
     linear: LinearPart
     means: tuple[BoundMean, ...] = ()
-    outputs: Outputs | None = None
+    outputs: Outputs = field(default_factory=Outputs)
 
     def offset(self, X: Tensor, theta: Tensor) -> Tensor:
         """m at each row of X; if it is the same everywhere, a vector of one value."""
@@ -119,12 +119,6 @@ class Process(Storable, Remembers):
         round_ = (points_of(X, place) for place in places)
         scaled = (each / (np.sqrt(each.var(axis=0).sum() / 2) or 1) for each in round_)
         return np.hstack([flat / column_sds(flat), *scaled])
-
-    def sizes_at(self, X: Array) -> Array:
-        """The size of each row's output beside the others; with only one, a vector of one 1."""
-        if self.outputs is None:
-            return np.ones(1)
-        return np.array(self.outputs.sizes)[self.outputs.factor.codes(X)]
 
     @cached_property
     def _cyclic_bases(self) -> list[Fourier]:

@@ -11,7 +11,7 @@ import numpy as np
 from bayesgp.base.arrays import Array
 from bayesgp.inference.density import Density
 from bayesgp.likelihoods.marginal import MarginalLikelihood
-from bayesgp.parameters.families import Terms, joint_density
+from bayesgp.parameters.families import JointPrior, Terms
 from bayesgp.parameters.vector import ParameterVector
 from bayesgp.pymc_bridge.marginal_density import MarginalDensity
 from bayesgp.runtime.blas_threads import single_threaded_blas
@@ -31,7 +31,7 @@ class SeparablePosterior(MarginalDensity):
         self.size = self.leading_size = vector.size
         self.without_jacobian = without_jacobian
         self.batch, self.is_costly = marginal.solver.batch_size, marginal.solver.is_costly
-        self._prior = joint_density([p.prior for p in vector.hyperparameters if p.prior])
+        self._prior = JointPrior([p.prior for p in vector.hyperparameters if p.prior])
         self._has_jacobian = 1.0 - np.isin(vector.entry_names, list(without_jacobian))
         self._tilt = np.zeros(self.size) if tilt is None else tilt
 
@@ -46,10 +46,6 @@ class SeparablePosterior(MarginalDensity):
 
     def with_marginal(self, marginal: MarginalLikelihood) -> "SeparablePosterior":
         return SeparablePosterior(self._vector, marginal, self.without_jacobian, self._tilt)
-
-    def _terms(self, points: Array) -> Terms:
-        with np.errstate(all="ignore"):
-            return self._prior.terms(points)
 
     def _log_prior(self, terms: Terms) -> Array:
         return terms.log_densities.sum(axis=1) + terms.log_jacobians @ self._has_jacobian
@@ -66,13 +62,12 @@ class SeparablePosterior(MarginalDensity):
 
     def prior_gradient(self, points: Array) -> Array:
         with np.errstate(all="ignore"):
-            slopes = self._prior.slopes(points)
+            _, slopes = self._prior.terms_and_slopes(points)
             return slopes.log_densities + slopes.log_jacobians * self._has_jacobian
 
     def differentiate(self, points: Array) -> list[Array]:
         with single_threaded_blas, np.errstate(all="ignore"):
-            terms = self._prior.terms(points)
-            of_value, of_density, of_jacobian = self._prior.slopes(points)
+            terms, (of_value, of_density, of_jacobian) = self._prior.terms_and_slopes(points)
             values, in_theta = self.marginal.gradients(terms.values)
             return [
                 values + self._log_prior(terms) + points @ self._tilt,
@@ -80,15 +75,13 @@ class SeparablePosterior(MarginalDensity):
             ]
 
     def constrain(self, points: Array) -> Array:
-        return self._terms(points).values
+        return self._prior.terms(points).values
 
     def unconstrain(self, values: Array) -> Array:
-        with np.errstate(all="ignore"):
-            return self._prior.unconstrain(values)
+        return self._prior.unconstrain(values)
 
     def log_prior_terms(self, points: Array) -> Array:
-        return self._terms(points).log_densities
+        return self._prior.terms(points).log_densities
 
     def draw_prior(self, count: int, rng: np.random.Generator) -> Array:
-        with np.errstate(over="ignore"):
-            return self._prior.draw(count, *rng.spawn(1))
+        return self._prior.draw(count, rng)

@@ -192,7 +192,7 @@ def _by_level(replicates: xr.DataTree, posterior: Posterior) -> xr.DataTree:
     grids, X = Grids(posterior.process, posterior.data), posterior.data.X
     if not grids.are_apart:
         return replicates
-    columns = grids.levels if grids.outputs is None else [grids.outputs]
+    columns = grids.outputs or grids.levels
     codes = X[pointwise_rows(len(X))][:, columns]
     rows = {
         _as_variable(grids.name(columns, level)): own

@@ -280,7 +280,7 @@ class Solver(ABC):
         """Draws of GP(0, k) at distinct rows, with shape (count, len(X))."""
         refuse_too_many(X)
         covariance = prior_covariance(self.process, theta, X, X)
-        return correlated_noise(covariance, count, rng, self.process.sizes_at(X))
+        return correlated_noise(covariance, count, rng, self.process.outputs.sizes_at(X))
 
 
 class Approximation(ABC):

@@ -213,7 +213,10 @@ class _DenseConditional(Conditional):
     def draw_errors(self, member: int, rng: np.random.Generator) -> Array:
         solver, own, noise = self._solver, slice(member, member + 1), self.batch.variances[member]
         errors = np.sqrt(noise) * rng.standard_normal(len(solver.X))
-        [upper], sizes = solver.gram.upper(self._thetas[own]), solver.process.sizes_at(solver.X)
+        [upper], sizes = (
+            solver.gram.upper(self._thetas[own]),
+            solver.process.outputs.sizes_at(solver.X),
+        )
         [f] = correlated_noise(upper.T, 1, rng, sizes)
         made_up = (f + errors)[None, None]
         lapack.solve(self.factor[own], made_up)
@@ -237,5 +240,5 @@ class _DenseConditional(Conditional):
         [covariance] = cross_covariance(of.with_itself, self._thetas, points, points)
         covariance -= V @ V.T
         from_mean = rng.standard_normal((count, R.shape[1])) @ R.T
-        residual = correlated_noise(covariance, count, rng, of.process.sizes_at(points))
+        residual = correlated_noise(covariance, count, rng, of.process.outputs.sizes_at(points))
         return (mean + from_mean + residual)[:, where]

@@ -88,7 +88,7 @@ class Baseline(Remembers):
     @cached_property
     def floor_shares(self) -> Array:
         """The multiple of that for each row, or for all. Outputs have theirs by their sizes."""
-        return self.process.sizes_at(self.X) ** 2
+        return self.process.outputs.sizes_at(self.X) ** 2
 
     def floor_pullback(self, theta: Array, in_floor: float) -> Array:
         """The gradient in θ of `in_floor` times the floor."""

@@ -34,6 +34,19 @@ def for_each_distinct[F: PosteriorOfF, T](
     return workers.map(task, blocks(len(distinct), batch_size), title)
 
 
+def draws_at(
+    draw: Callable[[Array, int, np.random.Generator], Array],
+    thetas: Array,
+    rng: np.random.Generator,
+    workers: Workers,
+) -> Array:
+    """One draw for each row of `thetas`, by one `draw(θ, count, rng)` for each distinct row."""
+    distinct, which, counts = np.unique(thetas, axis=0, return_inverse=True, return_counts=True)
+    tasks = zip(distinct, counts.tolist(), rng.spawn(len(distinct)), strict=True)
+    found = np.concatenate(list(workers.map(lambda task: draw(*task), tasks)))
+    return found[np.argsort(np.argsort(which, kind="stable"))]
+
+
 def refuse_impossible[F: PosteriorOfF](conditional: F) -> F:
     """The conditional of some posterior draws, once it is known to hold at all of them."""
     if not np.isfinite(conditional.log_likelihood).all():

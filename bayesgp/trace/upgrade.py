@@ -2,7 +2,7 @@
 
 Format 1 held one class, `Process`, for the whole model, and bound kernels in the user's own
 classes. It knew each parameter to be positive, and kept its prior only as text.
-In format 2, a schema did not know of columns that are no inputs.
+In format 2, a schema did not know of columns that are no inputs, and a lone output was None.
 """
 
 from typing import Any
@@ -14,6 +14,7 @@ from bayesgp.kernels.base import Kernel, Product, Sum
 from bayesgp.parameters.given import part_names
 from bayesgp.parameters.support import POSITIVE, REAL
 from bayesgp.parameters.vector import Parameter, ParameterVector, Variable
+from bayesgp.process.outputs import Outputs
 
 type Json = Any
 
@@ -25,6 +26,7 @@ def upgrade(old: Json, version: int) -> Json:
     if version == 2:
         process = old["fields"]["process"]["fields"]
         process["schema"] = _trimmed(process["schema"])
+        process["outputs"] = process["outputs"] or encode(Outputs())
     return old
 
 
@@ -38,7 +40,7 @@ def _from_format_1(old: Json) -> Json:
         kernel=kernel,
         linear=_trimmed(stored["linear"]),
         means=[],
-        outputs=None,
+        outputs=encode(Outputs()),
     )
     return _node(
         "Structure",

@@ -267,8 +267,8 @@ def relevance(case, folder):
     """That of t, against functions drawn at the rows before and after its shuffle."""
     posterior, table = Posterior.of(case.few), bg.relevance(case.few, ci_prob=0.5)
     X, schema = posterior.data.X, posterior.data.schema
-    if outputs := posterior.process.outputs:
-        X, table = X[outputs.factor.codes(X) == 0], table.loc[table.index[0][0]]
+    if outputs := posterior.process.outputs.factor:
+        X, table = X[outputs.codes(X) == 0], table.loc[table.index[0][0]]
     X = X[np.random.default_rng(0).permutation(len(X))]
     both = schema.frame(np.vstack([X, np.column_stack([np.roll(X[:, 0], 1), X[:, 1:]])]))
     f = bg.sample_functions(case.few, both, draws=480, random_seed=1).predictions.f.values[0]

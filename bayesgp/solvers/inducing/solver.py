@@ -235,7 +235,7 @@ class InducingSolver(InverseBasedSolver, Approximation):
         [covariance] = cross_covariance(of.with_itself, instance.theta[None], X, X)
         covariance -= V @ V.T
         covariance += U @ U.T
-        return correlated_noise(covariance, count, rng, self.process.sizes_at(X))
+        return correlated_noise(covariance, count, rng, self.process.outputs.sizes_at(X))
 
     def draw_kernel(self, theta: Array, X: Array, count: int, rng: np.random.Generator) -> Array:
         if len(X) <= FEW_JOINT_ROWS or self.settings["theta"] is None:

@@ -225,7 +225,7 @@ class VecchiaSolver(InverseBasedSolver, Approximation):
         predictors, metric = self._predictors, self._metric
         if training_noise is None:
             predictors, metric = 0, metric._replace(spacings=self._spacings(theta))
-        shares = self.process.sizes_at(X) ** 2
+        shares = self.process.outputs.sizes_at(X) ** 2
         if not (variance := (prior_variance(of.with_itself, thetas, X) / shares).max()):
             return np.zeros((count, len(X)))
         of_training = 0.0 if training_noise is None else training_noise
