@@ -17,6 +17,7 @@ from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.planning.accuracy import measure, measured_draws
 from bayesgp.planning.choice import Problem, few_rows
 from bayesgp.planning.held_weights import first_weights, holding_weights, student_noise
+from bayesgp.planning.missed_detail import starts_at_missed_detail
 from bayesgp.planning.plan import Attempt, Plan, refine
 from bayesgp.planning.starting_points import hints_for
 from bayesgp.pymc_bridge.log_density import PRIOR_DRAWS, log_posterior
@@ -72,6 +73,9 @@ def pilot_fit(
         plan = pilot_fit(held, workers_for, is_frugal=is_frugal).plan
         return Pilot(replace(plan, problem=problem), np.empty((0, size)))
     known = _modes_of_few_rows(problem, workers_for, initvals, rng) if size else np.empty((1, 0))
+    if not problem.needs_sizing:
+        plan = Plan.first(problem, known)
+        return Pilot(plan, np.vstack([known, *starts_at_missed_detail(plan.marginal, known[0])]))
     least, best_modes = np.inf, list[Mode]()
 
     def attempt(marginal: MarginalLikelihood) -> Attempt[None]:
@@ -121,7 +125,7 @@ def _pilot_rows(problem: Problem) -> int:
     solver = problem.candidates[0]
     is_sum = len(problem.process.terms) > 1 and not problem.needs_sizing
     most = few_rows(solver.fixed.are_iterated) * (2 if is_sum else 1)
-    grown = most if problem.needs_sizing else min(int(np.sqrt(most * len(solver.X) / 2)), most)
+    grown = most if problem.needs_sizing else min(int(np.sqrt(most * len(solver.X) / 4)), most)
     return max(grown, _ROWS_PER_PARAMETER * len(problem.declarations.vector.hyperparameters))
 
 

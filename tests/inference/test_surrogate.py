@@ -18,6 +18,7 @@ from bayesgp.inference.search import Hints, find_modes
 from bayesgp.inference.strategy import Options, Strategy
 from bayesgp.inference.surrogate import density, learning
 from bayesgp.inference.surrogate.interpolant import Interpolant, Knots
+from bayesgp.planning import pilot
 from bayesgp.pymc_bridge.log_density import log_posterior
 from bayesgp.runtime.workers import Workers
 from bayesgp.solvers.dense import DenseSolver
@@ -252,6 +253,19 @@ def test_a_dense_fit_to_many_rows_starts_from_its_pilot(monkeypatch):
     assert idata.attrs["optimizer_status"] == "converged" and sizes[1_250] <= 12
     [mode] = json.loads(idata.attrs["modes"])
     assert abs(mode["values"]["noise"] - 0.1) < 4 * 0.1 / np.sqrt(2 * 1_250)
+
+
+@pytest.mark.parametrize("inputs", [1, 2])
+def test_detail_that_a_pilot_takes_for_noise_is_still_found(monkeypatch, inputs):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(size=(700, inputs))
+    y = np.sin(4 * X[:, 0]) + 0.35 * np.sin(100 * X[:, -1]) + 0.35 * rng.normal(size=700)
+    # Such a pilot sees only the slow wave, and so has a noise of 0.43.
+    monkeypatch.setattr(
+        pilot, "_modes_of_few_rows", lambda *_: np.r_[1, [0.5] * inputs, 0.43][None]
+    )
+    found = fit(bg.GP(X, y), "map", predictive=False).posterior
+    assert abs(found.noise.item() - 0.35) < 4 * 0.35 / np.sqrt(2 * 700)
 
 
 def test_no_costly_gradient_is_taken_twice_between_the_pilot_and_the_surrogate(slow, monkeypatch):
