@@ -26,14 +26,14 @@ def notices(model, monkeypatch, **options):
         raise Stopped
 
     monkeypatch.setattr(fitting, "run_method", stop)
-    monkeypatch.setattr("bayesgp.planning.pilot._modes_of_few_rows", lambda *a: np.ones((1, 52)))
+    monkeypatch.setattr("bayesgp.planning.pilot._modes_of_few_rows", lambda *a: np.ones((1, 72)))
     with warnings.catch_warnings(record=True, action="always") as caught, pytest.raises(Stopped):
         fit(model, **options)
     return [str(each.message) for each in caught]
 
 
 def test_a_long_fit_says_so_before_it_starts_and_names_quicker_choices(monkeypatch):
-    X = np.random.default_rng(0).uniform(size=(2_500, 50))
+    X = np.random.default_rng(0).uniform(size=(2_500, 70))
     [notice] = notices(bg.GP(X, X[:, 0], solver="dense"), monkeypatch, cores=2)
     assert "hours on 2 cores with the dense solver." in notice
     assert 'method="laplace" (about' in notice and "fewer inputs" in notice

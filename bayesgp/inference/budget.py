@@ -5,8 +5,6 @@ from typing import NamedTuple
 
 #: At a millisecond each, this many evaluations are affordable. Fewer than the least will not do.
 _AT_A_MILLISECOND, _LEAST_EVALUATIONS = 2_000, 300
-#: Beyond the most parameters, a surrogate's knots would not fit in a gigabyte.
-_IMITATED_AT_A_MILLISECOND, _MOST_IMITATED = 35, 64
 #: A gradient takes as long as this many evaluations.
 GRADIENT_EVALUATIONS = 3.5
 #: A search for modes from spread-out starts takes about this many.
@@ -29,11 +27,6 @@ class Budget(NamedTuple):
         """A likelihood that is four times as dear gets half the evaluations, and twice the time."""
         scale = math.sqrt(1e-3 / max(self.seconds, 1e-12))
         return max(_AT_A_MILLISECOND * scale, _LEAST_EVALUATIONS)
-
-    @property
-    def imitated_parameters(self) -> float:
-        """The most that a surrogate repays, since its own arithmetic grows as their cube."""
-        return min(_IMITATED_AT_A_MILLISECOND * math.cbrt(self.seconds / 1e-3), _MOST_IMITATED)
 
     def affords(self, evaluations: float) -> bool:
         """Whether so many evaluations are within the budget."""

@@ -153,16 +153,16 @@ def _sample(
         root = np.linalg.cholesky(adaptation.mixture.main_scale_matrix)
         expected = _shares(modes, starts[None])[0]
 
-    draws = None
+    draws, has_mixed = None, False
     # A latent variable's spread follows its parameters, which only NUTS's long paths can serve.
     guides = [guide, density] if automatic and density.size == density.leading_size else []
     for each in dict.fromkeys(filter(None, guides)):
         if each is density and guide is not density:
             announce(replace(strategy, sampler="hmc"))
         draws = guided_chains(density, each, starts, root, options, rng, workers)
-        if shortfall(draws.points) <= 1:
+        if has_mixed := shortfall(draws.points) <= 1:
             break
-    if draws is None or (guide is not density and shortfall(draws.points) > 1):
+    if draws is None or not (has_mixed or guide is density):
         announce(replace(strategy, sampler="nuts"))
         draws = nuts(density, starts, root, options, rng, workers)
     missed, shares = visits(modes, expected, draws.points)

@@ -11,6 +11,9 @@ METHODS = ("mcmc", "nuts", "metropolis", "map", "laplace")
 
 #: An independence proposal's acceptance falls off exponentially with the dimension.
 MOST_METROPOLIS_PARAMETERS = 25
+#: A surrogate's own arithmetic takes this long, times the cube of its parameters. With more of
+#: those than the most, its knots would not fit in a gigabyte.
+_CUBE_SECONDS, _MOST_SURROGATE_PARAMETERS = 1.5e-3, 64
 _MOST_DRAWS, _MOST_CHAINS = 1_000_000, 1_000
 #: Each chain's steps of adaptation, unless `tune` gives them. Metropolis decides as it goes.
 _USUAL_TUNING = {"metropolis": 400, "hmc": 450, "nuts": 500, "gibbs": 180}
@@ -82,8 +85,10 @@ class Strategy:
         by_gradients = "nuts" if latent else "hmc"
         sampler = "metropolis" if size + latent <= MOST_METROPOLIS_PARAMETERS else by_gradients
         exact = cls(options, size, budget, sampler)
-        can_imitate = not latent and 0 < size <= budget.imitated_parameters
-        return replace(exact, has_surrogate=can_imitate and not exact.is_affordable)
+        if latent or exact.is_affordable or not 0 < size <= _MOST_SURROGATE_PARAMETERS:
+            return exact
+        paths = cls(Options(), size, budget, "hmc").sampling_evaluations * budget.seconds
+        return replace(exact, has_surrogate=_CUBE_SECONDS * size**3 < paths)
 
     @property
     def is_affordable(self) -> bool:
@@ -122,10 +127,14 @@ class Strategy:
     def sampling_evaluations(self) -> float:
         """About how many evaluations the sampler takes, once the modes are known."""
         if self.is_frugal:
-            return 0 if self.sampler == "map" else self.budget.evaluations / 2 + 10 * self.size
+            learning = (
+                _CUBE_SECONDS * self.size**3 / self.budget.seconds if self.has_surrogate else 0
+            )
+            checking = self.budget.evaluations / 2 + 10 * self.size
+            return 0 if self.sampler == "map" else learning + checking
         steps = self.options.draws + self.options.tuning_steps(self.sampler)
         each = {"metropolis": max(self.size / 6, 1), "gibbs": 4}
-        each |= {"hmc": 8 * GRADIENT_EVALUATIONS, "nuts": 16 * GRADIENT_EVALUATIONS}
+        each |= {"hmc": 5 * GRADIENT_EVALUATIONS, "nuts": 16 * GRADIENT_EVALUATIONS}
         return self.options.chains * steps * each[self.sampler]
 
     @property

@@ -11,7 +11,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import vectorize_graph
 
-from bayesgp.base.arrays import Array, blocks
+from bayesgp.base.arrays import Array, Tensor, blocks
 from bayesgp.kernels.bound import BoundKernel, Covariance, Pairs, Summand
 from bayesgp.runtime.memory import compiled
 from bayesgp.runtime.numpy_graph import Program, batched, gradient
@@ -72,19 +72,24 @@ def matched_program(kernel: Covariance) -> Program:
 @compiled
 def pullback_program(kernel: BoundKernel, is_matched: bool = False) -> Program:
     """The program X, X2, θ, G ↦ the gradient in θ of Σ G ∘ k, over all or matched pairs."""
-    X, X2, theta = pt.dmatrix("X"), pt.dmatrix("X2"), pt.dvector("theta")
-    weights = pt.dvector("G") if is_matched else pt.dmatrix("G")
-    total = (weights * kernel.covariance(Pairs(X, X2, is_matched), theta)).sum()
-    return Program([theta, weights], [gradient(total, theta)], data=[X, X2])
+    data, inputs, in_theta = _pullback_graph(kernel, is_matched)
+    return Program(inputs, [in_theta], data)
 
 
 @compiled
 def batch_pullback_program(kernel: BoundKernel, is_matched: bool = False) -> Program:
-    """`pullback_program` for each row of thetas, each with a G of its own."""
-    X, X2, theta, thetas = pt.dmatrix("X"), pt.dmatrix("X2"), pt.dvector(), pt.dmatrix("thetas")
-    weights = pt.dmatrix("G") if is_matched else pt.dtensor3("G")
-    each = vectorize_graph(kernel.covariance(Pairs(X, X2, is_matched), theta), {theta: thetas})
-    return Program([thetas, weights], [gradient((weights * each).sum(), thetas)], data=[X, X2])
+    """`pullback_program` for a batch of θ, each with a G of its own."""
+    data, inputs, in_theta = _pullback_graph(kernel, is_matched)
+    batches = {each: pt.tensor(dtype="float64", shape=(None, *each.type.shape)) for each in inputs}
+    # The gradient comes first: vectorising can lose the shapes that tell it which axes to sum.
+    return Program(list(batches.values()), [vectorize_graph(in_theta, batches)], data)
+
+
+def _pullback_graph(kernel: BoundKernel, is_matched: bool) -> tuple[list, list, Tensor]:
+    X, X2, theta = pt.dmatrix("X"), pt.dmatrix("X2"), pt.dvector("theta")
+    weights = pt.dvector("G") if is_matched else pt.dmatrix("G")
+    total = (weights * kernel.covariance(Pairs(X, X2, is_matched), theta)).sum()
+    return [X, X2], [theta, weights], gradient(total, theta)
 
 
 @compiled

@@ -120,7 +120,7 @@ class NoiseLikelihood(BoundLikelihood):
         return Sites(self._values, self._site_variances(thetas), self._log_jacobian)
 
     def sites_with_pullback(self, thetas: Array, solver: Solver) -> tuple[Sites, Pullback]:
-        return self.first_sites(thetas), lambda k, gradients: self.pullback(thetas[k], gradients)
+        return self.sites(thetas, solver), lambda k, gradients: self.pullback(thetas[k], gradients)
 
     def pullback(self, theta: Array, gradients: Gradients) -> Array:
         """The gradient in θ through the noise's variances."""

@@ -30,7 +30,7 @@ def starts_at_missed_detail(marginal: MarginalLikelihood, theta: Array) -> list[
         chdtrc(len(runs), np.sum(z[runs].sum(axis=1) ** 2) / (runs.shape[1] * np.mean(z**2)))
         for _, runs in trials
     ]
-    if not min(p_values, default=1) * len(trials) < _FALSE_ALARM:
+    if not (trials and min(p_values) * len(trials) < _FALSE_ALARM):
         return []
     (columns, runs), start = trials[np.argmin(p_values)], theta.copy()
     for column in columns:

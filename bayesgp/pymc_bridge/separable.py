@@ -16,6 +16,8 @@ from bayesgp.parameters.vector import ParameterVector
 from bayesgp.pymc_bridge.marginal_density import MarginalDensity
 from bayesgp.runtime.blas_threads import single_threaded_blas
 
+_FARTHEST = 700.0
+
 
 class SeparablePosterior(MarginalDensity):
     """`without_jacobian` holds names of entries of θ. The log posterior gains `tilt` · point."""
@@ -33,6 +35,7 @@ class SeparablePosterior(MarginalDensity):
         self.batch, self.is_costly = marginal.solver.batch_size, marginal.solver.is_costly
         self._prior = JointPrior([p.prior for p in vector.hyperparameters if p.prior])
         self._has_jacobian = 1.0 - np.isin(vector.entry_names, list(without_jacobian))
+        self._farthest = np.where(self._has_jacobian, np.inf, _FARTHEST)
         self._tilt = np.zeros(self.size) if tilt is None else tilt
 
     @staticmethod
@@ -47,12 +50,16 @@ class SeparablePosterior(MarginalDensity):
     def with_marginal(self, marginal: MarginalLikelihood) -> "SeparablePosterior":
         return SeparablePosterior(self._vector, marginal, self.without_jacobian, self._tilt)
 
+    def _held(self, points: Array) -> Array:
+        """Without its Jacobian a density can rise for ever, so it is level where floats end."""
+        return np.minimum(np.maximum(points, -self._farthest), self._farthest)
+
     def _log_prior(self, terms: Terms) -> Array:
         return terms.log_densities.sum(axis=1) + terms.log_jacobians @ self._has_jacobian
 
     def evaluate_batch(self, points: Array) -> list[Array]:
         with single_threaded_blas, np.errstate(all="ignore"):
-            log_prior = self._log_prior(terms := self._prior.terms(points))
+            log_prior = self._log_prior(terms := self._prior.terms(self._held(points)))
             log_likelihood = self.marginal.log_density(terms.values)
             return [log_prior, log_prior + log_likelihood + points @ self._tilt]
 
@@ -67,7 +74,8 @@ class SeparablePosterior(MarginalDensity):
 
     def differentiate(self, points: Array) -> list[Array]:
         with single_threaded_blas, np.errstate(all="ignore"):
-            terms, (of_value, of_density, of_jacobian) = self._prior.terms_and_slopes(points)
+            terms, slopes = self._prior.terms_and_slopes(held := self._held(points))
+            of_value, of_density, of_jacobian = (each * (held == points) for each in slopes)
             values, in_theta = self.marginal.gradients(terms.values)
             return [
                 values + self._log_prior(terms) + points @ self._tilt,

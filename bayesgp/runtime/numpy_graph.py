@@ -19,10 +19,11 @@ from pytensor.graph import Apply, Constant, FunctionGraph, Variable, vectorize_g
 from pytensor.graph.op import HasInnerGraph, Op
 from pytensor.graph.traversal import graph_inputs
 from pytensor.scalar import Add, Cast, Clip, Log1mexp, Mul, Softplus
+from pytensor.tensor.basic import MakeVector
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
-from pytensor.tensor.math import Sum
-from pytensor.tensor.shape import Reshape
+from pytensor.tensor.math import Dot, Sum
+from pytensor.tensor.shape import Reshape, Shape_i
 from pytensor.tensor.subtensor import Subtensor, unflatten_index_variables
 from pytensor.tensor.utils import import_func_from_string
 
@@ -200,13 +201,19 @@ def _translate(node: Apply) -> tuple[Callable[..., Any], list[Variable]]:
         return partial(np.add.reduce, axis=op.axis), operands
     if isinstance(op, Reshape):
         return lambda x, shape: x.reshape(shape), operands
+    if isinstance(op, Shape_i):
+        return lambda x: np.int64(x.shape[op.i]), operands
+    if isinstance(op, MakeVector):
+        return lambda *entries: np.array(entries, op.dtype), operands
+    if isinstance(op, Dot):
+        return np.matmul, operands
     # These name no NumPy function, so `perform` would loop over the entries in Python.
     if isinstance(op, Elemwise) and isinstance(op.scalar_op, Cast):
         return operator.methodcaller("astype", node.outputs[0].dtype), operands
     if isinstance(op, Elemwise) and type(op.scalar_op) in _BY_HAND:
         return _BY_HAND[type(op.scalar_op)], operands
-    # NumPy and PyTensor agree on the result's type once a float64 is involved.
-    if isinstance(op, Elemwise) and any(v.dtype == "float64" for v in operands):
+    # NumPy and PyTensor agree on the result's type once one of 64 bits is involved.
+    if isinstance(op, Elemwise) and any(v.dtype in ("float64", "int64") for v in operands):
         name, arity, results = getattr(op.scalar_op, "nfunc_spec", None) or (None, 0, 0)
         function = name and import_func_from_string(name)
         if isinstance(function, np.ufunc) and any(v.ndim > 2 for v in operands):

@@ -232,11 +232,11 @@ def test_a_draw_is_never_expected_to_take_under_one_step():
     assert 1 - 1e-9 < min(estimates) < 1.1
 
 
-def test_many_parameters_go_to_nuts():
+def test_many_parameters_go_to_hamiltonian_paths():
     with pm.Model() as model:
         pm.Normal("z", np.arange(30.0), 1)
     draws, values = sample(model, draws=200, tune=200)
-    assert (draws.sampler, draws.diagnostics.handover) == ("nuts", "many parameters")
+    assert (draws.sampler, draws.diagnostics.handover) == ("hmc", "many parameters")
     assert (
         max(abs(values[..., k].mean() - k) / reference.mcse(values[..., k]) for k in range(30))
         < 4.5
@@ -296,8 +296,8 @@ def test_the_last_run_goes_on_while_that_is_cheaper_than_nuts(base, monkeypatch)
     assert (idata.attrs["sampler"], idata.attrs["thin"]) == ("metropolis", 4)
 
 
-def test_three_runs_that_are_far_too_short_hand_over_to_nuts(base, monkeypatch):
-    report_ess(monkeypatch, 1, 1, 1)
+def test_three_runs_that_are_far_too_short_hand_over_to_paths_and_then_nuts(base, monkeypatch):
+    report_ess(monkeypatch, 1, 1, 1, 1, 1)
     monkeypatch.setattr("bayesgp.inference.result.LEAST_ESS", 10 * LEAST_ESS)
     with pytest.warns(bg.FitWarning):
         idata = fit(bg.GP(*base), draws=30, tune=30, predictive=False)

@@ -259,7 +259,7 @@ def test_a_dense_fit_to_many_rows_starts_from_its_pilot(monkeypatch):
 def test_detail_that_a_pilot_takes_for_noise_is_still_found(monkeypatch, inputs):
     rng = np.random.default_rng(0)
     X = rng.uniform(size=(700, inputs))
-    y = np.sin(4 * X[:, 0]) + 0.35 * np.sin(100 * X[:, -1]) + 0.35 * rng.normal(size=700)
+    y = np.sin(4 * X[:, -1]) + 0.35 * np.sin(100 * X[:, -1]) + 0.35 * rng.normal(size=700)
     # Such a pilot sees only the slow wave, and so has a noise of 0.43.
     monkeypatch.setattr(
         pilot, "_modes_of_few_rows", lambda *_: np.r_[1, [0.5] * inputs, 0.43][None]

@@ -287,6 +287,12 @@ def test_gradient_matches_finite_differences(setting):
     np.testing.assert_allclose(gradient, expected, rtol=1e-5, atol=1e-5)
 
 
+def test_a_batch_of_gradients_is_each_by_itself(setting):
+    expected = [np.append(*value_and_gradient(setting.marginal, each)) for each in setting.thetas]
+    found = np.column_stack(setting.marginal.gradients(setting.thetas))
+    np.testing.assert_allclose(found, expected, rtol=1e-7, atol=1e-7)
+
+
 def test_conditional_moments(setting):
     means, variances = setting.marginal.condition(setting.thetas).moments(setting.new)
     for theta, mean, variance in zip(setting.thetas, means, variances, strict=True):
