@@ -79,10 +79,13 @@ def pullback_program(kernel: BoundKernel, is_matched: bool = False) -> Program:
 @compiled
 def batch_pullback_program(kernel: BoundKernel, is_matched: bool = False) -> Program:
     """`pullback_program` for a batch of θ, each with a G of its own."""
-    data, inputs, in_theta = _pullback_graph(kernel, is_matched)
-    batches = {each: pt.tensor(dtype="float64", shape=(None, *each.type.shape)) for each in inputs}
+    (X, X2), (theta, weights), in_theta = _pullback_graph(kernel, is_matched)
+    thetas, G = pt.dmatrix("thetas"), pt.dmatrix("G") if is_matched else pt.dtensor3("G")
+    # A known shape spares each call the checks of broadcasting.
+    shaped = pt.specify_shape(G, (thetas.shape[0], X.shape[0], X2.shape[0])[: G.ndim])
     # The gradient comes first: vectorising can lose the shapes that tell it which axes to sum.
-    return Program(list(batches.values()), [vectorize_graph(in_theta, batches)], data)
+    in_thetas = vectorize_graph(in_theta, {theta: thetas, weights: shaped})
+    return Program([thetas, G], [in_thetas], [X, X2])
 
 
 def _pullback_graph(kernel: BoundKernel, is_matched: bool) -> tuple[list, list, Tensor]:

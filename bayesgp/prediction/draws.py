@@ -161,7 +161,7 @@ def replicate(
     check_choice("given", given, ["data", "hyperparameters"])
     posterior = Posterior.of(idata)
     rows = posterior.data.take(pointwise_rows(len(posterior.data.y)))
-    thetas = posterior.for_functions(_checked_draws(draws, rows))
+    thetas = posterior.for_functions(_checked_draws(draws, rows), at_own_rows=given == "data")
     rng = generator(random_seed)
     marginal = posterior.marginal
     drawer: Drawer = marginal.solver.draw_prior

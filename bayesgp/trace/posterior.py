@@ -11,6 +11,7 @@ import xarray as xr
 
 from bayesgp.base.arrays import Array, evenly_spaced
 from bayesgp.data.schema import Data
+from bayesgp.inference.budget import Budget
 from bayesgp.inference.exact_draws import MANY_DRAWS
 from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.model.recipe import Recipe
@@ -34,6 +35,8 @@ _LIGHT_BATCHES = 5
 _FEW_EXACT_DRAWS, _FEW_STRATA, _MANY_STRATA = 128, 4, 100
 #: Beyond this many functions, so many share each θ.
 _LEAST_DISTINCT, _SHARING = 100, 10
+#: The number of evaluations in the budget, times this, is the number of joint draws in it.
+_JOINT_DRAW_SHARE = 1 / 15
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,10 +153,16 @@ class Posterior:
         """How many Gaussians it takes to describe f at one row, for each draw of θ."""
         return 1 if not self.is_corrected else _FEW_STRATA if self.varies else _MANY_STRATA
 
-    def for_functions(self, count: int) -> Array:
-        """θ for each of `count` functions. Exact draws of f are dear to start, and so share θ."""
-        distinct = max(_LEAST_DISTINCT, count // _SHARING) if self.is_corrected else count
-        return self.spaced(min(distinct, count))[evenly_spaced(min(distinct, count), count)]
+    def for_functions(self, count: int, at_own_rows: bool = False) -> Array:
+        """θ for each of `count` functions. Some share θ, where that costs much and matters little.
+
+        Exact draws of f are dear to start, and at the training rows f hardly depends on θ.
+        """
+        distinct = _LEAST_DISTINCT if self.is_corrected else count
+        if at_own_rows:
+            distinct = Budget(self.marginal.solver.seconds).share(_JOINT_DRAW_SHARE, distinct)
+        distinct = min(max(distinct, count // _SHARING), count)
+        return self.spaced(distinct)[evenly_spaced(distinct, count)]
 
     def condition(self, thetas: Array) -> PosteriorOfF:
         """The posterior of f at each row of `thetas`, or at its one row if f `is_corrected`.
