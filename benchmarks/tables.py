@@ -80,8 +80,14 @@ def default_fit(X, y):
     return seconds, idata, text + " (MISSED)" * (not has_mixed)
 
 
+def warm_up():
+    """What a process does only once is timed apart, by `cold-start`."""
+    for rows in 30, 650:
+        bg.fit(bg.GP(*few_matter(rows)), random_seed=1, progressbar=False)
+
+
 def against_sklearn(X, y, held_out, target, most_nlpd=None):
-    bg.fit(bg.GP(*few_matter(30)), "map", progressbar=False)  # so that ours is not the first
+    warm_up()
     seconds, idata, text = default_fit(X, y)
     yield f"{len(y):,} rows: {text}"
     theirs, peer = timed(sklearn_matern(X.shape[1]).fit, X, y)
@@ -105,6 +111,7 @@ def large():
 
 def point_estimate():
     X, y = few_matter(1_000)
+    warm_up()
     ours, _ = timed(bg.fit, bg.GP(X, y), "map", random_seed=1, progressbar=False)
     theirs, _ = timed(sklearn_matern(6).fit, X, y)
     yield f"{ours:.1f} s against scikit-learn's {theirs:.1f} s, " + verdict(ours / theirs, most=0.3)

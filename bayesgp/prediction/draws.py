@@ -151,7 +151,7 @@ def replicate(
 
     With `given="data"`, y_rep = f + noise with f ~ p(f | y, θ). With `"hyperparameters"`, f is
     drawn afresh from p(f | θ). The trace has no `log_likelihood`, because these draws must not be
-    paired with leave-one-out terms.
+    paired with leave-one-out terms. Given hundreds of rows of data, up to ten replicates share a θ.
 
     Examples
     --------
