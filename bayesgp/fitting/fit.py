@@ -76,8 +76,8 @@ def fit(
     chains : int
         How many chains to run.
     tune : int, optional
-        Adaptation steps for each chain. By default 500 for NUTS, 180 for Gibbs sampling, and as
-        needed for Metropolis.
+        Adaptation steps for each chain. By default 500 for NUTS, 450 for Hamiltonian paths, 180 for
+        Gibbs sampling, and as needed for Metropolis.
     target_accept : float, optional
         For NUTS; 0.9 by default.
     initvals : dict, optional

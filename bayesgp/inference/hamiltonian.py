@@ -50,7 +50,7 @@ class Frame(NamedTuple):
     def fitted_to(self, draws: Array) -> "Frame":
         """The frame of these draws, which leans on this one while they are few."""
         count, size = draws.shape
-        trust, seen = count / (count + 4 * size), np.cov(draws.T).reshape(size, size)
+        trust, seen = count / (count + 4 * size), np.cov(draws.T, bias=True).reshape(size, size)
         spread = trust * seen + (1 - trust) * self.root @ self.root.T
         return Frame(draws.mean(axis=0), np.linalg.cholesky(spread))
 

@@ -20,8 +20,6 @@ from bayesgp.runtime.numpy_graph import Program, batched, gradient
 BLOCK_ENTRIES = 24_000
 #: Up to this many rows, compiling is a large part of the work.
 FEW_ROWS = 600
-#: A column's spacing is the step along it that lowers the correlation by this much.
-_CORRELATION_DROP = 0.02
 
 
 class Termwise:
@@ -145,9 +143,9 @@ def prior_variance(kernel: Covariance, thetas: Array, X: Array) -> Array:
 
 
 def correlation_spacings(
-    kernel: BoundKernel, theta: Array, X: Array, column: int, extent: float
+    kernel: BoundKernel, theta: Array, X: Array, column: int, extent: float, drop: float = 0.02
 ) -> Array:
-    """From each row: the step along a column of this `extent` that lowers the correlation by 2%."""
+    """From each row: the step along a column of this `extent` that drops the correlation so far."""
     starts, steps = X[:1] if kernel.is_shift_invariant else X, extent * np.geomspace(1e-8, 1e3, 150)
     near = np.repeat(starts, len(steps), axis=0)
     far = near + np.outer(np.tile(steps, len(starts)), np.arange(X.shape[1]) == column)
@@ -157,5 +155,5 @@ def correlation_spacings(
     )
     with np.errstate(all="ignore"):
         drops = np.nan_to_num(1 - covariances / np.sqrt(variances)).reshape(len(starts), -1)
-    found = [np.interp(_CORRELATION_DROP, np.maximum.accumulate(each), steps) for each in drops]
+    found = [np.interp(drop, np.maximum.accumulate(each), steps) for each in drops]
     return np.broadcast_to(found, len(X))

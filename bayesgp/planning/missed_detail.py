@@ -10,7 +10,9 @@ import numpy as np
 from scipy.spatial import KDTree
 from scipy.special import chdtrc
 
-from bayesgp.base.arrays import Array
+from bayesgp.base.arrays import Array, evenly_spaced
+from bayesgp.kernels.bound import Leaf
+from bayesgp.kernels.evaluate import correlation_spacings
 from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.parameters.settings import free_places
 from bayesgp.process.process import Process
@@ -34,8 +36,16 @@ def starts_at_missed_detail(marginal: MarginalLikelihood, theta: Array) -> list[
         return []
     (columns, runs), start = trials[np.argmin(p_values)], theta.copy()
     for column in columns:
-        shortest = min(_lengthscales(process, column), key=theta.__getitem__)
-        start[shortest] = np.median(np.ptp(X[runs, column], axis=1)) or theta[shortest]
+        scales = _lengthscales(process, column)
+        shortest, own = (
+            min(scales, key=theta.__getitem__),
+            X[runs[evenly_spaced(len(runs), _LEAST_RUNS)]],
+        )
+        # A lengthscale may be in logs or kilometres, so the kernel says how far it now reaches.
+        reach = correlation_spacings(
+            scales[shortest], theta, own[:, 0], column, np.ptp(X[:, column]), drop=0.5
+        )
+        start[shortest] *= np.median(np.ptp(own[..., column], axis=1) / reach) or 1
     return [start] if (start < theta).any() else []
 
 
@@ -51,13 +61,12 @@ def _runs(process: Process, X: Array) -> Iterator[tuple[list[int], Array]]:
             yield own, shuffled[order[: len(X) // length * length]].reshape(-1, length)
 
 
-def _lengthscales(process: Process, column: int) -> list[int]:
+def _lengthscales(process: Process, column: int) -> dict[int, Leaf]:
     """The places in θ of the free lengthscales along a column. A cycle's is no distance."""
-    places = []
+    leaves: dict[int, Leaf] = {}
     for leaf in process.leaves:
         if column in leaf.formula.on and leaf.setting_for("period") is None:
             own = leaf.setting_for("lengthscale")
-            places += free_places(
-                own[leaf.formula.on.index(column)] if isinstance(own, tuple) else own
-            )
-    return places
+            own = own[leaf.formula.on.index(column)] if isinstance(own, tuple) else own
+            leaves |= dict.fromkeys(free_places(own), leaf)
+    return leaves

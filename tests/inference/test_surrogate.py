@@ -255,8 +255,8 @@ def test_a_dense_fit_to_many_rows_starts_from_its_pilot(monkeypatch):
     assert abs(mode["values"]["noise"] - 0.1) < 4 * 0.1 / np.sqrt(2 * 1_250)
 
 
-@pytest.mark.parametrize("inputs", [1, 2])
-def test_detail_that_a_pilot_takes_for_noise_is_still_found(monkeypatch, inputs):
+@pytest.mark.parametrize(("inputs", "in_logs"), [(1, False), (2, False), (1, True)])
+def test_detail_that_a_pilot_takes_for_noise_is_still_found(monkeypatch, inputs, in_logs):
     rng = np.random.default_rng(0)
     X = rng.uniform(size=(700, inputs))
     y = np.sin(4 * X[:, -1]) + 0.35 * np.sin(100 * X[:, -1]) + 0.35 * rng.normal(size=700)
@@ -264,7 +264,8 @@ def test_detail_that_a_pilot_takes_for_noise_is_still_found(monkeypatch, inputs)
     monkeypatch.setattr(
         pilot, "_modes_of_few_rows", lambda *_: np.r_[1, [0.5] * inputs, 0.43][None]
     )
-    found = fit(bg.GP(X, y), "map", predictive=False).posterior
+    model = bg.GP(1e3 * np.exp(X), y, bg.Matern52().warped("log")) if in_logs else bg.GP(X, y)
+    found = fit(model, "map", predictive=False).posterior
     assert abs(found.noise.item() - 0.35) < 4 * 0.35 / np.sqrt(2 * 700)
 
 

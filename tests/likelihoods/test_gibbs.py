@@ -46,7 +46,9 @@ def test_a_solver_draws_the_errors_from_their_exact_posterior(name):
     assert np.abs((np.cov(drawn.T) - covariance) / np.outer(sd, sd)).max() < 4 * np.sqrt(2 / count)
 
 
-def test_the_kernel_and_the_scale_match_importance_sampling_from_the_prior():
+@pytest.mark.parametrize("by_paths", [False, True])
+def test_the_kernel_and_the_scale_match_importance_sampling_from_the_prior(monkeypatch, by_paths):
+    monkeypatch.setattr("bayesgp.fitting.gibbs.start.Start.suits_paths", by_paths)
     x, y, count, stream = (
         X[:5],
         Y[:5] + np.array([0, 0, 2, 0, 0]),
@@ -89,6 +91,13 @@ def test_its_trace_has_what_one_by_nuts_has_and_ignores_the_cores():
     half = ours.posterior.noise_df.values[..., None] / 2
     expected = stats.gamma(half, scale=1 / half).logpdf(ours.posterior.noise_weights)
     np.testing.assert_allclose(ours.log_prior.noise_weights, expected)
+
+
+@SHORT
+def test_paths_survive_a_warm_up_of_one_draw(monkeypatch):
+    monkeypatch.setattr("bayesgp.fitting.gibbs.start.Start.suits_paths", True)
+    idata = fit(bg.GP(X, Y, noise=bg.StudentTNoise()), chains=1, tune=2, draws=3)
+    assert np.isfinite(idata.sample_stats.lp).all()
 
 
 @SHORT

@@ -21,8 +21,10 @@ from bayesgp.runtime.workers import Workers
 
 #: A short chain makes about this many draws, if a surrogate guides it and if not.
 _SHORT_DRAWS, _UNGUIDED_DRAWS = 64, 250
-#: Warm-up has so many rounds of so many transitions. Each round measures the spread for the next.
-_ROUNDS, _ROUND_LENGTH = 4, 25
+#: Warm-up has so many rounds, which each measure the spread for the next, and then half a round.
+_ROUNDS = 4
+#: A round takes this share of a chain's tuning steps, since its short chains each take them.
+_ROUND_SHARE = 1 / 18
 #: Chains that have not mixed go on, until they take up to this many transitions for a draw.
 _MOST_THINNING = 8
 
@@ -64,12 +66,14 @@ def guided_chains(
             report(completed=done)
         return np.stack(record, axis=1)
 
+    tuning_steps = (options if is_exact else Options()).tuning_steps("hmc")
+    each_round = max(round(_ROUND_SHARE * tuning_steps), 2)
     for _ in range(_ROUNDS):
-        seen = run(guide, _ROUND_LENGTH, True)[:, _ROUND_LENGTH // 3 :, :size]
+        seen = run(guide, each_round, True)[:, each_round // 3 :, :size]
         frame = frame.fitted_to(np.concatenate(seen))
-    run(guide, _ROUND_LENGTH // 2, True)
+    run(guide, each_round // 2, True)
     if density is not guide:  # the surrogate's draws are only close to exact ones
-        run(density, _ROUND_LENGTH // 3, False)
+        run(density, each_round // 3, False)
     length, thin, steps = -(-options.draws // each), 1.0, np.empty((len(points), 0, size + 2))
     while True:
         steps = np.hstack([steps, run(density, math.ceil(thin * length) - steps.shape[1], False)])
