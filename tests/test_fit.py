@@ -194,3 +194,10 @@ def test_a_kernel_that_is_not_positive_definite_is_refused():
 def test_bad_options_are_named(model, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         fit(model, **options)
+
+
+def test_the_solver_that_a_fit_hands_on_keeps_its_short_cut(monkeypatch):
+    x = np.linspace(0, 1, 30)
+    idata = fit(bg.LinearModel(x, np.sin(3 * x)), "map")
+    monkeypatch.delattr("bayesgp.solvers.linear.LinearSolver._rows")  # a pass over the rows
+    assert np.isfinite(bg.predict(idata, [0.5]).f_sd).all()

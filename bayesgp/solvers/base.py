@@ -200,6 +200,10 @@ class Solver(ABC):
         """A solver for just these θ, which keeps the work that other sites would not change."""
         return self
 
+    def with_equal_sites(self, fixed: FixedSites) -> Self:
+        """This solver and its work, with its short cuts open to these copies of its fixed sites."""
+        return self._sharing(fixed=fixed, baseline=Baseline(self.process, self.X, fixed))
+
     def _sharing(self, **changes: Any) -> Self:
         """A copy with these attributes changed, which shares all the work that has been done."""
         copy = object.__new__(type(self))

@@ -222,11 +222,12 @@ class _Conditioned:
         row_data = {name: values.copy() for name, values in data.row_data.items()}
         own = replace(data, X=data.X.copy(), y=data.y.copy(), row_data=row_data)
         likelihood = structure.observation_model.likelihood_of(own)
-        make = solver_classes(structure.process, likelihood.fixed_sites)[run.solver]
-        solver = solver or make(
-            structure.process, own.X, likelihood.fixed_sites, **run.solver_settings
+        if solver is None:
+            make = solver_classes(structure.process, likelihood.fixed_sites)[run.solver]
+            solver = make(structure.process, own.X, likelihood.fixed_sites, **run.solver_settings)
+        self.marginal = MarginalLikelihood(
+            solver.with_equal_sites(likelihood.fixed_sites), likelihood
         )
-        self.marginal = MarginalLikelihood(solver, likelihood)
         if run.ep_error and run.modes:  # as in the fit, the sweeps start from the mode's sites
             peak = list(run.modes[0].values.values())
             if len(peak) == structure.parameters.size:

@@ -4,6 +4,7 @@ import io
 import json
 import pickle
 from contextlib import redirect_stdout
+from functools import partial
 
 import arviz as az
 import cloudpickle
@@ -291,7 +292,9 @@ def update(case, folder):
     whole = case.build(TABLE)
     # The title may spell one prior in two ways: as a vector, or entry by entry.
     descriptions = updated.attrs["model"], contents_of(whole).description
-    ours, theirs = (json.loads(each)["fields"] | {"title": None} for each in descriptions)
+    # Several outputs' rows come in another order, so that their sums round differently.
+    read = partial(json.loads, parse_float=lambda text: round(float(text), 10))
+    ours, theirs = (read(each)["fields"] | {"title": None} for each in descriptions)
     assert ours == theirs
     assert updated.attrs["priors"].splitlines()[1:] == str(whole).splitlines()[1:]
 
