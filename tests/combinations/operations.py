@@ -323,9 +323,8 @@ def compare(case, folder):
 
 @column(QUICK)
 def forecast(case, folder):
-    future, names = TABLE[-2:], Posterior.of(case.few).data.schema.names
-    given = getattr(case.X(), "columns", [f"x{k}" for k in range(len(case.columns))])
-    pairs = list(zip(given, case.columns, strict=True))[1:]
+    future, schema = TABLE[-2:], Posterior.of(case.few).data.schema
+    names, pairs = schema.names, list(zip(schema.layout, case.columns, strict=False))[1:]
     others = {name: future[c].values for name, c in pairs if name in names and c != "site"}
     found = bg.forecast(case.few, 2, X=others or None)
     if "site" in case.columns:  # each site's two steps, under each output
