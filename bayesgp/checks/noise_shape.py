@@ -52,7 +52,7 @@ def calibration(residuals: Residuals, pit: Array, rows: int) -> Finding:
     test = Test.of(-(log_ndtr(z) + log_ndtr(-z[..., ::-1])) @ weights)
     half, most = (np.mean(np.abs(pit - 0.5) < mass / 2) for mass in (0.5, 0.9))
     size = np.sqrt(np.mean(residuals.z[:, 0] ** 2))
-    remedies = {**_REMEDIES, **residuals.noise.remedies}
+    remedies = _remedies(residuals)
     if residuals.formula is not None:
         remedy = more_scatter(residuals) if size > 1 else _LESS_SCATTER
     elif size > 1.2:
@@ -70,6 +70,10 @@ def calibration(residuals: Residuals, pit: Array, rows: int) -> Finding:
     if len(pit) < rows:
         evidence += f", in the subset of {len(pit):,} out of {rows:,} that these checks use"
     return test.finding(evidence, remedy)
+
+
+def _remedies(residuals: Residuals) -> dict[str, str]:
+    return {**_REMEDIES, **residuals.noise.remedies}
 
 
 def _worst_quantile(pit: Array) -> str:
@@ -167,7 +171,7 @@ def changing_noise(residuals: Residuals, workers: Workers) -> tuple[Finding, int
         if test.worst in (factor.column for factor in factors_in(residuals.noise)):
             remedy = "Let each level's scale be estimated, or widen its prior"
     else:
-        remedy = residuals.noise.remedies.get("changing noise", _REMEDIES["changing noise"])
+        remedy = _remedies(residuals)["changing noise"]
     remedy = (
         "Intervals are too wide in some places and too narrow in others. "
         f"{remedy}; or, if the noise depends on y's size, try {residuals.transform_of_y}."

@@ -63,7 +63,7 @@ class Run(NamedTuple):
         solver, method = marginal.solver, strategy.options.method
         info = RunInfo(method, sampler, solver.name, solver.settings, diagnostics, modes)
         flat = np.concatenate(thetas)
-        typical = flat[evenly_spaced(len(flat), measured_draws(solver))]
+        typical = flat[evenly_spaced(len(flat), measured_draws(solver) if flat.size else 1)]
         return cls(marginal, strategy, thetas, groups, info, typical)
 
     @property
@@ -106,8 +106,7 @@ def run_method(
         only, shape = vector.filled(np.empty(0), initvals or {})[None], options.shape
         stats = group({"lp": ((), np.full(shape, marginal.log_density(only).item()))}, shape)
         groups = {"sample_stats": stats}
-        run = Run.of(marginal, strategy, np.empty((*shape, 0)), groups, "exact", Diagnostics())
-        return run._replace(typical=only)
+        return Run.of(marginal, strategy, np.empty((*shape, 0)), groups, "exact", Diagnostics())
 
     searched = marginal.near(earlier.known[0]) if len(earlier.known) else marginal
     density = log_posterior(problem.declarations, searched, for_map=options.method == "map")

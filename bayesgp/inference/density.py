@@ -32,6 +32,8 @@ class Density(ABC):
     batch: int
     #: Whether an evaluation's arithmetic far outweighs Python's overhead.
     is_costly: bool
+    #: Whether it is the posterior itself, and no surrogate.
+    is_exact = True
 
     @property
     def budget(self) -> Budget:

@@ -8,6 +8,7 @@ import numpy as np
 
 from bayesgp.base.arrays import Array
 from bayesgp.inference.density import Density
+from bayesgp.inference.guided import guided_chains
 from bayesgp.inference.metropolis.adaptation import ProposalAdaptation
 from bayesgp.inference.metropolis.chains import metropolis
 from bayesgp.inference.modes import (
@@ -21,14 +22,9 @@ from bayesgp.inference.modes import (
     notable,
 )
 from bayesgp.inference.nuts import nuts
-from bayesgp.inference.result import (
-    NEGLIGIBLE_SURROGATE_ERROR,
-    Draws,
-    shortfall,
-)
+from bayesgp.inference.result import NEGLIGIBLE_SURROGATE_ERROR, Draws
 from bayesgp.inference.strategy import Strategy
 from bayesgp.inference.surrogate.density import Surrogate
-from bayesgp.inference.surrogate.guided import guided_chains
 from bayesgp.inference.surrogate.learning import Learner
 from bayesgp.runtime.workers import Workers
 
@@ -74,9 +70,10 @@ def mcmc(
             missed_peaks += 1
             continue
         # Chains that have not mixed may be out by an sd or so.
-        error = max(draws.diagnostics.surrogate_error or 0, float(shortfall(draws.points) > 1))
+        error = max(learner.error, float(draws.shortfall() > 1))
         is_worth = strategy.budget.is_worth(strategy.correcting_evaluations, error)
         if error <= NEGLIGIBLE_SURROGATE_ERROR or not is_worth:
+            draws = draws.noting(evaluations=learner.evaluations, surrogate_error=learner.error)
             return Result(draws, modes, _shares(modes, draws.points).mean(axis=0))
         break
     exact = replace(strategy, has_surrogate=False)
@@ -110,10 +107,10 @@ def _on_surrogate(
             return None
         surrogate = learner.surrogate
         draws = _sample(surrogate, modes, strategy, rng, workers.here(), surrogate).draws
-        if (error := learner.error_at(np.concatenate(draws.points))) <= NEGLIGIBLE_SURROGATE_ERROR:
+        learner.check(np.concatenate(draws.points))
+        if learner.error <= NEGLIGIBLE_SURROGATE_ERROR:
             break
-    found = replace(draws.diagnostics, evaluations=learner.evaluations, surrogate_error=error)
-    return replace(draws, diagnostics=found)
+    return draws
 
 
 def _sample(
@@ -160,19 +157,20 @@ def _sample(
         if each is density and guide is not density:
             announce(replace(strategy, sampler="hmc"))
         draws = guided_chains(density, each, starts, root, options, rng, workers)
-        if has_mixed := shortfall(draws.points) <= 1:
+        if has_mixed := draws.shortfall() <= 1:
             break
     if draws is None or not (has_mixed or guide is density):
         announce(replace(strategy, sampler="nuts"))
         draws = nuts(density, starts, root, options, rng, workers)
-    missed, shares = visits(modes, expected, draws.points)
     could_insist = strategy.sampler == "metropolis" and is_multimodal(modes)
-    has_missed, _ = visits(modes, expected, draws.points, TRACE_OF_MASS)
-    if could_insist and (has_missed or shortfall(draws.points) > 1):
+    if could_insist and (
+        draws.shortfall() > 1 or visits(modes, expected, draws.points, TRACE_OF_MASS)[0]
+    ):
         insisting = replace(strategy, options=replace(options, method="metropolis"))
         return _sample(density, modes, insisting, rng, workers, guide)
-    found = replace(draws.diagnostics, handover=reason if automatic else None, missed_modes=missed)
-    return Result(replace(draws, diagnostics=found), modes, shares)
+    missed, shares = visits(modes, expected, draws.points)
+    draws = draws.noting(handover=reason if automatic else None, missed_modes=missed)
+    return Result(draws, modes, shares)
 
 
 def visits(

@@ -5,13 +5,14 @@ each of its columns is a fair step in some direction, and no other direction is 
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize
 
 from bayesgp.base.arrays import Array
 from bayesgp.inference.density import Density
-from bayesgp.inference.lockstep import Slope
+from bayesgp.inference.lockstep import Slope, in_lockstep
 from bayesgp.inference.modes import Mode
 from bayesgp.runtime.workers import Workers
 
@@ -53,6 +54,21 @@ def maximise(
     origin, method = np.zeros(steps.shape[1]), "L-BFGS-B"
     minimize(objective, origin, jac=True, method=method, options=options, callback=stop_if_known)
     return best, best_point
+
+
+def maxima(
+    density: Density,
+    starts: Sequence[tuple[Array, Array]],
+    workers: Workers,
+    title: str | None = None,
+    **how: Any,
+) -> list[tuple[float, Array]]:
+    """`maximise` the density from each start, which is a point with its `scales`."""
+
+    def climb(slope: Slope, start: tuple[Array, Array]) -> tuple[float, Array]:
+        return maximise(slope, start[0], np.diag(start[1]), **how)
+
+    return in_lockstep(climb, starts, density, workers, title)
 
 
 def gaussian_at(density: Density, point: Array, precision: Array) -> Mode:

@@ -1,7 +1,8 @@
 """What every method returns, and the thresholds that it is judged by."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -64,6 +65,23 @@ class Draws:
     stats: dict[str, Array]
     diagnostics: Diagnostics = Diagnostics()
 
+    def noting(self, **found: Any) -> "Draws":
+        """These draws, with these fields of their diagnostics filled in."""
+        return replace(self, diagnostics=replace(self.diagnostics, **found))
+
+    @cached_property
+    def _mixing(self) -> "Mixing":
+        return Mixing.of(self.points)
+
+    def shortfall(self, least_ess: float | None = None) -> float:
+        """About how many times longer the chains need to be: at most 1 if they are long enough."""
+        chains, draws, size = self.points.shape
+        if draws < 20 or not size:  # too short to judge
+            return 0.0
+        by_rhat = (self._mixing.rhat.max() - 1) / (MOST_RHAT - 1)
+        by_ess = (least_ess or LEAST_ESS) / max(self._mixing.ess.min(), 1)
+        return relative_length(chains * draws) * max(by_ess, by_rhat)
+
 
 class Mixing(NamedTuple):
     """How well the chains have mixed. Both fields have shape (parameters,).
@@ -97,17 +115,6 @@ class Mixing(NamedTuple):
 def relative_length(total: int) -> float:
     """A short run is held to the standard per draw that a default one must meet."""
     return min(total / DEFAULT_TOTAL_DRAWS, 1)
-
-
-def shortfall(points: Array, least_ess: float | None = None) -> float:
-    """Estimate how many times longer the chains need to be: at most 1 if they are long enough."""
-    if points.shape[1] < 20 or not points.size:  # Such chains are too short to judge.
-        return 0.0
-    mixing, total = Mixing.of(points), points.shape[0] * points.shape[1]
-    by_rhat = (mixing.rhat.max() - 1) / (MOST_RHAT - 1)
-    return relative_length(total) * max(
-        (least_ess or LEAST_ESS) / max(mixing.ess.min(), 1), by_rhat
-    )
 
 
 def normalised(log_weights: Array) -> Array:

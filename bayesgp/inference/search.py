@@ -10,10 +10,9 @@ from bayesgp.base.errors import warn
 from bayesgp.inference.budget import SEARCH_EVALUATIONS
 from bayesgp.inference.combs import Comb, Scan, Scanner
 from bayesgp.inference.density import Density
-from bayesgp.inference.lockstep import Slope, in_lockstep
 from bayesgp.inference.modes import NEGLIGIBLE_DROP, Mode, masses
 from bayesgp.inference.newton import newton
-from bayesgp.inference.optimiser import gaussian_at, maximise, precision_at
+from bayesgp.inference.optimiser import gaussian_at, maxima, precision_at
 from bayesgp.inference.result import normalised
 from bayesgp.runtime.workers import Workers
 
@@ -112,13 +111,9 @@ class _Search:
 
     def maxima(self, starts: list[Array], title: str | None = None) -> list[tuple[float, Array]]:
         """The height and the place that the optimiser reaches from each start."""
-
-        def climb(slope: Slope, task: tuple[Array, Array]) -> tuple[float, Array]:
-            return maximise(slope, *task, known=known)
-
         known = list(self.modes) if self._density.is_costly else []
-        tasks = [(start, np.diag(self._scales(start))) for start in starts]
-        return in_lockstep(climb, tasks, self._density, self._workers, title)
+        scaled = [(start, self._scales(start)) for start in starts]
+        return maxima(self._density, scaled, self._workers, title, known=known)
 
     def gaussian_at(self, point: Array) -> Mode:
         """The mode that the optimiser has come close to at `point`."""

@@ -25,14 +25,16 @@ _LEAST_RUNS = 8
 def starts_at_missed_detail(marginal: MarginalLikelihood, theta: Array) -> list[Array]:
     """θ with shorter lengthscales, if its residuals call for them."""
     process, X = marginal.solver.process, marginal.data.X
+    if not (trials := list(_runs(process, X))):
+        return []
     conditional = marginal.condition(theta[None])
     [errors], sds = conditional.left_out_errors(np.atleast_2d(conditional.batch.sites.values))
-    z, trials = errors / sds, list(_runs(process, X))
+    z = errors / sds
     p_values = [
         chdtrc(len(runs), np.sum(z[runs].sum(axis=1) ** 2) / (runs.shape[1] * np.mean(z**2)))
         for _, runs in trials
     ]
-    if not (trials and min(p_values) * len(trials) < _FALSE_ALARM):
+    if not min(p_values) * len(trials) < _FALSE_ALARM:
         return []
     (columns, runs), start = trials[np.argmin(p_values)], theta.copy()
     for column in columns:

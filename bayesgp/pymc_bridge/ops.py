@@ -114,11 +114,10 @@ class LogLikelihood(DensityOp):
             marginal = MarginalLikelihood(marginal.solver, other)
         thetas = np.atleast_2d(theta)
         values, gradients = np.empty(len(thetas)), np.zeros(thetas.shape)
-        if self.with_gradient:
-            for rows in blocks(len(thetas), 1):
+        for rows in blocks(len(thetas), marginal.solver.batch_size):
+            if self.with_gradient:
                 values[rows], gradients[rows] = marginal.gradients(thetas[rows])
-        else:
-            for rows in blocks(len(thetas), marginal.solver.batch_size):
+            else:
                 values[rows] = marginal.log_density(thetas[rows])
         return [values.reshape(theta.shape[:-1]), gradients.reshape(theta.shape)]
 

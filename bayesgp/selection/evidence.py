@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesgp.base.arrays import Array
-from bayesgp.inference.optimiser import gaussian_at, maximise, precision_along
+from bayesgp.inference.optimiser import gaussian_at, maxima, precision_along
 from bayesgp.model.base import Model, contents_of
 from bayesgp.planning.locations import LocationSearch
 from bayesgp.pymc_bridge.log_density import log_posterior
@@ -46,12 +45,7 @@ def evidence_of(model: Model, near: Mapping[str, float], workers: Workers) -> Ev
             gradual[:, change.place] = locations.quantiles(_LOCATION_SHARES)
             trials = density.unconstrain(np.vstack([gradual, *locations.likeliest_jump(theta)]))
             start = trials[density.evaluate(trials, workers)[1].argmax()]
-
-    def slope(point: Array) -> tuple[float, Array]:
-        workers.checkpoint()
-        return density.value_and_gradient(point)
-
-    height, point = maximise(slope, start, np.diag(scales))
+    [(height, point)] = maxima(density, [(start, scales)], workers)
     if height == -np.inf:
         return Evidence(height, {})
     precision = precision_along(density, point, np.diag(scales)) / np.outer(scales, scales)

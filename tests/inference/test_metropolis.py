@@ -297,7 +297,7 @@ def test_the_last_run_goes_on_while_that_is_cheaper_than_nuts(base, monkeypatch)
 
 
 def test_three_runs_that_are_far_too_short_hand_over_to_paths_and_then_nuts(base, monkeypatch):
-    report_ess(monkeypatch, 1, 1, 1, 1, 1)
+    report_ess(monkeypatch, 1, 1, 1, 1)
     monkeypatch.setattr("bayesgp.inference.result.LEAST_ESS", 10 * LEAST_ESS)
     with pytest.warns(bg.FitWarning):
         idata = fit(bg.GP(*base), draws=30, tune=30, predictive=False)

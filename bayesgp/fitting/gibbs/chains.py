@@ -201,13 +201,14 @@ class Chains:
         assert density is not None
 
         def slopes(points: Array) -> tuple[Array, Array]:
-            sites = self._sites(thetas := density.constrain(points))
+            thetas, nudged = np.split(density.constrain(np.vstack([points, points + _NUDGE])), 2)
+            sites = self._sites(thetas)
             found = self._target.marginal.solver.gradients(thetas, sites)
             in_theta = np.array([each.theta for each in found])
             for k, each in enumerate(found):
                 if each.variances is not None:
                     in_theta[k, level] += 2 * each.variances @ sites.variances[k] / thetas[k, level]
-            in_points = in_theta * (density.constrain(points + _NUDGE) - thetas) / _NUDGE
+            in_points = in_theta * (nudged - thetas) / _NUDGE
             heights = density.log_prior(points) + [each.log_likelihood for each in found]
             return heights, np.nan_to_num(in_points + density.prior_gradient(points))
 

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesgp.base.arrays import Array, blocks
+from bayesgp.base.arrays import Array
 from bayesgp.fitting.gibbs.chains import Chains, Record, Target, Tuning
 from bayesgp.fitting.gibbs.start import Start
 from bayesgp.inference.hamiltonian import Frame, tuned
-from bayesgp.inference.result import shortfall
+from bayesgp.inference.result import Draws
 from bayesgp.inference.strategy import Options
 from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.planning.choice import Problem
@@ -46,11 +46,8 @@ def sample_by_gibbs(
     start = Start(problem, marginal, initvals, rng, workers)
     target, points = start.target, start.points(options.chains)
     # Few rows leave Python's time to share, and more are better spread over the cores.
-    together = target.whole.gradient_batch if target.whole else options.chains
-    groups = [
-        Chains(target, points[own], start.row_weights, *rng.spawn(1))
-        for own in blocks(options.chains, together)
-    ]
+    shares = target.whole.gradient_batches(options.chains) if target.whole else [slice(None)]
+    groups = [Chains(target, points[own], start.row_weights, *rng.spawn(1)) for own in shares]
 
     def run(title: str, tuning: Tuning, draws: int, thin: int, kept: Array) -> Record:
         report, ticks = workers.stage(title, len(groups) * draws * thin), count(1)
@@ -71,7 +68,7 @@ def sample_by_gibbs(
         latest = [*latest[-1:], run("Adapting", tuning, steps, 1, kept[:0])]
         tuning = _fitted(target, tuning, latest)
     record, thin = run("Sampling", tuning, options.draws, 1, kept), 1
-    while (factor := shortfall(_judged(record))) > 1 and thin < _MOST_THINNING:
+    while (factor := Draws(_judged(record), "gibbs", {}).shortfall()) > 1 and thin < _MOST_THINNING:
         if len(kept) == options.draws and factor < _MOST_EXTENSION_FACTOR:
             record = record.extended(run("Sampling", tuning, options.draws, thin, kept))
         else:

@@ -19,7 +19,7 @@ from bayesgp.inference.mcmc import MOST_UNGUIDED_PARAMETERS
 from bayesgp.inference.metropolis.plateaus import find_plateaus
 from bayesgp.inference.metropolis.proposal import Proposal
 from bayesgp.inference.modes import Mode, is_multimodal, masses, typical_points
-from bayesgp.inference.optimiser import maximise
+from bayesgp.inference.optimiser import maxima
 from bayesgp.inference.search import find_modes
 from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.planning.choice import Problem
@@ -115,8 +115,8 @@ class Start:
     def _climbed(self, state: _Settled) -> _Settled:
         for _ in range(_ROUNDS):
             density = self._density(state.row_weights)
-            start, steps = state.point[: density.size], np.eye(density.size)
-            _, peak = maximise(density.value_and_gradient, start, steps, roughly=True)
+            start = state.point[: density.size], np.ones(density.size)
+            [(_, peak)] = maxima(density, [start], self._workers, roughly=True)
             state = self._settled(self._with_leading(state.point, peak), state.row_weights)
         return state
 

@@ -16,7 +16,6 @@ from bayesgp.inference.result import (
     Diagnostics,
     Draws,
     relative_length,
-    shortfall,
     weight_tail,
 )
 from bayesgp.inference.strategy import Options, Strategy
@@ -75,9 +74,9 @@ def metropolis(
             if draws.diagnostics.is_heavy_tailed:
                 outcome = Outcome(draws, "heavy-tailed importance weights")
                 break
-            if (factor := shortfall(draws.points)) <= 1:
+            if (factor := draws.shortfall()) <= 1:
                 can_double = strategy.has_surrogate and 2 * thin <= _MOST_STEPS_PER_DRAW
-                if can_double and shortfall(draws.points, _TARGET_ESS) > 1:
+                if can_double and draws.shortfall(_TARGET_ESS) > 1:
                     thin *= 2
                     continue
                 return Outcome(draws, None)

@@ -21,7 +21,7 @@ class Surrogate(Density):
     `knots` has exact log posteriors, and their gradients or else NaN.
     """
 
-    batch, is_costly = 500, False
+    batch, is_costly, is_exact = 500, False, False
 
     def __init__(self, exact: Density, modes: list[Mode], knots: Visit) -> None:
         self._exact, self._modes, self.knots = exact, modes, knots

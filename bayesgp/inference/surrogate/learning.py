@@ -51,8 +51,8 @@ class Learner:
     ) -> None:
         self._exact, self._modes, self._rng, self._workers = exact, modes, rng, workers
         self._ceiling, self._gradients, self._tolerance = ceiling, 0, _TOLERANCE_AT_KNOTS
-        #: How many exact values it has spent.
-        self.evaluations, self._error_at_knots = 0, 0.0
+        #: How many exact values it has spent, and the error that its last `check` found.
+        self.evaluations, self.error, self._error_at_knots = 0, np.inf, 0.0
         #: The exact values of a check that failed, until they become knots.
         self._lesson: tuple[Array, Array] | None = None
         self.surrogate = Surrogate.at_peaks(exact, modes)
@@ -114,8 +114,8 @@ class Learner:
         errors = (foreseen - found) / np.maximum(depths / _SHALLOW, 1)
         self._error_at_knots = float(np.sqrt(np.mean(errors**2)))
 
-    def error_at(self, draws: Array) -> float:
-        """How far exact values at some of its draws would move them, in their sds."""
+    def check(self, draws: Array) -> None:
+        """Measure how far exact values at some of its draws would move them, in their sds."""
         budget, points, heights = self._exact.budget, draws[:0], np.empty(0)
         order = self._rng.permutation(len(draws))
         # A larger check has less chance error, and if it too fails it has more to teach.
@@ -130,11 +130,10 @@ class Learner:
                 )
             error = _largest_shift(points, heights - self.surrogate.evaluate_batch(points)[1])
             # A surrogate that is too narrow hides most of its error from its own draws.
-            error = max(error, min(self._error_at_knots / _TAIL_RATIO, 1e9))
-            if error <= NEGLIGIBLE_SURROGATE_ERROR:
-                return error
+            self.error = max(error, min(self._error_at_knots / _TAIL_RATIO, 1e9))
+            if self.error <= NEGLIGIBLE_SURROGATE_ERROR:
+                return
         self._lesson = points, heights
-        return error
 
     def _on_plateaus(self, mode: Mode) -> Array:
         """Points far out along each parameter, for as long as the exact density has not fallen.

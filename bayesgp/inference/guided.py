@@ -14,9 +14,8 @@ import numpy as np
 from bayesgp.base.arrays import Array, evenly_spaced
 from bayesgp.inference.density import Density
 from bayesgp.inference.hamiltonian import FIRST_STEP, Frame, State, transition, tuned
-from bayesgp.inference.result import Diagnostics, Draws, shortfall
+from bayesgp.inference.result import Diagnostics, Draws
 from bayesgp.inference.strategy import Options
-from bayesgp.inference.surrogate.density import Surrogate
 from bayesgp.runtime.workers import Workers
 
 #: A short chain makes about this many draws, if a surrogate guides it and if not.
@@ -39,8 +38,8 @@ def guided_chains(
     workers: Workers,
 ) -> Draws:
     """Sample `density` from the rows of `starts`. root rootᵀ is a guess at its covariance."""
-    is_exact = not isinstance(guide, Surrogate)
-    each, size = -(-options.draws // (_UNGUIDED_DRAWS if is_exact else _SHORT_DRAWS)), density.size
+    is_exact, size = guide.is_exact, density.size
+    each = math.ceil(options.draws / (_UNGUIDED_DRAWS if is_exact else _SHORT_DRAWS))
     points = np.repeat(np.resize(starts, (options.chains, size)), each, axis=0)
     frame, step = Frame(starts.mean(axis=0), root), FIRST_STEP
     slopes = partial(guide.gradients, workers=workers if is_exact else None)
@@ -74,15 +73,15 @@ def guided_chains(
     run(guide, each_round // 2, True)
     if density is not guide:  # the surrogate's draws are only close to exact ones
         run(density, each_round // 3, False)
-    length, thin, steps = -(-options.draws // each), 1.0, np.empty((len(points), 0, size + 2))
+    length, thin, steps = math.ceil(options.draws / each), 1.0, np.empty((len(points), 0, size + 2))
     while True:
         steps = np.hstack([steps, run(density, math.ceil(thin * length) - steps.shape[1], False)])
         record = steps[:, evenly_spaced(steps.shape[1], length)]
         record = record.reshape(options.chains, -1, size + 2)[:, : options.draws]
-        factor = shortfall(record[..., :size])
+        stats = {"lp": record[..., size], "acceptance_rate": record[..., size + 1]}
+        spent = Diagnostics(math.ceil(thin), steps[..., 0].size)
+        factor = (draws := Draws(record[..., :size], "hmc", stats, spent)).shortfall()
         # R-hat overstates what a short run lacks, so only a far greater need ends the attempt.
         if factor <= 1 or thin == _MOST_THINNING or factor * thin > 3 * _MOST_THINNING:
-            break
+            return draws
         thin = min(thin * np.clip(factor, 1.3, 3), _MOST_THINNING)
-    stats = {"lp": record[..., size], "acceptance_rate": record[..., size + 1]}
-    return Draws(record[..., :size], "hmc", stats, Diagnostics(math.ceil(thin), steps[..., 0].size))
