@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from dataclasses import replace
 from functools import partial, partialmethod
 
 import numpy as np
@@ -21,7 +22,7 @@ from bayesgp.runtime.workers import Workers
 from bayesgp.solvers.base import Unsuitable
 from bayesgp.solvers.hilbert.solver import HilbertSolver
 from bayesgp.solvers.state_space.solver import StateSpaceSolver
-from bayesgp.solvers.tolerance import Error
+from bayesgp.solvers.tolerance import NEGLIGIBLE, Error
 from bayesgp.solvers.vecchia.solver import VecchiaSolver
 from bayesgp.trace.posterior import Posterior
 from models import births
@@ -184,6 +185,18 @@ def test_a_hopeless_solver_is_not_refined_for_ever():
 
     refine(Plan.first(problem(model), thetas), always_misleads)
     assert tried == sorted(set(tried)) and 1 < len(tried) < 5
+
+
+@pytest.mark.parametrize(("share", "expected"), [(0.9, "inducing"), (1.1, "dense")])
+def test_an_approximation_is_refined_while_an_accurate_one_would_be_the_cheaper(share, expected):
+    model = bg.GP(*simulated(4_000, 8), bg.SE(amplitude=1, lengthscale=40), noise=0.2)
+    plan = Plan.first(problem(model), thetas := np.empty((1, 0)))
+    [dense] = (solver for solver in plan.contenders if solver.name == "dense")
+    assert plan.solver.name == "inducing"
+    error = Error(0.0, NEGLIGIBLE.predictions * share * dense.cost / (4 * plan.solver.cost))
+    others = tuple(solver for solver in plan.problem.candidates if solver.name != "vecchia")
+    plan = replace(plan, problem=replace(plan.problem, candidates=others))
+    assert plan.knowing(error).refined(thetas, error).solver.name == expected
 
 
 def start_coarse(monkeypatch, solver_class, **settings):

@@ -35,6 +35,8 @@ class Plan:
     best: tuple[Error, Solver] | None = None
     #: For each kind that has fallen short, its last error as a multiple of the negligible.
     shortfalls: Mapping[str, float] = field(default_factory=dict)
+    #: For each kind that has been measured, about what it would cost if it were accurate.
+    outlays: Mapping[str, float] = field(default_factory=dict)
     #: Whether the method will make do with a few hundred evaluations, if the solver is slow.
     is_frugal: bool = False
 
@@ -61,7 +63,10 @@ class Plan:
         is_best = self.best is None or error.size < self.best[0].size
         shortfall = {} if error.is_negligible else {self.solver.name: error.size}
         best = (error, self.solver) if is_best else self.best
-        return replace(self, best=best, shortfalls={**self.shortfalls, **shortfall})
+        outlays = {**self.outlays, self.solver.name: price(self.solver) * error.size}
+        return replace(
+            self, best=best, shortfalls={**self.shortfalls, **shortfall}, outlays=outlays
+        )
 
     def refined(self, thetas: Array, error: Error) -> "Plan | None":
         """The plan to try after this error at these draws; None if none is worth its cost."""
@@ -86,11 +91,11 @@ class Plan:
             solver
             for solver in suitable(next_of, kinds)
             if solver.seconds <= budget
-            and (solver.name in self.shortfalls or _shortfall(solver, {}) < hopeless)
+            and (solver.name in self.shortfalls or _expected_shortfall(solver) < hopeless)
         )
         if not contenders:
             return None
-        solver = min(contenders, key=lambda s: _outlay(s, self.shortfalls))
+        solver = min(contenders, key=lambda s: _outlay(s, self.outlays))
         return replace(self, solver=solver, contenders=contenders)
 
     def back_to_best(self) -> "Plan":
@@ -167,14 +172,13 @@ def log_likelihood_at(problem: Problem, theta: Array) -> float:
     return values[least]
 
 
-def _outlay(solver: Solver, shortfalls: Mapping[str, float]) -> float:
-    return price(solver) * _shortfall(solver, shortfalls)
+def _outlay(solver: Solver, outlays: Mapping[str, float]) -> float:
+    """The price of an accurate solver of this kind, if error falls in proportion to price."""
+    return max(price(solver), outlays.get(solver.name, price(solver) * _expected_shortfall(solver)))
 
 
-def _shortfall(solver: Solver, shortfalls: Mapping[str, float]) -> float:
-    """The factor by which its kind of solver fell short, or is expected to."""
-    expected = solver.approximation.expected_shortfall if solver.approximation else 1.0
-    return shortfalls.get(solver.name, expected)
+def _expected_shortfall(solver: Solver) -> float:
+    return solver.approximation.expected_shortfall if solver.approximation else 1.0
 
 
 def _sizer(problem: Problem, thetas: Array) -> Callable[[Solver], Solver]:

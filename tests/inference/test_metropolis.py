@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 import warnings
-from types import SimpleNamespace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -24,7 +24,7 @@ from bayesgp.inference.metropolis.adaptation import ProposalAdaptation
 from bayesgp.inference.metropolis.proposal import Sample
 from bayesgp.inference.model_density import ModelDensity
 from bayesgp.inference.optimiser import precision_along
-from bayesgp.inference.result import LEAST_ESS, Mixing
+from bayesgp.inference.result import LEAST_ESS, Draws, Mixing
 from bayesgp.inference.search import Hints, find_modes
 from bayesgp.inference.strategy import Options, Strategy
 from bayesgp.inference.surrogate import density as surrogates
@@ -269,9 +269,9 @@ def test_a_posterior_that_no_proposal_fits_goes_to_nuts():
 def report_ess(monkeypatch, *sizes):
     """Make the sampler measure these effective sample sizes in turn. Asking for more fails."""
     reports = iter(Mixing(rhat=np.ones(1), ess=np.array([size])) for size in sizes)
-    monkeypatch.setattr(
-        "bayesgp.inference.result.Mixing", SimpleNamespace(of=lambda points: next(reports))
-    )
+    scripted = cached_property(lambda draws: next(reports))
+    scripted.__set_name__(Draws, "_mixing")
+    monkeypatch.setattr(Draws, "_mixing", scripted)
 
 
 def test_a_run_that_is_a_little_short_goes_on_and_wastes_nothing(base, monkeypatch):
