@@ -70,11 +70,13 @@ def mcmc(
             missed_peaks += 1
             continue
         # Chains that have not mixed may be out by an sd or so.
-        error = max(learner.error, float(draws.shortfall() > 1))
+        error = max(learner.error, is_unmixed := draws.shortfall() > 1)
         is_worth = strategy.budget.is_worth(strategy.correcting_evaluations, error)
         if error <= NEGLIGIBLE_SURROGATE_ERROR or not is_worth:
             draws = draws.noting(evaluations=learner.evaluations, surrogate_error=learner.error)
             return Result(draws, modes, _shares(modes, draws.points).mean(axis=0))
+        if is_unmixed and strategy.sampler == "hmc":
+            guide = None  # exact chains on its paths would mix no better
         break
     exact = replace(strategy, has_surrogate=False)
     if strategy.has_surrogate:
