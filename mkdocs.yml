@@ -54,6 +54,7 @@ nav:
   - Guides:
       - auto-gp.md
       - forecasting.md
+      - business.md
       - models.md
       - kernels.md
       - groups.md

@@ -1,7 +1,10 @@
 from .base.errors import FitWarning as FitWarning
 from .basis.base import Basis as Basis
+from .basis.events import Events as Events
+from .basis.events import Holidays as Holidays
 from .basis.levels import Levels as Levels
 from .basis.standard import Fourier as Fourier
+from .basis.standard import Hinges as Hinges
 from .basis.standard import Polynomial as Polynomial
 from .basis.standard import RadialBasis as RadialBasis
 from .checks import check as check
@@ -10,6 +13,7 @@ from .fitting.from_pymc import from_pymc as from_pymc
 from .fitting.update import update as update
 from .forecasting.backtest import backtest as backtest
 from .forecasting.forecast import forecast as forecast
+from .forecasting.total import total as total
 from .kernels.base import Kernel as Kernel
 from .kernels.change_point import ChangePoint as ChangePoint
 from .kernels.coregion import Coregion as Coregion
@@ -51,6 +55,7 @@ from .prediction.moments import predict as predict
 from .prediction.moments import weight_posterior as weight_posterior
 from .prediction.predictor import Predictor as Predictor
 from .prediction.relevance import relevance as relevance
+from .prediction.residuals import residuals as residuals
 from .process.mean import Mean as Mean
 from .pymc_bridge.marginal.gp import Marginal as Marginal
 from .report.page import write_report as write_report

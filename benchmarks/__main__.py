@@ -86,6 +86,7 @@ BENCHMARKS = {
     "m3-monthly": lambda: forecasting.m3("monthly"),
     "m3-quarterly": lambda: forecasting.m3("quarterly"),
     "one-series": forecasting.one_series,
+    "retail": forecasting.retail,
     "autostat": forecasting.automatic_statistician,
     "births-forecast": forecasting.births,
     "auto-concrete": forecasting.concrete,

@@ -22,7 +22,7 @@ from benchmarks.common import concrete_halves, data_file, timed, verdict
 #: Every method's CRPS is twice its mean pinball loss at these quantiles.
 PROBABILITIES = np.arange(1, 20) / 20
 #: For each part of M3: the steps in a year, and the target MASE.
-M3 = {"monthly": (12, 0.81), "quarterly": (4, 1.05)}
+M3 = {"monthly": (12, 0.81), "quarterly": (4, 1.035)}
 #: Each peer, and that it runs on every so-manyth series.
 PEERS = {"AutoETS": 1, "Theta": 1, "AutoARIMA": 5, "Prophet": 5}
 AUTOMATIC_STATISTICIAN = {
@@ -138,6 +138,23 @@ def one_series():
         f"the command, {len(x)} rows: {until_forecast:.1f} s until forecast.csv; over 10 s, "
         f"{verdict(until_forecast / 10, most=1)}; {seconds:.0f} s with the backtest and the report"
     )
+
+
+def retail():
+    """One table of many series, with its last year held out."""
+    table = pd.read_csv(data_file("retail_long.csv"), parse_dates=["month"])
+    is_later = table.month > table.month.max() - pd.DateOffset(years=1)
+    past, later = table[~is_later], table[is_later]
+    models = bg.auto_gp(past[["month", "product"]], past.turnover)
+    seconds, idata = timed(bg.fit, models, random_seed=0, progressbar=False)
+    found = bg.predict(idata, later, ci_prob=0.9).to_dataframe()
+    naive = table.groupby("product").turnover.shift(12)[is_later]
+    ours, theirs = ((later.turnover - each).abs().mean() for each in (found.y_median, naive))
+    covered = later.turnover.between(found.y_lower, found.y_upper).mean()
+    yield f"{len(models)} series in {seconds:.0f} s, and {idata.nbytes / len(models) / 1e6:.1f} MB each"
+    yield f"MAE over naive: {verdict(ours / theirs, most=0.75)}; 90% intervals cover {covered:.0%}"
+    _, _, _, lower, upper = bg.total(idata, horizon=12, ci_prob=0.9, random_seed=0).iloc[0]
+    yield f"the grand total is {later.turnover.sum():,.0f}, against {lower:,.0f} to {upper:,.0f}"
 
 
 def automatic_statistician():

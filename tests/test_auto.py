@@ -36,9 +36,23 @@ def sales():
 def test_growth_and_a_season_are_found_and_carried_on(sales):
     X, y = sales
     model = bg.auto_gp(X[:72], y[:72])
-    assert {"yearly", "log"} <= parts(model) and {"line", "slope"} & parts(model)
+    assert {"yearly", "log", "trend"} <= parts(model)
     found = bg.forecast(fit(model, "map"), 24)
     assert np.mean(np.abs(np.log(found.y_median / y[72:]))) < 2 * 0.03
+
+
+@pytest.mark.parametrize(
+    ("y", "described"),
+    [
+        (noise(72), set()),
+        (noise(72).cumsum(), {"wander"}),
+        (noise(72) + np.arange(72) / 5, {"trend"}),
+    ],
+)
+def test_every_part_is_kept_and_only_those_that_are_there_are_described(y, described):
+    model = bg.auto_gp(pd.date_range("2010", periods=72, freq="MS"), y)
+    assert list(problem(model).process.terms) == ["yearly", "rough", "smooth", "slope", "line"]
+    assert parts(model) & {"yearly", "wander", "trend"} == described
 
 
 def test_the_printed_python_builds_the_same_model(sales):
@@ -109,7 +123,8 @@ def test_a_table_gets_logs_curves_and_groups():
 def test_what_the_caller_gives_is_kept(sales):
     assert "log" not in parts(bg.auto_gp(*sales, transform=None))
     in_units = bg.auto_gp(*sales, noise=5.0, mean="constant")
-    assert not {"log", "line"} & parts(in_units) and "fixed at 5" in str(in_units)
+    assert "log" not in parts(in_units) and "'line'" not in str(in_units)
+    assert "fixed at 5" in str(in_units)
     assert str(bg.auto_gp(*sales, kernel=bg.RQ())).startswith("GP(RQ()")
     assert "StudentTNoise()" in str(bg.auto_gp(*sales, noise=bg.StudentTNoise()))
     with pytest.raises(TypeError, match="kernal"):

@@ -7,7 +7,7 @@ import pytest
 
 import bayesgp as bg
 from bayesgp.checks.examination import Examination
-from bayesgp.report.figures import exhibits
+from bayesgp.report.figures import diagnostics
 from tests.helpers import fit
 
 
@@ -74,7 +74,7 @@ def test_outputs_and_distant_levels_each_get_their_own_replicates(column):
     else:  # the one row of c has no distribution to show
         X = pd.DataFrame({"x": [*x, *x, 5], "site": [*"a" * 30, *"b" * 30, "c"]})
         model = bg.GP(X, np.append(y, 900), mean=bg.Levels("site"))
-    figures = {each.title: each.figure for each in exhibits(Examination(fit(model, "map"), 0))}
+    figures = {each.title: each.figure for each in diagnostics(Examination(fit(model, "map"), 0))}
     limits = {ax.get_title(): ax.get_xlim() for ax in figures["Replicated data sets"].axes}
     assert [*limits] == [f"{column} = a", f"{column} = b"]
     for (low, high), own in zip(limits.values(), y, strict=True):

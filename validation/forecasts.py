@@ -1,4 +1,4 @@
-"""Whether `auto_gp` invents structure, and how often the `forecast` finding errs."""
+"""Whether `auto_gp` describes parts that are not there, and how often the `forecast` finding errs."""
 
 import warnings
 
@@ -21,32 +21,46 @@ def season(rng):
     return np.sin(2 * np.pi * (STEPS / 12 + rng.uniform()))
 
 
+def by_least_squares(degree):
+    """The true model's forecast, where the truth is noise about a polynomial."""
+    return lambda y: np.polyval(np.polyfit(STEPS[:PAST], y, degree), STEPS[PAST:])
+
+
+#: For each kind: how to make one, the true model's forecast, and the part that it has.
 PLAIN = {
-    "pure noise": white,
-    "a random walk": lambda rng: white(rng).cumsum(),
-    "a line": lambda rng: rng.uniform(0.05, 0.5) * STEPS + white(rng),
+    "pure noise": (white, by_least_squares(0), None),
+    "a random walk": (lambda rng: white(rng).cumsum(), lambda y: y[-1], "wander"),
+    "a line": (
+        lambda rng: rng.uniform(0.05, 0.5) * STEPS + white(rng),
+        by_least_squares(1),
+        "trend",
+    ),
 }
 
 
 def choice_for(name, rng):
-    """Whether the model has a cycle, whether it has a trend, and its 90% intervals' coverage."""
-    y = PLAIN[name](rng)
+    """Whether it describes a false part, and its own; its coverage; its error, and the least."""
+    make, best, own = PLAIN[name]
+    y = make(rng)
     model = bg.auto_gp(DATES[:PAST], y[:PAST])
     found = bg.forecast(fit(model, rng, predictive=False, draws=250), FUTURE, ci_prob=0.9, cores=1)
-    title = str(model).splitlines()[0]
+    lines = str(model).split("Its parts:\n")[1].split("\n\n")[0].splitlines()
+    described = {line.split()[0] for line in lines} - {"The", "log", "logit"}
     covered = (found.y_lower <= y[PAST:]) & (y[PAST:] <= found.y_upper)
-    return "Periodic" in title, "'slope'" in title or "'line'" in title, covered.mean().item()
+    errors = (np.abs(y[PAST:] - each).mean() for each in (found.y_median.values, best(y[:PAST])))
+    return bool(described - {own}), own in described, covered.mean().item(), *errors
 
 
 def invented_structure():
     for name in PLAIN:
-        cycles, trends, coverage = np.transpose(repeat(choice_for, name, DATA_SETS))
-        invented = np.maximum(cycles, trends * (name != "a line")).mean()
-        error = coverage.std() / np.sqrt(DATA_SETS)
+        false, true, coverage, ours, least = np.transpose(repeat(choice_for, name, DATA_SETS))
+        error, excess = coverage.std() / np.sqrt(DATA_SETS), ours.mean() / least.mean() - 1
+        doubt = (ours - (1 + excess) * least).std() / least.mean() / np.sqrt(DATA_SETS)
         yield (
-            invented <= 0.1 and coverage.mean() > 0.9 - 3 * error,
-            f"{name}: a cycle in {cycles.mean():.0%}, a trend in {trends.mean():.0%}; 90% "
-            f"intervals cover {coverage.mean():.1%} ± {100 * error:.1f}",
+            false.mean() <= 0.1 and coverage.mean() > 0.9 - 3 * error and excess < 0.06 + 2 * doubt,
+            f"{name}: a false part in {false.mean():.0%}, its own in {true.mean():.0%}; the error "
+            f"is {excess:.1%} ± {100 * doubt:.1f} above the true model's; 90% intervals cover "
+            f"{coverage.mean():.1%} ± {100 * error:.1f}",
         )
 
 

@@ -9,7 +9,7 @@ from scipy.linalg import block_diag
 
 from bayesgp.base.arrays import Array, Tensor, select_columns
 from bayesgp.base.storable import Storable, replaced
-from bayesgp.data.schema import Columns, Schema
+from bayesgp.data.schema import Columns, Data, Schema
 from bayesgp.runtime.numpy_graph import Program
 
 
@@ -58,6 +58,11 @@ class Basis(Storable, ABC):
         shown = [f"{name}={value!r}" for name, value in vars(self).items() if value is not None]
         return f"{type(self).__name__}({', '.join(shown)})"
 
+    @property
+    def scaled_features(self) -> int:
+        """None or all: how many come so scaled that each weight takes one effect's prior."""
+        return 0
+
     def joined_parts(self) -> tuple["Basis", ...]:
         """The bases that `+` has joined into this one; for any other, itself."""
         return (self,)
@@ -76,6 +81,9 @@ class Basis(Storable, ABC):
         if features.ndim != 2:
             raise ValueError(f"{type(self).__name__}.features must return (rows, features)")
         return features
+
+    def refuse_outside(self, rows: Data) -> None:
+        """For a bound basis: raise an error that names any rows at which it means nothing."""
 
     def feature_labels(self, schema: Schema) -> list[str]:
         """A name for each feature, which labels its weight in the trace."""

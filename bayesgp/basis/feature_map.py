@@ -111,13 +111,16 @@ class FeatureMap(Storable, Remembers):
             # Standardised, a balanced 0/1 column is ±1, and its even powers are constant.
             is_power = np.array([isinstance(part, Polynomial) for part in owners])
             is_unit = is_power & np.isclose(np.abs(mean), 1) & (sd < 1e-8)
-            scale = np.where(is_unit | [part.has_comparable_features for part in owners], 1.0, size)
+            is_scaled = np.array([part.scaled_features > 0 for part in owners])
+            is_unit |= is_scaled | [part.has_comparable_features for part in owners]
+            scale = np.where(is_unit, 1.0, size)
             if not scale.all():
                 raise ValueError(
                     f"the feature {listing(names[scale == 0])} is constant, so its weight has no "
                     "default prior: leave it out, or give the scale of the raw features' weights"
                 )
-            root = 1 / (scale * (np.linalg.norm((size / scale)[keep]) or 1.0))
+            root = 1 / (scale * (np.linalg.norm((size / scale)[keep & ~is_scaled]) or 1.0))
+            root[is_scaled] = _effects(bound, keep.sum()) ** -0.5
         kept = tuple(np.flatnonzero(keep).tolist())
         return cls(bound, kept, centre[keep], root if keep.all() else root[keep])
 
@@ -136,9 +139,8 @@ class FeatureMap(Storable, Remembers):
 
     @property
     def effects(self) -> int:
-        """The effects that the features stand for. All the contrasts of one column count as one."""
-        contrasts = (len(factor) - 1 for factor in factors_in(self.basis))
-        return self.width - sum(max(count - 1, 0) for count in contrasts)
+        """How many effects share the prior that `adapt` gives."""
+        return _effects(self.basis, self.width)
 
     @property
     def columns(self) -> set[int]:
@@ -179,6 +181,14 @@ class FeatureMap(Storable, Remembers):
         raw = self.basis.to_raw_weights(schema)[:, kept] @ root
         dropped_ones = np.delete(raw, kept, axis=0).sum(axis=0)
         return dropped_ones - self.centre @ root, raw[kept]
+
+
+def _effects(bound: Basis, width: int) -> int:
+    """All the contrasts of one column count as one, and scaled features as none."""
+    scaled = sum(part.scaled_features for part in bound.joined_parts())
+    others = tuple(part for part in bound.joined_parts() if not part.scaled_features)
+    contrasts = sum(max(len(factor) - 2, 0) for factor in factors_in(others))
+    return max(width - contrasts - scaled, min(scaled, 1))
 
 
 def check_basis(basis: object) -> Basis | None:

@@ -183,6 +183,41 @@ class RadialBasis(Basis):
         return [f"bump{k}({', '.join(schema.names_at(self.on))})" for k in range(self.count)]
 
 
+class Hinges(Basis):
+    """max(x − knot, 0) at `count` quantiles of each column, so that a straight effect can bend.
+
+    Examples
+    --------
+    >>> model = bg.LinearModel(x, y, bg.Polynomial(1) + bg.Hinges(3))
+    """
+
+    stored_fields = ("on", "count", "knots")
+    fitted_fields = ("knots",)
+    #: Of shape (columns, count).
+    knots: Array
+
+    def __init__(self, count: int, *, on: Columns = None) -> None:
+        self.count = check_count("count", count)
+        super().__init__(on=on)
+
+    def features(self, x: Tensor) -> Tensor:
+        return pt.maximum(x[:, :, None] - self.knots, 0).reshape((-1, len(self.on) * self.count))
+
+    def bound_to(self, schema: Schema, X: Array | None, standardise: bool) -> Self:
+        if X is None:
+            raise ValueError("Hinges takes its knots from a model's data: use it in one")
+        bound = super().bound_to(schema, X, standardise)
+        _check_size(self, len(bound.on) * self.count)
+        # Among distinct values, so that a column which is mostly 0 still gets distinct knots.
+        shares = np.arange(1, self.count + 1) / (self.count + 1)
+        knots = [np.quantile(np.unique(X[:, k]), shares) for k in bound.on]
+        return replaced(bound, knots=np.array(knots))
+
+    def feature_labels(self, schema: Schema) -> list[str]:
+        pairs = zip(schema.names_at(self.on), self.knots, strict=True)
+        return [f"{name} above {knot:.4g}" for name, knots in pairs for knot in knots]
+
+
 def _check_size(basis: Basis, count: int) -> None:
     if count > MOST_FEATURES:
         raise ValueError(

@@ -5,7 +5,9 @@ import xarray as xr
 from bayesgp.base.arguments import Seed
 from bayesgp.checks.examination import Examination
 from bayesgp.checks.findings import Report
+from bayesgp.checks.many import check_each
 from bayesgp.runtime.settings import standard_settings
+from bayesgp.trace.many import Many
 
 
 @standard_settings
@@ -28,7 +30,8 @@ def check(
     Report
         It prints as a table. `.ok` is false if any check fails, and `.findings` maps each name to
         an object with `.ok` and `.message`. On data that the model could have made, `.ok` is
-        false less than one time in ten.
+        false less than one time in ten. Many series get a finding each, the worst first, and
+        `.reports` has each one's own report.
 
     Examples
     --------
@@ -36,4 +39,6 @@ def check(
     >>> bg.check(line).findings["leftover_structure"].ok
     False
     """
+    if many := Many.of(idata):
+        return check_each(many, horizon, random_seed, cores)
     return Examination(idata, random_seed, cores, horizon).report

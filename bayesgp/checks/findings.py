@@ -10,6 +10,8 @@ from typing import Literal
 from bayesgp.base.errors import printable
 
 type Verdict = Literal["ok", "note", "fail", "n/a"]
+#: A longer name does not widen its column.
+_MOST_NAME = 30
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,8 @@ class Finding:
     remedy: str = ""
     #: The share of replicated data sets that look at least as bad, where the check has one.
     p_value: float | None = None
+    #: For a forecast, its mean error over the naive forecast's.
+    against_naive: float | None = None
 
     @property
     def ok(self) -> bool:
@@ -64,12 +68,16 @@ class Report:
         return f"Do not trust this fit yet: it fails {', '.join(failed)}."
 
     def __repr__(self) -> str:
-        margin = max(map(len, self.findings)) + 8
+        return self.shown(self.findings)
+
+    def shown(self, findings: Mapping[str, Finding]) -> str:
+        """The headline and these of its findings, as text for a terminal."""
+        margin = min(max(map(len, findings)), _MOST_NAME) + 8
         width = min(max(shutil.get_terminal_size().columns, 70), 110)
         lines = [textwrap.fill(self.headline, width), ""]
-        for name, finding in self.findings.items():
+        for name, finding in findings.items():
             verdict = finding.verdict if finding.ok else finding.verdict.upper()
-            start = f"{name:<{margin - 6}}{verdict:<6}"
+            start = f"{name:<{margin - 8}}  {verdict:<6}"
             for text in filter(None, [finding.evidence, finding.remedy and f"-> {finding.remedy}"]):
                 lines += textwrap.wrap(
                     text, width, initial_indent=start, subsequent_indent=" " * margin
@@ -85,7 +93,7 @@ class Report:
         colours = {"ok": "#1a7f37", "note": "#9a6700", "fail": "#cf222e", "n/a": "#6e7781"}
         left = 'style="text-align:left"'
         rows = "".join(
-            f"<tr><th {left}>{name}</th>"
+            f"<tr><th {left}>{html.escape(name)}</th>"
             f'<td style="color:{colours[finding.verdict]}"><b>{finding.verdict}</b></td>'
             f"<td {left}>{html.escape(finding.evidence)} "
             f"<em>{html.escape(finding.remedy)}</em></td></tr>"

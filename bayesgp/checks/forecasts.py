@@ -37,7 +37,7 @@ def forecast_finding(
     posterior: Posterior, horizon: int | None, seed: Seed, cores: int | None, workers: Workers
 ) -> Finding:
     """A note from the fitted hyperparameters; or with a `horizon`, a verdict from refits."""
-    data, levels = posterior.data, posterior.process.level_columns
+    data, levels = posterior.data, posterior.process.stream_columns
     if horizon is not None:
         return _from_refits(posterior, check_count("horizon", horizon), seed, cores)
     if reason := why_unscorable(posterior.structure.observation_model, data):
@@ -55,12 +55,12 @@ def forecast_finding(
     trials = list(workers.map(partial(_without_refit, posterior, thetas, sites), splits))
     table = _overall(score_table(trials, _MASS, with_crps=False))
     evidence = f"{_comparison(table, horizon)}. That flatters it: the fit has seen those rows."
-    if posterior.run.additions.names:  # it cannot be refitted, or chosen anew
-        return Finding("note", evidence, "For a fair test, sample it without the last rows.")
     remedy = "For a fair test, give bg.check a horizon."
-    if not (posterior.is_chosen or posterior.process.outputs.factor):
+    if posterior.run.additions.names:  # it cannot be refitted, or chosen anew
+        remedy = "For a fair test, sample it without the last rows."
+    elif not (posterior.is_chosen or posterior.process.outputs.factor):
         remedy = f"{_CHOOSE} {remedy}"
-    return Finding("note", evidence, remedy)
+    return Finding("note", evidence, remedy, against_naive=_against_naive(table))
 
 
 def _without_refit(posterior: Posterior, thetas: Array, sites: list[Sites], split: Split) -> Trial:
@@ -79,20 +79,20 @@ def _without_refit(posterior: Posterior, thetas: Array, sites: list[Sites], spli
 
 def _from_refits(posterior: Posterior, horizon: int, seed: Seed, cores: int | None) -> Finding:
     """The errors are ranked among those of futures that each refit simulates for itself."""
-    recipe, levels = posterior.recipe, posterior.process.level_columns
+    recipe, levels = posterior.recipe, posterior.process.stream_columns
     refuse_unscorable(posterior.structure.observation_model, posterior.data)
     posterior.structure.observation_model.require("draws", "check with a horizon")
     series = Series.of(posterior.data, levels, "a check with a horizon")
     splits, rng = splits_of(series, horizon, ORIGINS, posterior.process.outputs), generator(seed)
     options = {"method": posterior.run.method, "cores": cores, "random_seed": rng}
     trials, surprises = [], []
-    for trial, idata in refits(recipe, splits, _MASS, options | {"progressbar": False}):
-        rows = series.data.take(trial.split.future)
-        Y = np.vstack([rows.y, draw_observations(Posterior.of(idata), rows, _REPLICATES, rng)])
+    for trial, refit, rows in refits(recipe, splits, _MASS, options | {"progressbar": False}):
+        Y = np.vstack([rows.y, draw_observations(refit, rows, _REPLICATES, rng)])
         trials.append(trial)
         surprises.append(_surprises(trial, Y, posterior.process.outputs.sizes_at(rows.X)))
     table = _overall(score_table(trials, _MASS, with_crps=False))
-    p_narrow, p_beaten = ndtr(-np.mean(surprises, axis=0) / np.sqrt(_overlap(splits)))
+    overlap = _overlap([trial.split for trial in trials])
+    p_narrow, p_beaten = ndtr(-np.mean(surprises, axis=0) / np.sqrt(overlap))
     faults = []
     if p_beaten < _LEVEL and table.error["model"] > table.error["naive"]:
         faults.append("The naive forecast does better than chance explains.")
@@ -101,12 +101,17 @@ def _from_refits(posterior: Posterior, horizon: int, seed: Seed, cores: int | No
     remedy = _BY_HAND if posterior.process.outputs.factor else _CHOOSE
     if posterior.is_chosen:
         remedy = "The series may have changed its ways: fit a recent stretch, or add what drove it."
-    evidence, p_value = f"{_comparison(table, horizon)}.", min(2 * min(p_narrow, p_beaten), 1.0)
+    evidence = " ".join([f"{_comparison(table, horizon)}.", *faults])
+    figures = float(min(2 * min(p_narrow, p_beaten), 1.0)), _against_naive(table)
     if faults:
-        return Finding("fail", " ".join([evidence, *faults]), remedy, float(p_value))
+        return Finding("fail", evidence, remedy, *figures)
     if table.error["model"] > table.error["naive"] and not posterior.is_chosen:
-        return Finding("note", evidence, remedy, float(p_value))
-    return Finding("ok", evidence, p_value=float(p_value))
+        return Finding("note", evidence, remedy, *figures)
+    return Finding("ok", evidence, "", *figures)
+
+
+def _against_naive(table: pd.DataFrame) -> float | None:
+    return float(table.error["model"] / table.error["naive"]) if table.error["naive"] else None
 
 
 def _surprises(trial: Trial, Y: Array, sizes: Array) -> list[float]:

@@ -3,12 +3,12 @@
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -16,8 +16,9 @@ import xarray as xr
 
 import bayesgp as bg
 from bayesgp.base.arguments import check_count
-from bayesgp.base.errors import printable, warn
+from bayesgp.base.errors import listing, printable, warn
 from bayesgp.checks.examination import Examination
+from bayesgp.checks.many import check_each
 from bayesgp.cli import results
 from bayesgp.cli.forecast_request import ForecastRequest
 from bayesgp.cli.models import model_of, run_file
@@ -40,10 +41,14 @@ from bayesgp.data.outputs import OUTPUT, OutputSchema
 from bayesgp.data.schema import Data
 from bayesgp.forecasting.forecast import MOST_STEPS
 from bayesgp.model.base import Model
-from bayesgp.plots.forecast import leading_columns
+from bayesgp.plots.forecast import plot_forecast
 from bayesgp.process.quantity import quantity_of
-from bayesgp.report.page import write_page
+from bayesgp.report.markup import rounded
+from bayesgp.report.outlook import Outlook
+from bayesgp.report.page import write_page, write_page_of_many
+from bayesgp.selection.many import Models
 from bayesgp.trace.files import replacing
+from bayesgp.trace.many import Many
 from bayesgp.trace.posterior import Posterior
 from bayesgp.trace.summary import dates_in_words, summary
 
@@ -60,7 +65,8 @@ def fit(options: Namespace) -> int:
         observed = _observed_table(Posterior.of(idata).data)
         fitted = bg.predict(idata, cores=options.cores).reset_index("row", drop=True)
         _write_table(_beside(observed, fitted), folder / results.FITTED)
-        _report(idata, options, None, lambda: bg.plot_fit(idata), results.FIT_PLOT)
+        _write_figure(figure := bg.plot_fit(idata), folder / results.FIT_PLOT)
+        _report(idata, options, None, figure)
     _say(f"Wrote {', '.join(results.OF_FIT)} in {options.out}")
     return 0
 
@@ -80,23 +86,28 @@ def forecast(options: Namespace) -> int:
     """Choose a model, fit it, and write its forecast, a plot, and a report with a backtest."""
     check_count("horizon", options.horizon, most=MOST_STEPS)
     folder, model = Path(options.out), model_of(options, is_forecast=True)
-    request = ForecastRequest.of(model, options)
+    request, written = ForecastRequest.of(model, options), list(results.OF_FORECAST)
     with _fitted(model, options) as idata:
-        found = bg.predict(idata, request.rows, ci_prob=request.ci_prob, cores=options.cores)
-        leading = leading_columns(found)
-        table = _beside(request.rows, found[list(dict.fromkeys([*leading, *found]))])
-        _write_table(table, folder / results.FORECAST)
-        draw = partial(request.plot, found)
-        _report(idata, options, request.testable_horizon(), draw, results.FORECAST_PLOT)
-    shown = table.iloc[:, : request.rows.shape[1] + len(leading)]
+        outlook = Outlook(idata, request.rows, request.ci_prob, options.seed, options.cores)
+        found = outlook.found[list(dict.fromkeys([*outlook.leading[:3], *outlook.found]))]
+        _write_table(_beside(outlook.rows, found), folder / results.FORECAST)
+        if options.total is not None:
+            totals = outlook.totals(options.total).reset_index(drop=not options.total)
+            _write_table(totals, folder / results.TOTALS)
+            written.insert(2, results.TOTALS)
+        _write_figure(plot_forecast(idata, outlook.rows, found), folder / results.FORECAST_PLOT)
+        _report(idata, options, request.testable_horizon(options), outlook)
     _say(f"The forecast, with {100 * request.ci_prob:g}% intervals:")
-    _say(f"{shown.to_string(index=False, max_rows=_ROWS_SHOWN)}\n")
-    _say(f"Wrote {', '.join(results.OF_FORECAST)} in {options.out}")
+    _say(f"{outlook.table.to_string(index=False, max_rows=_ROWS_SHOWN)}\n")
+    for table in outlook.usual_totals[:1]:
+        median, lower, upper = map(rounded, table.iloc[0][["median", "lower", "upper"]])
+        _say(f"In all: {median}, and between {lower} and {upper}.\n")
+    _say(f"Wrote {', '.join(written)} in {options.out}")
     return 0
 
 
 @contextmanager
-def _fitted(model: Model, options: Namespace) -> Iterator[xr.DataTree]:
+def _fitted(model: Model | Models, options: Namespace) -> Iterator[xr.DataTree]:
     """Fit and save, and then surround the writing of the other results."""
     import matplotlib as mpl
 
@@ -121,30 +132,39 @@ def _write_table(table: pd.DataFrame, target: Path) -> None:
         tables.write_csv(table, file)
 
 
+def _write_figure(figure: "Figure", target: Path) -> None:
+    with replacing(target) as path:
+        figure.savefig(path, dpi=150)
+
+
 def _report(
-    idata: xr.DataTree,
-    options: Namespace,
-    horizon: int | None,
-    draw: Callable[[], "Figure"],
-    plot_name: str,
+    idata: xr.DataTree, options: Namespace, horizon: int | None, answer: "Outlook | Figure"
 ) -> None:
-    """Print the summary and the verdicts, and write the plot and the page."""
-    _say("\n".join([summary(idata).to_string(), *dates_in_words(idata), ""]))
+    """Print the summary and the verdicts, and write the page."""
+    in_flags = partial(report_in_flags, has_model_file=bool(options.model))
+    if (many := Many.of(idata)) is None:
+        _say("\n".join([summary(idata).to_string(), *dates_in_words(idata), ""]))
     if horizon:
         _say("Backtesting: the model is built and fitted again at each origin.\n")
-    examination = Examination(idata, cores=options.cores, horizon=horizon)
-    examination.report = report_in_flags(examination.report, has_model_file=bool(options.model))
-    _say(f"{examination.report}\n")
-    with replacing(Path(options.out, plot_name)) as path:
-        (figure := draw()).savefig(path, dpi=150)
     with replacing(Path(options.out, results.PAGE)) as path:
-        write_page(examination, figure, path)
+        if many is None:
+            examination = Examination(idata, cores=options.cores, horizon=horizon)
+            examination.report = in_flags(examination.report)
+            _say(f"{examination.report}\n")
+            write_page(examination, answer, path)
+        else:
+            assert isinstance(answer, Outlook)
+            report = in_flags(check_each(many, horizon, 0, options.cores, progressbar=True))
+            worst = dict(islice(report.findings.items(), _ROWS_SHOWN))
+            _say(f"{report.shown(worst)}\n")
+            write_page_of_many(idata, report, answer, path)
 
 
 def predict(options: Namespace) -> int:
     """Print predictions as CSV, at a file's rows or on a grid. Score them if the file has y."""
     [idata] = _load([options.trace], options.model)
-    posterior, spelling, y = Posterior.of(idata), Spelling.of(options), None
+    many, spelling, y = Many.of(idata), Spelling.of(options), None
+    posterior = Posterior.of(next(iter(many.traces.values())) if many else idata)
     columns = row_columns(options)
     if options.grid and columns:
         flag = next(iter(columns)).replace("_", "-")
@@ -157,7 +177,11 @@ def predict(options: Namespace) -> int:
         if options.component:
             needed = quantity_of(posterior.process, options.component).columns or needed
         names = [*inputs_in(options.data, data, needed, spelling), *chain(*columns.values())]
-        table = rows_of_file(options.data, list(dict.fromkeys(names)), data, spelling)
+        labels = many.labelling.by if many else []
+        table = rows_of_file(options.data, list(dict.fromkeys(names)), data, spelling, labels)
+    if many and not set(many.labelling.by) <= set(table):
+        by = listing(many.labelling.by)
+        raise ValueError(f"this trace is of many series: give a file that has {by}")
     outputs = outputs_meant(data.schema, table)
     row_data = {
         name: stacked(by_output([table[column] for column in own], outputs or ["y"]), outputs)
@@ -165,7 +189,11 @@ def predict(options: Namespace) -> int:
     }
     table = for_each_output(table, outputs)
     if not (options.grid or options.component or options.derivative):
-        y, masks = measured_y(options.data, posterior, spelling, table, row_data, outputs)
+        fits: Any = [(posterior, slice(None))]
+        if many:
+            places = many.labelling.rows_of(table).items()
+            fits = [(Posterior.of(many.traces[label]), rows) for label, rows in places]
+        y, masks = measured_y(options.data, fits, spelling, table, row_data, outputs)
         row_data |= masks
     found = bg.predict(
         idata,

@@ -42,6 +42,16 @@ def command_parser() -> _Parser:
     forecast.add_argument("--step", type=_step, help="for uneven times: a number, or D, W, MS")
     forecast.add_argument("--future", metavar="FILE", help="the other inputs, a row for each step")
     forecast.add_argument("--ci-prob", type=float, help="the intervals' mass (default 0.89)")
+    forecast.add_argument(
+        "--by", nargs="*", metavar="COLUMN", help="what labels each series; alone, for one model"
+    )
+    forecast.add_argument("--holidays", metavar="PLACE", help="such as US or AU-VIC")
+    forecast.add_argument(
+        "--periods", nargs="+", type=_step, metavar="LENGTH", help="of cycles: 11, 14D or 12h"
+    )
+    forecast.add_argument(
+        "--total", nargs="*", metavar="GROUP", help="write sums, by any label or by month, year…"
+    )
 
     predict = subparsers.add_parser("predict", help="print predictions as CSV", allow_abbrev=False)
     predict.add_argument("trace", help="a trace.nc from bayesgp fit")
@@ -110,7 +120,9 @@ def _add_fitting_flags(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--trials", metavar="COLUMN", help="for binomial: how many y is out of")
     parser.add_argument(
-        "--transform", choices=["log", "logit", "none"], help="model this function of y"
+        "--transform",
+        choices=["log", "logit", "nonnegative", "none"],
+        help="model this function of y",
     )
     parser.add_argument(
         "--mean", type=_mean, help="constant, linear, or a number on the scale of any --transform"

@@ -29,8 +29,8 @@ NOISE_MODELS = {"gaussian": None, "student-t": bg.StudentTNoise(), "varying": bg
 _NAMING = "Name the columns with --x and --y, spelt as the model spells them"
 
 
-def model_of(options: Namespace, is_forecast: bool = False) -> Model:
-    """The model that the flags describe, of the file that they name."""
+def model_of(options: Namespace, is_forecast: bool = False) -> Any:
+    """The model that the flags describe, of the file that they name; or one for each series."""
     Options(options.method, options.draws)  # before any time goes on choosing a model
     if options.seed is not None and options.seed < 0:
         raise ValueError(f"--seed must be 0 or more, not {options.seed}")
@@ -38,6 +38,9 @@ def model_of(options: Namespace, is_forecast: bool = False) -> Model:
         options.x = with_date_joined(options.x)
     if (options.x is None) != (options.y is None) or not (options.x or options.model):
         raise ValueError("name the columns with --x and --y, or give --model")
+    of_series = _of_series(options) if is_forecast else {"by": []}
+    if options.x:
+        options.x = options.x + [name for name in of_series.get("by", ()) if name not in options.x]
     names = [*(options.x or ()), *(options.y or ()), *chain(*row_columns(options).values())]
     if len(set(names)) < len(names):
         raise ValueError("--x, --y and the other flags must name different columns, each once")
@@ -51,9 +54,8 @@ def model_of(options: Namespace, is_forecast: bool = False) -> Model:
     kernel = None if is_chosen or options.kernel is None else parse_kernel(options.kernel)
     sheet = read_sheet(options.data, names, spelling := Spelling.of(options))
     others = [name for name in names if name not in options.y]
-    table = tables.select(
-        sheet, others, spelling, levels=_levels(kernel, is_chosen, options, sheet)
-    )
+    levels = _levels(kernel, is_chosen, options, sheet) | set(of_series.get("by", ()))
+    table = tables.select(sheet, others, spelling, levels=levels)
     likelihood, y = likelihood_and_y(options, sheet)
     noise = _noise(options, table)
     flags = {"kernel": kernel, "noise": noise, "mean": options.mean, "solver": options.solver}
@@ -66,9 +68,31 @@ def model_of(options: Namespace, is_forecast: bool = False) -> Model:
     }
     if options.transform:
         given["transform"] = None if options.transform == "none" else options.transform
-    return (bg.auto_gp if is_chosen else bg.GP)(
-        table.drop(columns=options.noise_sd or []), y, **given
-    )
+    if options.likelihood == "gaussian":
+        given["likelihood"] = None
+    X = table.drop(columns=options.noise_sd or [])
+    return bg.auto_gp(X, y, **of_series, **given) if is_chosen else bg.GP(X, y, **given)
+
+
+def _of_series(options: Namespace) -> dict[str, Any]:
+    """The arguments that only `auto_gp` takes."""
+    periods = options.periods and [_duration(each) for each in options.periods]
+    given = {"by": options.by, "holidays": options.holidays, "periods": periods}
+    given = {name: value for name, value in given.items() if value is not None}
+    if given and (options.model or (options.kernel or "auto").strip() != "auto"):
+        raise ValueError(
+            f"--{next(iter(given))} is for a model that is chosen: leave out the kernel"
+        )
+    return given
+
+
+def _duration(period: str | float) -> Any:
+    try:
+        return pd.Timedelta(period) if isinstance(period, str) else period
+    except ValueError:
+        raise ValueError(
+            f"--periods takes numbers, or such as 14D or 12h, not {period!r}"
+        ) from None
 
 
 def _noise(options: Namespace, table: pd.DataFrame) -> Any:

@@ -33,10 +33,13 @@ def date_units(data: Data) -> dict[str, str | None]:
     }
 
 
-def rows_of_file(path: str, names: list[str], data: Data, spelling: Spelling) -> pd.DataFrame:
-    """These columns of a file, read as the training rows `data` were."""
-    levels = [column.name for column in data.schema.columns if column.is_text]
+def rows_of_file(
+    path: str, names: list[str], data: Data, spelling: Spelling, labels: Sequence[str] = ()
+) -> pd.DataFrame:
+    """These columns of a file, read as the training rows `data` were; and any of the `labels`."""
+    levels = [*labels, *(column.name for column in data.schema.columns if column.is_text)]
     sheet = read_sheet(path, names, spelling)
+    names = [name for name in labels if tables.has_column(sheet, name)] + names
     return tables.select(sheet, names, spelling, date_units(data), levels)
 
 
@@ -70,27 +73,31 @@ def stacked(values: Any, outputs: Sequence[str]) -> pd.Series:
 
 
 def rows_of_future(
-    path: str, series: Series, levels: list[int], spelling: Spelling
+    path: str, series: Series, labels: list[str], spelling: Spelling
 ) -> pd.DataFrame:
-    """A series' future inputs. The file need not name the times, or the levels at `levels`."""
+    """A series' future inputs. The file need not name the times, the levels or the `labels`."""
     schema = series.data.schema
-    optional = schema.names_at([series.column, *levels])
+    optional = schema.names_at([series.column, *series.levels])
     needed = [name for name in schema.names if name not in optional]
     optional += dict(schema.row_columns).values()
     sheet = read_sheet(path, needed, spelling)
     names = needed + [name for name in optional if tables.has_column(sheet, name)]
-    return rows_of_file(path, names or optional, series.data, spelling)
+    return rows_of_file(path, names or optional, series.data, spelling, labels)
 
 
 def measured_y(
     path: str,
-    posterior: Posterior,
+    fits: Sequence[tuple[Posterior, Array | slice]],
     spelling: Spelling,
     table: pd.DataFrame,
     row_data: dict[str, pd.Series],
     outputs: Sequence[str],
 ) -> tuple[pd.Series | None, dict[str, pd.Series]]:
-    """The file's y, if it has one that can be scored, and any masks. Predictions never need it."""
+    """The file's y, if it has one that can be scored, and any masks. Predictions never need it.
+
+    Each of the `fits` comes with its own rows of the table.
+    """
+    posterior, _ = fits[0]
     schema, model = posterior.data.schema, posterior.structure.observation_model
     sheet, names = read_sheet(path, schema.given_names, spelling), outputs or [schema.target]
     if any(name in schema.names or not tables.has_column(sheet, name) for name in names):
@@ -103,9 +110,13 @@ def measured_y(
         if isinstance(model, CensoredNoise):  # a cell without a sign is known to be no limit
             masks = {name: pd.Series(False, y.index) for name in model.flags} | masks
         rows = schema.read_all(table, y, row_data | masks, y_required=False)
-        if model.lacking_in(rows := model.completed(rows, posterior.data, is_scored=True)):
-            return None, {}
-        model.refuse_impossible(rows)
+        for each, places in fits:
+            model = each.structure.observation_model
+            if model.lacking_in(
+                own := model.completed(rows.take(places), each.data, is_scored=True)
+            ):
+                return None, {}
+            model.refuse_impossible(own)
     except ValueError as error:
         warn(f"the predictions are not scored, because {error}")
         return None, {}

@@ -12,6 +12,9 @@ _CALLS = {
     r"\bbg\.loo and bg\.compare\b": "the scores of bayesgp compare",
     r"\bbg\.(loo|compare)\b": "bayesgp compare",
     r"\bgive bg\.check a horizon\b": "run bayesgp check with --horizon",
+    r"\blabels them as by\b": "labels them as --by",
+    r"\bgive by=\[\]": "give --by with no column",
+    r"\bleave holidays out\b": "leave out --holidays",
     r"\bgive it as X\b": "give it with --future FILE",
     r"^X has\b(?=.* steps$)": "--future has",
     r"\ba pd\.Timedelta, or a pandas offset or its alias\b": "or a pandas alias",
@@ -100,4 +103,4 @@ def report_in_flags(report: Report, has_model_file: bool) -> Report:
         )
         for name, finding in report.findings.items()
     }
-    return Report(findings)
+    return replace(report, findings=findings)

@@ -93,7 +93,7 @@ class Calendar:
             return self.last + self.step * np.arange(1, count + 1)
         [last] = _local(self.column, np.array([self.last]))
         dates = pd.date_range(last + self.offset, periods=count, freq=self.offset, unit="us")
-        return _from_local(self.column, dates)
+        return from_local(self.column, dates)
 
 
 def _cycle(calendar: Calendar) -> int:
@@ -196,7 +196,7 @@ def _of_dates(column: Column, times: Array) -> Calendar | None:
         return elapsed
     if elapsed and _spread(elapsed, times) < _spread(found, on_clock) - 1e-6:
         return elapsed
-    [last] = _from_local(column, pd.DatetimeIndex([local[0] + found.last * _DAY]).round("ms"))
+    [last] = from_local(column, pd.DatetimeIndex([local[0] + found.last * _DAY]).round("ms"))
     offset = pd.tseries.frequencies.to_offset((found.step * _DAY).round("ms"))
     return replace(found, last=last, offset=offset)
 
@@ -238,7 +238,7 @@ def _of_months(column: Column, local: pd.DatetimeIndex) -> Calendar | None:
     best = int(moved.sum(axis=1).argmin())
     if moved[best].max() > (0 if is_even_in_days else _MOST_DAYS_MOVED):
         return None
-    [last] = _from_local(column, due(rules(1)[best])[-1:] + (local[-1] - days[-1]))
+    [last] = from_local(column, due(rules(1)[best])[-1:] + (local[-1] - days[-1]))
     season = 1 if 12 % stride else 12 // stride
     return Calendar(column, stride * DAYS_IN_YEAR / 12, numbers, last, season, rules(stride)[best])
 
@@ -310,7 +310,8 @@ def _local(column: Column, times: Array) -> pd.DatetimeIndex:
     return pd.DatetimeIndex(column.from_numbers(times)).tz_localize(None).round("100us")
 
 
-def _from_local(column: Column, dates: pd.DatetimeIndex) -> Array:
+def from_local(column: Column, dates: pd.DatetimeIndex) -> Array:
+    """What the local clock shows, as the column's numbers."""
     if column.kind != "dates":
         earlier = np.ones(len(dates), bool)
         dates = dates.tz_localize(column.zone or "UTC", earlier, nonexistent="shift_forward")

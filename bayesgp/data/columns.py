@@ -19,6 +19,8 @@ from bayesgp.base.storable import Storable
 from bayesgp.data.units import DAY, AnyUnit, converted, on_time_scale, unit_text
 
 CONVERT_TEXT = "Convert dates with pd.to_datetime and numbers with pd.to_numeric"
+#: In a column that has this level, a missing value is no gap, and means that nothing happened.
+BLANK = "(blank)"
 
 #: So few distinct texts are taken for levels, whatever they look like.
 _FEW_LEVELS = 4
@@ -80,12 +82,17 @@ class Column(Storable):
         _, found = self._factorize(series)
         return replace(self, levels=tuple(dict.fromkeys([*self.levels, *found])))
 
+    def with_blank(self) -> "Column":
+        """A copy of a column of text that reads a missing value as the level `BLANK`."""
+        return replace(self, levels=tuple(dict.fromkeys([*self.levels, BLANK])))
+
     def to_numbers(self, series: pd.Series) -> Array:
         """The values as floats, with NaN where one is missing."""
         if self.is_text:
             codes, found = self._factorize(series)
             places = pd.Index(self.levels).get_indexer(found)
-            return np.append(places, np.nan)[codes]  # a missing value has the code -1
+            blank = self.levels.index(BLANK) if BLANK in self.levels else np.nan
+            return np.append(places, float(blank))[codes]  # a missing value has the code -1
         kind, values = classify(series, f"column {self.name!r}")
         if kind != self.kind:
             remedy = f". {CONVERT_TEXT}" if kind == "text" else ""
@@ -99,6 +106,13 @@ class Column(Storable):
             (whole, rest), (origin, late) = map(_split, (values, np.datetime64(self.origin)))
             return (whole - origin) / _DAY + (rest - late) / _DAY
         return values / _DAY if self.is_time else values
+
+    def as_spelled(self, series: pd.Series) -> pd.Index:
+        """Each row's label as this column spells it, so that two spellings make one series."""
+        column = self.with_levels_of(series)
+        if np.isnan(numbers := column.to_numbers(series)).any():
+            raise ValueError(f"X has rows with no {self.name!r}, which says whose rows they are")
+        return column.from_numbers(numbers)
 
     def number_of(self, name: str, value: Any) -> float:
         """The argument `name` as one of its numbers. A date may be text, and may lack the zone."""

@@ -160,6 +160,17 @@ class Schema(Storable):
         )
         return replace(self, columns=tuple(columns))
 
+    def with_blanks(self, X: Any, positions: Collection[int]) -> "Schema":
+        """A copy in which a blank cell is a level, in any of these columns of text that has one."""
+        if not positions:
+            return self
+        is_blank = self._split(X)[0].frame.isna().any().to_numpy()
+        columns = (
+            column.with_blank() if k in positions and is_blank[k] else column
+            for k, column in enumerate(self.columns)
+        )
+        return replace(self, columns=tuple(columns))
+
     def refuse_unused_text(self, grouped: Collection[int]) -> None:
         """Raise an error for a column of text that is not among the `grouped` positions."""
         for position, column in enumerate(self.columns):

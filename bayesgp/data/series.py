@@ -20,6 +20,8 @@ class Series:
     #: The position of the time among the inputs, and its calendar, unless the times are uneven.
     column: int
     calendar: Calendar | None
+    #: The positions of the inputs that tell several series apart.
+    levels: list[int]
     #: For each row, the number of the series that it belongs to.
     streams: Array
 
@@ -35,7 +37,7 @@ class Series:
         if len(times) != 1:
             return None
         [k] = times
-        return cls(data, k, Calendar.of(columns[k], X[:, k]), streams)
+        return cls(data, k, Calendar.of(columns[k], X[:, k]), sorted(level_columns), streams)
 
     @classmethod
     def of(cls, data: Data, level_columns: Collection[int], purpose: str) -> "Series":

@@ -14,6 +14,7 @@ from bayesgp.base.errors import warn
 from bayesgp.fitting.derived_groups import derived_groups
 from bayesgp.fitting.duration import DurationNotice
 from bayesgp.fitting.gibbs.run import allows_gibbs, run_gibbs
+from bayesgp.fitting.many import FIT_SECONDS, Member, members_of
 from bayesgp.fitting.model_warnings import warn_about_model
 from bayesgp.fitting.run import Run, run_method
 from bayesgp.inference.budget import Budget
@@ -24,19 +25,18 @@ from bayesgp.planning.accuracy import measure
 from bayesgp.planning.ep_error import measure_ep
 from bayesgp.planning.pilot import pilot_fit
 from bayesgp.planning.plan import Attempt, refine
+from bayesgp.runtime.each_series import for_each_series
 from bayesgp.runtime.memory import Store
 from bayesgp.runtime.settings import standard_settings
 from bayesgp.runtime.workers import Workers
+from bayesgp.selection.many import as_model
 from bayesgp.solvers.base import Solver
 from bayesgp.trace.approximation import approximation_errors
 from bayesgp.trace.convergence import doubts
 from bayesgp.trace.derived import dates_groups, with_correlations
 from bayesgp.trace.description import read_description
-from bayesgp.trace.groups import (
-    assemble,
-    data_groups,
-    posterior_groups,
-)
+from bayesgp.trace.groups import LEAST_POINTWISE_DRAWS, assemble, data_groups, posterior_groups
+from bayesgp.trace.many import Many
 from bayesgp.trace.posterior import Posterior
 
 #: Two measurements of one error differ by chance, so a refit needs this multiple of the negligible.
@@ -45,7 +45,7 @@ _REFIT_TOLERANCE = 2.0
 
 @standard_settings
 def fit(
-    model: Model,
+    model: Model | Mapping[Any, Model],
     method: str = "mcmc",
     *,
     draws: int = 1000,
@@ -63,8 +63,9 @@ def fit(
 
     Parameters
     ----------
-    model : GP or LinearModel
-        The model, which holds the data.
+    model : GP or LinearModel, or a mapping from labels to them
+        The model, which holds the data. Many are fitted side by side, and give one tree with a
+        trace for each label. A series that fails is named in a warning, and the others are kept.
     method : str
         "mcmc" picks a sampler. Where the likelihood is too dear to evaluate at every step, it
         samples a surrogate, which exact values check and correct.
@@ -91,8 +92,8 @@ def fit(
     predictive : bool
         Whether to add the leave-one-out groups `log_likelihood` and `posterior_predictive`.
     executor : concurrent.futures.Executor, optional
-        Evaluates Metropolis proposals, or runs NUTS chains, such as on a Dask cluster with
-        `client.get_executor()`. The draws do not depend on it.
+        Evaluates Metropolis proposals, runs NUTS chains, or fits each of many series, such as on a
+        Dask cluster with `client.get_executor()`. The draws do not depend on it.
 
     Warns
     -----
@@ -107,16 +108,39 @@ def fit(
     >>> list(idata.posterior.data_vars)
     ['amplitude', 'lengthscale', 'noise', 'mean_weights']
     """
-    if not isinstance(model, Model):
+    if not isinstance(model, Model | Mapping) or isinstance(model, xr.DataTree):
         raise TypeError(f"fit takes a bg.GP or a bg.LinearModel, not {type(model).__name__}")
-    additions_to(model).refuse("fit")
     options = Options(method, draws, chains, tune, target_accept)
     initvals, predictive = check_named("initvals", initvals), check_flag("predictive", predictive)
-    rng, contents = generator(random_seed), contents_of(model)
-    problem = contents.problem
-    vector, can_gibbs = problem.declarations.vector, allows_gibbs(problem, method)
-    read_description(contents.description)  # finds a redefined class, before any time is spent
     workers_for = partial(Workers, cores, progressbar, executor=executor)
+    if isinstance(model, Model):
+        return _fit(model, options, initvals, predictive, generator(random_seed), workers_for)
+    labelling, members = members_of(model, random_seed)
+    small = replace(options, most_scored=LEAST_POINTWISE_DRAWS)
+    job = partial(_fit_member, small, initvals, predictive)
+    found = for_each_series(job, members, workers_for(), "Fitting the series", FIT_SECONDS)
+    return Many(labelling, *found).as_tree()
+
+
+def _fit_member(
+    options: Options, initvals: dict[str, Any], predictive: bool, member: Member, cores: int | None
+) -> xr.DataTree:
+    model, rng = member
+    return _fit(as_model(model), options, initvals, predictive, rng, partial(Workers, cores, False))
+
+
+def _fit(
+    model: Model,
+    options: Options,
+    initvals: dict[str, Any],
+    predictive: bool,
+    rng: np.random.Generator,
+    workers_for: Callable[..., Workers],
+) -> xr.DataTree:
+    additions_to(model).refuse("fit")
+    problem = (contents := contents_of(model)).problem
+    vector, can_gibbs = problem.declarations.vector, allows_gibbs(problem, options.method)
+    read_description(contents.description)  # finds a redefined class, before any time is spent
     notice = DurationNotice(predictive, workers_for)
 
     def strategy_at(seconds: float, can_gibbs: bool = can_gibbs) -> Strategy:

@@ -7,12 +7,12 @@ from bayesgp.model.base import Model
 from bayesgp.model.gp import GP
 from bayesgp.model.linear import LinearModel
 from bayesgp.model.recipe import Recipe
-from bayesgp.selection.auto import auto_gp
+from bayesgp.selection.choice import chosen_model
 
 _BUILDERS: dict[str, Callable[..., Model]] = {
     "GP": GP,
     "LinearModel": LinearModel,
-    "auto_gp": auto_gp,
+    "auto_gp": chosen_model,
 }
 
 

@@ -1,5 +1,6 @@
 """Predictions at the times that come next."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,14 @@ from bayesgp.base.errors import listing
 from bayesgp.data.calendar import Calendar
 from bayesgp.data.codes import why_coded_times
 from bayesgp.data.columns import Column
+from bayesgp.data.labelling import Labelling
 from bayesgp.data.series import Series
 from bayesgp.forecasting.future import future_rows, steps_in
 from bayesgp.prediction.moments import predict
+from bayesgp.runtime.each_series import for_each_series
 from bayesgp.runtime.settings import standard_settings
+from bayesgp.runtime.workers import Workers
+from bayesgp.trace.many import Many
 from bayesgp.trace.posterior import Posterior
 
 MOST_STEPS = 100_000
@@ -41,7 +46,7 @@ def forecast(
     Parameters
     ----------
     idata : xarray.DataTree
-        The trace of a series, from `fit` or `load`.
+        The trace of a series or of many, from `fit` or `load`. Each goes on from its own end.
     horizon : int, optional
         How many steps to go.
     until : date or number, optional
@@ -65,14 +70,67 @@ def forecast(
     >>> bg.forecast(idata, until=13, step=1).x.values.tolist()
     [11.0, 12.0, 13.0]
     """
-    posterior = Posterior.of(idata)
-    levels = posterior.process.level_columns
-    series = Series.of(posterior.data, levels, "a forecast")
+    rows = future_table(idata, horizon, until, step, X)
+    # Without labels, so that any further argument is paired by position.
+    return predict(idata, {name: rows[name].array for name in rows}, **arguments_of_predict)
+
+
+def future_table(
+    idata: xr.DataTree,
+    horizon: int | None,
+    until: Any = None,
+    step: Any = None,
+    X: Any = None,
+    must_align: bool = False,
+) -> pd.DataFrame:
+    """The rows that `forecast` predicts at. If they `must_align`, all series must end together."""
+
+    def series_in(trace: xr.DataTree) -> Series:
+        posterior = Posterior.of(trace)
+        return Series.of(posterior.data, posterior.process.stream_columns, "a forecast")
+
+    if (many := Many.of(idata)) is None:
+        return rows_ahead(series_in(idata), horizon, until, step, X)
+    every = {label: series_in(trace) for label, trace in many.traces.items()}
+    if must_align and (reason := why_unaligned(every)):
+        raise ValueError(f"{reason}: give the rows to sum as X, in place of a horizon")
+    return rows_ahead_of_each(many.labelling, every, horizon, until, step, X)
+
+
+def why_unaligned(every: Mapping[str, Series]) -> str | None:
+    """The reason why these series' forecasts would cover different times, if they would."""
+    ends = {each.time.show(each.times.max()): label for label, each in every.items()}
+    shown = [f"{label!r} on {end}" for end, label in ends.items()]
+    return f"the series end at different times, {' and '.join(shown[:2])}" if shown[1:] else None
+
+
+def rows_ahead(series: Series, horizon: int | None, until: Any, step: Any, X: Any) -> pd.DataFrame:
+    """The rows of one model's forecast, from the user's arguments."""
     others = None if X is None else _named_columns(X, series.time)
     if horizon is None and until is None and others is not None:
-        horizon = steps_in(series, levels, others)
-    times = next_times(series, horizon, until, step)
-    return predict(idata, future_rows(series, levels, times, others), **arguments_of_predict)
+        horizon = steps_in(series, others)
+    return future_rows(series, next_times(series, horizon, until, step), others)
+
+
+def rows_ahead_of_each(
+    labelling: Labelling,
+    every: Mapping[str, Series],
+    horizon: int | None,
+    until: Any,
+    step: Any,
+    X: Any,
+) -> pd.DataFrame:
+    """`rows_ahead` of many series, each from its own end, beside their labels."""
+    futures: dict[str, Any] = dict.fromkeys(every)
+    if X is not None:
+        others = _named_columns(X, next(iter(every.values())).time)
+        futures = {label: others.iloc[rows] for label, rows in labelling.rows_of(others).items()}
+    tables, _ = for_each_series(
+        lambda label, _: rows_ahead(every[label], horizon, until, step, futures[label]),
+        {label: label for label in futures},
+        Workers(1),
+    )
+    return labelling.joined(tables)
 
 
 def next_times(series: Series, horizon: int | None, until: Any, step: Any) -> Array:

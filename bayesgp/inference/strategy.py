@@ -30,6 +30,8 @@ class Options:
     chains: int = 4
     tune: int | None = None
     target_accept: float | None = None
+    #: How many draws may get leave-one-out terms, where a trace must stay small.
+    most_scored: int = _MOST_DRAWS * _MOST_CHAINS
 
     def __post_init__(self) -> None:
         check_choice("method", self.method, METHODS)
@@ -108,7 +110,7 @@ class Strategy:
     @property
     def factorised_draws(self) -> int:
         """How many draws get a factorisation of their own, for their leave-one-out terms."""
-        draws = self.options.chains * self.options.draws
+        draws = min(self.options.chains * self.options.draws, self.options.most_scored)
         if self.is_affordable or not (self.is_frugal or self.sampler == "gibbs"):
             return draws
         return min(max(self.budget.share(_SCORED_SHARE, draws), _LEAST_SCORED), draws)

@@ -13,6 +13,7 @@ from bayesgp.likelihoods.censored import Censored, CensoredNoise
 from bayesgp.likelihoods.formula import Likelihood
 from bayesgp.likelihoods.linked import Linked
 from bayesgp.likelihoods.noise import GaussianNoise, StudentTNoise, noise_model
+from bayesgp.likelihoods.transforms import NonNegative
 
 
 class Observing(NamedTuple):
@@ -36,6 +37,8 @@ class Observing(NamedTuple):
             plain = cls._of_noise(inner := noise_model(noise, transform))
             if isinstance(inner, StudentTNoise):
                 raise ValueError("Censored needs Gaussian noise, so it cannot take StudentTNoise")
+            if isinstance(inner.transform, NonNegative):
+                raise ValueError('Censored has limits of its own, so it cannot be "nonnegative"')
             model, row_data, arguments, shown = CensoredNoise(inner), *plain[1:]
         else:
             _refuse_clashes(likelihood, noise, transform)

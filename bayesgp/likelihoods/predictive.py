@@ -133,14 +133,16 @@ class NormalPlusT(NamedTuple):
         return Normal(self.mean, self.sd).draw(rng, shape) + error
 
     def moments_under(self, link: Link) -> tuple[Array, Array]:
-        if not np.isfinite(link.limits).all():  # a Student-t's tail outweighs exp(−z)
+        if link.name == "log":  # a Student-t's tail outweighs exp(−z)
             return np.full_like(self.mean, np.inf), np.full_like(self.mean, np.inf)
         median, (first, second) = link.inverse(self.mean), np.zeros((2, *self.mean.shape))
         for log_mass, part in self._given_weight(reach=0.0):
             mean, variance = part.moments_under(link)
             first += np.exp(log_mass) * (mean - median)
             second += np.exp(log_mass) * (variance + (mean - median) ** 2)
-        return median + first, np.maximum(second - first**2, 0)
+        variance = np.maximum(second - first**2, 0)
+        is_endless = np.isinf(link.limits[1]) & (self.df <= 2)
+        return median + first, np.where(is_endless, np.inf, variance)
 
     def _given_weight(self, reach: Array | float) -> Iterator[tuple[Array, Normal]]:
         """The trapezoid rule in log λ: each node's log mass, and the distribution there."""
@@ -167,7 +169,7 @@ class ThroughLink:
 
     @property
     def may_explode(self) -> bool:
-        return bool(np.isinf(self.link.limits[1]))
+        return self.link.name == "log"
 
     @property
     def mean(self) -> Array:
@@ -203,7 +205,7 @@ class Transformed(ThroughLink):
 
 def transformed(inner: Normal | NormalPlusT, transform: Transform) -> Distribution:
     """A distribution on the model's scale, in y's units."""
-    return inner if transform.is_identity else Transformed(inner, transform)
+    return inner if transform.name is None else Transformed(inner, transform)
 
 
 class Mixture(NamedTuple):

@@ -15,6 +15,8 @@ from bayesgp.data.schema import Data
 
 #: The trapezoid rule for a link's moments covers this many sds each way, in at most so many steps.
 _REACH, _MOST_STEPS = 8.0, 400
+#: So many sds from 0, a floor there changes no digit.
+_FAR = 40.0
 
 
 class Link(ABC):
@@ -24,6 +26,8 @@ class Link(ABC):
     name: ClassVar[str | None]
     #: μ lies strictly between these.
     limits: ClassVar[tuple[float, float]]
+    #: Whether f is on μ's own scale.
+    is_identity: ClassVar[bool] = False
     #: The longest step in z over which μ and its square are smooth enough for `moments`.
     longest_step: ClassVar[float] = 1.0
 
@@ -46,11 +50,6 @@ class Link(ABC):
                 first += mass * offset
                 second += mass * offset**2
             return median + first, np.maximum(second - first**2, 0)
-
-    @property
-    def is_identity(self) -> bool:
-        """Whether z is μ itself."""
-        return self.name is None
 
     def label(self, target: str) -> str:
         """What to call z, if μ is called `target`."""
@@ -83,10 +82,13 @@ class Transform(Link, Storable):
     def log_jacobian(self, y: Array) -> Array:
         """log g′(y), entry by entry."""
 
+    def is_outside(self, y: Array) -> Array:
+        """Whether each y is out of range. A missing one is not."""
+        return (y <= self.limits[0]) | (y >= self.limits[1])
+
     def refuse_outside(self, rows: Data) -> None:
-        """Raise an error that names the rows where y is out of range. A missing y passes."""
-        lower, upper = self.limits
-        if (is_outside := (rows.y <= lower) | (rows.y >= upper)).any():
+        """Raise an error that names the rows where y is out of range."""
+        if (is_outside := self.is_outside(rows.y)).any():
             raise ValueError(
                 f'with transform="{self.name}", y must be {self.range_in_words}, and it is not in '
                 f"rows {listing(rows.labels[is_outside])}: {self.remedy}"
@@ -102,7 +104,8 @@ class Transform(Link, Storable):
 class NoTransform(Transform):
     """z = y."""
 
-    name, limits = None, (-np.inf, np.inf)
+    name: ClassVar[str | None] = None
+    limits, is_identity = (-np.inf, np.inf), True
 
     def forward(self, y: Array) -> Array:
         return y
@@ -116,11 +119,29 @@ class NoTransform(Transform):
     def moments(self, mean: Array, sd: Array) -> tuple[Array, Array]:
         return mean, sd**2
 
-    def refuse_outside(self, rows: Data) -> None:
-        pass
-
     def on_model_scale(self, rows: Data) -> Data:
         return rows
+
+
+class NonNegative(NoTransform):
+    """y = max(z, 0), where a y of 0 is fitted as a z of 0. f keeps y's own scale."""
+
+    name, range_in_words, remedy = "nonnegative", "0 or more", "use no transform"
+
+    def inverse(self, z: Array) -> Array:
+        return np.maximum(z, 0)
+
+    def moments(self, mean: Array, sd: Array) -> tuple[Array, Array]:
+        with np.errstate(all="ignore"):
+            u = np.clip(np.nan_to_num(mean / sd), -_FAR, _FAR)
+        above, height = ndtr(u), np.exp(-(u**2) / 2) / np.sqrt(2 * np.pi)
+        # What the floor adds to the mean, in sds. In these terms nothing large cancels.
+        lift = height - u * ndtr(-u)
+        variance = sd**2 * np.maximum(above - lift * (u + lift), 0)
+        return np.where(u > 0, mean + sd * lift, sd * (height + u * above)), variance
+
+    def is_outside(self, y: Array) -> Array:
+        return y < 0
 
 
 class LogTransform(Transform):
@@ -177,5 +198,6 @@ def transform_named(name: Any) -> Transform:
     """A model's argument `transform`, as a transform."""
     if name is None:
         return NoTransform()
-    check_choice("transform, unless it is None,", name, ["log", "logit"])
-    return LogTransform() if name == "log" else LogitTransform()
+    known = {"log": LogTransform(), "logit": LogitTransform(), "nonnegative": NonNegative()}
+    check_choice("transform, unless it is None,", name, known)
+    return known[name]

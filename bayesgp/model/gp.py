@@ -60,9 +60,10 @@ class GP(Model):
         and scaled to the data.
     noise : hyperparameter, array, KnownNoise, GroupNoise, StudentTNoise or VaryingNoise
         The noise's standard deviation, in y's units; 0 interpolates. An array holds error bars.
-    transform : None, "log" or "logit"
+    transform : None, "log", "logit" or "nonnegative"
         Model log y, or log(y / (1 − y)), in place of y. The mean, the amplitudes and the noise are
         then on that scale, while predictions of y and all densities stay in y's units.
+        "nonnegative" fits y itself, and predicts 0 for a new y that would fall below it.
     likelihood : Likelihood or Censored, optional
         For y that is not f plus noise: `Poisson`, `NegativeBinomial`, `Bernoulli`, `Binomial`,
         `Censored` or a class of your own. The mean and the amplitudes are then on the link's scale.

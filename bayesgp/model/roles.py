@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bayesgp.basis.base import Basis
-from bayesgp.basis.levels import level_columns_of
+from bayesgp.basis.levels import event_columns_of, level_columns_of
 from bayesgp.basis.standard import Polynomial
 from bayesgp.data.outputs import OUTPUT, OutputSchema
 from bayesgp.data.schema import Data, Schema
@@ -42,12 +42,14 @@ class Roles:
         return {
             *(grouped_columns(self.kernel, schema) if self.kernel else ()),
             *level_columns_of(self._mean_parts, schema),
+            *event_columns_of(self._mean_parts, schema),
             *(self.noise.level_columns(schema) if isinstance(self.noise, Noise) else ()),
         }
 
     def as_used(self, X: Any, schema: Schema) -> Schema:
         """X's schema without the columns that no part uses, and with codes read as levels."""
         schema = schema.with_levels(self._coded(schema))
+        schema = schema.with_blanks(X, event_columns_of(self._mean_parts, schema))
         used = self._used(schema)
         output = {len(schema.columns) - 1} if isinstance(schema, OutputSchema) else set()
         if not used - output:

@@ -125,6 +125,13 @@ def legend_above(ax: "Axes") -> None:
     ax.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=4, fontsize="small")
 
 
+def shared_legend(figure: "Figure", ax: "Axes", title: str | None = None) -> None:
+    """Put one panel's legend above them all, unless the figure is the user's."""
+    if figure.get_layout_engine() is not None:
+        handles = ax.get_legend_handles_labels()
+        figure.legend(*handles, loc="outside upper center", ncols=4, frameon=False, title=title)
+
+
 def scatter(ax: "Axes", x: Any, y: Array, **style: Any) -> None:
     """Draw points, smaller the more there are."""
     size = float(np.clip(2_000 / max(len(y), 1), 2, 16))

@@ -15,14 +15,15 @@ from bayesgp.plots.canvas import (
     panels,
     plain,
     scatter,
+    shared_legend,
 )
 from bayesgp.plots.maps import draw_maps
 from bayesgp.plots.scene import Scene
 from bayesgp.prediction.moments import interval_mass
 from bayesgp.runtime.settings import standard_settings
+from bayesgp.trace.many import Many
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 _SLICE_POINTS = 60
@@ -38,7 +39,9 @@ def plot_fit(
     One input gives a curve with bands for f and y, and two give maps of f's mean and sd. More give
     a panel for each, with the others at their medians, and one that ranks them by `relevance`.
     One input beside levels gives a curve for each of the twelve commonest. Several outputs get a
-    curve each, or maps, or with more inputs their values against the fitted ones. Under a
+    curve each, or maps, or with more inputs their values against the fitted ones. A series whose
+    other inputs are only in its mean is drawn along its time, at its own rows; of many series, the
+    first twelve are. Under a
     `transform`, curves are medians in y's units; sds and relevance are on the model's scale. Under
     a `likelihood` they are rates or probabilities, and y is divided by its exposure or its trials.
 
@@ -55,7 +58,14 @@ def plot_fit(
     --------
     >>> figure = bg.plot_fit(idata, X=[14.0])
     """
+    if many := Many.of(idata):
+        return _curve_by_series(many, X, interval_mass(ci_prob), ax)
     scene = Scene(idata, X, interval_mass(ci_prob))
+    if scene.time is not None:
+        figure, [ax] = panels(1, ax)
+        scene.along_time(ax)
+        legend_above(ax)
+        return figure
     measured, levels = len(scene.grids.measured), len(scene.grids.levels)
     if measured + levels == 1:
         return _curve(scene, ax)
@@ -75,6 +85,20 @@ def _curve(scene: Scene, ax: Any) -> "Figure":
     return figure
 
 
+def _curve_by_series(many: Many, X: Any, ci_prob: float, ax: Any) -> "Figure":
+    traces = list(many.traces.items())[:MOST_PANELS]
+    figure, axes = panels(len(traces), ax, (3.8, 2.7), 2 if len(traces) == 4 else 3)
+    for (label, trace), pane in zip(traces, axes, strict=True):
+        plot_fit(trace, X, ci_prob=ci_prob, ax=pane)
+        pane.legend().remove()
+        pane.set_title(plain(label), loc="left", fontsize="medium")
+    total = len(many.traces)
+    shared_legend(
+        figure, axes[0], f"{len(axes)} of {total:,} series" if total > len(axes) else None
+    )
+    return figure
+
+
 def _curve_by_level(scene: Scene, ax: Any) -> "Figure":
     grids, [k] = scene.grids, scene.grids.measured
     levels, total = (grids.combinations(grids.levels, most) for most in (grids.most_panels, None))
@@ -89,14 +113,8 @@ def _curve_by_level(scene: Scene, ax: Any) -> "Figure":
         if not grids.are_apart:
             ax.sharey(axes[0])
     partial = len(levels) < len(total)
-    _shared_legend(figure, axes[0], f"{len(levels)} of {len(total):,} levels" if partial else None)
+    shared_legend(figure, axes[0], f"{len(levels)} of {len(total):,} levels" if partial else None)
     return figure
-
-
-def _shared_legend(figure: "Figure", ax: "Axes", title: str | None = None) -> None:
-    if figure.get_layout_engine() is not None:
-        handles = ax.get_legend_handles_labels()
-        figure.legend(*handles, loc="outside upper center", ncols=4, frameon=False, title=title)
 
 
 def _against_fitted(scene: Scene, ax: Any) -> "Figure":
@@ -149,5 +167,5 @@ def _slices(scene: Scene, ax: Any) -> "Figure":
     bars.invert_yaxis()
     cut = f" (top {len(ranked)} of {count})" if count > len(ranked) else ""
     bars.set_xlabel(f"relevance, in units of {scene.modelled}{cut}")
-    _shared_legend(figure, axes[0])
+    shared_legend(figure, axes[0])
     return figure

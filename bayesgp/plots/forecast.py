@@ -1,10 +1,15 @@
 """A forecast, after the end of its series."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
+from bayesgp.base.arrays import Array
 from bayesgp.data.schema import Data
 from bayesgp.data.series import Series
 from bayesgp.likelihoods.base import ObservationModel
@@ -18,7 +23,10 @@ from bayesgp.plots.canvas import (
     legend_above,
     panels,
     plain,
+    shared_legend,
 )
+from bayesgp.trace.many import Many
+from bayesgp.trace.posterior import Posterior
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -38,29 +46,63 @@ def leading_columns(found: xr.Dataset) -> list[str]:
 
 
 def plot_forecast(
-    series: Series, observed: ObservationModel, future: Data, levels: list[int], found: xr.Dataset
+    idata: xr.DataTree, rows: pd.DataFrame, found: xr.Dataset, order: Sequence[str] | None = None
 ) -> "Figure":
-    """The latest data and the predictions `found` at the rows `future`, a panel for each series."""
-    data, k = series.data, series.column
-    column, streams = data.schema.columns[k], np.unique(future.X[:, levels], axis=0)[:MOST_PANELS]
-    start = series.times.max() - _REACHES * (future.X[:, k].max() - series.times.max())
-    start = min(start, np.unique(series.times)[-_LEAST_ROWS:][0])
+    """The latest data and the predictions `found` at these rows, with a panel for each series.
+
+    Of many series, those that come first in `order` are drawn.
+    """
+    views = list(islice(_views(idata, rows, order), MOST_PANELS))
+    figure, axes = panels(len(views), None, (8, 4.2) if len(views) == 1 else (5, 2.8), 2)
     name, centre = leading_columns(found)[0].split("_")
-    figure, axes = panels(len(streams), None, (8, 4.2) if len(streams) == 1 else (5, 2.8), 2)
-    for stream, ax in zip(streams, axes, strict=True):
-        past = data.take((data.X[:, levels] == stream).all(axis=1) & (series.times >= start))
+    for (title, observed, past, k, times, places), ax in zip(views, axes, strict=True):
+        column, known = past.schema.columns[k], np.unique(past.X[:, k])
+        if known.size:  # a new level has no past
+            start = min(known[-1] - _REACHES * (times.max() - known[-1]), known[-_LEAST_ROWS:][0])
+            past = past.take(past.X[:, k] >= start)
         past = past.take(np.argsort(past.X[:, k], kind="stable"))
         y = observed.y_as_mu(past) if name == "mu" else past.y
         ax.plot(along(column, past.X[:, k]), y, ".-", color=INK, lw=0.7, ms=3, label="data")
-        rows = np.flatnonzero((future.X[:, levels] == stream).all(axis=1))
-        x, own, is_lone = along(column, future.X[rows, k]), found.isel(row=rows), len(rows) == 1
+        x, own, is_lone = along(column, times), found.isel(row=places), len(places) == 1
         centre_line(ax, x, own[f"{name}_{centre}"], is_lone, label=f"forecast, {centre}")
         mass = f"{100 * found.attrs['ci_prob']:g}% interval"
         band(ax, x, own, name, is_lone, alpha=0.25, label=mass)
         label_input(ax.xaxis, column)
-        schema = data.schema.at_row(future.X[rows[0]])
-        ax.set_ylabel(plain(observed.mu_label(schema) if name == "mu" else schema.target))
-        shown = (data.schema.columns[j].show(v) for j, v in zip(levels, stream, strict=True))
-        ax.set_title(plain(", ".join(shown)), loc="right", fontsize="medium")
-    legend_above(axes[0])
+        ax.set_ylabel(plain(observed.mu_label(past.schema) if name == "mu" else past.schema.target))
+        ax.set_title(plain(title), loc="right", fontsize="medium")
+    if len(views) == 1:
+        legend_above(axes[0])
+    else:
+        shared_legend(figure, axes[0])
     return figure
+
+
+class _View(NamedTuple):
+    """One series: its past, its time's column, and the times and the positions of its forecast."""
+
+    title: str
+    observed: ObservationModel
+    past: Data
+    column: int
+    times: Array
+    places: Array
+
+
+def _views(idata: xr.DataTree, rows: pd.DataFrame, order: Sequence[str] | None) -> Iterator[_View]:
+    if many := Many.of(idata):
+        own = many.labelling.rows_of(rows)
+        for label in (label for label in order or own if label in own):
+            for view in _views(many.traces[label], rows.iloc[own[label]], None):
+                title = ", ".join(filter(None, [label, view.title]))
+                yield view._replace(title=title, places=own[label][view.places])
+        return
+    posterior = Posterior.of(idata)
+    series = Series.of(data := posterior.data, posterior.process.stream_columns, "a forecast")
+    future, levels, k = data.schema.read(rows), series.levels, series.column
+    for stream in np.unique(future.X[:, levels], axis=0):
+        places = np.flatnonzero((future.X[:, levels] == stream).all(axis=1))
+        past = data.take((data.X[:, levels] == stream).all(axis=1))
+        past = replace(past, schema=data.schema.at_row(future.X[places[0]]))
+        shown = (future.schema.columns[j].show(v) for j, v in zip(levels, stream, strict=True))
+        observed = posterior.structure.observation_model
+        yield _View(", ".join(shown), observed, past, k, future.X[places, k], places)

@@ -32,7 +32,7 @@ class Grids:
         #: Those that only the sphere uses, so that a whole turn changes nothing.
         self.longitudes = [east for east, _ in process.places if east not in process.mean_columns]
         self._known = np.vstack([data.X, further.X])
-        self._further, self._X = self.on_map(further.X), self.on_map(data.X)
+        self.further, self._X = self.on_map(further.X), self.on_map(data.X)
         #: The column that names the output, if there are several.
         self.outputs = process.outputs.columns
         #: Whether one y axis would flatten the levels' curves, so that each needs its own.
@@ -81,7 +81,7 @@ class Grids:
         """`count` even steps along a measured column, or a level column's levels."""
         if k in self.levels:
             return self.combinations([k], _MOST_BARS)[:, 0]
-        values = np.append(self._X[:, k], self._further[:, k])
+        values = np.append(self._X[:, k], self.further[:, k])
         margin = 0.0 if np.ptp(values) else 1.0
         return np.linspace(values.min() - margin, values.max() + margin, count)
 
@@ -94,13 +94,13 @@ class Grids:
 
     def _points_for_cycles(self, k: int) -> int:
         """With fewer, a short cycle would be drawn as a longer one that is not there."""
-        extent = np.ptp(np.append(self._X[:, k], self._further[:, k]))
+        extent = np.ptp(np.append(self._X[:, k], self.further[:, k]))
         turns = (extent / (np.median(own) or np.inf) for at, own in self._periods if at == k)
         return int(min(_POINTS_PER_CYCLE * max(turns, default=0), _MOST_POINTS))
 
     def combinations(self, columns: Sequence[int], most: int | None = None) -> Array:
         """The levels that occur together, in order. Those of X and the commonest are kept."""
-        ranked = [_by_frequency(X[:, list(columns)]) for X in (self._further, self._X)]
+        ranked = [_by_frequency(X[:, list(columns)]) for X in (self.further, self._X)]
         kept = list(dict.fromkeys(map(tuple, np.vstack(ranked))))[:most]
         return np.array(sorted(kept))
 

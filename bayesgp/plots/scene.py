@@ -3,6 +3,7 @@
 import copy
 import itertools
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -55,6 +56,23 @@ class Scene:
         self.curve, self.centre = ("f", "mean") if self.link.is_identity else ("mu", "median")
         if self._model.is_discrete and np.isfinite(self.link.limits).all():
             self.centre = "mean"  # which is the probability that a new trial succeeds
+
+    @cached_property
+    def time(self) -> int | None:
+        """The column of dates, if it alone is the kernel's, and the mean has other inputs."""
+        process, columns = self._posterior.process, self.schema.columns
+        if process.kernel is None or process.stream_columns or len(columns) == 1:
+            return None
+        k, *others = process.kernel.columns or {0}
+        return k if columns[k].is_time and not others else None
+
+    def along_time(self, ax: "Axes") -> None:
+        """Draw the fit at the rows themselves, and at any further ones."""
+        assert self.time is not None
+        X = np.vstack([self.data.X, self.grids.further])
+        X = X[np.argsort(X[:, self.time], kind="stable")]
+        self.bands(ax, self.time, X, self.at(X))
+        self.points(ax, self.time, self.data)
 
     def at_level(self, level: Array) -> "Scene":
         """This scene, with only the rows that have these levels."""

@@ -185,10 +185,23 @@ def draw_observations(
     posterior: Posterior, rows: Data, count: int, rng: np.random.Generator
 ) -> Array:
     """Joint draws of a new y at these rows, as (count, rows). A few draws of θ share the work."""
-    thetas = np.resize(posterior.spaced(_SHARED_DRAWS), (count, posterior.parameters.size))
-    marginal = posterior.marginal.ready()
-    f = _draw(partial(_draw_posterior, posterior, marginal.solver.f), thetas, rows.X, rng, marginal)
-    return _observe(marginal, thetas, rows, f, rng)
+    thetas, f = _sharing_thetas(posterior, rows, count, rng)
+    return _observe(posterior.marginal, thetas, rows, f, rng)
+
+
+def draw_curves(posterior: Posterior, rows: Data, count: int, rng: np.random.Generator) -> Array:
+    """The same for μ, which is f in y's own terms."""
+    _, f = _sharing_thetas(posterior, rows, count, rng)
+    return posterior.structure.observation_model.link.inverse(f)
+
+
+def _sharing_thetas(
+    posterior: Posterior, rows: Data, count: int, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    shape = _checked_draws(count, rows), posterior.parameters.size
+    thetas, marginal = np.resize(posterior.spaced(_SHARED_DRAWS), shape), posterior.marginal.ready()
+    drawer = partial(_draw_posterior, posterior, marginal.solver.f)
+    return thetas, _draw(drawer, thetas, rows.X, rng, marginal)
 
 
 def _checked_draws(draws: Any, rows: Data) -> int:

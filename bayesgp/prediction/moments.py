@@ -1,5 +1,6 @@
 """Moments, intervals and densities of the posterior, averaged over the hyperparameters."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from bayesgp.likelihoods.linked import Linked
 from bayesgp.likelihoods.predictive import Mixture
 from bayesgp.likelihoods.row_data import given_row_data
 from bayesgp.prediction.columns import Question, columns_for, notes_on
+from bayesgp.prediction.many import predict_each
 from bayesgp.prediction.new_rows import read_rows
 from bayesgp.process.outputs import Outputs
 from bayesgp.process.quantity import Component, Derivative, Quantity, quantity_of
@@ -21,6 +23,7 @@ from bayesgp.runtime.workers import Workers
 from bayesgp.solvers.base import PosteriorOfF
 from bayesgp.trace.distinct import for_each_distinct
 from bayesgp.trace.groups import MOST_POINTWISE_ROWS, pointwise_rows
+from bayesgp.trace.many import Many
 from bayesgp.trace.posterior import Posterior
 
 _LEAST_DRAWS = 100
@@ -99,13 +102,20 @@ def predict(
         Under a log, a mean or an sd is NaN where a few draws dominate it. The attribute `missing`
         says so, and gives the reason for anything else that is absent.
 
+        For many series, each row of X goes to the series that it labels, or else to all. Each has
+        its own scale for f, so the result has only the `y_` and `mu_` values.
+
     Examples
     --------
     >>> forecast = bg.predict(idata, [2.0, 12.0], ci_prob=0.95)
     >>> bool(forecast.f_sd[1] > forecast.f_sd[0])
     True
     """
-    posterior, ci_prob = Posterior.of(idata), interval_mass(ci_prob)
+    ci_prob, is_f = interval_mass(ci_prob), component is None and derivative is None and not center
+    if is_f and (many := Many.of(idata)):
+        by_row = {"y": y, "noise_sd": noise_sd, "row_data": row_data}
+        return predict_each(partial(predict, ci_prob=ci_prob, draws=draws), many, X, by_row, cores)
+    posterior = Posterior.of(idata)
     quantity = quantity_of(posterior.process, component, derivative)
     row_data = given_row_data(posterior.structure.observation_model, row_data, noise_sd)
     if check_flag("center", center) and (y is not None or row_data):

@@ -7,6 +7,7 @@ import numpy as np
 import pytensor.tensor as pt
 
 from bayesgp.base.arrays import Array, Tensor
+from bayesgp.basis.base import Basis
 from bayesgp.basis.feature_map import FeatureMap
 from bayesgp.data.schema import Schema
 from bayesgp.parameters.settings import Free
@@ -32,6 +33,11 @@ class LinearPart(SharesPrograms):
     def columns(self) -> set[int]:
         """The positions of the inputs that h depends on."""
         return self.features.columns if self.features else set()
+
+    @property
+    def bases(self) -> tuple[Basis, ...]:
+        """The bound bases that give the features."""
+        return self.features.basis.joined_parts() if self.features else ()
 
     def offset_at(self, X: Tensor) -> Tensor:
         """The offset, as a vector with an entry for each row of X, or one for all."""

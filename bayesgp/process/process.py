@@ -16,6 +16,7 @@ import pytensor.tensor as pt
 
 from bayesgp.base.arrays import Array, Tensor, column_sds
 from bayesgp.base.storable import Storable, contents
+from bayesgp.basis.events import Events
 from bayesgp.basis.standard import Fourier
 from bayesgp.data.globe import points_of
 from bayesgp.data.schema import Schema
@@ -105,6 +106,12 @@ class Process(Storable, Remembers):
         used = self.kernel.columns if self.kernel else set()
         text = {k for k, column in enumerate(self.schema.columns) if column.is_text}
         return sorted(text | (used - self.measured_columns - self.mean_columns))
+
+    @property
+    def stream_columns(self) -> list[int]:
+        """The level columns that tell one series from another, as a column of events does not."""
+        events = {part.on[0] for part in self.linear.bases if isinstance(part, Events)}
+        return [k for k in self.level_columns if k not in events]
 
     @property
     def places(self) -> list[tuple[int, ...]]:

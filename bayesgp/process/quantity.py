@@ -13,6 +13,8 @@ import pytensor.tensor as pt
 
 from bayesgp.base.arrays import Array
 from bayesgp.base.errors import listing
+from bayesgp.base.storable import contents
+from bayesgp.basis.base import Basis
 from bayesgp.data.factor import Factor, factors_in, refuse_new_levels
 from bayesgp.data.schema import Data
 from bayesgp.kernels.bound import BoundKernel, Composite, Covariance, Leaf
@@ -113,11 +115,15 @@ class Quantity(Remembers):
         for term in self.terms.values():
             for leaf in term.leaves:
                 leaf.formula.refuse_outside(rows)
-        refuse_new_levels(self._factors, rows)
+        factors, bases = self._parts
+        refuse_new_levels(factors, rows)
+        for basis in bases:
+            basis.refuse_outside(rows)
 
     @cached_property
-    def _factors(self) -> list[Factor]:
-        return factors_in((self.terms, self.process.linear if self._has_mean else None))
+    def _parts(self) -> tuple[list[Factor], list[Basis]]:
+        own = (self.terms, self.process.linear if self._has_mean else None)
+        return factors_in(own), [part for part in contents(own) if isinstance(part, Basis)]
 
     def refuse_rough(self, thetas: Array, X: Array, extents: Array) -> None:
         """Raise an error if it is a derivative that some draw lacks at the rows X.

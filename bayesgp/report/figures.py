@@ -41,8 +41,8 @@ class Exhibit(NamedTuple):
     figure: "Figure | None" = None
 
 
-def exhibits(examination: Examination) -> Iterator[Exhibit]:
-    """Each section of the report that follows the fit itself, drawn as it is asked for."""
+def of_function(examination: Examination) -> Iterator[Exhibit]:
+    """The sections about f that follow the fit itself, drawn as they are asked for."""
     idata, process = examination.idata, examination.posterior.process
     measured = np.delete(examination.posterior.data.X, process.level_columns, axis=1)
     if len(process.terms) > 1:
@@ -61,6 +61,10 @@ def exhibits(examination: Examination) -> Iterator[Exhibit]:
     if measured.size:
         caption = "How the covariance of f falls with distance."
         yield Exhibit("The kernel", caption, plot_kernel(idata))
+
+
+def diagnostics(examination: Examination) -> Iterator[Exhibit]:
+    """The sections about the checks and the sampler."""
     yield Exhibit(
         "The checks",
         "Blue is the data. Grey bands hold 95% of the data sets replicated from the model, point "

@@ -1,20 +1,27 @@
 """Lays out the report. Everything that comes from the user passes through `escape`."""
 
-import base64
-import io
 import warnings
 from html import escape
-from importlib.resources import files
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import xarray as xr
 
 from bayesgp.checks.examination import Examination
+from bayesgp.checks.findings import Report
+from bayesgp.checks.many import check_each
+from bayesgp.forecasting.forecast import future_table
 from bayesgp.plots.fit import plot_fit
-from bayesgp.report.figures import Exhibit, exhibits
+from bayesgp.prediction.moments import interval_mass
+from bayesgp.report import markup
+from bayesgp.report.figures import Exhibit, diagnostics, of_function
+from bayesgp.report.forecast import forecast_sections
+from bayesgp.report.outlook import Outlook
 from bayesgp.runtime.settings import standard_settings
 from bayesgp.trace.files import PathLike, replacing
+from bayesgp.trace.many import Many
+from bayesgp.trace.posterior import Posterior
 from bayesgp.trace.summary import dates_in_words, summary
 
 if TYPE_CHECKING:
@@ -33,48 +40,81 @@ _METHODS = {
 
 
 @standard_settings
-def write_report(idata: xr.DataTree, path: PathLike) -> None:
+def write_report(
+    idata: xr.DataTree, path: PathLike, *, horizon: int | None = None, X: Any = None
+) -> None:
     """Write one HTML file, with its figures inside: the model, the verdicts, the fit and checks.
+
+    Given a `horizon`, and any future inputs `X` as for `forecast`, it opens with the forecast, its
+    totals, the effects of events and a backtest. Many series are listed with the worst first.
 
     Examples
     --------
     >>> bg.write_report(idata, folder / "report.html")
     """
     with replacing(path) as temporary:  # first, so that a bad path costs no time
-        write_page(Examination(idata), plot_fit(idata), temporary)
+        outlook = None
+        if horizon is not None or X is not None:
+            outlook = Outlook(idata, future_table(idata, horizon, X=X), interval_mass(None))
+        if many := Many.of(idata):
+            write_page_of_many(idata, check_each(many, horizon, 0, None), outlook, temporary)
+        else:
+            write_page(Examination(idata, horizon=horizon), outlook or plot_fit(idata), temporary)
 
 
-def write_page(examination: Examination, fit_figure: "Figure", path: Path) -> None:
-    """Write the report, from checks and a figure of the fit that have already been made."""
-    idata, schema = examination.idata, examination.posterior.process.schema
-    title = escape(f"{schema.y_names} against {', '.join(schema.given_names)}")
-    fit = Exhibit("The fit", "The function, and where a new observation would fall.", fit_figure)
+def write_page(examination: Examination, answer: "Outlook | Figure", path: Path) -> None:
+    """Write the report, from checks, and a forecast or a figure of the fit, that are made."""
+    idata, report = examination.idata, examination.report
+    schema = examination.posterior.process.schema
+    if isinstance(answer, Outlook):
+        title = f"A forecast of {schema.y_names}"
+        opening, figures = _forecast_and_verdict(answer, report), diagnostics(examination)
+    else:
+        title = f"{schema.y_names} against {', '.join(schema.given_names)}"
+        opening = markup.verdict(report) + _fit(answer)
+        figures = chain(of_function(examination), diagnostics(examination))
     with warnings.catch_warnings(action="ignore"):  # ArviZ's repeat what the verdicts say
-        table = summary(idata).to_html(border=0, na_rep="")
-        figures = [_exhibit(fit), *map(_exhibit, exhibits(examination))]
-    page = f"""<!doctype html>
-<html lang="en">
-<head>
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>{title}</title>
-<style>{files(__package__).joinpath("style.css").read_text(encoding="utf-8")}</style>
-</head>
-<body>
-<h1>{title}</h1>
-<section class="verdict {"trusted" if examination.report.ok else "doubted"}">
-{examination.report.as_html()}
-</section>
-{figures[0]}
-{_model(examination)}
+        table, drawn = (
+            summary(idata).to_html(border=0, na_rep=""),
+            "".join(map(markup.figure, figures)),
+        )
+    body = f"""{opening}{_model(examination)}
 <h2>Posterior summary</h2>
 <div class="wide">{table}</div>
 {"".join(f"<p>{escape(sentence)}</p>" for sentence in dates_in_words(idata))}
-{"".join(figures[1:])}
-<footer>Fitted with bayesgp {escape(str(idata.attrs["bayesgp_version"]))}.</footer>
-</body>
-</html>
-"""
+{drawn}"""
+    _write(idata, title, body, path)
+
+
+def write_page_of_many(
+    idata: xr.DataTree, report: Report, outlook: Outlook | None, path: Path
+) -> None:
+    """The same for many series. Each one's own diagnostics are in the report of its own trace."""
+    target = Posterior.of(next(iter(idata.children.values()))).process.schema.y_names
+    title = f"{'A forecast of ' if outlook else ''}{target}, in {len(report.findings):,} series"
+    if outlook is None:
+        return _write(idata, title, markup.verdict(report) + _fit(plot_fit(idata)), path)
+    # The list is long, so only its headline comes first.
+    headline = "" if report.ok else markup.doubt(report)
+    series = markup.heading("The series", "The worst come first.") + markup.verdict(report)
+    return _write(idata, title, headline + forecast_sections(outlook, report) + series, path)
+
+
+def _forecast_and_verdict(outlook: Outlook, report: Report) -> str:
+    """The verdict comes after the answer, unless some check fails."""
+    failures = Report({name: each for name, each in report.findings.items() if not each.ok})
+    first = "" if report.ok else markup.verdict(failures)
+    checks = markup.heading("Diagnostics", "The rest of this page is about the fit itself.")
+    return first + forecast_sections(outlook, report) + checks + markup.verdict(report)
+
+
+def _fit(figure: "Figure") -> str:
+    caption = "The function, and where a new observation would fall."
+    return markup.figure(Exhibit("The fit", caption, figure))
+
+
+def _write(idata: xr.DataTree, title: str, body: str, path: Path) -> None:
+    page = markup.document(title, body, str(idata.attrs["bayesgp_version"]))
     path.write_text(page, encoding="utf-8")
 
 
@@ -107,16 +147,3 @@ def _model(examination: Examination) -> str:
 <p><code>{escape(structure.title)}</code></p>
 <p>These are its hyperparameters and their priors, in the data's units.{days}{escape(scale)}</p>
 <table class="priors">{rows}</table>"""
-
-
-def _exhibit(exhibit: Exhibit) -> str:
-    import matplotlib.pyplot as plt
-
-    text = f"<h2>{escape(exhibit.title)}</h2>\n<p>{escape(exhibit.caption)}</p>\n"
-    if exhibit.figure is None:
-        return text
-    image = io.BytesIO()
-    exhibit.figure.savefig(image, format="png", dpi=130)
-    plt.close(exhibit.figure)
-    source = "data:image/png;base64," + base64.b64encode(image.getvalue()).decode()
-    return f'{text}<img alt="{escape(exhibit.title)}" src="{source}">\n'

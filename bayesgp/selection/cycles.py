@@ -1,7 +1,7 @@
 """The cycles that a series may have: those of the calendar, and others that its spectrum shows."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.ndimage import median_filter
@@ -9,12 +9,16 @@ from scipy.signal import find_peaks
 
 from bayesgp.base.arrays import Array, spacings
 from bayesgp.base.periodogram import fundamental, periodogram
+from bayesgp.basis.cycles import bind_period
 from bayesgp.data.calendar import DAYS_IN_YEAR
 from bayesgp.data.series import Series
+from bayesgp.parameters.given import check_hyperparameter
 
 _CALENDAR = {"daily": 1.0, "weekly": 7.0, "yearly": DAYS_IN_YEAR}
-#: A cycle that is known of in advance must be seen about twice, and any other three times.
-_LEAST_KNOWN_REPEATS, _LEAST_REPEATS = 1.95, 3.0
+#: A cycle that is known of in advance need only begin to repeat. Any other must be seen thrice.
+_LEAST_KNOWN_REPEATS, _LEAST_REPEATS = 1.1, 3.0
+#: 365 days are meant for a year.
+_SAME_PERIOD = 0.002
 _MOST_FOUND, _HARMONICS = 2, 6
 _OVERSAMPLING, _MOST_BINS = 4, 2**18
 #: A peak is set against this many independent frequencies on each side.
@@ -52,6 +56,21 @@ def calendar_cycles(series: Series) -> list[Cycle]:
         periods = {"yearly": series.season * step} if series.season > 1 else {}
     longest = (np.ptp(series.times) + step) / _LEAST_KNOWN_REPEATS
     return [Cycle(name, p) for name, p in periods.items() if 1.99 * step <= p <= longest]
+
+
+def known_cycles(series: Series, periods: Sequence[Any]) -> list[Cycle]:
+    """The calendar's cycles, and any others that the user gave."""
+    cycles, data = calendar_cycles(series), series.data
+    for given in periods:
+        given = check_hyperparameter("period", given)
+        _, period = bind_period("A period", given, data.schema, series.time.name, data.X)
+        if not isinstance(period, float):
+            raise TypeError("periods takes numbers or durations; bg.Periodic can learn a period")
+        if not any(np.isclose(period, cycle.period, rtol=_SAME_PERIOD) for cycle in cycles):
+            cycles.append(
+                Cycle(f"period{sum(c.name not in _CALENDAR for c in cycles) + 1}", period)
+            )
+    return cycles
 
 
 def found_cycles(series: Series, known: list[Cycle]) -> Iterator[Cycle]:

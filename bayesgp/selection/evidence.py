@@ -35,7 +35,11 @@ def evidence_of(model: Model, near: Mapping[str, float], workers: Workers) -> Ev
     density = log_posterior(problem.declarations, marginal)
     points = density.unconstrain(density.draw_prior(_PRIOR_DRAWS, np.random.default_rng(0)))
     centre, scales = np.median(points, axis=0), np.minimum(points.std(axis=0), 1)
-    start = centre + [near.get(name, 0.0) for name in vector.entry_names]
+    start = centre.copy()
+    # Each model's centre has an error of its own, which would move a sharp change off its gap.
+    centre[[change.place for change in problem.process.free_changes]] = 0
+    for k, name in enumerate(vector.entry_names):
+        start[k] = centre[k] + near[name] if name in near else start[k]
     for change in problem.process.free_changes:
         scales[change.place] = _LOCATION_STEP
         if vector.entry_names[change.place] not in near:  # no gradient leads to a distant change

@@ -29,16 +29,19 @@ class Option:
     name: str
     #: What it says about the data.
     sentence: str
-    #: How much log evidence it must add. One with a negative price stays unless it costs that much.
+    #: How much log evidence it must add: to be taken, or if it is required, to be described.
     price: float = CLAIM
     #: Options of one family exclude each other.
     family: str | None = None
+    #: Whether every candidate has it, under a prior that lets it shrink.
     is_required: bool = False
+    #: An option without which this one is not tried.
+    needs: "Option | None" = None
 
 
 #: Chance can imitate these two, and each changes how f goes on beyond the data. So they need
 #: strong evidence, which is a factor of 20.
-CHANGE = Option("change", "Its level shifts once, at a place that is estimated.", 3 * CLAIM)
+CHANGE = Option("change", "Its level shifts, at a place that is estimated.", 3 * CLAIM)
 STRETCH = Option("stretch", "It changes more quickly in some parts than in others.", 3 * CLAIM)
 
 #: The options that one candidate takes.
@@ -51,32 +54,28 @@ class Menu(ABC):
     options: list[Option]
     #: Where the search begins.
     start: Design
-    #: Models that claim little, which the winner must beat. A negative price is a head start.
-    nulls: tuple[Option, ...] = ()
-
-    def price(self, design: Design) -> float:
-        """The log evidence that a design pays for the parts it adds, and usual ones it drops."""
-        if not design.isdisjoint(self.nulls):
-            return sum(option.price for option in design)
-        claims = sum(max(option.price, 0) for option in design)
-        return claims - sum(min(o.price, 0) for o in self.options if o not in design)
 
     @abstractmethod
     def arguments(self, design: Design, spread: float) -> dict[str, Any]:
         """`kernel` and `mean` for `GP`, where y has this spread on the model's scale."""
 
 
+def price_of(design: Design) -> float:
+    """The log evidence that a design pays for the parts which it could have done without."""
+    return sum(option.price for option in design if not option.is_required)
+
+
 def toggled(design: Design, option: Option) -> Design:
     """The design without the option if it has it, and otherwise with it in place of its rivals."""
     if option in design:
-        return design - {option}
+        return frozenset(other for other in design if option not in (other, other.needs))
     rivals = {other for other in design if option.family and other.family == option.family}
     return design - rivals | {option}
 
 
-def level_shift(on: str | None) -> Kernel:
+def level_shift(on: str | None, between: tuple[Any, Any] | None = None) -> Kernel:
     """The term of `CHANGE`."""
-    return ChangePoint(Constant(), Constant(), on=on)
+    return ChangePoint(Constant(), Constant(), on=on, location=between)
 
 
 def summed(terms: Iterable[Kernel]) -> Kernel:

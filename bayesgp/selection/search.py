@@ -9,11 +9,13 @@ from bayesgp.inference.strategy import MOST_METROPOLIS_PARAMETERS
 from bayesgp.model.base import Model, contents_of
 from bayesgp.runtime.workers import Workers
 from bayesgp.selection.evidence import Evidence, evidence_of
-from bayesgp.selection.menu import Design, Menu, Option, toggled
+from bayesgp.selection.menu import Design, Menu, Option, price_of, toggled
 
 _MOST_ROUNDS = 3
 #: An option that has lost or won by this much is not tried again after other changes.
 _HOPELESS = 8.0
+
+type Build = Callable[[Design], Model]
 
 
 class Candidate(NamedTuple):
@@ -26,14 +28,14 @@ class Candidate(NamedTuple):
 
 
 def search(
-    menu: Menu, transforms: Sequence[Option], build: Callable[[Design], Model], workers: Workers
+    menu: Menu, transforms: Sequence[Option], build: Build, workers: Workers
 ) -> list[Candidate]:
     """Every candidate that was scored, the best first."""
     scored: dict[Design, Candidate] = {}
 
     def score(design: Design, model: Model, near: Mapping[str, float]) -> Candidate:
         evidence = evidence_of(model, near, workers)
-        scored[design] = Candidate(design, evidence, evidence.log_value - menu.price(design))
+        scored[design] = Candidate(design, evidence, evidence.log_value - price_of(design))
         return scored[design]
 
     best = score(menu.start, first := build(menu.start), {})
@@ -42,7 +44,8 @@ def search(
     open_options = [option for option in [*transforms, *menu.options] if not option.is_required]
     for _ in range(_MOST_ROUNDS):
         for option in tuple(open_options):
-            if (design := toggled(best.design, option)) in scored:
+            design = toggled(best.design, option)
+            if design in scored or option.needs not in {None, *design}:
                 continue
             if _size(model := build(design)) > most:
                 continue
@@ -51,10 +54,21 @@ def search(
                 open_options.remove(option)
             if gain > 0:
                 best = scored[design]
-    for null in menu.nulls:
-        for design in dict.fromkeys([frozenset([null]), best.design & {*transforms} | {null}]):
-            score(design, build(design), {})
     return sorted(scored.values(), key=lambda candidate: -candidate.score)
+
+
+def supported(menu: Menu, best: Candidate, build: Build, workers: Workers) -> Design:
+    """The parts of the best design that the data bear out.
+
+    Each required part is left out in turn, and stays out unless that costs its price. So of two
+    parts that can stand in for each other, the later one is kept.
+    """
+    design, evidence = best.design, best.evidence
+    for option in (option for option in menu.options if option.is_required and option.price):
+        without = evidence_of(build(design - {option}), evidence.offsets, workers)
+        if without.log_value > evidence.log_value - option.price:
+            design, evidence = design - {option}, without
+    return design
 
 
 def _size(model: Model) -> int:

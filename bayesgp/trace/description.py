@@ -10,13 +10,16 @@ from bayesgp.kernels import change_point, matern, oscillator, periodic  # noqa: 
 from bayesgp.likelihoods import standard  # noqa: F401
 from bayesgp.model import gp  # noqa: F401  # a description can name any of these modules' classes
 from bayesgp.model.structure import Structure
-from bayesgp.trace.groups import FORMAT, FORMAT_KEY, check_trace
+from bayesgp.trace.groups import FORMAT, FORMAT_KEY, SERIES_KEY, check_trace
 from bayesgp.trace.upgrade import upgrade
 
 
 def structure_of(idata: xr.DataTree) -> Structure:
     """The model that a trace describes. The user's classes must be defined, and unchanged."""
     check_trace(idata)
+    if SERIES_KEY in idata.attrs:
+        first = next(iter(idata.children), "label")
+        raise ValueError(f"this takes one series at a time: give one, such as idata[{first!r}]")
     return read_description(idata.attrs["model"], int(idata.attrs[FORMAT_KEY]))
 
 

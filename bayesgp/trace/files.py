@@ -62,7 +62,7 @@ def save(idata: xr.DataTree, path: PathLike) -> None:
     check_trace(idata)
     with replacing(path) as temporary, temporary.open("wb") as file:
         # HDF5 can crash the process after a write fails, so it writes to memory, and we to disk.
-        contents = in_a_thread(lambda: _as_netcdf(idata))
+        contents = in_a_thread(lambda: _as_netcdf(idata.copy()))  # a copy has no parent
         file.write(contents)
         file.write(checksum_line(contents))
 

@@ -15,10 +15,13 @@ from bayesgp.trace.labels import SAMPLE_DIMS, group_in, in_order
 
 FORMAT = 3
 FORMAT_KEY = "bayesgp_format"
+#: Only the trace of many series has this attribute.
+SERIES_KEY = "bayesgp_series"
+_VERSION = version("bayesgp")
 #: Above this many rows, groups with a value for each row and draw hold a subset of the rows.
 MOST_POINTWISE_ROWS = 10_000
 #: Those groups hold at most this many values each, or 40 MB, but at least this many draws.
-_MOST_POINTWISE_VALUES, _LEAST_POINTWISE_DRAWS = 5 * 10**6, 400
+_MOST_POINTWISE_VALUES, LEAST_POINTWISE_DRAWS = 5 * 10**6, 400
 
 
 def pointwise_rows(count: int) -> Array:
@@ -35,7 +38,7 @@ def pointwise_rows(count: int) -> Array:
 
 def pointwise_draws(rows: int) -> int:
     """How many draws, over all chains, the groups with a value for each row and draw may hold."""
-    return max(_MOST_POINTWISE_VALUES // rows, _LEAST_POINTWISE_DRAWS)
+    return max(_MOST_POINTWISE_VALUES // rows, LEAST_POINTWISE_DRAWS)
 
 
 def group(
@@ -129,9 +132,13 @@ def data_in(idata: xr.DataTree, structure: Structure) -> Data:
 def assemble(groups: Mapping[str, xr.Dataset], description: str, **attrs: Any) -> xr.DataTree:
     """A trace of these groups. `description` is its model's structure, as JSON."""
     tree = xr.DataTree.from_dict(dict(groups))
-    stamp = {FORMAT_KEY: FORMAT, "bayesgp_version": version("bayesgp"), "model": description}
-    tree.attrs = stamp | attrs
+    tree.attrs = stamp() | {"model": description} | attrs
     return tree
+
+
+def stamp() -> dict[Any, Any]:
+    """The attributes that say what wrote a trace."""
+    return {FORMAT_KEY: FORMAT, "bayesgp_version": _VERSION}
 
 
 def check_trace(idata: object) -> None:

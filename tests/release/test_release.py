@@ -2,10 +2,12 @@
 
 import json
 import pickle
+import textwrap
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 import xarray as xr
 
@@ -67,6 +69,15 @@ def test_a_saved_trace_gets_the_same_verdicts(saved):
 
 def test_the_same_model_has_the_same_likelihood_and_priors(saved):
     name, idata = saved
+    if name == "chosen":  # the choice has changed, so its upgrade step must give the old model
+        printed = idata.attrs["priors"].split("it is:\n")[1].split("\n\n")[0]
+        *lines, call = textwrap.dedent(printed).splitlines()
+        names = {"bg": bg, "pm": pm, "X": cases.TABLE[["month"]], "y": cases.TABLE.sales}
+        exec("\n".join(lines), names)
+        theta = {v: idata.posterior[v].item() for v in idata.log_prior.data_vars}
+        found = eval(call, names).log_marginal_likelihood(**theta)
+        assert found == pytest.approx(RELEASED[name]["log_likelihood"], rel=1e-7)
+        return
     released = [line.split() for line in idata.attrs["priors"].replace(MISPRINTED, "").splitlines()]
     released = [line for line in released if REWORDED.get(name) not in line]
     released = [] if cases.CASES[name].later else released  # an update now derives priors anew

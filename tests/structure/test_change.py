@@ -112,7 +112,8 @@ def test_a_chirp_is_advised_a_warp_which_finds_where_it_is_quick():
 def test_auto_gp_finds_a_shift_and_a_stretch():
     shifted = (X > 3.3) + np.random.default_rng(0).normal(0, 0.15, 80)
     assert "bg.ChangePoint(" in str(bg.auto_gp(X, shifted))
-    assert ".warped()" in str(bg.auto_gp(X, CHIRP))
+    jitter = np.random.default_rng(1).uniform(-0.04, 0.04, 80)  # a series gets no stretch
+    assert ".warped()" in str(bg.auto_gp(X + jitter, CHIRP))
 
 
 def walk_with_a_jump(place, height):
