@@ -46,7 +46,8 @@ $(READY): pyproject.toml
 # Other packages' forecasters need older libraries than ours.
 $(PEERS)/.ready:
 	@sh scripts/make-venv $(PEERS)
-	$(PEERS)/bin/python -m pip install --quiet --disable-pip-version-check statsforecast prophet
+	$(PEERS)/bin/python -m pip install --quiet --disable-pip-version-check \
+		statsforecast prophet chronos-forecasting
 	@touch $@
 
 $(LOWEST)/.ready: pyproject.toml

@@ -12,6 +12,7 @@ os.environ["PYTENSOR_FLAGS"] = f"base_compiledir={cache.name}"
 
 from benchmarks import (  # noqa: E402
     accuracy,
+    competitions,
     cost,
     forecasting,
     hierarchical,
@@ -83,9 +84,11 @@ BENCHMARKS = {
     "rotation": structure.rotation,
     "celerite": structure.against_celerite,
     "accuracy": accuracy.held_out,
-    "m3-monthly": lambda: forecasting.m3("monthly"),
-    "m3-quarterly": lambda: forecasting.m3("quarterly"),
-    "one-series": forecasting.one_series,
+    "competitions": competitions.six_collections,
+    "car-parts": competitions.car_parts,
+    "prices": competitions.prices,
+    "demand": competitions.demand,
+    "command": forecasting.command,
     "retail": forecasting.retail,
     "autostat": forecasting.automatic_statistician,
     "births-forecast": forecasting.births,

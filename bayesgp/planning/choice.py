@@ -16,7 +16,7 @@ from bayesgp.solvers.registry import SOLVERS, solver_classes
 
 #: Up to this many rows, the dense solver is done before an approximation has been sized.
 _FEW_ROWS_FOR_APPROXIMATIONS = 2_000
-#: A solver that needs no sizing is worth this many times the cost.
+#: An exact solver is worth this many times the cost.
 _PREFERENCE = 4
 #: At more seconds for each row than this, as with hundreds of levels, a filter has rivals.
 _SLOW_ROW = 5e-5
@@ -100,4 +100,4 @@ def suitable[T](make: Callable[[T], Solver], items: Iterable[T]) -> tuple[Solver
 
 def price(solver: Solver) -> float:
     """A solver's cost, with the preference for exact ones counted in."""
-    return solver.cost * (_PREFERENCE if solver.needs_sizing else 1)
+    return solver.cost * (_PREFERENCE if solver.approximation else 1)

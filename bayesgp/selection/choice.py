@@ -32,8 +32,9 @@ from bayesgp.selection.menu import Design, Menu, Option
 from bayesgp.selection.search import Candidate, search, supported
 from bayesgp.selection.series import SeriesMenu
 from bayesgp.selection.table import MeanMenu, TableMenu
+from bayesgp.solvers import toeplitz
 
-_LEAST_ROWS = 5
+_LEAST_ROWS, _MOST_EVEN_ROWS = 5, 2_000
 #: Of the rows that score a long series, this share are its last, so that short cycles show.
 _LATEST_SHARE = 0.417
 #: Where data could be a series or a table, the less obvious reading must win by this much.
@@ -84,7 +85,7 @@ def chosen_model(
         # A cycle is looked for in a rate or in log odds, and not in counts whose exposure varies.
         is_linked = isinstance(given.get("likelihood"), Likelihood)
         series = replace(series, data=observing.model.on_model_scale(data) if is_linked else data)
-    scored = data.take(_scored_rows(len(data.y), few_rows(bool(given.get("likelihood"))), series))
+    scored = data.take(_scored_rows(len(data.y), _most_scored(series, given), series))
     transforms, names = _transforms(data, given), data.schema.names_at(labels)
     has_floor = is_in_time and data.y.min() >= 0 and given.get("likelihood") is None
 
@@ -174,6 +175,19 @@ def _transforms(data: Data, given: dict[str, Any]) -> list[Option]:
     if "transform" in given or is_linked or _is_in_units(data, given):
         return []
     return [o for o in _TRANSFORMS if not transform_named(o.name).is_outside(data.y).any()]
+
+
+def _most_scored(series: Series | None, given: dict[str, Any]) -> int:
+    """A whole series in even steps is quicker to score than some of its rows."""
+    is_plain = not given.keys() - {"transform", "solver"} and _is_only_a_series(series)
+    if (
+        series
+        and is_plain
+        and len(series.times) <= _MOST_EVEN_ROWS
+        and toeplitz.suits(series.times)
+    ):
+        return _MOST_EVEN_ROWS
+    return few_rows(bool(given.get("likelihood")))
 
 
 def _scored_rows(count: int, most: int, series: Series | None) -> Array:

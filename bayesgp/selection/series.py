@@ -33,6 +33,7 @@ from bayesgp.selection.menu import (
     level_shift,
     summed,
 )
+from bayesgp.solvers import toeplitz
 
 #: A part that is always kept is described if it adds this much log evidence.
 _BORNE_OUT = 2 * CLAIM
@@ -84,8 +85,8 @@ class SeriesMenu(Menu):
         self._unit = " days" if series.time.is_time else ""
         self._may_be_sharp = rows <= _MOST_ROWS_FOR_SHARP_CYCLES
         self._effects = _effects(series, labels, holidays, self._on)
-        # As a term, a weak slope shrinks towards none. As the mean, it allows the Kalman filter.
-        self._is_line_in_mean = is_mean_open and rows > FEW_ROWS
+        # As a term, a weak slope shrinks towards none. As the mean, it allows the quick solvers.
+        self._is_line_in_mean = is_mean_open and (rows > FEW_ROWS or toeplitz.suits(series.times))
         known = known_cycles(series, periods)
         self._terms = self._cycles([*known, *found_cycles(series, known)]) | self._of_levels(labels)
         self._terms[_WANDER] = {
@@ -146,6 +147,7 @@ class SeriesMenu(Menu):
 
         def option(cycle: Cycle) -> Option:
             every = f"{'about ' if cycle.log_sd else ''}every {cycle.period:.4g}{self._unit}"
+            every = every.replace(" 1 days", " day")
             sentence = f"It repeats {every}, in a shape that drifts."
             if cycle.trials == 1:
                 return _kept(cycle.name, sentence)

@@ -7,13 +7,21 @@ from scipy.linalg.blas import dsymv
 
 from bayesgp.base.arrays import Array, blocks
 from bayesgp.base.errors import Unsuitable
-from bayesgp.kernels.evaluate import average_covariance, cross_covariance, prior_variance
+from bayesgp.kernels.evaluate import (
+    Termwise,
+    average_covariance,
+    batch_pullback_program,
+    cross_covariance,
+    matrix_program,
+    prior_variance,
+)
 from bayesgp.parameters.settings import free_places
 from bayesgp.process.process import Process
 from bayesgp.process.quantity import Quantity
 from bayesgp.runtime import lapack
 from bayesgp.runtime.machine import available_memory
 from bayesgp.runtime.memory import Store
+from bayesgp.solvers import toeplitz
 from bayesgp.solvers.base import (
     BATCH_ENTRIES,
     Conditional,
@@ -33,7 +41,7 @@ MOST_ROWS = 20_000
 
 
 class DenseSolver(Solver):
-    """Any kernel; n³ time and n² memory."""
+    """Any kernel; n³ time and n² memory. For a stationary one on even steps, n² time."""
 
     name = "dense"
     multiplies_cheaply = draws_errors = has_dual_form = True
@@ -45,6 +53,11 @@ class DenseSolver(Solver):
         self.batch_size = affordable_batch(rows**2, in_strips=True)
         self.task_bytes = (24 if fixed.are_iterated else 16) * self.batch_size * rows**2
         self.cost = 1e-9 * (rows**3 / 100 + (3.5 + len(self.kernel.columns) / 3) * rows**2)
+        self._is_toeplitz = (
+            fixed.are_alike
+            and self.kernel.is_shift_invariant
+            and toeplitz.suits(X[:, sorted(self.kernel.columns)])
+        )
         memory = available_memory()
         if rows > MOST_ROWS or self.task_bytes > memory:
             limit = f"this machine has {memory / 1e9:.1f} GB"
@@ -54,20 +67,33 @@ class DenseSolver(Solver):
         self.scales, self._kernel_places = fixed_weight_scales(process), free_places(self.kernel)
         #: (H diag(scales))ᵀ, with a row for each weight.
         self.design = (self.f.design(X) * self.scales).T
+        if self._is_toeplitz:
+            self.cost = 1e-9 * (1 + len(self.design) / 20) * rows**2
 
     @cached_property
     def gram(self) -> Gram:
         """The evaluator of k(X, X)."""
         return gram(self.kernel, self.X)
 
+    @cached_property
+    def first_row(self) -> Termwise:
+        """The evaluator of k between the first row and all."""
+        return Termwise(self.kernel.summands(), matrix_program, self.X[:1], self.X)
+
+    @cached_property
+    def first_row_pullback(self) -> Termwise:
+        """The evaluator of gradients through that."""
+        return Termwise(self.kernel.summands(), batch_pullback_program, self.X[:1], self.X)
+
     def prepare(self) -> object:
-        return self.gram
+        return self.first_row if self._is_toeplitz else self.gram
 
     def holding(self, thetas: Array) -> "DenseSolver":
         return self._sharing(gram=HeldGram(self.gram, self._kernel_places, thetas))
 
     def factorise(self, batch: Batch, store: Store | None) -> "_DenseConditional":
-        return _DenseConditional(self, batch)
+        is_toeplitz = self._is_toeplitz and batch.variances.shape[1] == 1
+        return (_ToeplitzConditional if is_toeplitz else _DenseConditional)(self, batch)
 
     def differentiate(self, conditional: "_DenseConditional", member: int) -> Partials:
         in_theta, in_values, in_variances = conditional.partials
@@ -110,8 +136,7 @@ class _DenseConditional(Conditional):
         self._solver, self.batch, self._thetas = solver, batch, batch.thetas
         width, size = solver.design.shape
         self.scales = np.broadcast_to(solver.scales, (len(batch), width))
-        self.factor = solver.gram.upper(batch.thetas)
-        diagonal = factorise_in_place(self.factor, batch.variances)
+        self.factor = self._factorised()
 
         whitened = np.empty((len(batch), width + 1, size))
         whitened[:, :-1], whitened[:, -1] = solver.design, batch.residuals
@@ -120,9 +145,17 @@ class _DenseConditional(Conditional):
         self.regression = Regression(whitened.mT)
         self.log_likelihood = finite_or_impossible(
             self.regression.log_density
-            - np.log(diagonal).sum(axis=1)
+            - np.log(np.einsum("bii->bi", self.factor)).sum(axis=1)
             - size / 2 * np.log(2 * np.pi)
         )
+
+    def _factorised(self) -> Array:
+        matrices = self._solver.gram.upper(self._thetas)
+        factorise_in_place(matrices, self.batch.variances)
+        return matrices
+
+    def _inverse_diagonal(self) -> Array:
+        return lapack.inverse_diagonal(self.factor)
 
     @property
     def nbytes(self) -> int:
@@ -196,7 +229,7 @@ class _DenseConditional(Conditional):
     @cached_property
     def _precision(self) -> Array:
         """The diagonal of C⁻¹."""
-        return lapack.inverse_diagonal(self.factor) - squared_norms(self.directions[:, 1:].mT)
+        return self._inverse_diagonal() - squared_norms(self.directions[:, 1:].mT)
 
     def leave_one_out(self, rows: Array) -> tuple[Array, Array]:
         """R&W eq. 5.12."""
@@ -242,3 +275,26 @@ class _DenseConditional(Conditional):
         from_mean = rng.standard_normal((count, R.shape[1])) @ R.T
         residual = correlated_noise(covariance, count, rng, of.process.outputs.sizes_at(points))
         return (mean + from_mean + residual)[:, where]
+
+
+class _ToeplitzConditional(_DenseConditional):
+    """The same factor and gradients, from the first row of K alone."""
+
+    def _factorised(self) -> Array:
+        count, size = len(self.batch), len(self._solver.X)
+        first_rows, factors = np.empty((count, 1, size)), np.empty((count, size, size))
+        first_rows[:] = self._solver.first_row.total(self._thetas)
+        first_rows[..., 0] += self.batch.variances
+        toeplitz.schur(first_rows[:, 0], factors)
+        return factors
+
+    def _inverse_diagonal(self) -> Array:
+        return toeplitz.Inverse(self.factor).diagonal
+
+    @cached_property
+    def partials(self) -> tuple[Array, Array, Array]:
+        inverse, directions = toeplitz.Inverse(self.factor), self.directions
+        weights = toeplitz.lagged_products(directions, directions) - inverse.lag_sums
+        weights[:, 0] /= 2  # each other lag lies on both sides of the diagonal
+        in_theta = self._solver.first_row_pullback.gradient(self._thetas, weights[:, None])
+        return in_theta, -directions[:, 0], (squared_norms(directions.mT) - inverse.diagonal) / 2
