@@ -81,7 +81,8 @@ def compared(name, collection):
     if collection.mase:
         yield f"  MASE over its target: {verdict(own.mase.mean() / collection.mase, most=1)}"
     if collection.cpu:
-        yield f"  CPU time over AutoARIMA's: {verdict(ratios['AutoARIMA'].cpu, most=collection.cpu)}"
+        cpu = ratios["AutoARIMA"].cpu
+        yield f"  CPU time over AutoARIMA's: {verdict(cpu, most=collection.cpu)}"
     return own.mean(), ratios
 
 
@@ -132,7 +133,5 @@ def demand():
         )
         prophet, chronos = (theirs(peer, tasks, rows).mean() for peer in ("Prophet", "Chronos-2"))
         for score in ("mae", "crps"):
-            yield (
-                f"  {score.upper()} over Prophet's: {verdict(own[score] / prophet[score], most=1)}; "
-                f"over Chronos-2's {own[score] / chronos[score]:.2f}"
-            )
+            ratio, aim = verdict(own[score] / prophet[score], most=1), own[score] / chronos[score]
+            yield f"  {score.upper()} over Prophet's: {ratio}; over Chronos-2's: {aim:.2f}"

@@ -52,7 +52,8 @@ def retail():
     naive = table.groupby("product").turnover.shift(12)[is_later]
     own, naives = ((later.turnover - each).abs().mean() for each in (found.y_median, naive))
     covered = later.turnover.between(found.y_lower, found.y_upper).mean()
-    yield f"{len(models)} series in {seconds:.0f} s, and {idata.nbytes / len(models) / 1e6:.1f} MB each"
+    megabytes = idata.nbytes / len(models) / 1e6
+    yield f"{len(models)} series in {seconds:.0f} s, and {megabytes:.1f} MB each"
     yield f"MAE over naive: {verdict(own / naives, most=0.75)}; 90% intervals cover {covered:.0%}"
     _, _, _, lower, upper = bg.total(idata, horizon=12, ci_prob=0.9, random_seed=0).iloc[0]
     yield f"the grand total is {later.turnover.sum():,.0f}, against {lower:,.0f} to {upper:,.0f}"

@@ -14,6 +14,8 @@ from examples.common import read
 
 #: Each December's mean in ppm, as NOAA's Global Monitoring Laboratory later measured it.
 MEASURED = {2002: 373.98, 2006: 382.02, 2010: 389.99, 2014: 399.08, 2018: 409.27}
+#: NOAA's record is calibrated apart from the one that we fit, so both are aligned on this year.
+MEASURED_MEAN_OF_2001 = 371.32
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--method", default="mcmc")
@@ -33,11 +35,13 @@ print(bg.check(idata), end="\n\n")
 
 forecast = bg.forecast(idata, until="2018-12-31", ci_prob=0.95).to_dataframe().set_index("date")
 forecast.to_csv(options.out / "forecast.csv")
-measured = pd.Series(MEASURED).rename(lambda year: pd.Timestamp(year, 12, 15))
+offset = MEASURED_MEAN_OF_2001 - table["co2"][table["date"].dt.year == 2001].mean()
+measured = pd.Series(MEASURED).rename(lambda year: pd.Timestamp(year, 12, 15)) - offset
 outcome = forecast.loc[measured.index, ["y_lower", "y_median", "y_upper"]].assign(measured=measured)
 outcome["inside"] = measured.between(outcome["y_lower"], outcome["y_upper"])
 print(f"From the data up to {table['date'].max():%B %Y}, with 95% intervals, in ppm:")
-print(outcome.round(1), end="\n\n")
+print(outcome.round(1))
+print(f"NOAA's readings are shown less {offset:.2f}, by which they were higher in 2001.\n")
 
 figure = bg.plot_fit(idata, forecast.index, ci_prob=0.95)
 figure.axes[0].plot(measured, "x", color="crimson")

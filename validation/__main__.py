@@ -18,6 +18,7 @@ STUDIES = {
     "structure": structure.calibration,
     "period": periods.free_period,
     "invented": forecasts.invented_structure,
+    "totals": forecasts.grand_totals,
     "forecast": forecasts.forecast_finding,
 }
 

@@ -1,4 +1,4 @@
-"""Whether `auto_gp` describes parts that are not there, and how often the `forecast` finding errs."""
+"""Whether `auto_gp` invents parts, its totals cover, and the `forecast` finding errs."""
 
 import warnings
 
@@ -8,7 +8,7 @@ import pandas as pd
 import bayesgp as bg
 from validation.common import fit, repeat
 
-PAST, FUTURE, DATA_SETS = 72, 12, 100
+PAST, FUTURE, DATA_SETS, SERIES = 72, 12, 100, 4
 DATES = pd.date_range("2000-01-01", periods=PAST + FUTURE, freq="MS")
 STEPS = np.arange(PAST + FUTURE)
 
@@ -62,6 +62,30 @@ def invented_structure():
             f"is {excess:.1%} ± {100 * doubt:.1f} above the true model's; 90% intervals cover "
             f"{coverage.mean():.1%} ± {100 * error:.1f}",
         )
+
+
+def total_is_covered(shared, rng):
+    """Each series is a walk with a season and noise, and all have this share of shocks alike."""
+
+    def shocks():
+        own = rng.normal(size=(SERIES, len(STEPS)))
+        return np.sqrt(shared) * white(rng) + np.sqrt(1 - shared) * own
+
+    y = 100 + 3 * season(rng) + 0.5 * shocks().cumsum(axis=1) + shocks()
+    models = {str(k): bg.auto_gp(DATES[:PAST], each[:PAST]) for k, each in enumerate(y)}
+    idata = fit(models, rng, predictive=False, draws=250)
+    [found] = bg.total(idata, horizon=FUTURE, ci_prob=0.9, random_seed=rng, cores=1).itertuples()
+    return found.lower <= y[:, PAST:].sum() <= found.upper
+
+
+def grand_totals():
+    coverage = np.mean(repeat(total_is_covered, 0.5, DATA_SETS))
+    error = np.sqrt(0.9 * 0.1 / DATA_SETS)
+    yield (
+        abs(coverage - 0.9) < 3 * error,
+        f"{SERIES} series that share half of their shocks' variance: the 90% interval of a year's "
+        f"grand total covers {coverage:.0%} ± {100 * error:.0f}",
+    )
 
 
 def stationary(rng):

@@ -13,6 +13,7 @@ from bayesgp.checks.discrete import more_scatter
 from bayesgp.checks.findings import Finding
 from bayesgp.checks.residuals import MANY_ROWS, Residuals, Test, centred_ranks
 from bayesgp.data.factor import factors_in
+from bayesgp.data.schema import Data
 from bayesgp.likelihoods.noise import most_student_rows
 from bayesgp.runtime.workers import Workers
 from bayesgp.trace.posterior import Posterior
@@ -96,11 +97,11 @@ def outliers(residuals: Residuals, posterior: Posterior) -> Finding:
     with np.errstate(invalid="ignore"):  # a constant y can leave no residual at all
         kurtosis = np.nan_to_num((squares**2).mean(axis=-1) / squares.mean(axis=-1) ** 2)
     test, rows = Test.of(kurtosis), outlying_rows(residuals)
-    labels = residuals.data.labels[rows if test.fails else rows[:1]]
+    named = residuals.data.take(rows if test.fails else rows[:1])
     evidence = (
         f"The residuals' kurtosis is {kurtosis[:, 0].mean():.1f}, against "
         f"{kurtosis[:, 1:].mean():.1f} expected; "
-        f"{_worst(labels, abs(residuals.observed[rows[0]]))}"
+        f"{_worst(named, abs(residuals.observed[rows[0]]))}"
     )
     remedy = "If those rows are mistakes, set their y to NaN and fit again. If they are real, "
     if residuals.is_exact:
@@ -136,13 +137,17 @@ def _strays(posterior: Posterior) -> str:
     rows = np.argsort(-size)[: (size > -ndtri(_STRAY_LEVEL / 2 / len(size))).sum()]
     if not rows.size:
         return ""
-    return f"Of all {len(size):,} rows, {_worst(posterior.data.labels[rows], size.max())}."
+    return f"Of all {len(size):,} rows, {_worst(posterior.data.take(rows), size.max())}."
 
 
-def _worst(labels: Array, size: float) -> str:
-    if len(labels) > 1:
-        return f"the worst are rows {listing(labels, 8)}, up to {size:.1f} sd out"
-    return f"the worst is row {listing(labels)}, {size:.1f} sd out"
+def _worst(rows: Data, size: float) -> str:
+    names = listing(rows.labels, 8)
+    for column, values in zip(rows.schema.columns, rows.X.T, strict=True):
+        if column.is_time:
+            names += f" ({listing([*map(column.show, values)], 8)})"
+    if len(rows.y) > 1:
+        return f"the worst are rows {names}, up to {size:.1f} sd out"
+    return f"the worst is row {names}, {size:.1f} sd out"
 
 
 def changing_noise(residuals: Residuals, workers: Workers) -> tuple[Finding, int]:

@@ -68,7 +68,7 @@ class TableMenu(Menu):
         if _JOINT in design:
             terms[_JOINT.name] = self._function(design, self._measured, STRETCH in design)
         if CHANGE in design:
-            terms[CHANGE.name] = level_shift(*self._measured)
+            terms[CHANGE.name] = level_shift(self._measured[0])
         for name, option in self._curves.items():
             if option in design:
                 terms[option.name] = self._function(design, [name])

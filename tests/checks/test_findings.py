@@ -64,6 +64,13 @@ def test_outliers_are_named_by_the_users_labels():
     assert "rows 'day 11', 'day 50'," in findings(bg.GP(x, y))["outliers"].message
 
 
+def test_outliers_in_a_series_are_named_by_their_dates():
+    days = pd.date_range("2024-01-01", periods=60)
+    y = np.sin(np.arange(60) / 8) + 0.1 * np.random.default_rng(0).normal(size=60)
+    y[31] += 2
+    assert "row 31 ('2024-02-01')," in findings(bg.GP(days, y))["outliers"].message
+
+
 def test_an_outlier_beyond_the_subset_is_found(monkeypatch):
     monkeypatch.setattr(groups, "MOST_POINTWISE_ROWS", 100)
     x = np.linspace(0, 10, 400)
