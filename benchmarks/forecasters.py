@@ -65,9 +65,13 @@ def source_hash():
 
 
 @CHECKPOINTS.cache
-def our_forecast(task, source):
-    """A checkpoint holds only for the `source` that made it."""
+def _checkpointed(task, source):
     return forecast(task.past, task.y, task.future)
+
+
+def our_forecast(task):
+    """A checkpoint holds only for the source that made it."""
+    return _checkpointed(task, source_hash())
 
 
 @CHECKPOINTS.cache
@@ -110,7 +114,7 @@ def ours(tasks, rows=None):
     """A row of scores for each named task, forecast from at most its last `rows`."""
     given = [task.last(rows) if rows else task for task in tasks.values()]
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
-        return _table(tasks, pool.map(our_forecast, given, [source_hash()] * len(given)))
+        return _table(tasks, pool.map(our_forecast, given))
 
 
 def theirs(peer, tasks, rows=None):

@@ -120,7 +120,7 @@ class FeatureMap(Storable, Remembers):
                     "default prior: leave it out, or give the scale of the raw features' weights"
                 )
             root = 1 / (scale * (np.linalg.norm((size / scale)[keep & ~is_scaled]) or 1.0))
-            root[is_scaled] = _effects(bound, keep.sum()) ** -0.5
+            root[is_scaled] = max(_effects(bound, keep.sum()), 1) ** -0.5
         kept = tuple(np.flatnonzero(keep).tolist())
         return cls(bound, kept, centre[keep], root if keep.all() else root[keep])
 

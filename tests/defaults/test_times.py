@@ -59,10 +59,10 @@ def test_gaps_that_come_at_random_close_no_time():
 @pytest.mark.parametrize("index", [lambda t: t, lambda t: t.rename("day"), lambda t: t.to_period()])
 def test_future_inputs_are_matched_by_an_index_of_dates(index):
     idata = fitted(DAYS[:60], price=np.cos(np.arange(60)))
-    future = pd.DataFrame({"price": [3.0, 2.0, 1.0]}, index(DAYS[60:63])[::-1])
+    future = pd.DataFrame({"price": [0.3, 0.2, 0.1]}, index(DAYS[60:63])[::-1])
     found = bg.forecast(idata, X=future)
     assert dict(zip(found.t.values, found.price.values, strict=True)) == dict(
-        zip(DAYS[60:63].values, [1, 2, 3], strict=True)
+        zip(DAYS[60:63].values, [0.1, 0.2, 0.3], strict=True)
     )
 
 
