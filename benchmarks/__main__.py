@@ -90,6 +90,7 @@ BENCHMARKS = {
     "demand": competitions.demand,
     "command": forecasting.command,
     "retail": forecasting.retail,
+    "seat-belts": forecasting.seat_belts,
     "autostat": forecasting.automatic_statistician,
     "births-forecast": forecasting.births,
     "auto-concrete": forecasting.concrete,

@@ -59,6 +59,18 @@ def retail():
     yield f"the grand total is {later.turnover.sum():,.0f}, against {lower:,.0f} to {upper:,.0f}"
 
 
+def seat_belts():
+    """The manual's recipe for an intervention, on Britain's seat-belt law of 1983."""
+    table = pd.read_csv(data_file("seatbelts.csv"))
+    table["month"] = pd.date_range("1969-01-01", periods=len(table), freq="MS")
+    before, after = table[table.law == 0], table[table.law == 1]
+    for name in ("drivers", "front", "rear"):
+        idata = bg.fit(bg.auto_gp(before.month, before[name]), random_seed=0, progressbar=False)
+        without = bg.total(idata, horizon=len(after), random_seed=0).iloc[0]
+        least, median, most = after[name].sum() / without[["upper", "median", "lower"]] - 1
+        yield f"{name}: {median:+.0%}, from {least:+.0%} to {most:+.0%}"
+
+
 def automatic_statistician():
     ratios = {}
     for name, rows in pd.read_csv(data_file("autostat_series.csv")).groupby("series"):

@@ -77,12 +77,15 @@ def test_a_period_that_is_no_whole_number_of_steps_stays_free():
     assert period == pytest.approx(7.3, abs=7.3**2 / 100 / 10)  # a tenth of a turn in all
 
 
-def test_a_long_series_gets_two_cycles_and_the_kalman_filter():
-    times = pd.date_range("2024-01-01", periods=24 * 42, freq="h")
+@pytest.mark.parametrize(
+    ("gaps", "scored", "solver"), [([], "all", "dense"), ([9], "600 of", "state_space")]
+)
+def test_a_long_series_gets_two_cycles_and_a_quick_solver(gaps, scored, solver):
+    times = pd.date_range("2024-01-01", periods=24 * 42, freq="h").delete(gaps)
     y = np.sin(2 * np.pi * times.hour / 24) + (times.day_of_week > 4) + noise(len(times), 0.3)
     model = bg.auto_gp(times, y.to_numpy())
-    assert {"daily", "weekly"} <= parts(model) and "on 600 of the rows" in str(model)
-    assert "state_space" in [solver.name for solver in problem(model).candidates]
+    assert {"daily", "weekly"} <= parts(model) and f"on {scored} the rows" in str(model)
+    assert problem(model).candidates[0].name == solver
 
 
 def periods_found_in(y):

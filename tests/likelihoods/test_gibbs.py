@@ -103,7 +103,7 @@ def test_paths_survive_a_warm_up_of_one_draw(monkeypatch):
 @SHORT
 def test_many_rows_keep_their_weights_at_fewer_draws(tmp_path, monkeypatch):
     monkeypatch.setattr("bayesgp.trace.groups._MOST_POINTWISE_VALUES", 1)
-    monkeypatch.setattr("bayesgp.trace.groups._LEAST_POINTWISE_DRAWS", 10)
+    monkeypatch.setattr("bayesgp.trace.groups.LEAST_POINTWISE_DRAWS", 10)
     x = np.linspace(0, 10, run.FEW_STUDENT_ROWS + 1)
     y = np.sin(x) + 0.1 * np.random.default_rng(1).standard_t(2, len(x))
     model = bg.GP(x, y, noise=bg.StudentTNoise())
