@@ -98,7 +98,10 @@ def forecast(options: Namespace) -> int:
         _write_figure(plot_forecast(idata, outlook.rows, found), folder / results.FORECAST_PLOT)
         _report(idata, options, request.testable_horizon(options), outlook)
     _say(f"The forecast, with {100 * request.ci_prob:g}% intervals:")
-    _say(f"{outlook.table.to_string(index=False, max_rows=_ROWS_SHOWN)}\n")
+    shown = outlook.table.to_string(
+        index=False, max_rows=_ROWS_SHOWN, na_rep="", float_format=rounded
+    )
+    _say(f"{shown}\n")
     for table in outlook.usual_totals[:1]:
         median, lower, upper = map(rounded, table.iloc[0][["median", "lower", "upper"]])
         _say(f"In all: {median}, and between {lower} and {upper}.\n")
