@@ -74,7 +74,7 @@ def total_is_covered(shared, rng):
     y = 100 + 3 * season(rng) + 0.5 * shocks().cumsum(axis=1) + shocks()
     models = {str(k): bg.auto_gp(DATES[:PAST], each[:PAST]) for k, each in enumerate(y)}
     idata = fit(models, rng, predictive=False, draws=250)
-    [found] = bg.total(idata, horizon=FUTURE, ci_prob=0.9, random_seed=rng, cores=1).itertuples()
+    [found] = bg.total(idata, horizon=FUTURE, ci_prob=0.9, random_seed=rng).itertuples()
     return found.lower <= y[:, PAST:].sum() <= found.upper
 
 

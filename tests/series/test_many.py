@@ -102,6 +102,8 @@ def test_a_series_that_fails_is_named_and_the_others_are_kept():
     assert len(idata.children) == 2 and next(iter(report.findings)) == "gone" and not report.ok
     with pytest.warns(bg.FitWarning, match="the total lacks the series 'gone'"):
         bg.total(idata, horizon=2)
+    with pytest.warns(bg.FitWarning), pytest.raises(ValueError, match="a fit for every row's"):
+        bg.total(idata, table[["month", "item"]])
 
 
 def test_draws_are_the_same_wherever_they_are_made_and_traces_stay_small(monkeypatch):
