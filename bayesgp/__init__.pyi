@@ -7,6 +7,7 @@ from .basis.standard import Fourier as Fourier
 from .basis.standard import Hinges as Hinges
 from .basis.standard import Polynomial as Polynomial
 from .basis.standard import RadialBasis as RadialBasis
+from .basis.standard import Shifts as Shifts
 from .checks import check as check
 from .fitting.fit import fit as fit
 from .fitting.from_pymc import from_pymc as from_pymc

@@ -17,6 +17,8 @@ import pandas as pd
 
 import bayesgp as bg
 from bayesgp.prediction.moments import predictive_mixture
+from bayesgp.prediction.new_rows import read_rows
+from bayesgp.process.quantity import quantity_of
 from bayesgp.trace.posterior import Posterior
 
 #: Every method's CRPS is twice its mean pinball loss at these quantiles.
@@ -54,7 +56,8 @@ def forecast(past, y, future, cores=1):
     with warnings.catch_warnings(record=True, action="always", category=bg.FitWarning) as seen:
         idata = bg.fit(bg.auto_gp(past, y), random_seed=0, cores=cores, progressbar=False)
     posterior = Posterior.of(idata)
-    mixture = predictive_mixture(posterior, posterior.data.schema.read(future))
+    rows = read_rows(posterior, quantity_of(posterior.process), future, None, {})
+    mixture = predictive_mixture(posterior, rows)
     quantiles = np.array([mixture.quantile(p) for p in PROBABILITIES])
     return quantiles, time.process_time() - start, bool(seen)
 

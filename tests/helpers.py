@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 
 import bayesgp as bg
+from bayesgp.inference.budget import Budget
 from bayesgp.model.base import contents_of
 from bayesgp.planning.pilot import sized_marginal
 from bayesgp.planning.plan import Plan
@@ -53,3 +54,9 @@ def uncorrected(idata):
 def value_and_gradient(marginal, theta):
     [value], [gradient] = marginal.gradients(theta[None])
     return value, gradient
+
+
+def pretend_slow(monkeypatch):
+    """Make a small fit go the way that one with a dear likelihood would."""
+    monkeypatch.setattr(Budget, "evaluations", 300)
+    monkeypatch.setattr("bayesgp.inference.strategy._CUBE_SECONDS", 0)

@@ -12,7 +12,7 @@ from bayesgp.inference.budget import Budget
 from bayesgp.inference.strategy import Options, Strategy
 from bayesgp.runtime import progress
 from bayesgp.runtime.workers import Workers
-from tests.helpers import fit, problem
+from tests.helpers import fit, pretend_slow, problem
 
 
 class Stopped(Exception):
@@ -57,7 +57,7 @@ def test_the_first_notice_allows_for_a_finer_solver_before_any_is_tried():
 
 def test_a_fit_reports_its_fallback_from_a_surrogate(base, monkeypatch):
     heard = []
-    monkeypatch.setattr(Budget, "evaluations", 300)
+    pretend_slow(monkeypatch)
     monkeypatch.setattr("bayesgp.inference.mcmc.has_rival_teeth", lambda mode: True)
     monkeypatch.setattr(DurationNotice, "__call__", lambda _, __, of: heard.append(of))
     assert fit(bg.GP(*base)).attrs["sampler"] == "metropolis"

@@ -6,10 +6,11 @@ from collections import Counter
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import pytensor.tensor as pt
 from scipy.special import comb
 
-from bayesgp.base.arguments import check_count
+from bayesgp.base.arguments import check_count, is_number
 from bayesgp.base.arrays import Array, Tensor, column_sds, extents, farthest_points
 from bayesgp.base.errors import listing
 from bayesgp.base.storable import replaced
@@ -216,6 +217,52 @@ class Hinges(Basis):
     def feature_labels(self, schema: Schema) -> list[str]:
         pairs = zip(schema.names_at(self.on), self.knots, strict=True)
         return [f"{name} above {knot:.4g}" for name, knots in pairs for knot in knots]
+
+
+class Shifts(Basis):
+    """A step from 0 to 1 at each place in `at`, so that the level can shift there for good.
+
+    To learn where the level shifts, use the kernel `ChangePoint`.
+
+    Parameters
+    ----------
+    at : number or date, or a list of them
+        Where each new level begins.
+    on : column name or position, optional
+        By default the only column of numbers or dates.
+
+    Examples
+    --------
+    >>> model = bg.GP(x, y, mean=bg.Shifts([3, 7]))
+    """
+
+    stored_fields = ("on", "at")
+    fitted_fields = ("at",)
+
+    def __init__(self, at: Any, *, on: Columns = None) -> None:
+        given = at if pd.api.types.is_list_like(at) else [at]
+        self.at: Any = [float(place) if is_number(place) else str(place) for place in given]
+        if not self.at:
+            raise ValueError("Shifts needs at least one place")
+        super().__init__(on=on)
+
+    @property
+    def scaled_features(self) -> int:
+        return len(self.at)
+
+    def features(self, x: Tensor) -> Tensor:
+        return pt.ge(x, self.at)
+
+    def bound_to(self, schema: Schema, X: Array | None, standardise: bool) -> Self:
+        if len(on := self.column_positions(schema)) != 1:
+            raise ValueError(
+                f"Shifts works on one column: choose from {listing(schema.names)} with on="
+            )
+        at = [schema.columns[on[0]].number_of("at", place) for place in self.at]
+        return replaced(self, on=on, at=np.array(at))
+
+    def feature_labels(self, schema: Schema) -> list[str]:
+        return [f"shift at {schema.columns[self.on[0]].show(place)}" for place in self.at]
 
 
 def _check_size(basis: Basis, count: int) -> None:

@@ -19,11 +19,11 @@ from bayesgp.forecasting.scores import Quantiles, Trial, score_table
 from bayesgp.forecasting.splits import Split, TooShort, splits_of
 from bayesgp.likelihoods.predictive import Mixture
 from bayesgp.prediction.draws import draw_observations
+from bayesgp.prediction.moments import interval_mass
 from bayesgp.runtime.workers import Workers
 from bayesgp.solvers.sites import FixedSites, Sites
 from bayesgp.trace.posterior import Posterior
 
-_MASS = 0.9
 #: There are two tests, which share the false alarms that each other finding is allowed.
 _LEVEL = LEVEL / 2
 _REPLICATES = 400
@@ -53,7 +53,7 @@ def forecast_finding(
     thetas = np.unique(posterior.spaced(_QUICK_DRAWS), axis=0)
     sites = list(workers.map(posterior.marginal.ready().sites, thetas[:, None]))
     trials = list(workers.map(partial(_without_refit, posterior, thetas, sites), splits))
-    table = _overall(score_table(trials, _MASS, with_crps=False))
+    table = _overall(score_table(trials, interval_mass(None), with_crps=False))
     evidence = f"{_comparison(table, horizon)}. That flatters it: the fit has seen those rows."
     remedy = "For a fair test, give bg.check a horizon."
     if posterior.run.additions.names:  # it cannot be refitted, or chosen anew
@@ -74,29 +74,29 @@ def _without_refit(posterior: Posterior, thetas: Array, sites: list[Sites], spli
         moments[:, [k]] = solver.condition(theta[None], own).moments(rows.X)
     weights = np.full(len(thetas), 1 / len(thetas))
     mixture = Mixture(weights, marginal.predictive(thetas, rows, *moments))
-    return Trial(replace(split, future=future), Quantiles(mixture, _MASS))
+    return Trial(replace(split, future=future), Quantiles(mixture, interval_mass(None)))
 
 
 def _from_refits(posterior: Posterior, horizon: int, seed: Seed, cores: int | None) -> Finding:
     """The errors are ranked among those of futures that each refit simulates for itself."""
-    recipe, levels = posterior.recipe, posterior.process.stream_columns
+    recipe, mass = posterior.recipe, interval_mass(None)
     refuse_unscorable(posterior.structure.observation_model, posterior.data)
     posterior.structure.observation_model.require("draws", "check with a horizon")
-    series = Series.of(posterior.data, levels, "a check with a horizon")
+    series = posterior.series("a check with a horizon")
     splits, rng = splits_of(series, horizon, ORIGINS, posterior.process.outputs), generator(seed)
     options = {"method": posterior.run.method, "cores": cores, "random_seed": rng}
     trials, surprises = [], []
-    for trial, refit, rows in refits(recipe, splits, _MASS, options | {"progressbar": False}):
+    for trial, refit, rows in refits(recipe, splits, mass, options | {"progressbar": False}):
         Y = np.vstack([rows.y, draw_observations(refit, rows, _REPLICATES, rng)])
         trials.append(trial)
         surprises.append(_surprises(trial, Y, posterior.process.outputs.sizes_at(rows.X)))
-    table = _overall(score_table(trials, _MASS, with_crps=False))
+    table = _overall(score_table(trials, mass, with_crps=False))
     overlap = _overlap([trial.split for trial in trials])
     p_narrow, p_beaten = ndtr(-np.mean(surprises, axis=0) / np.sqrt(overlap))
     faults = []
     if p_beaten < _LEVEL and table.error["model"] > table.error["naive"]:
         faults.append("The naive forecast does better than chance explains.")
-    if p_narrow < _LEVEL and table.coverage["model"] < _MASS:
+    if p_narrow < _LEVEL and table.coverage["model"] < mass:
         faults.append("The intervals are too narrow.")
     remedy = _BY_HAND if posterior.process.outputs.factor else _CHOOSE
     if posterior.is_chosen:
@@ -144,5 +144,5 @@ def _comparison(table: pd.DataFrame, horizon: int) -> str:
         f"Up to {horizon:,} {plural('step', horizon)} ahead of {count} "
         f"{plural('origin', count)}, the {table.attrs['error']} is "
         f"{table.error['model']:.3g}, against {table.error['naive']:.3g} for the {naive} forecast, "
-        f"and {_MASS:.0%} intervals cover {table.coverage['model']:.0%}"
+        f"and {table.attrs['ci_prob']:.0%} intervals cover {table.coverage['model']:.0%}"
     )

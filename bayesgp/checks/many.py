@@ -7,14 +7,14 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
-from bayesgp.base.arguments import Seed, generator
+from bayesgp.base.arguments import Seed
 from bayesgp.base.errors import listing, warn
 from bayesgp.checks.examination import Examination
 from bayesgp.checks.findings import Finding, Report
 from bayesgp.fitting.many import FIT_SECONDS
 from bayesgp.forecasting.backtest import ORIGINS
 from bayesgp.forecasting.splits import TooShort
-from bayesgp.runtime.each_series import for_each_series
+from bayesgp.runtime.each_series import for_each_series, with_generators
 from bayesgp.runtime.workers import Workers
 from bayesgp.trace.many import Many
 
@@ -42,8 +42,7 @@ def check_each(
     many: Many, horizon: int | None, random_seed: Seed, cores: int | None, progressbar: bool = False
 ) -> SeriesReport:
     """Check every series. One that is too short for the horizon is checked without it."""
-    streams = generator(random_seed).spawn(len(many.traces))
-    jobs = dict(zip(many.traces, zip(many.traces.values(), streams, strict=True), strict=True))
+    jobs = with_generators(many.traces, random_seed)
     seconds = _SECONDS_EACH + (ORIGINS * FIT_SECONDS if horizon else 0)
     reports, failures = for_each_series(
         partial(_report, horizon), jobs, Workers(cores, progressbar), "Checking", seconds

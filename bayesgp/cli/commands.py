@@ -84,7 +84,10 @@ def _observed_table(data: Data) -> pd.DataFrame:
 
 def forecast(options: Namespace) -> int:
     """Choose a model, fit it, and write its forecast, a plot, and a report with a backtest."""
-    check_count("horizon", options.horizon, most=MOST_STEPS)
+    if options.horizon is None and not options.future:
+        raise ValueError("say how far to forecast, with --horizon or --future")
+    if options.horizon is not None:
+        check_count("horizon", options.horizon, most=MOST_STEPS)
     folder, model = Path(options.out), model_of(options, is_forecast=True)
     request, written = ForecastRequest.of(model, options), list(results.OF_FORECAST)
     with _fitted(model, options) as idata:

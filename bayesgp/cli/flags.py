@@ -38,7 +38,9 @@ def command_parser() -> _Parser:
         "forecast", help="choose a model of a series, test it and forecast", allow_abbrev=False
     )
     _add_fitting_flags(forecast)
-    forecast.add_argument("--horizon", type=int, required=True, metavar="COUNT", help="of steps")
+    forecast.add_argument(
+        "--horizon", type=int, metavar="COUNT", help="of steps; by default, --future's"
+    )
     forecast.add_argument("--step", type=_step, help="for uneven times: a number, or D, W, MS")
     forecast.add_argument("--future", metavar="FILE", help="the other inputs, a row for each step")
     forecast.add_argument("--ci-prob", type=float, help="the intervals' mass (default 0.89)")

@@ -82,7 +82,8 @@ class ForecastRequest(NamedTuple):
             warn(f"there is no backtest, because {self.unscorable}")
             return None
         series = self.series
-        times = next_times(series, options.horizon, None, options.step)
+        steps = options.horizon or self.rows[series.time.name].nunique()
+        times = next_times(series, steps, None, options.step)
         calendar, horizon = series.calendar, len(times)
         if calendar is None:
             horizon = int((series.times > 2 * series.times.max() - times[-1]).sum())

@@ -83,6 +83,11 @@ class Calendar:
             offset = offsets.Day(int(size)) if column.origin and size % 1 == 0 else None
         return cls(column, size, np.zeros(1, int), last, 1, offset if column.origin else None)
 
+    @property
+    def is_in_months(self) -> bool:
+        """Whether it holds dates, and each step is one month or several."""
+        return self.offset is not None and round(12 * self.step / DAYS_IN_YEAR, 6).is_integer()
+
     def next_times(self, count: int) -> Array:
         """The `count` times that follow the latest, in the column's units."""
         if cycle := len(self.is_closed):

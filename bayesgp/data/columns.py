@@ -28,6 +28,8 @@ _FEW_LEVELS = 4
 _DAY_AND_MONTH_FIRST = r"(?i)\s*((mon|tue|wed|thu|fri|sat|sun)[a-z]*\W+)?\d\d?[./ -]+\d\d?[./ -]"
 _DAY = np.timedelta64(1, "D")
 _MICROSECONDS_PER_DAY = 86_400e6
+#: A twelfth of 365.25 days. Floats hold its multiples exactly, so equal lags stay equal.
+_EVEN_MONTH, _SHORTEST_MONTH = 30.4375, 28
 _NUMERIC = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
 _TEXT = {"string", "categorical", "mixed", "mixed-integer"}
 
@@ -43,6 +45,8 @@ class Column(Storable):
     #: The unit that the training values came in, and the name of their time zone.
     unit: str | None = None
     zone: str | None = None
+    #: Whether its days are stretched, so that each month from the origin on lasts as long.
+    has_even_months: bool = False
 
     @classmethod
     def of(cls, name: str, series: pd.Series, unit: AnyUnit = None) -> "Column":
@@ -104,7 +108,8 @@ class Column(Storable):
         if self.origin is not None:
             # In two parts, because nanoseconds overflow after 292 years.
             (whole, rest), (origin, late) = map(_split, (values, np.datetime64(self.origin)))
-            return (whole - origin) / _DAY + (rest - late) / _DAY
+            days = (whole - origin) / _DAY + (rest - late) / _DAY
+            return np.interp(days, *self._months(days)) if self.has_even_months else days
         return values / _DAY if self.is_time else values
 
     def as_spelled(self, series: pd.Series) -> pd.Index:
@@ -135,6 +140,8 @@ class Column(Storable):
             return pd.Index(self.levels)[numbers.astype(int)]
         if not self.is_time:
             return pd.Index(numbers)
+        if self.has_even_months:
+            numbers = np.interp(numbers, *self._months(numbers)[::-1])
         elapsed = np.round(numbers * _MICROSECONDS_PER_DAY).astype("timedelta64[us]")
         if self.origin is None:
             return pd.Index(elapsed)
@@ -153,6 +160,15 @@ class Column(Storable):
     def show(self, number: float) -> str:
         """One value as text, for a message or a label."""
         return _level(self.from_numbers(np.array([number]))[0]).removesuffix(" 00:00:00")
+
+    def _months(self, days: Array) -> tuple[Array, Array]:
+        """Whole months from the origin, past all these `days`: in true days, and in even ones."""
+        reach = int(np.abs(days[np.isfinite(days)]).max(initial=0) / _SHORTEST_MONTH) + 1
+        # A month's last day is counted from the next month's first, which it keeps in step with.
+        first = (np.datetime64(self.origin, "s") + _DAY).astype("datetime64[M]")
+        counts = np.arange(-reach, reach + 1)
+        starts = (first + counts.astype("timedelta64[M]")).astype("datetime64[D]")
+        return (starts - first) / _DAY, counts * _EVEN_MONTH
 
     def _factorize(self, series: pd.Series) -> tuple[Array, list[str]]:
         """The distinct values as levels, each spelled as it is known, and each row's code."""

@@ -411,6 +411,18 @@ class Data:
         labels = self.labels[rows], self.stored_labels[rows]
         return Data(self.schema, self.X[rows], *labels, self.y[rows], row_data, self.unused)
 
+    def in_even_months(self) -> "Data":
+        """The same rows, with dates counted so that every month is as long as any other."""
+        columns, X = list(self.schema.columns), self.X.copy()
+        if not (dated := [k for k, column in enumerate(columns) if column.origin]):
+            raise ValueError(f"even_months needs dates, and {listing(self.schema.names)} has none")
+        for k in dated:
+            dates = pd.Series(columns[k].from_numbers(X[:, k]))
+            columns[k] = replace(columns[k], has_even_months=True)
+            X[:, k] = columns[k].to_numbers(dates)
+        X.flags.writeable = False
+        return replace(self, schema=replace(self.schema, columns=tuple(columns)), X=X)
+
     def coordinates(self, taken: Collection[str]) -> dict[str, Any]:
         """The inputs as xarray coordinates over `row`, renamed where xarray needs it."""
         coordinates: dict[str, Any] = {}

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from bayesgp.base.arguments import Seed, generator
+from bayesgp.base.arguments import Seed
 from bayesgp.data.labelling import Labelling
 from bayesgp.model.base import Model
+from bayesgp.runtime.each_series import with_generators
 from bayesgp.selection.many import Models, Unchosen
 
 #: About how long one ordinary series takes to choose and fit.
@@ -17,7 +18,7 @@ type Member = tuple[Model | Unchosen, np.random.Generator]
 
 
 def members_of(models: Mapping[Any, Any], random_seed: Seed) -> tuple[Labelling, dict[str, Member]]:
-    """The labels; and for each, its model and a generator that no other series draws from."""
+    """The labels; and for each, its model and its own generator."""
     if isinstance(models, Models):
         labelling, members = models.labelling, models.members
     else:
@@ -26,5 +27,4 @@ def members_of(models: Mapping[Any, Any], random_seed: Seed) -> tuple[Labelling,
         are_models = all(isinstance(model, Model) for model in members.values())
         if not (are_models and len(members) == len(models) > 0):
             raise TypeError("a mapping must give one or more distinct labels a model each")
-    streams = generator(random_seed).spawn(len(members))
-    return labelling, dict(zip(members, zip(members.values(), streams, strict=True), strict=True))
+    return labelling, with_generators(members, random_seed)

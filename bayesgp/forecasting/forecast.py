@@ -84,14 +84,11 @@ def future_table(
     must_align: bool = False,
 ) -> pd.DataFrame:
     """The rows that `forecast` predicts at. If they `must_align`, all series must end together."""
-
-    def series_in(trace: xr.DataTree) -> Series:
-        posterior = Posterior.of(trace)
-        return Series.of(posterior.data, posterior.process.stream_columns, "a forecast")
-
     if (many := Many.of(idata)) is None:
-        return rows_ahead(series_in(idata), horizon, until, step, X)
-    every = {label: series_in(trace) for label, trace in many.traces.items()}
+        return rows_ahead(Posterior.of(idata).series("a forecast"), horizon, until, step, X)
+    every = {
+        label: Posterior.of(trace).series("a forecast") for label, trace in many.traces.items()
+    }
     if must_align and (reason := why_unaligned(every)):
         raise ValueError(f"{reason}: give the rows to sum as X, in place of a horizon")
     return rows_ahead_of_each(many.labelling, every, horizon, until, step, X)

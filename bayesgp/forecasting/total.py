@@ -21,7 +21,7 @@ from bayesgp.prediction.draws import draw_curves, draw_observations
 from bayesgp.prediction.moments import interval_mass
 from bayesgp.prediction.new_rows import read_rows
 from bayesgp.process.quantity import quantity_of
-from bayesgp.runtime.each_series import for_each_series
+from bayesgp.runtime.each_series import for_each_series, with_generators
 from bayesgp.runtime.settings import standard_settings
 from bayesgp.runtime.workers import Workers
 from bayesgp.trace.many import Many
@@ -104,8 +104,8 @@ def total(
         draws[groups] = sums
     else:
         places = many.labelling.rows_of(table.frame)
-        jobs = zip(places.items(), rng.spawn(len(places)), strict=True)
-        shares = {label: share(many.traces[label], rows, own) for (label, rows), own in jobs}
+        jobs = with_generators(places, rng).items()
+        shares = {label: share(many.traces[label], *own) for label, own in jobs}
         draws = _coupled(of, shares, 1 if is_training else max(map(len, places.values())), rng)
         if many.failures:
             warn(f"the total lacks the series {listing(many.failures)}, which could not be fitted")

@@ -80,7 +80,8 @@ def guided_chains(
         record = record.reshape(options.chains, -1, size + 2)[:, : options.draws]
         stats = {"lp": record[..., size], "acceptance_rate": record[..., size + 1]}
         spent = Diagnostics(math.ceil(thin), steps[..., 0].size)
-        factor = (draws := Draws(record[..., :size], "hmc", stats, spent)).shortfall()
+        values = density.constrain(np.concatenate(kept := record[..., :size])).reshape(kept.shape)
+        factor = (draws := Draws(kept, "hmc", stats, spent, values)).shortfall()
         # R-hat overstates what a short run lacks, so only a far greater need ends the attempt.
         if factor <= 1 or thin == _MOST_THINNING or factor * thin > 3 * _MOST_THINNING:
             return draws

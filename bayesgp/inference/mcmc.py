@@ -23,14 +23,12 @@ from bayesgp.inference.modes import (
 )
 from bayesgp.inference.nuts import nuts
 from bayesgp.inference.result import NEGLIGIBLE_SURROGATE_ERROR, Draws
-from bayesgp.inference.strategy import Strategy
+from bayesgp.inference.strategy import MOST_UNGUIDED_PARAMETERS, Strategy
 from bayesgp.inference.surrogate.density import Surrogate
 from bayesgp.inference.surrogate.learning import Learner
 from bayesgp.runtime.workers import Workers
 
 _STARTING_POINTS = 200
-#: With more parameters than this, paths on a surrogate mix better than independent proposals do.
-MOST_UNGUIDED_PARAMETERS = 16
 #: A surrogate is sampled and checked at most so often, and starts again for so many missed peaks.
 _MOST_CHECKS, _MOST_MISSED_PEAKS = 2, 3
 #: A knot that is this much higher than the highest mode shows that the search missed a peak.
@@ -81,7 +79,7 @@ def mcmc(
     exact = replace(strategy, has_surrogate=False)
     if strategy.has_surrogate:
         announce(replace(exact, sampler="metropolis"))  # guided paths cost no more
-    if guide is None and strategy.sampler == "metropolis" and not strategy.is_affordable:
+    if guide is None and strategy.sampler == "metropolis" and strategy.repays_surrogate:
         guide = Surrogate.at_peaks(density, notable(modes, _LEAST_IMITATED_MASS))
     return _sample(density, modes, exact, rng, workers, guide, announce)
 

@@ -64,6 +64,8 @@ class Draws:
     #: The sampler's statistics, each of shape (chain, draw).
     stats: dict[str, Array]
     diagnostics: Diagnostics = Diagnostics()
+    #: The points as a trace will hold them, if known. R-hat differs a little between the two.
+    values: Array | None = None
 
     def noting(self, **found: Any) -> "Draws":
         """These draws, with these fields of their diagnostics filled in."""
@@ -71,7 +73,7 @@ class Draws:
 
     @cached_property
     def _mixing(self) -> "Mixing":
-        return Mixing.of(self.points)
+        return Mixing.of(self.points if self.values is None else self.values)
 
     def shortfall(self, least_ess: float | None = None) -> float:
         """About how many times longer the chains need to be: at most 1 if they are long enough."""

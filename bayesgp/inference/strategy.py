@@ -11,6 +11,8 @@ METHODS = ("mcmc", "nuts", "metropolis", "map", "laplace")
 
 #: An independence proposal's acceptance falls off exponentially with the dimension.
 MOST_METROPOLIS_PARAMETERS = 25
+#: With more parameters than this, paths on a surrogate mix better than independent proposals do.
+MOST_UNGUIDED_PARAMETERS = 16
 #: A surrogate's own arithmetic takes this long, times the cube of its parameters. With more of
 #: those than the most, its knots would not fit in a gigabyte.
 _CUBE_SECONDS, _MOST_SURROGATE_PARAMETERS = 1.5e-3, 64
@@ -87,10 +89,18 @@ class Strategy:
         by_gradients = "nuts" if latent else "hmc"
         sampler = "metropolis" if size + latent <= MOST_METROPOLIS_PARAMETERS else by_gradients
         exact = cls(options, size, budget, sampler)
-        if latent or exact.is_affordable or not 0 < size <= _MOST_SURROGATE_PARAMETERS:
-            return exact
-        paths = cls(Options(), size, budget, "hmc").sampling_evaluations * budget.seconds
-        return replace(exact, has_surrogate=_CUBE_SECONDS * size**3 < paths)
+        return replace(exact, has_surrogate=not latent and exact.repays_surrogate)
+
+    @property
+    def repays_surrogate(self) -> bool:
+        """Whether exact chains would cost more than a surrogate's own arithmetic."""
+        if self.is_affordable or not 0 < self.size <= _MOST_SURROGATE_PARAMETERS:
+            return False
+        saved = Strategy(Options(), self.size, self.budget, "hmc").sampling_evaluations
+        if self.size <= MOST_UNGUIDED_PARAMETERS:
+            # Metropolis needs no guide, and a surrogate often takes a second round.
+            saved = _metropolis_steps(Options()) / 2
+        return _CUBE_SECONDS * self.size**3 < saved * self.budget.seconds
 
     @property
     def is_affordable(self) -> bool:
@@ -111,7 +121,9 @@ class Strategy:
     def factorised_draws(self) -> int:
         """How many draws get a factorisation of their own, for their leave-one-out terms."""
         draws = min(self.options.chains * self.options.draws, self.options.most_scored)
-        if self.is_affordable or not (self.is_frugal or self.sampler == "gibbs"):
+        # Beside chains that follow exact gradients, the terms cost little.
+        is_lavish = self.sampler in ("hmc", "nuts") and not self.has_surrogate
+        if self.is_affordable or is_lavish or self.options.method == "metropolis":
             return draws
         return min(max(self.budget.share(_SCORED_SHARE, draws), _LEAST_SCORED), draws)
 

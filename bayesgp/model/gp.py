@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from bayesgp.base.arguments import check_flag
 from bayesgp.basis.base import Basis
 from bayesgp.data.containers import unit_of
 from bayesgp.data.outputs import has_several_outputs
@@ -73,6 +74,9 @@ class GP(Model):
     real_values : list of numbers, optional
         A usual code for a missing value, such as −999, is refused if it lies far from the other
         values. List here any such number that is a real measurement.
+    even_months : bool
+        Whether each month of X's dates counts as 30.44 days, however long it is. Monthly rows are
+        then in even steps, and fit several times sooner. `auto_gp` does this for them.
 
     Examples
     --------
@@ -95,6 +99,7 @@ class GP(Model):
         likelihood: Likelihood | Censored | None = None,
         solver: str = "auto",
         real_values: Any = None,
+        even_months: bool = False,
     ) -> None:
         given, kernel = kernel, Matern52() if kernel is None else kernel
         if not isinstance(kernel, Kernel):
@@ -105,6 +110,7 @@ class GP(Model):
         observing, declarations = Observing.of(likelihood, noise, transform), Declarations()
         observed, roles = observing.model, Roles(kernel, mean, noise)
         data = observing.read(X, y, partial(roles.as_used, X), real_values)
+        data = data.in_even_months() if check_flag("even_months", even_months) else data
         if given is None and (on_sphere := default_on_sphere(data)):
             kernel = kernel_of_outputs(on_sphere, X, y) if has_several_outputs(X, y) else on_sphere
         roles = replace(roles, mean=basis_for_linear(mean, data, roles.in_groups(data.schema)))

@@ -7,7 +7,6 @@ from bayesgp.inference.combs import Scan
 from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.parameters.declare import Declarations
 from bayesgp.process.process import Change
-from bayesgp.solvers.base import Conditional
 
 _PRIOR_DRAWS = 20_000
 #: The grid leaves out this much of the prior at each end.
@@ -19,6 +18,7 @@ _MOST_PEAKS = 12
 _SHORTLIST, _JUMPS = 64, 4
 #: A jump's width is at this quantile of the prior.
 _SHARP_QUANTILE = 0.01
+_ROUNDING = 1e-4
 
 
 class LocationSearch:
@@ -32,7 +32,7 @@ class LocationSearch:
             declarations.draw_entry(place, _PRIOR_DRAWS) for place in (change.place, *change.widths)
         )
         self._sharp_widths = [np.quantile(draws, _SHARP_QUANTILE) for draws in widths]
-        distinct, self._ranks = np.unique(marginal.data.X[:, change.column], return_inverse=True)
+        distinct = np.unique(marginal.data.X[:, change.column])
         #: The middle of each gap between neighbouring rows, and the gaps that the prior allows.
         self._middles = (distinct[1:] + distinct[:-1]) / 2
         first, last = self.quantiles([_TAIL, 1 - _TAIL])
@@ -72,27 +72,52 @@ class LocationSearch:
         Beside a rough kernel, a jump gains nothing unless it is both sharp and in the very gap, so
         a scan can pass over it. The list is empty if the prior allows no gap, or θ cannot be used.
         """
-        conditional = self._marginal.condition(theta[None])
-        if not (self._gaps.size and np.isfinite(conditional.log_likelihood).all()):
+        gaps, _ = _ranked_gaps(self._marginal, theta, self._change.column, self._gaps)
+        if not (gaps := gaps[:_JUMPS]).size:
             return []
-        gaps = self._ranked_gaps(conditional)[:_JUMPS]
         trials = np.tile(theta, (len(gaps), 1))
         trials[:, self._change.place] = self._middles[gaps]
         trials[:, self._change.widths] = self._sharp_widths
         return [max(trials, key=lambda trial: self._marginal.log_density(trial[None]).item())]
 
-    def _ranked_gaps(self, conditional: Conditional) -> Array:
-        """The gaps where a further jump would gain the most, the best first.
 
-        A jump along the step s gains (sᵀα)² / 2sᵀC⁻¹s, where α = C⁻¹(y − m). A running sum gives
-        every gap's sᵀα, but the divisor takes a solve for each. So only a shortlist gets that.
-        """
-        [alpha] = conditional.precision_times(conditional.batch.residuals)
-        sizes = self._marginal.solver.process.outputs.sizes_at(self._marginal.data.X)
-        at_each = np.bincount(self._ranks, alpha * sizes)
-        slopes = at_each.sum() - at_each.cumsum()
-        gaps = self._gaps[np.argsort(-np.abs(slopes[self._gaps]))[:_SHORTLIST]]
-        steps = (self._ranks > gaps[:, None]) * sizes
-        curvatures = np.vecdot(steps, conditional.precision_times(steps))
-        with np.errstate(all="ignore"):  # a step that the mean already holds gives 0 / 0
-            return gaps[np.argsort(-(slopes[gaps] ** 2) / curvatures)]
+def likeliest_shift(marginal: MarginalLikelihood, theta: Array, column: int) -> float | None:
+    """The value of a column from which a new level would gain most; None if a blip does as well.
+
+    A blip in a row beside the gap gains half its squared leave-one-out score. In the last row, that
+    is just what a shift gains.
+    """
+    x = marginal.data.X[:, column]
+    values = np.unique(x)
+    gaps, gains = _ranked_gaps(marginal, theta, column, np.arange(len(values) - 1))
+    if not gaps.size:
+        return None
+    conditional = marginal.condition(theta[None])
+    [errors], sds = conditional.left_out_errors(conditional.batch.sites.values.reshape(1, -1))
+    sides = values[gaps[0] : gaps[0] + 2]
+    of_blips = (errors / sds)[np.isin(x, sides)] ** 2 / 2
+    return float(sides[1]) if gains[0] > (1 + _ROUNDING) * of_blips.max() else None
+
+
+def _ranked_gaps(
+    marginal: MarginalLikelihood, theta: Array, column: int, gaps: Array
+) -> tuple[Array, Array]:
+    """Of these gaps between a column's values, those where a jump gains most, and those gains.
+
+    A jump along the step s gains (sᵀα)² / 2sᵀC⁻¹s, where α = C⁻¹(y − m). A running sum gives
+    every gap's sᵀα, but the divisor takes a solve for each. So only a shortlist gets that.
+    """
+    conditional, X = marginal.condition(theta[None]), marginal.data.X
+    if not (gaps.size and np.isfinite(conditional.log_likelihood).all()):
+        return gaps[:0], np.empty(0)
+    [alpha] = conditional.precision_times(conditional.batch.residuals)
+    _, ranks = np.unique(X[:, column], return_inverse=True)
+    sizes = marginal.solver.process.outputs.sizes_at(X)
+    at_each = np.bincount(ranks, alpha * sizes)
+    slopes = at_each.sum() - at_each.cumsum()
+    gaps = gaps[np.argsort(-np.abs(slopes[gaps]))[:_SHORTLIST]]
+    steps = (ranks > gaps[:, None]) * sizes
+    curvatures = np.vecdot(steps, conditional.precision_times(steps))
+    with np.errstate(all="ignore"):  # a step that the mean already holds gives 0 / 0
+        order = np.argsort(-(gains := slopes[gaps] ** 2 / curvatures / 2))
+    return gaps[order], gains[order]

@@ -11,7 +11,6 @@ import xarray as xr
 
 from bayesgp.base.arrays import Array
 from bayesgp.data.schema import Data
-from bayesgp.data.series import Series
 from bayesgp.likelihoods.base import ObservationModel
 from bayesgp.plots.canvas import (
     INK,
@@ -97,7 +96,7 @@ def _views(idata: xr.DataTree, rows: pd.DataFrame, order: Sequence[str] | None) 
                 yield view._replace(title=title, places=own[label][view.places])
         return
     posterior = Posterior.of(idata)
-    series = Series.of(data := posterior.data, posterior.process.stream_columns, "a forecast")
+    data, series = posterior.data, posterior.series("a forecast")
     future, levels, k = data.schema.read(rows), series.levels, series.column
     for stream in np.unique(future.X[:, levels], axis=0):
         places = np.flatnonzero((future.X[:, levels] == stream).all(axis=1))

@@ -44,7 +44,7 @@ class Outlook:
         traces = list(self.many.traces.values()) if self.many else [idata]
         posteriors = list(map(Posterior.of, traces))
         self.posterior = first = posteriors[0]
-        self.series = Series.of(first.data, first.process.stream_columns, "a forecast")
+        self.series = first.series("a forecast")
         #: The names of the columns that tell its series apart.
         self.labels = self.many.labelling.by if self.many else []
         self.labels = [*self.labels, *first.data.schema.names_at(self.series.levels)]

@@ -4,6 +4,9 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from bayesgp.base.arguments import Seed, generator
 from bayesgp.base.errors import FitWarning, listing, warn
 from bayesgp.runtime.workers import Workers
 
@@ -47,6 +50,14 @@ def for_each_series[T, R](
     _relay(messages)
     results = {label: each.result for label, each in outcomes.items() if label not in errors}
     return results, {label: str(error) for label, error in errors.items()}
+
+
+def with_generators[T](
+    items: Mapping[str, T], seed: Seed
+) -> dict[str, tuple[T, np.random.Generator]]:
+    """Each series' item, beside a generator that no other series draws from."""
+    streams = generator(seed).spawn(len(items))
+    return {label: (items[label], own) for label, own in zip(items, streams, strict=True)}
 
 
 def _outcomes(

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesgp.base.arguments import check_flag
 from bayesgp.base.errors import listing
 from bayesgp.basis.events import holidays_of
 from bayesgp.data.columns import refuse_unread_text
@@ -75,6 +76,10 @@ def auto_gp(
     given = {k: v for k, v in arguments_of_GP.items() if v is not None or k in may_be_none}
     data = _read(X, y, by, given)
     given.pop("real_values", None)
+    if check_flag(
+        "even_months", given.pop("even_months", "kernel" not in given and _is_monthly(data))
+    ):
+        data = data.in_even_months()
     without_rows = observing_of(given).arguments
     given |= {name: without_rows[name] for name in given.keys() & without_rows.keys()}
     if holidays is not None:
@@ -92,6 +97,12 @@ def _read(X: Any, y: Any, by: Columns, given: dict[str, Any]) -> Data:
     for column in data.schema.columns:
         refuse_unread_text(column, len(data.y))
     return data
+
+
+def _is_monthly(data: Data) -> bool:
+    """Whether it is a series of dates that step by months, quarters or years."""
+    series = Series.find(data, text_columns(data))
+    return bool(series and series.calendar and series.calendar.is_in_months)
 
 
 def _names_columns(by: Any) -> bool:

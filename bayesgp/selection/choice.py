@@ -57,7 +57,7 @@ def observing_of(arguments: dict[str, Any]) -> Observing:
 
 def chosen_model(
     data: Data,
-    y: None = None,
+    y: None = None,  # as for every builder that a recipe names
     holidays: str | None = None,
     periods: Sequence[Any] = (),
     **given: Any,
@@ -130,6 +130,7 @@ def chosen_model(
     order = list(dict.fromkeys([*menu.options, *transforms]))
     described = [option for option in order if option in borne_out] + [_COUNTS] * is_counted
     shown = chosen | observing.naming_row_data(data)
+    shown["even_months"] = any(column.has_even_months for column in data.schema.columns) or None
     mark_as_chosen(model, recipe, explain(shown, described, ranked, order, rows))
     return model
 

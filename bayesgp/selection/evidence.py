@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesgp.base.arrays import Array
 from bayesgp.inference.optimiser import gaussian_at, maxima, precision_along
 from bayesgp.model.base import Model, contents_of
 from bayesgp.planning.locations import LocationSearch
@@ -20,10 +21,11 @@ _LOCATION_STEP = 0.1
 
 
 class Evidence(NamedTuple):
-    """log p(y), and where the mode is: for each name in θ, its offset from the prior's centre."""
+    """log p(y), and the mode: each name's offset from its prior's centre, and θ itself."""
 
     log_value: float
     offsets: Mapping[str, float]
+    theta: Array
 
 
 def evidence_of(model: Model, near: Mapping[str, float], workers: Workers) -> Evidence:
@@ -31,7 +33,7 @@ def evidence_of(model: Model, near: Mapping[str, float], workers: Workers) -> Ev
     problem = contents_of(model).problem
     vector, marginal = problem.declarations.vector, problem.unplanned
     if not vector.size:
-        return Evidence(marginal.log_density(np.empty((1, 0))).item(), {})
+        return Evidence(marginal.log_density(np.empty((1, 0))).item(), {}, np.empty(0))
     density = log_posterior(problem.declarations, marginal)
     points = density.unconstrain(density.draw_prior(_PRIOR_DRAWS, np.random.default_rng(0)))
     centre, scales = np.median(points, axis=0), np.minimum(points.std(axis=0), 1)
@@ -51,8 +53,9 @@ def evidence_of(model: Model, near: Mapping[str, float], workers: Workers) -> Ev
             start = trials[density.evaluate(trials, workers)[1].argmax()]
     [(height, point)] = maxima(density, [(start, scales)], workers)
     if height == -np.inf:
-        return Evidence(height, {})
+        return Evidence(height, {}, *density.constrain(start[None]))
     precision = precision_along(density, point, np.diag(scales)) / np.outer(scales, scales)
     mode = gaussian_at(density, point, precision)
     offsets = dict(zip(vector.entry_names, mode.point - centre, strict=True))
-    return Evidence(mode.log_mass + vector.size / 2 * np.log(2 * np.pi), offsets)
+    log_value = mode.log_mass + vector.size / 2 * np.log(2 * np.pi)
+    return Evidence(log_value, offsets, *density.constrain(mode.point[None]))

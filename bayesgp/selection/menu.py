@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from bayesgp.base.arrays import Tensor
+from bayesgp.base.arrays import Array, Tensor
 from bayesgp.kernels.base import Kernel
-from bayesgp.kernels.change_point import ChangePoint
 from bayesgp.kernels.dot_product import Constant
+from bayesgp.model.base import Model
 from bayesgp.parameters.default_priors import LogNormal
 
 #: An option that claims something about the data must raise the evidence by a factor of e.
@@ -35,8 +35,6 @@ class Option:
     family: str | None = None
     #: Whether every candidate has it, under a prior that lets it shrink.
     is_required: bool = False
-    #: An option without which this one is not tried.
-    needs: "Option | None" = None
 
 
 #: Chance can imitate these two, and each changes how f goes on beyond the data. So they need
@@ -59,6 +57,10 @@ class Menu(ABC):
     def arguments(self, design: Design, spread: float) -> dict[str, Any]:
         """`kernel` and `mean` for `GP`, where y has this spread on the model's scale."""
 
+    def suggested(self, design: Design, model: Model, theta: Array) -> Option | None:
+        """Add and return an option that this design's model seems to lack, at its mode θ."""
+        return None
+
 
 def price_of(design: Design) -> float:
     """The log evidence that a design pays for the parts which it could have done without."""
@@ -68,14 +70,9 @@ def price_of(design: Design) -> float:
 def toggled(design: Design, option: Option) -> Design:
     """The design without the option if it has it, and otherwise with it in place of its rivals."""
     if option in design:
-        return frozenset(other for other in design if option not in (other, other.needs))
+        return design - {option}
     rivals = {other for other in design if option.family and other.family == option.family}
     return design - rivals | {option}
-
-
-def level_shift(on: str | None, between: tuple[Any, Any] | None = None) -> Kernel:
-    """The term of `CHANGE`."""
-    return ChangePoint(Constant(), Constant(), on=on, location=between)
 
 
 def summed(terms: Iterable[Kernel]) -> Kernel:

@@ -22,6 +22,7 @@ class Candidate(NamedTuple):
     """A design that has been scored."""
 
     design: Design
+    model: Model
     evidence: Evidence
     #: The log evidence, less the design's price.
     score: float
@@ -31,29 +32,32 @@ def search(
     menu: Menu, transforms: Sequence[Option], build: Build, workers: Workers
 ) -> list[Candidate]:
     """Every candidate that was scored, the best first."""
-    scored: dict[Design, Candidate] = {}
-
-    def score(design: Design, model: Model, near: Mapping[str, float]) -> Candidate:
-        evidence = evidence_of(model, near, workers)
-        scored[design] = Candidate(design, evidence, evidence.log_value - price_of(design))
-        return scored[design]
-
-    best = score(menu.start, first := build(menu.start), {})
+    first = build(menu.start)
+    best = _candidate(menu.start, first, {}, workers)
+    scored = {best.design: best}
     # A model that has grown past the quick sampler's limit costs minutes, for a small gain.
     most = max(MOST_METROPOLIS_PARAMETERS, _size(first))
+
+    def gain_from(option: Option) -> float:
+        """Take or leave it, if that is a gain. A design that is not worth scoring gains 0."""
+        nonlocal best
+        design = toggled(best.design, option)
+        if design in scored or _size(model := build(design)) > most:
+            return 0.0
+        scored[design] = _candidate(design, model, best.evidence.offsets, workers)
+        if (gain := np.nan_to_num(scored[design].score - best.score)) > 0:
+            best = scored[design]
+        return gain
+
     open_options = [option for option in [*transforms, *menu.options] if not option.is_required]
     for _ in range(_MOST_ROUNDS):
         for option in tuple(open_options):
-            design = toggled(best.design, option)
-            if design in scored or option.needs not in {None, *design}:
-                continue
-            if _size(model := build(design)) > most:
-                continue
-            gain = np.nan_to_num(score(design, model, best.evidence.offsets).score - best.score)
-            if gain < -_HOPELESS or (gain > _HOPELESS and option in design):
+            gain = gain_from(option)
+            if gain < -_HOPELESS or (gain > _HOPELESS and option in best.design):
                 open_options.remove(option)
-            if gain > 0:
-                best = scored[design]
+        while new := menu.suggested(best.design, best.model, best.evidence.theta):
+            if gain_from(new) <= 0:
+                break
     return sorted(scored.values(), key=lambda candidate: -candidate.score)
 
 
@@ -69,6 +73,13 @@ def supported(menu: Menu, best: Candidate, build: Build, workers: Workers) -> De
         if without.log_value > evidence.log_value - option.price:
             design, evidence = design - {option}, without
     return design
+
+
+def _candidate(
+    design: Design, model: Model, near: Mapping[str, float], workers: Workers
+) -> Candidate:
+    evidence = evidence_of(model, near, workers)
+    return Candidate(design, model, evidence, evidence.log_value - price_of(design))
 
 
 def _size(model: Model) -> int:

@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from bayesgp.base.arrays import Array
 from bayesgp.basis.base import Basis
 from bayesgp.basis.events import Events, Holidays
-from bayesgp.basis.standard import Hinges, Polynomial
+from bayesgp.basis.standard import Hinges, Polynomial, Shifts
 from bayesgp.data.series import Series
 from bayesgp.kernels.base import Kernel
 from bayesgp.kernels.dot_product import Features, Group
@@ -21,7 +22,9 @@ from bayesgp.kernels.evaluate import FEW_ROWS
 from bayesgp.kernels.matern import Matern12, Matern32, Matern52
 from bayesgp.kernels.periodic import Periodic
 from bayesgp.kernels.stationary import Stationary
+from bayesgp.model.base import Model, contents_of
 from bayesgp.parameters.default_priors import LogNormal
+from bayesgp.planning.locations import likeliest_shift
 from bayesgp.selection.cycles import Cycle, found_cycles, known_cycles, typical_step
 from bayesgp.selection.menu import (
     CHANGE,
@@ -30,7 +33,6 @@ from bayesgp.selection.menu import (
     Menu,
     Option,
     as_prior,
-    level_shift,
     summed,
 )
 from bayesgp.solvers import toeplitz
@@ -56,9 +58,7 @@ def _kept(name: str, sentence: str) -> Option:
 
 _WANDER = _kept("wander", "Its level wanders, and forecasts start from where it is now.")
 _TREND = _kept("trend", "It has a trend, whose slope may drift.")
-_TWO_CHANGES = Option("late", "It shifts a second time, near its end.", CHANGE.price, needs=CHANGE)
-#: The end is this share of the span.
-_LATE_SHARE = 0.25
+_MOST_SHIFTS = 4
 
 #: Builds a term, given the spread of y.
 type Term = Callable[[float], Kernel]
@@ -98,17 +98,18 @@ class SeriesMenu(Menu):
         self._terms[_TREND] = {"slope": partial(self._along_time, Matern52, _LONG_SHARE, long)}
         if is_mean_open and not self._is_line_in_mean:
             self._terms[_TREND]["line"] = self._line
-        if rows <= FEW_ROWS:  # the Kalman filter cannot run a shift
-            self._terms[CHANGE] = {"change": lambda spread: level_shift(self._on)}
-            self._terms[_TWO_CHANGES] = self._two_changes(series)
+        self._series = series
+        #: Where each shift that has been suggested begins, as `Shifts` takes it.
+        self._shifts: dict[Option, Any] = {}
         self.options = [*self._effects, *self._terms]
         self.start = frozenset(option for option in self.options if option.is_required)
 
     def arguments(self, design: Design, spread: float) -> dict[str, Any]:
-        design -= {CHANGE} if _TWO_CHANGES in design else set()
         parts = (terms for option, terms in self._terms.items() if option in design)
         terms = [term(spread).named(name) for own in parts for name, term in own.items()]
         bases = [basis for option, basis in self._effects.items() if option in design]
+        if places := [place for option, place in self._shifts.items() if option in design]:
+            bases.append(Shifts(sorted(places), on=self._on))
         if not self._is_mean_open:  # the mean is the user's, so the effects go in the kernel
             terms += [Features(reduce(add, bases)).named("effects")] if bases else []
             return {"kernel": summed(terms)}
@@ -116,14 +117,22 @@ class SeriesMenu(Menu):
             bases.insert(0, Polynomial(1, on=self._on))
         return {"kernel": summed(terms), "mean": reduce(add, bases) if bases else "constant"}
 
-    def _two_changes(self, series: Series) -> dict[str, Term]:
-        """Each has a range of its own, or the two could trade places."""
-        times = series.times.min() + self._span * np.array([0, 1 - _LATE_SHARE, 1])
-        first, late, last = map(series.time.show if series.time.origin else float, times)
-        return {
-            "early": lambda spread: level_shift(self._on, (first, late)),
-            "late": lambda spread: level_shift(self._on, (late, last)),
-        }
+    def suggested(self, design: Design, model: Model, theta: Array) -> Option | None:
+        """A shift of the level, in the gap where it gains most. It pays for each gap searched."""
+        marginal, series = contents_of(model).problem.unplanned, self._series
+        is_thinned = len(marginal.data.y) < len(series.times)  # the very gap would be unknown
+        if is_thinned or len(design & self._shifts.keys()) == _MOST_SHIFTS:
+            return None
+        if (start := likeliest_shift(marginal, theta, series.column)) is None:
+            return None
+        shown, gaps = series.time.show(start), len(np.unique(series.times)) - 1
+        price = CHANGE.price + float(np.log(gaps))
+        option = Option(f"shift {shown}", f"Its level shifts at {shown}.", price)
+        if option in design:
+            return None
+        self.options += [option] * (option not in self._shifts)
+        self._shifts[option] = shown if series.time.is_time else start
+        return option
 
     def _line(self, spread: float) -> Kernel:
         return Features(standardize=True, amplitude=_amplitude(_SHARE, spread), on=self._on)

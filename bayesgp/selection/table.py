@@ -8,10 +8,11 @@ from bayesgp.base.arrays import extents
 from bayesgp.data.globe import place_off_the_map
 from bayesgp.data.schema import Data
 from bayesgp.kernels.base import Kernel
-from bayesgp.kernels.dot_product import Group
+from bayesgp.kernels.change_point import ChangePoint
+from bayesgp.kernels.dot_product import Constant, Group
 from bayesgp.kernels.matern import Matern12, Matern32, Matern52
 from bayesgp.kernels.stationary import SE, Stationary
-from bayesgp.selection.menu import CHANGE, STRETCH, Design, Menu, Option, level_shift, summed
+from bayesgp.selection.menu import CHANGE, STRETCH, Design, Menu, Option, summed
 
 #: An input spans decades if its largest value is this many times its smallest.
 _DECADES = 100
@@ -68,7 +69,7 @@ class TableMenu(Menu):
         if _JOINT in design:
             terms[_JOINT.name] = self._function(design, self._measured, STRETCH in design)
         if CHANGE in design:
-            terms[CHANGE.name] = level_shift(self._measured[0])
+            terms[CHANGE.name] = ChangePoint(Constant(), Constant(), on=self._measured[0])
         for name, option in self._curves.items():
             if option in design:
                 terms[option.name] = self._function(design, [name])

@@ -68,7 +68,7 @@ class DenseSolver(Solver):
         #: (H diag(scales))ᵀ, with a row for each weight.
         self.design = (self.f.design(X) * self.scales).T
         if self._is_toeplitz:
-            self.cost = 1e-9 * (1 + len(self.design) / 20) * rows**2
+            self.cost = 1e-9 * ((0.3 + len(self.design) / 15) * rows**2 + 100 * rows)
 
     @cached_property
     def gram(self) -> Gram:
@@ -136,11 +136,9 @@ class _DenseConditional(Conditional):
         self._solver, self.batch, self._thetas = solver, batch, batch.thetas
         width, size = solver.design.shape
         self.scales = np.broadcast_to(solver.scales, (len(batch), width))
-        self.factor = self._factorised()
-
         whitened = np.empty((len(batch), width + 1, size))
         whitened[:, :-1], whitened[:, -1] = solver.design, batch.residuals
-        lapack.solve(self.factor, whitened)
+        self.factor = self._factorised(whitened)
         self._design, self._target = whitened[:, :-1], whitened[:, -1]
         self.regression = Regression(whitened.mT)
         self.log_likelihood = finite_or_impossible(
@@ -149,9 +147,11 @@ class _DenseConditional(Conditional):
             - size / 2 * np.log(2 * np.pi)
         )
 
-    def _factorised(self) -> Array:
+    def _factorised(self, vectors: Array) -> Array:
+        """Return each L, and multiply its `vectors` by L⁻¹."""
         matrices = self._solver.gram.upper(self._thetas)
         factorise_in_place(matrices, self.batch.variances)
+        lapack.solve(matrices, vectors)
         return matrices
 
     def _inverse_diagonal(self) -> Array:
@@ -280,12 +280,12 @@ class _DenseConditional(Conditional):
 class _ToeplitzConditional(_DenseConditional):
     """The same factor and gradients, from the first row of K alone."""
 
-    def _factorised(self) -> Array:
+    def _factorised(self, vectors: Array) -> Array:
         count, size = len(self.batch), len(self._solver.X)
         first_rows, factors = np.empty((count, 1, size)), np.empty((count, size, size))
         first_rows[:] = self._solver.first_row.total(self._thetas)
         first_rows[..., 0] += self.batch.variances
-        toeplitz.schur(first_rows[:, 0], factors)
+        toeplitz.schur(first_rows[:, 0], factors, vectors)
         return factors
 
     def _inverse_diagonal(self) -> Array:

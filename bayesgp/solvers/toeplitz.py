@@ -8,10 +8,10 @@ from scipy import fft
 
 from bayesgp.base.arrays import Array
 from bayesgp.runtime import lapack
-from bayesgp.runtime.jit import native
+from bayesgp.runtime.jit import inlined, native
 
-#: With fewer rows, a whole matrix is factorised in under a millisecond.
-_LEAST_ROWS = 300
+#: With fewer rows, a whole matrix is factorised quickly enough for every step of a chain.
+_LEAST_ROWS = 150
 #: Steps that differ by no more than this share are equal but for rounding.
 _ROUNDING = 1e-9
 
@@ -25,15 +25,17 @@ def suits(points: Array) -> bool:
 
 
 @native
-def schur(first_rows: Array, factors: Array) -> None:
-    """Fill in the Cholesky factor of the matrix that has each first row; NaN if it has none.
+def schur(first_rows: Array, factors: Array, vectors: Array) -> None:
+    """Fill in the Cholesky factor L of the matrix that has each first row; NaN if it has none.
 
-    This is Schur's algorithm, in the form that Bojanczyk et al. (1995) showed to be stable.
+    This is Schur's algorithm, in the form that Bojanczyk et al. (1995) showed to be stable. Each
+    of the `vectors` is multiplied by L⁻¹ on the way, while the factor's row is in the cache.
     """
     size = first_rows.shape[1]
     for member in range(len(factors)):
         factor, generator = factors[member], first_rows[member] / np.sqrt(first_rows[member, 0])
         factor[0] = generator
+        _substitute(factor[0], vectors[member], 0)
         for k in range(1, size):
             above, row, rest = factor[k - 1, k - 1 : size - 1], factor[k, k:], generator[k:]
             reflection = rest[0] / above[0]
@@ -42,6 +44,18 @@ def schur(first_rows: Array, factors: Array) -> None:
             for j in range(size - k):
                 row[j] = (above[j] - reflection * rest[j]) * growth
                 rest[j] = shrinkage * rest[j] - reflection * row[j]
+            _substitute(row, vectors[member], k)
+
+
+@inlined
+def _substitute(row: Array, vectors: Array, k: int) -> None:
+    """Step k of forward substitution, given the factor's row from its diagonal on."""
+    below = row[1:]
+    for each in range(len(vectors)):
+        vectors[each, k] = solved = vectors[each, k] / row[0]
+        rest = vectors[each, k + 1 :]
+        for j in range(len(rest)):
+            rest[j] -= solved * below[j]
 
 
 class Inverse:

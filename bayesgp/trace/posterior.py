@@ -11,6 +11,7 @@ import xarray as xr
 
 from bayesgp.base.arrays import Array, evenly_spaced
 from bayesgp.data.schema import Data
+from bayesgp.data.series import Series
 from bayesgp.inference.budget import Budget
 from bayesgp.inference.exact_draws import MANY_DRAWS
 from bayesgp.likelihoods.marginal import MarginalLikelihood
@@ -109,6 +110,10 @@ class Posterior:
                 "1, or has a prior that a file cannot hold. Build the model again"
             )
         return Recipe.from_json(self.idata.attrs["recipe"])
+
+    def series(self, purpose: str) -> Series:
+        """The rows as a series, or an error that says what `purpose` lacks."""
+        return Series.of(self.data, self.process.stream_columns, purpose)
 
     def left_out(self) -> xr.DataTree:
         """The groups that ArviZ's leave-one-out functions read, with draws and rows paired."""

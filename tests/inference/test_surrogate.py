@@ -25,13 +25,13 @@ from bayesgp.solvers.dense import DenseSolver
 from bayesgp.solvers.inducing.solver import InducingSolver
 from bayesgp.solvers.information import average_information
 from tests import reference
-from tests.helpers import fit, problem, sized
+from tests.helpers import fit, pretend_slow, problem, sized
 from tests.inference.test_metropolis import model_and_grid, ridge, sample, two_modes
 
 
 @pytest.fixture
 def slow(monkeypatch):
-    monkeypatch.setattr(Budget, "evaluations", 300)
+    pretend_slow(monkeypatch)
 
 
 @pytest.fixture

@@ -9,8 +9,9 @@ import pytest
 from scipy import integrate, stats
 
 import bayesgp as bg
+from bayesgp.cli import main
 from bayesgp.model.base import contents_of
-from tests.helpers import fit, problem, value
+from tests.helpers import fit, problem
 
 MONTHS = pd.date_range("2018-01-01", periods=60, freq="MS")
 
@@ -178,7 +179,39 @@ def test_the_moments_above_a_floor_agree_with_quadrature(level):
 def test_a_second_shift_is_found_and_forecasts_stay_at_it():
     t, days = np.arange(100), pd.date_range("2020", periods=100)
     idata = fit(bg.auto_gp(days, 10.0 * (t >= 30) - 6.0 * (t >= 92) + noise(100, 0.5)), "map")
-    places = sorted(value(idata, name) for name in idata.posterior if name.endswith("location"))
-    assert np.ceil(places).tolist() == [30, 92]
+    mean, sd = weights(idata)
+    assert mean.index[1:].tolist() == ["shift at 2020-01-31", "shift at 2020-04-02"]
+    assert (np.abs(mean[1:] - [10, -6]) < 3 * sd[1:]).all()
     last = bg.forecast(idata, 30).isel(row=-1)
     assert abs(last.f_mean - 4) < 3 * last.f_sd < 2
+
+
+@pytest.mark.parametrize("odd", [45, 46, 47])
+def test_a_late_blip_is_not_taken_for_a_shift(odd):
+    y = 100 + noise(48, 3) - 70 * (np.arange(48) == odd)
+    model = bg.auto_gp(MONTHS[:48], y)
+    assert "Shifts" not in str(model)
+    found = bg.forecast(fit(model), 6, ci_prob=0.95)
+    assert (found.y_lower < 100).all() and (found.y_upper > 100).all()
+
+
+@pytest.mark.parametrize("at", ["2020-03-01", pd.Timestamp("2020-03-01"), pd.Period("2020-03")])
+def test_a_shift_is_a_step_from_its_own_row_on(at):
+    step = MONTHS >= "2020-03-01"
+    y, design = 3 * step + noise(60), np.column_stack([np.ones(60), step])
+    basis = bg.Polynomial(0) + bg.Shifts(at)
+    model = bg.LinearModel(MONTHS, y, basis, weight_cov=4, intercept=False, noise=1)
+    expected = np.linalg.solve(design.T @ design + np.eye(2) / 4, design.T @ y)
+    np.testing.assert_allclose(weights(fit(model))[0], expected)
+
+
+def test_future_inputs_alone_tell_the_command_how_far_to_go(tmp_path):
+    offer = np.where(np.arange(60) % 7 == 3, "coupon", "none")
+    table = pd.DataFrame({"month": MONTHS, "offer": offer, "y": noise(60) + 9 * (offer != "none")})
+    table[:56].to_csv(past := tmp_path / "past.csv", index=False)
+    table[56:].drop(columns="y").to_csv(future := tmp_path / "future.csv", index=False)
+    words = f"forecast {past} --x month offer --y y --method map --out {tmp_path / 'out'}".split()
+    assert main(words) == 2
+    assert main([*words, "--future", str(future)]) == 0
+    found = pd.read_csv(tmp_path / "out" / "forecast.csv")
+    np.testing.assert_allclose(found.y_median, [0, 0, 0, 9], atol=3)

@@ -29,10 +29,11 @@ def log_marginal(x, theta):
 def test_the_factor_and_the_inverse_are_those_of_the_whole_matrix(noise):
     first_row = reference.se(EVEN[:1], EVEN, 1.0, 0.7) + noise**2 * np.eye(1, ROWS)
     matrix, factors = toeplitz(first_row[0]), np.zeros((1, ROWS, ROWS))
-    schur(first_row, factors)
+    schur(first_row, factors, whitened := Y[None, None].copy())
     # Rounding grows with the condition number.
     rounding = 100 * np.finfo(float).eps * np.linalg.cond(matrix)
     np.testing.assert_allclose(factors[0], cholesky(matrix), atol=rounding)
+    np.testing.assert_allclose(whitened[0, 0] @ factors[0], Y, atol=rounding)
     found, inverse = Inverse(factors), np.linalg.inv(matrix)
     sums = [np.trace(inverse, lag) for lag in range(ROWS)]
     np.testing.assert_allclose(found.diagonal[0], np.diag(inverse), rtol=rounding)

@@ -111,7 +111,7 @@ def test_a_chirp_is_advised_a_warp_which_finds_where_it_is_quick():
 
 def test_auto_gp_finds_a_shift_and_a_stretch():
     shifted = (X > 3.3) + np.random.default_rng(0).normal(0, 0.15, 80)
-    assert "bg.ChangePoint(" in str(bg.auto_gp(X, shifted))
+    assert f"bg.Shifts(at=[{X[X > 3.3][0]}])" in str(bg.auto_gp(X, shifted))
     jitter = np.random.default_rng(1).uniform(-0.04, 0.04, 80)  # a series gets no stretch
     assert ".warped()" in str(bg.auto_gp(X + jitter, CHIRP))
 
@@ -126,8 +126,7 @@ def walk_with_a_jump(place, height):
 def test_auto_gp_finds_a_jump_in_a_random_walk_wherever_it_is(place):
     x, y = walk_with_a_jump(place, -12)
     idata = fit(bg.auto_gp(x, y), "map")
-    [location] = (name for name in idata.posterior if name.endswith("location"))
-    assert place - 1 < value(idata, location) < place
+    assert idata.posterior.mean_feature.values[-1] == f"shift at {place}"
     # A walk is expected to stay where it is, and over ten steps it strays with this sd.
     assert abs(bg.predict(idata, [159]).f_mean.item() - y[-1]) < 2 * np.sqrt(10)
 

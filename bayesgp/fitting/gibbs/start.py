@@ -15,12 +15,12 @@ from bayesgp.base.arrays import Array
 from bayesgp.fitting.gibbs.chains import Chains, Target, Tuning, log_gamma_density
 from bayesgp.inference.density import Density
 from bayesgp.inference.hamiltonian import Frame
-from bayesgp.inference.mcmc import MOST_UNGUIDED_PARAMETERS
 from bayesgp.inference.metropolis.plateaus import find_plateaus
 from bayesgp.inference.metropolis.proposal import Proposal
 from bayesgp.inference.modes import Mode, is_multimodal, masses, typical_points
 from bayesgp.inference.optimiser import maxima
 from bayesgp.inference.search import find_modes
+from bayesgp.inference.strategy import MOST_UNGUIDED_PARAMETERS
 from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.planning.choice import Problem
 from bayesgp.planning.held_weights import OF_TAILS, first_weights, holding_weights, student_noise

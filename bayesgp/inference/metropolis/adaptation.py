@@ -55,7 +55,7 @@ class ProposalAdaptation:
     def __init__(
         self, density: Density, modes: list[Mode], workers: Workers, guide: Surrogate | None = None
     ) -> None:
-        self._density, self._workers, self._guide = density, workers, guide
+        self.density, self._workers, self._guide = density, workers, guide
         self.mixture = Proposal.around(modes + find_plateaus(density, modes, workers))
         #: The last is the current proposal.
         self._uses = [_Use(self.mixture)]
@@ -70,8 +70,8 @@ class ProposalAdaptation:
         Returns them with their log importance weights, log p − log q, of shape (count,).
         """
         current = self._uses[-1]
-        points = current.proposal.draw(self._density, count, rng)
-        sample = Sample(points, *self._density.evaluate(points, self._workers, title))
+        points = current.proposal.draw(self.density, count, rng)
+        sample = Sample(points, *self.density.evaluate(points, self._workers, title))
         self.evaluations += count
         current.count += count
         self._tried = Sample(*map(np.concatenate, zip(self._tried, sample, strict=True)))
@@ -106,10 +106,10 @@ class ProposalAdaptation:
         self._patch(most_patches)
         points, weights = self._heaviest()
         self.mixture = mixture = self.mixture.fitted_to(points, weights).evened()
-        if self._density.size > _MOST_PARAMETERS_WITHOUT_DEFENCE:
+        if self.density.size > _MOST_PARAMETERS_WITHOUT_DEFENCE:
             mixture = _made_defensive(mixture, points, weights)
         proposal: Proposal | FilteredProposal = mixture
-        if self._guide and self._density.size > _MOST_PARAMETERS_WITHOUT_FILTER:
+        if self._guide and self.density.size > _MOST_PARAMETERS_WITHOUT_FILTER:
             guide = self._guide.knowing(self._tried.points, self._tried.log_posterior)
             proposal = FilteredProposal(mixture, guide, rng, self._workers)
         self._uses.append(_Use(proposal))
@@ -121,7 +121,7 @@ class ProposalAdaptation:
         Those are on ridges and peaks that the search missed, which hold too few of the points for
         their shape to be learned from them.
         """
-        density, weights = self._density, self.weights
+        density, weights = self.density, self.weights
         heaviest = np.argsort(-weights)[:_PATCH_CANDIDATES]
         sample = self._tried.take(heaviest)
         total = logsumexp(self._tried.log_posterior - self._log_coverage)

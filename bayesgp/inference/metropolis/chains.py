@@ -126,10 +126,11 @@ class _Run:
         accepted = (np.diff(states) > 0).reshape(len(states), -1, thin).mean(axis=2)
         pareto_k, largest_weight = weight_tail(self._log_weights[:, 1:].ravel())
         return Draws(
-            self._points[kept],
+            points := self._points[kept],
             "metropolis",
             {"lp": self._lp[kept], "acceptance_rate": accepted},
             Diagnostics(thin, self._adaptation.evaluations, pareto_k, largest_weight),
+            self._adaptation.density.constrain(np.concatenate(points)).reshape(points.shape),
         )
 
     def _extend(self, thin: int) -> None:
