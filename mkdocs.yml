@@ -50,11 +50,16 @@ nav:
       - tutorial.md
       - which-kernel.md
       - weights-to-functions.md
+      - longitudinal.md
+      - additive.md
+      - survey.md
       - examples.md
   - Guides:
       - auto-gp.md
       - forecasting.md
       - business.md
+      - formulas.md
+      - questions.md
       - models.md
       - kernels.md
       - groups.md

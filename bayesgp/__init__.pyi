@@ -8,6 +8,7 @@ from .basis.standard import Hinges as Hinges
 from .basis.standard import Polynomial as Polynomial
 from .basis.standard import RadialBasis as RadialBasis
 from .basis.standard import Shifts as Shifts
+from .basis.terms import Terms as Terms
 from .checks import check as check
 from .fitting.fit import fit as fit
 from .fitting.from_pymc import from_pymc as from_pymc
@@ -27,6 +28,7 @@ from .kernels.matern import Matern32 as Matern32
 from .kernels.matern import Matern52 as Matern52
 from .kernels.oscillator import Oscillator as Oscillator
 from .kernels.periodic import Periodic as Periodic
+from .kernels.slopes import Slopes as Slopes
 from .kernels.stationary import RQ as RQ
 from .kernels.stationary import SE as SE
 from .kernels.stationary import Stationary as Stationary
@@ -40,6 +42,7 @@ from .likelihoods.standard import Bernoulli as Bernoulli
 from .likelihoods.standard import Binomial as Binomial
 from .likelihoods.standard import NegativeBinomial as NegativeBinomial
 from .likelihoods.standard import Poisson as Poisson
+from .model.from_formula import from_formula as from_formula
 from .model.gp import GP as GP
 from .model.linear import LinearModel as LinearModel
 from .plots.checks import plot_checks as plot_checks
@@ -50,6 +53,7 @@ from .plots.kernel import plot_kernel as plot_kernel
 from .prediction.draws import replicate as replicate
 from .prediction.draws import sample_functions as sample_functions
 from .prediction.draws import sample_prior as sample_prior
+from .prediction.effects import effects as effects
 from .prediction.loo import compare as compare
 from .prediction.loo import loo as loo
 from .prediction.moments import predict as predict

@@ -199,7 +199,9 @@ class BayesGPRegressor(RegressorMixin, _Estimator):
         Several outputs add an axis between those two, as they add a last one in `predict`.
         """
         X, count = self._new_rows(X), check_count("n_samples", n_samples)
-        drawn = sample_functions(self.idata_, X, draws=count, random_seed=_seed(random_state))
+        drawn = sample_functions(
+            self.idata_, X, draws=count, random_seed=_seed(random_state), progressbar=False
+        )
         draws = drawn["predictions"].dataset
         return self._by_output(draws.get("y", draws["f"]).to_numpy().reshape(count, -1).T)
 

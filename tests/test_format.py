@@ -50,7 +50,9 @@ def test_the_fields_are_those_in_the_manual_and_in_the_releases_files(descriptio
     files = (ROOT / "tests" / "release" / "format_2").glob("*.nc")
     X = {"day": pd.date_range("2024", periods=9), "offer": ["a", "b", "a"] * 3, "v": range(9)}
     mean = bg.Hinges(1, on="v") + bg.Events("offer") + bg.Holidays("US") + bg.Shifts(4, on="v")
-    since = bg.GP(X, np.arange(9), bg.SE(on="day"), mean=mean, transform="nonnegative")
+    since = bg.GP(
+        X, np.arange(9), bg.SE(on="day") + bg.Slopes("v"), mean=mean, transform="nonnegative"
+    )
     for written in descriptions, [upgrade(json.loads(bg.load(f).attrs["model"]), 2) for f in files]:
         written = [written, json.loads(contents_of(since).description)]
         ours = (each for each in objects(written) if each["module"] == "bayesgp")

@@ -58,7 +58,12 @@ def column_sds(X: Array) -> Array:
 
 def combinations_in(X: Array, columns: Sequence[int]) -> Array:
     """For each row, a number from 0 up for its combination of values in these columns."""
-    return np.unique(X[:, columns], axis=0, return_inverse=True)[1]
+    chosen = X[:, list(columns)]
+    # Sorting whole rows, as np.unique would, takes ten times as long.
+    order = np.lexsort(chosen.T[::-1]) if chosen.size else np.arange(len(X))
+    codes = np.zeros(len(X), int)
+    codes[order[1:]] = np.cumsum((chosen[order[1:]] != chosen[order[:-1]]).any(axis=1))
+    return codes
 
 
 def centred_within(values: Array, groups: Array) -> Array:

@@ -37,8 +37,10 @@ class Basis(Storable, ABC):
     on: Any = None
     #: Features that are comparable as they stand get one common default prior.
     has_comparable_features = False
-    #: Whether its column only tells levels apart, and so may hold text.
+    #: Whether it may tell levels apart, so that its columns may hold text.
     compares_levels = False
+    #: Whether a GP's mean adds an intercept to it.
+    takes_intercept = True
     #: The arrays that `bound_to` takes from the data. A program gets them as inputs.
     fitted_fields: ClassVar[tuple[str, ...]] = ()
 
@@ -70,6 +72,18 @@ class Basis(Storable, ABC):
     def column_positions(self, schema: Schema) -> tuple[int, ...]:
         """Where its columns are among the model's."""
         return schema.positions(self.on)
+
+    def level_columns(self, schema: Schema) -> list[int]:
+        """The positions of the columns whose levels it tells apart."""
+        return list(self.column_positions(schema)) if self.compares_levels else []
+
+    def measured_columns(self, schema: Schema) -> list[int]:
+        """The positions of the columns that it names, and takes as numbers."""
+        return [] if self.compares_levels or self.on is None else [*self.column_positions(schema)]
+
+    def coupled_columns(self) -> list[set[int]]:
+        """For a bound basis: the positions of the columns that each of its terms joins."""
+        return [set(self.on)]
 
     def bound_to(self, schema: Schema, X: Array | None, standardise: bool) -> Self:
         """A copy that knows its columns' positions, and whatever else it takes from the data."""

@@ -43,7 +43,7 @@ class _Template(SharesPrograms):
         return Program([*fitted.values(), rows], [replaced(self.basis, **fitted).features_at(rows)])
 
 
-def _features_of(basis: Basis) -> Callable[[Array], Array]:
+def features_of(basis: Basis) -> Callable[[Array], Array]:
     """The function from X to φ(X), for a bound basis."""
 
     def of_part(part: Basis) -> Callable[[Array], list[Array]]:
@@ -97,7 +97,7 @@ class FeatureMap(Storable, Remembers):
         if X is None or not (adapt or centred or drop_ones):
             return cls(bound, everything, np.zeros(len(names)), root)
 
-        features = _features_of(bound)
+        features = features_of(bound)
         mean, sd = _moments(features, X, names)
         constant = sd <= 4 * np.spacing(np.abs(mean))
         # A feature that merely happens to be 1 in these rows is no intercept.
@@ -158,7 +158,7 @@ class FeatureMap(Storable, Remembers):
 
     @cached_property
     def _features(self) -> Callable[[Array], Array]:
-        return _features_of(self.basis)
+        return features_of(self.basis)
 
     def _rescaled(self, features: Any) -> Any:
         centred = features[:, np.array(self.kept, dtype=int)] - self.centre

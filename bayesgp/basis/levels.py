@@ -1,7 +1,7 @@
 """A fixed effect for each level of a column."""
 
 from collections.abc import Collection
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pytensor.tensor as pt
@@ -10,7 +10,6 @@ from scipy.linalg import helmert
 from bayesgp.base.arrays import Array, Tensor
 from bayesgp.base.storable import replaced
 from bayesgp.basis.base import Basis, Joined
-from bayesgp.basis.events import Events
 from bayesgp.basis.standard import MOST_FEATURES, Identity
 from bayesgp.data.columns import refuse_unread_text
 from bayesgp.data.factor import Factor, only_column
@@ -79,7 +78,7 @@ def with_levels_of_text(
 ) -> Basis:
     """The basis, by default the inputs themselves, and `Levels` of any text that is not `taken`."""
     parts = [] if basis is None else list(basis.joined_parts())
-    taken = {*taken, *level_columns_of(parts, schema), *event_columns_of(parts, schema)}
+    taken = {*taken, *level_columns_of(parts, schema)}
     text = [k for k, column in enumerate(schema.columns) if column.is_text and k not in taken]
     for k in text:
         refuse_unread_text(schema.columns[k], len(X))
@@ -90,11 +89,6 @@ def with_levels_of_text(
     return Joined(*parts, *(Levels(schema.names[k]) for k in text))
 
 
-def level_columns_of(parts: Collection[object], schema: Schema) -> list[int]:
-    """The positions of the columns that any `Levels` among these parts of a mean are on."""
-    return [k for part in parts if isinstance(part, Levels) for k in part.column_positions(schema)]
-
-
-def event_columns_of(parts: Collection[object], schema: Schema) -> list[int]:
-    """The same, for `Events`."""
-    return [k for part in parts if isinstance(part, Events) for k in part.column_positions(schema)]
+def level_columns_of(parts: Collection[object], schema: Schema, kind: Any = Basis) -> list[int]:
+    """The columns whose levels the bases of this kind, among these parts of a mean, tell apart."""
+    return [k for part in parts if isinstance(part, kind) for k in part.level_columns(schema)]

@@ -70,7 +70,7 @@ class Polynomial(Basis):
 
     def bound_to(self, schema: Schema, X: Array | None, standardise: bool) -> Self:
         bound = super().bound_to(schema, X, standardise)
-        _check_size(self, math.comb(len(bound.on) + self.degree, self.degree))
+        check_size(self, math.comb(len(bound.on) + self.degree, self.degree))
         if X is None or not standardise:
             return bound
         columns = X[:, bound.on]
@@ -115,7 +115,7 @@ class Fourier(Basis):
             raise TypeError("Fourier needs a fixed period; the Periodic kernel can learn one")
         self.period = check_hyperparameter("period", period)
         self.harmonics = check_count("harmonics", harmonics)
-        _check_size(self, 2 * self.harmonics)
+        check_size(self, 2 * self.harmonics)
         super().__init__(on=on)
 
     def features(self, x: Tensor) -> Tensor:
@@ -156,7 +156,7 @@ class RadialBasis(Basis):
 
     def __init__(self, count: int, *, on: Columns = None) -> None:
         self.count = check_count("count", count, least=2)
-        _check_size(self, self.count)
+        check_size(self, self.count)
         super().__init__(on=on)
 
     def features(self, x: Tensor) -> Tensor:
@@ -208,7 +208,7 @@ class Hinges(Basis):
         if X is None:
             raise ValueError("Hinges takes its knots from a model's data: use it in one")
         bound = super().bound_to(schema, X, standardise)
-        _check_size(self, len(bound.on) * self.count)
+        check_size(self, len(bound.on) * self.count)
         # Among distinct values, so that a column which is mostly 0 still gets distinct knots.
         shares = np.arange(1, self.count + 1) / (self.count + 1)
         knots = [np.quantile(np.unique(X[:, k]), shares) for k in bound.on]
@@ -265,7 +265,8 @@ class Shifts(Basis):
         return [f"shift at {schema.columns[self.on[0]].show(place)}" for place in self.at]
 
 
-def _check_size(basis: Basis, count: int) -> None:
+def check_size(basis: Basis, count: int) -> None:
+    """Refuse a basis that would have too many features."""
     if count > MOST_FEATURES:
         raise ValueError(
             f"{type(basis).__name__} would have {count:,} features; the limit is {MOST_FEATURES:,}"

@@ -9,6 +9,7 @@ from bayesgp.checks import computation, discrete, leftover_structure, noise_shap
 from bayesgp.checks.approximation import approximation
 from bayesgp.checks.findings import Finding, Report, not_applicable
 from bayesgp.checks.forecasts import forecast_finding
+from bayesgp.checks.new_groups import new_groups
 from bayesgp.checks.outputs import shared_lengthscales
 from bayesgp.checks.residuals import Residuals
 from bayesgp.checks.row_scatter import row_scatter
@@ -49,6 +50,8 @@ class Examination:
             is_testable = self.residuals is not None and not self.posterior.process.is_linear
             if note := is_testable and stationarity(self.posterior, random_seed):
                 findings["stationarity"] = note
+            if of_groups := is_testable and new_groups(self.posterior, random_seed):
+                findings["new_groups"] = of_groups
             if of_outputs := shared_lengthscales(self.posterior, workers):
                 findings["outputs"] = of_outputs
             findings["prior_sensitivity"] = sensitivity.prior_sensitivity(self.posterior)

@@ -18,7 +18,7 @@ from bayesgp.forecasting.backtest import ORIGINS, refits, refuse_unscorable, why
 from bayesgp.forecasting.scores import Quantiles, Trial, score_table
 from bayesgp.forecasting.splits import Split, TooShort, splits_of
 from bayesgp.likelihoods.predictive import Mixture
-from bayesgp.prediction.draws import draw_observations
+from bayesgp.prediction.draws import observing, summarised_draws
 from bayesgp.prediction.moments import interval_mass
 from bayesgp.runtime.workers import Workers
 from bayesgp.solvers.sites import FixedSites, Sites
@@ -87,7 +87,8 @@ def _from_refits(posterior: Posterior, horizon: int, seed: Seed, cores: int | No
     options = {"method": posterior.run.method, "cores": cores, "random_seed": rng}
     trials, surprises = [], []
     for trial, refit, rows in refits(recipe, splits, mass, options | {"progressbar": False}):
-        Y = np.vstack([rows.y, draw_observations(refit, rows, _REPLICATES, rng)])
+        f, observe = refit.marginal.solver.f, observing(refit, rows)
+        Y = np.vstack([rows.y, summarised_draws(refit, f, rows.X, observe, _REPLICATES, rng)])
         trials.append(trial)
         surprises.append(_surprises(trial, Y, posterior.process.outputs.sizes_at(rows.X)))
     table = _overall(score_table(trials, mass, with_crps=False))

@@ -31,8 +31,8 @@ from bayesgp.runtime.workers import Workers
 from bayesgp.trace.groups import pointwise_rows
 from bayesgp.trace.posterior import Posterior
 
-#: Four checks use residuals, and six for counts, so chance fails a right model at most 6% or 9% of
-#: the time.
+#: Four checks use residuals, five for groups and six for counts. So chance fails a right model at
+#: most 9% of the time.
 LEVEL = 0.015
 #: With more rows than this, no one row sways θ, and θ hardly changes the residuals.
 MANY_ROWS = 2_000

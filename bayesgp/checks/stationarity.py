@@ -51,7 +51,7 @@ def stationarity(posterior: Posterior, seed: Seed) -> Finding | None:
     if count < _LEAST_ROWS or not 0 < len(columns) <= _MOST_INPUTS:
         return None
     rows = np.sort(np.random.default_rng(0).permutation(count)[:FEW_ROWS])
-    X, theta = posterior.data.X[rows], posterior.thetas[_most_typical(posterior)]
+    X, theta = posterior.data.X[rows], posterior.typical
     if (whitened := _whiten(posterior, theta, rows, generator(seed))) is None:
         return None
     found = [
@@ -69,13 +69,6 @@ class _Note(NamedTuple):
     p_value: float
     evidence: str
     remedy: str
-
-
-def _most_typical(posterior: Posterior) -> int:
-    """The draw nearest to the medians, which themselves may lie between two modes."""
-    points = posterior.parameters.unconstrain(posterior.thetas)
-    gaps = (points - np.median(points, axis=0)) / (points.std(axis=0) + 1e-12)
-    return int(np.vecdot(gaps, gaps).argmin())
 
 
 def _whiten(

@@ -43,6 +43,7 @@ from bayesgp.forecasting.forecast import MOST_STEPS
 from bayesgp.model.base import Model
 from bayesgp.plots.forecast import plot_forecast
 from bayesgp.process.quantity import quantity_of
+from bayesgp.report.answers import Answers, effects_in_words, usual_effects
 from bayesgp.report.markup import rounded
 from bayesgp.report.outlook import Outlook
 from bayesgp.report.page import write_page, write_page_of_many
@@ -55,19 +56,26 @@ from bayesgp.trace.summary import dates_in_words, summary
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_ROWS_SHOWN = 12
+_ROWS_SHOWN, _EFFECTS_SHOWN = 12, 40
 
 
 def fit(options: Namespace) -> int:
-    """Fit a model to a file, and write the trace, the fitted values, a plot and the report."""
-    folder = Path(options.out)
+    """Fit a model to a file, and write the trace, fitted values, effects, a plot and a report."""
+    folder, written = Path(options.out), list(results.OF_FIT)
     with _fitted(model_of(options), options) as idata:
         observed = _observed_table(Posterior.of(idata).data)
         fitted = bg.predict(idata, cores=options.cores).reset_index("row", drop=True)
         _write_table(_beside(observed, fitted), folder / results.FITTED)
         _write_figure(figure := bg.plot_fit(idata), folder / results.FIT_PLOT)
-        _report(idata, options, None, figure)
-    _say(f"Wrote {', '.join(results.OF_FIT)} in {options.out}")
+        if (effects := usual_effects(idata, options.seed)) is not None:
+            _write_table(effects, folder / results.EFFECTS)
+            written.insert(2, results.EFFECTS)
+            _say(f"{effects_in_words(effects, idata)}\n")
+            _say(
+                f"{effects.to_string(index=False, max_rows=_EFFECTS_SHOWN, float_format=rounded)}\n"
+            )
+        _report(idata, options, None, Answers(figure, effects))
+    _say(f"Wrote {', '.join(written)} in {options.out}")
     return 0
 
 
@@ -144,7 +152,7 @@ def _write_figure(figure: "Figure", target: Path) -> None:
 
 
 def _report(
-    idata: xr.DataTree, options: Namespace, horizon: int | None, answer: "Outlook | Figure"
+    idata: xr.DataTree, options: Namespace, horizon: int | None, answer: Outlook | Answers
 ) -> None:
     """Print the summary and the verdicts, and write the page."""
     in_flags = partial(report_in_flags, has_model_file=bool(options.model))
@@ -208,6 +216,7 @@ def predict(options: Namespace) -> int:
         ci_prob=options.ci_prob,
         component=options.component,
         derivative=options.derivative,
+        above=options.above,
         row_data=row_data,
     )
     printed = _beside(table, found)
@@ -256,7 +265,7 @@ def compare(options: Namespace) -> int:
     if len(set(options.traces)) < 2:
         raise ValueError("compare needs two or more different traces")
     traces = dict(zip(options.traces, _load(options.traces, options.model), strict=True))
-    _say(bg.compare(traces).round(2).to_string())
+    _say(bg.compare(traces, groups=options.groups).round(2).to_string())
     return 0
 
 

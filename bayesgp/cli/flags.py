@@ -71,6 +71,7 @@ def command_parser() -> _Parser:
         metavar="COLUMN",
         help="the derivative along an input",
     )
+    predict.add_argument("--above", type=float, metavar="VALUE", help="add the chance of more")
     predict.add_argument(
         "--noise-sd", action="append", metavar="COLUMN", help="the new rows' error bars"
     )
@@ -83,6 +84,7 @@ def command_parser() -> _Parser:
 
     compare = subparsers.add_parser("compare", help="rank fits of the same data")
     compare.add_argument("traces", nargs="+", metavar="trace")
+    compare.add_argument("--groups", nargs="+", metavar="COLUMN", help="leave these out whole")
 
     for reader in (predict, check, compare):
         reader.add_argument(
@@ -101,6 +103,7 @@ def _add_fitting_flags(parser: argparse.ArgumentParser) -> None:
     )
     model = parser.add_mutually_exclusive_group()
     model.add_argument("--kernel", help='auto, or such as "SE() + Periodic(period=365.25) * SE()"')
+    model.add_argument("--formula", help='such as "y ~ x + s(t) + (1 | site)", for --x and --y')
     model.add_argument("--model", metavar="FILE", help="a Python file with build(table), to run")
     noise = parser.add_mutually_exclusive_group()
     noise.add_argument("--noise", choices=NOISE_MODELS, help="by default gaussian")

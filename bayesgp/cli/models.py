@@ -24,6 +24,7 @@ from bayesgp.data.schema import Schema
 from bayesgp.inference.strategy import Options
 from bayesgp.kernels.base import Kernel, leaves_of
 from bayesgp.model.base import Model
+from bayesgp.model.from_formula import Formula
 
 NOISE_MODELS = {"gaussian": None, "student-t": bg.StudentTNoise(), "varying": bg.VaryingNoise()}
 _NAMING = "Name the columns with --x and --y, spelt as the model spells them"
@@ -34,10 +35,11 @@ def model_of(options: Namespace, is_forecast: bool = False) -> Any:
     Options(options.method, options.draws)  # before any time goes on choosing a model
     if options.seed is not None and options.seed < 0:
         raise ValueError(f"--seed must be 0 or more, not {options.seed}")
-    if is_forecast and options.x and not options.model:
+    formula = options.formula and _read_formula(options)
+    if is_forecast and options.x and not (options.model or formula):
         options.x = with_date_joined(options.x)
     if (options.x is None) != (options.y is None) or not (options.x or options.model):
-        raise ValueError("name the columns with --x and --y, or give --model")
+        raise ValueError("name the columns with --x and --y, or give --formula or --model")
     of_series = _of_series(options) if is_forecast else {"by": []}
     if options.x:
         options.x = options.x + [name for name in of_series.get("by", ()) if name not in options.x]
@@ -50,11 +52,15 @@ def model_of(options: Namespace, is_forecast: bool = False) -> Any:
         return _model_from_file(options, names)
 
     refuse_clashes(options)
-    is_chosen = is_forecast if options.kernel is None else options.kernel.strip() == "auto"
+    is_chosen = (
+        is_forecast and not formula if options.kernel is None else options.kernel.strip() == "auto"
+    )
     kernel = None if is_chosen or options.kernel is None else parse_kernel(options.kernel)
     sheet = read_sheet(options.data, names, spelling := Spelling.of(options))
     others = [name for name in names if name not in options.y]
     levels = _levels(kernel, is_chosen, options, sheet) | set(of_series.get("by", ()))
+    if formula:
+        levels |= formula.only_levels | set(tables.wordy(sheet, options.x))
     table = tables.select(sheet, others, spelling, levels=levels)
     likelihood, y = likelihood_and_y(options, sheet)
     noise = _noise(options, table)
@@ -71,7 +77,22 @@ def model_of(options: Namespace, is_forecast: bool = False) -> Any:
     if options.likelihood == "gaussian":
         given["likelihood"] = None
     X = table.drop(columns=options.noise_sd or [])
+    if formula:
+        return bg.from_formula(options.formula, X.assign(**{formula.response: y}), **given)
     return bg.auto_gp(X, y, **of_series, **given) if is_chosen else bg.GP(X, y, **given)
+
+
+def _read_formula(options: Namespace) -> Formula:
+    """Read `--formula`, and fill in the flags that name its columns."""
+    formula = Formula.of(options.formula)
+    for flag in ("x", "y", "mean", *["transform"] * bool(formula.transform)):
+        if getattr(options, flag) is not None:
+            raise ValueError(f"--formula says that already: leave out --{flag}")
+    if formula.exposure and options.likelihood not in ("poisson", "negative-binomial"):
+        raise ValueError("an offset needs --likelihood poisson or negative-binomial")
+    options.x = list(dict.fromkeys(filter(None, [*formula.inputs, options.noise_by])))
+    options.y, options.exposure = [formula.response], options.exposure or formula.exposure
+    return formula
 
 
 def _of_series(options: Namespace) -> dict[str, Any]:
@@ -79,7 +100,7 @@ def _of_series(options: Namespace) -> dict[str, Any]:
     periods = options.periods and [_duration(each) for each in options.periods]
     given = {"by": options.by, "holidays": options.holidays, "periods": periods}
     given = {name: value for name, value in given.items() if value is not None}
-    if given and (options.model or (options.kernel or "auto").strip() != "auto"):
+    if given and (options.model or options.formula or (options.kernel or "auto").strip() != "auto"):
         raise ValueError(
             f"--{next(iter(given))} is for a model that is chosen: leave out the kernel"
         )

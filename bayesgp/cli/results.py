@@ -15,9 +15,9 @@ from bayesgp.trace.files import replacing
 
 TRACE, FITTED, FIT_PLOT, PAGE = OF_FIT = ("trace.nc", "fitted.csv", "fit.png", "report.html")
 _, FORECAST, FORECAST_PLOT, _ = OF_FORECAST = (TRACE, "forecast.csv", "forecast.png", PAGE)
-TOTALS = "totals.csv"
+TOTALS, EFFECTS = "totals.csv", "effects.csv"
 #: What either command writes after the trace.
-_OTHERS = (FITTED, FIT_PLOT, FORECAST, FORECAST_PLOT, TOTALS, PAGE)
+_OTHERS = (FITTED, FIT_PLOT, FORECAST, FORECAST_PLOT, TOTALS, EFFECTS, PAGE)
 _LOCK = ".bayesgp.lock"
 
 

@@ -12,12 +12,12 @@ from bayesgp.base.arguments import Seed, check_choice, check_flag, generator
 from bayesgp.base.arrays import Array
 from bayesgp.base.errors import listing, warn
 from bayesgp.data.containers import Table, as_table
-from bayesgp.data.frames import read_values, refuse_misaligned
 from bayesgp.data.schema import Data
 from bayesgp.forecasting.coupling import copula_ranks, error_correlation, innovations
 from bayesgp.forecasting.forecast import future_table
 from bayesgp.likelihoods.row_data import why_without_y
-from bayesgp.prediction.draws import draw_curves, draw_observations
+from bayesgp.prediction.draws import observing, summarised_draws
+from bayesgp.prediction.groupings import DRAWS, described, weights_by_group
 from bayesgp.prediction.moments import interval_mass
 from bayesgp.prediction.new_rows import read_rows
 from bayesgp.process.quantity import quantity_of
@@ -27,7 +27,7 @@ from bayesgp.runtime.workers import Workers
 from bayesgp.trace.many import Many
 from bayesgp.trace.posterior import Posterior
 
-_DRAWS, _SECONDS_EACH = 4_000, 0.2
+_SECONDS_EACH = 0.2
 
 
 class _Share(NamedTuple):
@@ -53,6 +53,7 @@ def total(
     of: str = "y",
     ci_prob: float | None = None,
     random_seed: Seed = None,
+    progressbar: bool = True,
 ) -> pd.DataFrame:
     """The sum over some rows or over a forecast, whose interval is no sum of their intervals.
 
@@ -75,8 +76,8 @@ def total(
         Whether to divide by the sum of the weights, or by the number of rows.
     of : "y" or "mu"
         New observations, or the curve in y's units, which leaves the noise out.
-    ci_prob, random_seed : optional
-        As for `predict` and `fit`.
+    ci_prob, random_seed, progressbar : optional
+        As for `predict` and `sample_functions`.
 
     Returns
     -------
@@ -91,7 +92,7 @@ def total(
     check_choice("of", of, ["y", "mu"])
     ci_prob, rng, many = interval_mass(ci_prob), generator(random_seed), Many.of(idata)
     table = _rows_to_sum(idata, many, X, horizon)
-    names, matrix = _weights_by_group(table, by, weights, check_flag("average", average))
+    names, matrix = weights_by_group(table, by, weights, check_flag("average", average))
     is_training = X is None and horizon is None
 
     def share(trace: xr.DataTree, rows: Array, rng: np.random.Generator) -> _Share:
@@ -99,8 +100,8 @@ def total(
         return _Share(trace, own, matrix[:, rows].tocsr(), rng)
 
     if many is None:
-        draws = np.zeros((len(names), _DRAWS))
-        groups, sums = _subtotals(of, share(idata, np.arange(len(table.frame)), rng))
+        draws = np.zeros((len(names), DRAWS))
+        groups, sums = _subtotals(of, share(idata, np.arange(len(table.frame)), rng), progressbar)
         draws[groups] = sums
     else:
         places = many.labelling.rows_of(table.frame)
@@ -109,12 +110,7 @@ def total(
         draws = _coupled(of, shares, 1 if is_training else max(map(len, places.values())), rng)
         if many.failures:
             warn(f"the total lacks the series {listing(many.failures)}, which could not be fitted")
-    tail = (1 - ci_prob) / 2
-    median, lower, upper = np.quantile(draws, [0.5, tail, 1 - tail], axis=1)
-    columns = {"median": median, "mean": draws.mean(axis=1), "sd": draws.std(axis=1, ddof=1)}
-    found = pd.DataFrame(columns | {"lower": lower, "upper": upper}, names)
-    found.attrs["ci_prob"] = ci_prob
-    return found
+    return described(draws, names, ci_prob)
 
 
 def _rows_to_sum(idata: xr.DataTree, many: Many | None, X: Any, horizon: int | None) -> Table:
@@ -142,44 +138,19 @@ def _rows_to_sum(idata: xr.DataTree, many: Many | None, X: Any, horizon: int | N
     return as_table(many.labelling.joined(tables), "X")._replace(has_index=False)
 
 
-def _weights_by_group(
-    table: Table, by: Any, weights: Any, average: bool
-) -> tuple[pd.Index, sparse.csc_array]:
-    """The groups' names, and each row's weight in each, as (groups, rows)."""
-    frame, values = table.frame, np.ones(len(table.frame))
-    try:
-        if weights is not None:
-            given = as_table(frame[weights] if isinstance(weights, str) else weights, "weights")
-            values = read_values("weights", given, frame.index)
-            refuse_misaligned({"X": table, "weights": given})
-        names, members = pd.Index(["average" if average else "total"]), [np.arange(len(frame))]
-        if by is not None:
-            place = object()  # no column of the user's has this name
-            numbered = frame.copy()
-            numbered[place] = np.arange(len(frame))
-            lists = numbered.groupby(by, observed=True, dropna=False)[place].agg(list)
-            lists = lists[lists.map(len) > 0]
-            names, members = lists.index, list(map(np.array, lists))
-    except KeyError as error:
-        raise ValueError(f"there is no column {error}; the rows have {listing(frame)}") from None
-    if np.isnan(values).any():
-        raise ValueError(f"weights is missing in rows {listing(frame.index[np.isnan(values)])}")
-    rows, groups = np.concatenate(members), np.repeat(range(len(names)), list(map(len, members)))
-    sums = np.bincount(groups, values[rows]) if average else np.ones(len(names))
-    if not sums.all():
-        raise ValueError(f"the weights of {listing(names[sums == 0])} add up to 0")
-    shape = len(names), len(frame)
-    return names, sparse.csc_array((values[rows] / sums[groups], (groups, rows)), shape)
-
-
-def _subtotals(of: str, share: _Share) -> tuple[Array, Array]:
+def _subtotals(of: str, share: _Share, progressbar: bool = False) -> tuple[Array, Array]:
     """The totals that one trace adds to, and draws of what it adds, as (those totals, draws)."""
     posterior = Posterior.of(share.idata)
-    rows = read_rows(posterior, quantity_of(posterior.process), share.rows, None, {})
+    rows = read_rows(posterior, f := quantity_of(posterior.process), share.rows, None, {})
     _refuse_unsummable(posterior, rows, share, of)
-    draws = (draw_observations if of == "y" else draw_curves)(posterior, rows, _DRAWS, share.rng)
     groups = np.flatnonzero(np.diff(share.weights.indptr))
-    return groups, share.weights[groups] @ draws.T
+    weights, link = share.weights[groups], posterior.structure.observation_model.link
+
+    def sums(theta: Array, f: Array, rng: np.random.Generator) -> Array:
+        values = observing(posterior, rows)(theta, f, rng) if of == "y" else link.inverse(f)
+        return values @ weights.T
+
+    return groups, summarised_draws(posterior, f, rows.X, sums, DRAWS, share.rng, progressbar).T
 
 
 def _refuse_unsummable(posterior: Posterior, rows: Data, share: _Share, of: str) -> None:
@@ -206,8 +177,8 @@ def _coupled(of: str, shares: dict[str, _Share], steps: int, rng: np.random.Gene
     for label, reason in failures.items():
         raise ValueError(f"in the series {label!r}, {reason}")
     correlation = error_correlation([errors for *_, errors in found.values()], steps)
-    draws = np.zeros((next(iter(shares.values())).weights.shape[0], _DRAWS))
-    orders = copula_ranks(correlation, _DRAWS, rng)
+    draws = np.zeros((next(iter(shares.values())).weights.shape[0], DRAWS))
+    orders = copula_ranks(correlation, DRAWS, rng)
     for share, (groups, sums, _), order in zip(
         shares.values(), found.values(), orders, strict=True
     ):

@@ -17,7 +17,7 @@ from bayesgp.base.arrays import Array, Tensor, select_columns
 from bayesgp.base.errors import Unsuitable
 from bayesgp.base.storable import substituted
 from bayesgp.kernels.derivatives import Derivatives, along_column
-from bayesgp.kernels.formula import Formula, Spectrum
+from bayesgp.kernels.formula import Embedding, Formula, Spectrum
 from bayesgp.kernels.state_space_form import StateSpaceForm, StateSpaceTerm
 from bayesgp.parameters.settings import Setting, renumbered, value_of, values_of
 from bayesgp.parameters.signature import with_arguments
@@ -165,8 +165,8 @@ class Leaf(BoundKernel):
 
     def unit_covariance(self, pairs: Pairs, theta: Tensor) -> Tensor:
         """k at these pairs of rows, at an amplitude of 1."""
-        if (features := self._any_features(pairs.X, theta)) is not None:
-            return pairs.inner(features, self._any_features(pairs.X2, theta))
+        if (features := self.any_features(pairs.X, theta)) is not None:
+            return pairs.inner(features, self.any_features(pairs.X2, theta))
         x, x2 = pairs.broadcasting(self.formula.on)
         return pairs.shaped(self._traced(self.formula.covariance, theta, x, x2))
 
@@ -203,7 +203,12 @@ class Leaf(BoundKernel):
     def features(self, X: Tensor) -> Tensor | None:
         return self.formula.finite_features(select_columns(X, self.formula.on))
 
-    def _any_features(self, X: Tensor, theta: Tensor) -> Tensor | None:
+    def embedding(self, x: Tensor, theta: Tensor) -> Embedding | None:
+        """The formula's, at rows x of its own columns."""
+        return self._at(theta, self.formula.embedding)(x)
+
+    def any_features(self, X: Tensor, theta: Tensor) -> Tensor | None:
+        """`features`, or those that follow its hyperparameters."""
         learned = self._at(theta, self.formula.learned_features)(select_columns(X, self.formula.on))
         return self.features(X) if learned is None else learned
 

@@ -107,8 +107,10 @@ class Step(Kernel):
         self.width = check_hyperparameter("width", width)
 
     def covariance(self, x: Tensor, x2: Tensor, location: Tensor, width: Tensor) -> Tensor:
-        steepness = (4 if self.rises else -4) / width
-        return pt.mul(*(pt.sigmoid((z[..., 0] - location) * steepness) for z in (x, x2)))
+        return pt.mul(*(self.learned_features(z, location, width)[..., 0] for z in (x, x2)))
+
+    def learned_features(self, x: Tensor, /, location: Tensor, width: Tensor) -> Tensor:
+        return pt.sigmoid((x - location) * ((4 if self.rises else -4) / width))
 
     def column_positions(self, schema: Schema) -> tuple[int, ...]:
         on = schema.positions(self.on)

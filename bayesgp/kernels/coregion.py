@@ -1,6 +1,6 @@
 """A learned covariance between the levels of a column, such as a model's outputs."""
 
-from functools import cached_property
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,19 +14,18 @@ from bayesgp.data.factor import Factor, only_column
 from bayesgp.data.schema import Columns, Schema
 from bayesgp.kernels.base import Kernel
 from bayesgp.kernels.bound import BoundKernel
+from bayesgp.kernels.correlated import Correlated
 from bayesgp.kernels.scope import Scope
 from bayesgp.parameters import default_priors
 from bayesgp.parameters.by_level import check_by_level, sizes_by_level
 from bayesgp.parameters.declare import Request
-from bayesgp.parameters.families import Prior
 from bayesgp.parameters.settings import Setting
 from bayesgp.parameters.spread import Spread
-from bayesgp.parameters.support import Support
 
 MOST_LEVELS, _MOST_CORRELATIONS = 100, 500
 
 
-class Coregion(Kernel):
+class Coregion(Correlated):
     """s_i s_j R_ij between levels i and j, where R is a correlation matrix that is learned.
 
     Times another kernel, it gives each level a function of that kind, and lets the functions move
@@ -55,73 +54,29 @@ class Coregion(Kernel):
     """
 
     stored_fields = ("on", "factor", "rank", "anchors")
-    built_in_hyperparameters = ("scale", "vine")
-    is_normalised = compares_levels = carries_amplitudes = is_like_intercepts = True
+    compares_levels = is_like_intercepts = True
     factor: Factor
-    #: Under a rank, the level that fixes each axis.
-    anchors: tuple[int, ...]
 
     def __init__(self, on: Columns, *, rank: int | None = None, scale: Any = None) -> None:
         super().__init__(on=on)
         self.rank = None if rank is None else check_count("rank", rank)
         self.scale = check_by_level("scale", scale)
 
-    def covariance(self, x: Tensor, x2: Tensor, scale: Tensor, vine: Tensor) -> Tensor:
-        features, others = (self.learned_features(z, scale, vine) for z in (x, x2))
-        return (features * others).sum(axis=-1)
+    @property
+    def size(self) -> int:
+        return len(self.factor)
 
-    def learned_features(self, x: Tensor, /, scale: Tensor, vine: Tensor) -> Tensor:
-        return self.factor.indicators(x) @ (scale[:, None] * self.correlation_root(vine))
+    def labels(self, schema: Schema) -> list[str]:
+        return self.factor.labels(schema)
+
+    def multipliers(self, x: Tensor) -> Tensor:
+        return self.factor.indicators(x)
 
     def own_variance(self, x: Tensor, /, scale: Tensor) -> Tensor:
         return (self.factor.indicators(x) * pt.sqr(scale)).sum(axis=-1)
 
     def why_not_differentiable(self, /) -> str:
         return "it jumps from one level to the next"
-
-    def correlation_root(self, vine: Tensor) -> Tensor:
-        """L, such that R = L Lᵀ: a unit vector for each level.
-
-        Each of a vector's coordinates in turn takes a share z of the length that is left, and the
-        rest is along an axis of the level's own. The z are partial correlations, as in a vine
-        (Lewandowski, Kurowicka and Joe 2009). Any values of them give a valid R.
-        """
-        levels, axes = self.vine_entries
-        is_anchor = np.array(list(map(self._is_anchor, levels, axes)))
-        shares = vine * (2 - is_anchor) - (1 - is_anchor)
-        count, width = len(self.factor), self.rank or len(self.factor)
-        places = np.full((count, width), len(levels))
-        places[levels, axes] = range(len(levels))
-        z = pt.concatenate([shares, np.zeros(1)])[places.ravel()].reshape((count, width))
-        left = pt.exp(pt.log1p(-pt.sqr(z)) @ np.triu(np.full((width, width + 1), 0.5), 1))
-        shared, own = z * left[:, :-1], left[:, -1:] * np.eye(count)
-        return pt.concatenate([shared, own], axis=1) if self.rank else shared + own
-
-    @cached_property
-    def vine_entries(self) -> tuple[Array, ...]:
-        """The level and the axis of each entry of the vine.
-
-        Under a rank, an axis's anchor is positive along it, and uses no later axis. That leaves W
-        no rotation and no sign, which R would not show.
-        """
-        if not self.rank:
-            return np.tril_indices(len(self.factor), -1)
-        is_used = np.ones((len(self.factor), self.rank), bool)
-        is_used[list(self.anchors)] = np.tri(self.rank, dtype=bool)
-        return np.nonzero(is_used)
-
-    def _is_anchor(self, level: int, axis: int) -> bool:
-        return self.anchors[axis : axis + 1] == (level,)
-
-    def _prior_of(self, level: int, axis: int) -> Prior:
-        """So that R is uniform, or else each row of W is. Then no level is special."""
-        if not self.rank:
-            alpha = beta = (len(self.factor) - axis) / 2
-        elif self._is_anchor(level, axis):
-            alpha, beta = self.rank - axis, 1
-        else:
-            alpha = beta = (self.rank + 1 - axis) / 2
-        return Prior("Beta", {"alpha": float(alpha), "beta": float(beta)}, is_default=True)
 
     def column_positions(self, schema: Schema) -> tuple[int, ...]:
         return (only_column("Coregion", self.on, schema),)
@@ -149,34 +104,15 @@ class Coregion(Kernel):
 
     def declare_built_in(self, scope: Scope, on: tuple[int, ...]) -> dict[str, Setting]:
         given = sizes_by_level("scale", self.scale, self.factor, scope.schema)
-        names, declarations = list(given), scope.declarations
 
-        def scale(level: int) -> Request:
-            def default() -> default_priors.LogNormal:
-                share = scope.spread.by_level(self.factor)[level] / scope.spread.within
-                return default_priors.amplitude(share * scope.scale(), scope.terms)
+        def default(level: int) -> default_priors.LogNormal:
+            share = scope.spread.by_level(self.factor)[level] / scope.spread.within
+            return default_priors.amplitude(share * scope.scale(), scope.terms)
 
-            return Request(given[names[level]], default, "y")
-
-        def share(level: int, axis: int) -> Request:
-            return Request(None, lambda: self._prior_of(level, axis), support=Support(0.0, 1.0))
-
-        scales = {name: scale(level) for level, name in enumerate(names)}
-        shares = {
-            f"{names[level]}, {f'function {axis + 1}' if self.rank else names[axis]}": share(
-                level, axis
-            )
-            for level, axis in zip(*self.vine_entries, strict=True)
-        }
-        settings: dict[str, Setting] = {
-            "scale": declarations.along(f"{scope.prefix}scale", f"{scope.prefix}level", scales),
-            "vine": declarations.along(f"{scope.prefix}vine", f"{scope.prefix}pair", shares),
-        }
-        uniform = f"loadings on {self.rank} shared function(s)" if self.rank else "matrices"
-        declarations.describe_together(
-            f"{scope.prefix}vine", f"the correlations: uniform over {uniform}"
+        pairs = enumerate(given.values())
+        return self._declare(
+            scope, "level", [Request(v, partial(default, k), "y") for k, v in pairs]
         )
-        return settings
 
 
 def _anchors(spread: Spread | None, factor: Factor, rank: int) -> tuple[int, ...]:

@@ -132,7 +132,9 @@ class Features(Kernel):
     ) -> None:
         self.basis = check_basis(basis)
         if basis and any(part.compares_levels for part in basis.joined_parts()):
-            raise ValueError("Levels is for a mean: as a kernel, an offset for each level is Group")
+            raise ValueError(
+                f"{basis!r} is for a mean: as a kernel, an offset for each level is Group"
+            )
         self.weight_cov = check_weight_cov(weight_cov)
         self.standardize = check_flag("standardize", standardize)
         if standardize and weight_cov is not None:

@@ -38,6 +38,13 @@ class Spectrum(NamedTuple):
         return pt.log(scales).sum() + self.log_density(squares @ pt.sqr(scales))
 
 
+class Embedding(NamedTuple):
+    """Each row's place in a space where the kernel is ρ(distance), and ρ's `Spectrum` there."""
+
+    places: Tensor
+    log_density: Callable[[Tensor], Tensor]
+
+
 class Formula(Storable, ABC):
     """The mathematics of one kernel class, at an amplitude of 1.
 
@@ -58,6 +65,7 @@ class Formula(Storable, ABC):
         "covariance_derivatives",
         "why_not_differentiable",
         "spectral_form",
+        "embedding",
         "state_space_form",
         "finite_features",
         "learned_features",
@@ -109,6 +117,11 @@ class Formula(Storable, ABC):
     def spectral_form(self, /, *args: Any, **hyperparameters: Any) -> Spectrum | None:
         """The spectral density, for the `weight_space` solver and `pm.gp.HSGP`."""
         return None
+
+    def embedding(self, x: Tensor, /, *args: Any, **hyperparameters: Any) -> Embedding | None:
+        """For draws at many rows. Here x is (rows, columns)."""
+        spectrum = with_arguments(self.spectral_form, hyperparameters)()
+        return spectrum and Embedding(x / spectrum.lengthscales, spectrum.log_density)
 
     def state_space_form(
         self, harmonics: int, /, *args: Any, **hyperparameters: Any

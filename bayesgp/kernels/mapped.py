@@ -10,11 +10,12 @@ import pytensor.tensor as pt
 
 from bayesgp.base.arrays import Tensor, extents
 from bayesgp.base.errors import listing
+from bayesgp.base.storable import replaced
 from bayesgp.data.globe import in_space, refuse_off_globe
 from bayesgp.data.schema import Data
 from bayesgp.kernels.bound import Leaf
 from bayesgp.kernels.derivatives import Derivatives, elementwise_derivative
-from bayesgp.kernels.formula import Formula
+from bayesgp.kernels.formula import Embedding, Formula
 from bayesgp.kernels.scope import Scope
 from bayesgp.parameters import default_priors
 from bayesgp.parameters.declare import Request
@@ -56,6 +57,9 @@ class Mapped(Formula):
         a, b = (elementwise_derivative(*pair)[..., axis] for pair in [(g, x), (g2, x2)])
         k = self._of_inner("covariance_derivatives", settings)(g, g2, axis)
         return Derivatives(k.value, k.left * a, k.right * b, k.both * a * b)
+
+    def embedding(self, x: Tensor, /, *args: Any, **settings: Any) -> Embedding | None:
+        return self._of_inner("embedding", settings)(self.moved(x, settings))
 
     def why_not_differentiable(self, /, *args: Any, **draws: Any) -> str | None:
         return self._of_inner("why_not_differentiable", draws)()
@@ -154,6 +158,10 @@ class OnSphere(Mapped):
 
     def moved(self, x: Tensor, settings: dict[str, Any]) -> Tensor:
         return pt.stack(in_space(x[..., 0], x[..., 1], pt), axis=-1)
+
+    def embedding(self, x: Tensor, /, *args: Any, **settings: Any) -> Embedding | None:
+        in_three_dimensions = replaced(self.inner, on=range(3))
+        return with_arguments(in_three_dimensions.embedding, settings)(self.moved(x, settings))
 
     def covariance_derivatives(
         self, x: Tensor, x2: Tensor, axis: int, /, *args: Any, **settings: Any

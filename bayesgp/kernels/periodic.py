@@ -10,6 +10,7 @@ from bayesgp.base.arrays import Tensor
 from bayesgp.basis.cycles import bind_period
 from bayesgp.data.schema import Columns
 from bayesgp.kernels.base import Kernel
+from bayesgp.kernels.formula import Embedding
 from bayesgp.kernels.scope import Scope
 from bayesgp.kernels.state_space_form import StateSpaceForm, StateSpaceTerm
 from bayesgp.parameters import default_priors
@@ -63,6 +64,12 @@ class Periodic(Kernel):
 
     def own_variance(self, x: Tensor, /, *args: Any, **hyperparameters: Any) -> Tensor:
         return pt.ones(())
+
+    def embedding(self, x: Tensor, /, period: Tensor, lengthscale: Tensor) -> Embedding:
+        """It is `SE` of the points on a circle (R&W eq. 4.31)."""
+        angles = x * (2 * np.pi / period)
+        places = pt.concatenate([pt.cos(angles), pt.sin(angles)], axis=1) / lengthscale
+        return Embedding(places, lambda squared: np.log(2 * np.pi) - squared / 2)
 
     def state_space_form(
         self, harmonics: int, /, period: Tensor, lengthscale: Tensor

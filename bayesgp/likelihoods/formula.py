@@ -149,7 +149,9 @@ class Likelihood(SharesPrograms):
             yield y % 1 > 0, "y must be a whole number, and is not"
 
     def __repr__(self) -> str:
-        given = (name for name in self.row_data if getattr(self, name) is not None)
+        # An array is shown as a variable of its own name.
+        given = {name: own for name in self.row_data if (own := getattr(self, name)) is not None}
+        shown = [f"{k}={repr(v) if isinstance(v, str) else k}" for k, v in given.items()]
         start, _, rest = describe_call(self.without(self.row_data)).partition("(")
-        shown = [f"{name}={name}" for name in given] + ([rest[:-1]] if rest != ")" else [])
+        shown += [rest[:-1]] if rest != ")" else []
         return f"{start}({', '.join(shown)})"

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
+from scipy.optimize import bisect
 from scipy.special import expit, logit, ndtr, ndtri, softmax
 
 from bayesgp.base.arguments import check_choice, is_number
@@ -17,6 +18,8 @@ from bayesgp.data.schema import Data
 _REACH, _MOST_STEPS = 8.0, 400
 #: So many sds from 0, a floor there changes no digit.
 _FAR = 40.0
+#: Beyond this z, exp overflows, and every other link has reached its limit.
+_FARTHEST_Z = 700.0
 
 
 class Link(ABC):
@@ -50,6 +53,18 @@ class Link(ABC):
                 first += mass * offset
                 second += mass * offset**2
             return median + first, np.maximum(second - first**2, 0)
+
+    def threshold(self, value: float) -> float:
+        """The z above which μ exceeds this value."""
+        if self.is_identity:
+            return value
+
+        def excess(z: float) -> float:
+            return float(self.inverse(np.array([z]))[0]) - value
+
+        if excess(-_FARTHEST_Z) >= 0 or excess(_FARTHEST_Z) <= 0:
+            return -np.inf if excess(-_FARTHEST_Z) >= 0 else np.inf
+        return bisect(excess, -_FARTHEST_Z, _FARTHEST_Z)
 
     def label(self, target: str) -> str:
         """What to call z, if μ is called `target`."""

@@ -145,9 +145,10 @@ def rows_in_words(count: int) -> str:
     return "1 row" if count == 1 else f"{count:,} rows"
 
 
-def mark_as_chosen(model: Model, recipe: Recipe, explanation: str) -> None:
-    """Record that a new model was chosen from its data, by a call that a refit must repeat."""
-    model._contents = model._contents._replace(recipe=recipe, explanation=explanation)
+def record_origin(model: Model, explanation: str, recipe: Recipe | None = None) -> None:
+    """Record how a new model came about, and any call that a refit must repeat for its own."""
+    contents = model._contents
+    model._contents = contents._replace(recipe=recipe or contents.recipe, explanation=explanation)
 
 
 def _examine_users_classes(

@@ -11,7 +11,7 @@ from bayesgp.base.arrays import Array, evenly_spaced
 from bayesgp.base.errors import listing
 from bayesgp.basis.base import Basis, Joined
 from bayesgp.basis.feature_map import FeatureMap
-from bayesgp.basis.levels import level_columns_of, with_levels_of_text
+from bayesgp.basis.levels import Levels, level_columns_of, with_levels_of_text
 from bayesgp.data.containers import is_several, unit_of, unwrap
 from bayesgp.data.factor import Factor
 from bayesgp.data.outputs import OutputSchema
@@ -64,7 +64,9 @@ def bind_mean(
     basis, spread = mean if isinstance(mean, Basis) else None, spread.about_its_mean()
     if _has_mean_for_each_output(basis, data, spread.outputs):
         return _for_each_output(basis, mean_scale, data, spread)
-    linear = _linear_part(basis, True, mean_scale, data, spread.centre, lambda: spread.whole)
+    has_intercept = basis is None or all(part.takes_intercept for part in basis.joined_parts())
+    own = spread if has_intercept else spread.about(0.0)
+    linear = _linear_part(basis, has_intercept, mean_scale, data, own.centre, lambda: own.whole)
     return BoundMeanParts(linear, (), spread)
 
 
@@ -72,7 +74,7 @@ def _has_mean_for_each_output(basis: Basis | None, data: Data, outputs: Factor |
     """A y of several columns has; and so has a `Coregion`, if the mean is its column's `Levels`."""
     if outputs is None:
         return False
-    is_their_levels = level_columns_of([basis], data.schema) == [outputs.column]
+    is_their_levels = level_columns_of([basis], data.schema, Levels) == [outputs.column]
     return is_their_levels or isinstance(data.schema, OutputSchema)
 
 
@@ -84,7 +86,9 @@ def _for_each_output(
     assert factor is not None
     spread = replace(spread, offsets=tuple(dict.fromkeys([(factor.column,), *spread.offsets])))
     parts = basis.joined_parts() if basis else ()
-    others = [part for part in parts if level_columns_of([part], data.schema) != [factor.column]]
+    others = [
+        part for part in parts if level_columns_of([part], data.schema, Levels) != [factor.column]
+    ]
     each = _linear_part(
         Joined(*others) if others else None, True, mean_scale, data, 0.0, lambda: 1.0
     )

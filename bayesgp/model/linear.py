@@ -8,6 +8,7 @@ from bayesgp.base.arguments import check_flag
 from bayesgp.basis.base import Basis
 from bayesgp.basis.feature_map import FeatureMap, check_basis, check_weight_cov
 from bayesgp.basis.levels import with_levels_of_text
+from bayesgp.basis.terms import Terms
 from bayesgp.data.outputs import refuse_several_outputs
 from bayesgp.likelihoods.additive import Noise
 from bayesgp.likelihoods.arguments import Observing
@@ -34,7 +35,7 @@ class LinearModel(Model):
     X, y, noise, transform, likelihood, real_values
         As for `GP`.
     basis : Basis, optional
-        φ; without one, φ(x) = x. Any column of text adds its `Levels`.
+        φ; without one, φ(x) = x. Except beside `Terms`, any column of text adds its `Levels`.
     weight_scale : hyperparameter
         If you give it, it applies to the raw features. If you give neither it nor `weight_cov`,
         each weight's prior follows its feature's scale, and `weight_scale` is the typical size of
@@ -73,7 +74,8 @@ class LinearModel(Model):
         refuse_several_outputs(X, y, "LinearModel")
         observed, roles = observing.model, Roles(None, check_basis(basis), noise)
         data = observing.read(X, y, partial(roles.as_used, X), real_values)
-        roles = replace(roles, mean=with_levels_of_text(basis, data.schema, data.X, taken=()))
+        if not isinstance(basis, Terms):  # those say which levels have effects
+            roles = replace(roles, mean=with_levels_of_text(basis, data.schema, data.X, taken=()))
         modelled = observed.on_model_scale(data)
         intercept = check_flag("intercept", intercept)
         weight_scale = check_hyperparameter("weight_scale", weight_scale)

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from bayesgp.basis.base import Basis
-from bayesgp.basis.levels import event_columns_of, level_columns_of
+from bayesgp.basis.events import Events
+from bayesgp.basis.levels import Levels, level_columns_of
 from bayesgp.basis.standard import Polynomial
+from bayesgp.basis.terms import Terms
 from bayesgp.data.outputs import OUTPUT, OutputSchema
 from bayesgp.data.schema import Data, Schema
 from bayesgp.data.series import Series
@@ -42,14 +44,13 @@ class Roles:
         return {
             *(grouped_columns(self.kernel, schema) if self.kernel else ()),
             *level_columns_of(self._mean_parts, schema),
-            *event_columns_of(self._mean_parts, schema),
             *(self.noise.level_columns(schema) if isinstance(self.noise, Noise) else ()),
         }
 
     def as_used(self, X: Any, schema: Schema) -> Schema:
         """X's schema without the columns that no part uses, and with codes read as levels."""
         schema = schema.with_levels(self._coded(schema))
-        schema = schema.with_blanks(X, event_columns_of(self._mean_parts, schema))
+        schema = schema.with_blanks(X, level_columns_of(self._mean_parts, schema, Events))
         used = self._used(schema)
         output = {len(schema.columns) - 1} if isinstance(schema, OutputSchema) else set()
         if not used - output:
@@ -81,7 +82,9 @@ class Roles:
         choices = [
             leaf.column_positions(schema) for leaf in self._leaves if not leaf.compares_levels
         ]
-        others = [part for part in self._mean_parts if not getattr(part, "compares_levels", False)]
+        bases = [part for part in self._mean_parts if isinstance(part, Basis)]
+        choices += [tuple(basis.measured_columns(schema)) for basis in bases]
+        others = [part for part in self._mean_parts if not isinstance(part, Basis)]
         if isinstance(self.noise, Noise) and not self.noise.level_columns(schema):
             others.append(self.noise)
         named = (on for other in others if (on := getattr(other, "on", None)) is not None)
@@ -95,7 +98,7 @@ class Roles:
     def spread(self, data: Data, observed: ObservationModel) -> Spread:
         """How much f varies over these rows: in all, within levels, and for each output."""
         offsets: list[tuple[int, ...]] = [
-            (k,) for k in level_columns_of(self._mean_parts, data.schema)
+            (k,) for k in level_columns_of(self._mean_parts, data.schema, Levels | Terms)
         ]
         terms = _terms_of(self.kernel) if self.kernel else []
         offsets += [term.column_positions(data.schema) for term in terms if isinstance(term, Group)]

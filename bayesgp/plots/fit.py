@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from bayesgp.base.arrays import evenly_spaced
+from bayesgp.base.arrays import combinations_in, evenly_spaced
+from bayesgp.base.errors import listing
 from bayesgp.plots.canvas import (
     BLUE,
+    GREY,
     INK,
     MOST_PANELS,
     along,
@@ -17,6 +19,7 @@ from bayesgp.plots.canvas import (
     scatter,
     shared_legend,
 )
+from bayesgp.plots.components import plot_components
 from bayesgp.plots.maps import draw_maps
 from bayesgp.plots.scene import Scene
 from bayesgp.prediction.moments import interval_mass
@@ -27,7 +30,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _SLICE_POINTS = 60
-_SLICE_ROWS = 400
+_SLICE_ROWS, _MOST_GROUPS = 400, 200
 
 
 @standard_settings
@@ -38,12 +41,17 @@ def plot_fit(
 
     One input gives a curve with bands for f and y, and two give maps of f's mean and sd. More give
     a panel for each, with the others at their medians, and one that ranks them by `relevance`.
-    One input beside levels gives a curve for each of the twelve commonest. Several outputs get a
-    curve each, or maps, or with more inputs their values against the fitted ones. A series whose
-    other inputs are only in its mean is drawn along its time, at its own rows; of many series, the
-    first twelve are. Under a
-    `transform`, curves are medians in y's units; sds and relevance are on the model's scale. Under
-    a `likelihood` they are rates or probabilities, and y is divided by its exposure or its trials.
+    But if one term of the kernel has just two of them, the figure is `plot_components`'.
+
+    One input beside levels gives a curve for each of the twelve commonest. Where some levels are
+    random and others fixed, as with subjects and treatments, it gives a typical subject's curve
+    under each treatment. Several outputs get a curve each, or maps, or with more inputs their
+    values against the fitted ones. A series whose other inputs are only in its mean is drawn along
+    its time, at its own rows; of many series, the first twelve are.
+
+    Under a `transform`, curves are medians in y's units; sds and relevance are on the model's
+    scale. Under a `likelihood` they are rates or probabilities, and y is divided by its exposure
+    or its trials.
 
     Parameters
     ----------
@@ -70,9 +78,11 @@ def plot_fit(
     if measured + levels == 1:
         return _curve(scene, ax)
     if measured == 1:
-        return _curve_by_level(scene, ax)
+        return _curve_by_treatment(scene, ax) if scene.treatments else _curve_by_level(scene, ax)
     if measured == 2 and scene.grids.levels in ([], scene.grids.outputs):
         return draw_maps(scene, ax)
+    if scene.has_surface and not scene.grids.outputs:
+        return plot_components(idata, X, ci_prob=ci_prob, ax=ax)
     return _against_fitted(scene, ax) if scene.grids.outputs else _slices(scene, ax)
 
 
@@ -112,6 +122,35 @@ def _curve_by_level(scene: Scene, ax: Any) -> "Figure":
         ax.set_title(grids.name(grids.levels, level), loc="left", fontsize="medium")
         if not grids.are_apart:
             ax.sharey(axes[0])
+    partial = len(levels) < len(total)
+    shared_legend(figure, axes[0], f"{len(levels)} of {len(total):,} levels" if partial else None)
+    return figure
+
+
+def _curve_by_treatment(scene: Scene, ax: Any) -> "Figure":
+    """The curve of a group whose random effects are 0, over a thin line for each group."""
+    grids, [k], columns = scene.grids, scene.grids.measured, scene.treatments
+    levels, total = (grids.combinations(columns, most) for most in (grids.most_panels, None))
+    figure, axes = panels(len(levels), ax, (3.8, 2.9), 2 if len(levels) == 4 else 3)
+    column, name = scene.schema.columns[k], listing(scene.schema.names_at(scene.grouping))
+    for level, ax in zip(levels, axes, strict=True):
+        sweep = grids.sweep(k, 200, columns, level)
+        rows = scene.data.take((scene.data.X[:, columns] == level).all(axis=1))
+        rows = rows.take(np.argsort(rows.X[:, k], kind="stable"))
+        for own in np.unique(codes := combinations_in(rows.X, scene.grouping))[:_MOST_GROUPS]:
+            line = along(column, rows.X[codes == own, k]), scene.values(rows)[codes == own]
+            ax.plot(
+                *line,
+                ".-",
+                color=GREY,
+                lw=0.5,
+                ms=2,
+                zorder=0,
+                label=None if own else f"each {plain(name)}",
+            )
+        scene.bands(ax, k, sweep, scene.without_random_terms(sweep))
+        ax.set_title(grids.name(columns, level), loc="left", fontsize="medium")
+        ax.sharey(axes[0])
     partial = len(levels) < len(total)
     shared_legend(figure, axes[0], f"{len(levels)} of {len(total):,} levels" if partial else None)
     return figure

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from bayesgp.base.arrays import Array
 from bayesgp.data.globe import unbroken
@@ -15,6 +16,8 @@ from bayesgp.process.process import Process
 _MOST_BARS, _MOST_POINTS, _POINTS_PER_CYCLE = 60, 3_000, 8
 #: Levels are far apart if y's whole spread is this many times that within them.
 _FAR_APART = 4
+#: A place is far from the rows beyond this share of their range, and so many of their spacings.
+_FAR_SHARE, _FAR_SPACINGS = 0.08, 2
 
 
 class Grids:
@@ -91,6 +94,13 @@ class Grids:
         rows = np.tile(self.typical, (len(values), 1))
         rows[:, list(columns)], rows[:, k] = level, values
         return rows
+
+    def is_far(self, X: Array, columns: list[int]) -> Array:
+        """Whether each of these rows is far from all the known ones, in these columns."""
+        known = np.unique(np.vstack([self._X, self.further])[:, columns], axis=0)
+        tree = KDTree(known / (sizes := np.where(np.ptp(known, axis=0), np.ptp(known, axis=0), 1)))
+        spacing = np.median(tree.query(tree.data, k=[2])[0])
+        return tree.query(X[:, columns] / sizes)[0] > max(_FAR_SHARE, _FAR_SPACINGS * spacing)
 
     def _points_for_cycles(self, k: int) -> int:
         """With fewer, a short cycle would be drawn as a longer one that is not there."""

@@ -28,6 +28,7 @@ from bayesgp.prediction.columns import Question
 from bayesgp.prediction.moments import summaries
 from bayesgp.prediction.new_rows import read_rows
 from bayesgp.prediction.relevance import relevance
+from bayesgp.process.quantity import MEAN, quantity_of
 from bayesgp.trace.groups import pointwise_rows
 from bayesgp.trace.posterior import Posterior
 
@@ -65,6 +66,39 @@ class Scene:
             return None
         k, *others = process.kernel.columns or {0}
         return k if columns[k].is_time and not others else None
+
+    @property
+    def grouping(self) -> list[int]:
+        """The columns that label the groups of random effects."""
+        return sorted(set().union(*self._posterior.process.random_terms.values()))
+
+    @property
+    def treatments(self) -> list[int]:
+        """Beside random groups, the other columns of levels."""
+        is_mixed = self.grouping and not self.grids.outputs
+        return [k for k in self.grids.levels if is_mixed and k not in self.grouping]
+
+    @property
+    def has_surface(self) -> bool:
+        """Whether the kernel has a term of two measured columns."""
+        process = self._posterior.process
+        return any(process.is_surface(name) for name in process.terms)
+
+    def without_random_terms(self, X: Array) -> xr.Dataset:
+        """The curve at these rows, for a group whose random effects are all 0."""
+        process = self._posterior.process
+        fixed = quantity_of(process, [MEAN, *(process.terms.keys() - process.random_terms.keys())])
+        rows = read_rows(self._posterior, fixed, self.schema.frame(X), None, {})
+        found = summaries(self._posterior, rows, Question(fixed, self._ci_prob), _DRAWS)
+        # f is all but symmetric, so its mean stands for its median.
+        names = {"lower": "f_lower", "upper": "f_upper", self.centre: "f_mean"}
+        inverse = self.link.inverse if self.curve == "mu" else np.asarray
+        return xr.Dataset(
+            {
+                f"{self.curve}_{new}": ("row", inverse(found[old].to_numpy()))
+                for new, old in names.items()
+            }
+        )
 
     def along_time(self, ax: "Axes") -> None:
         """Draw the fit at the rows themselves, and at any further ones."""

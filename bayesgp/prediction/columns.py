@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import ndtr
 
 from bayesgp.base.arrays import Array
 from bayesgp.data.schema import Data
@@ -27,6 +28,8 @@ class Question(NamedTuple):
     is_scored: bool = False
     #: Whether to describe a new y, where that can be done.
     wants_y: bool = True
+    #: A value of μ, or of any other quantity itself, whose chance of being exceeded is wanted.
+    above: float | None = None
 
     @property
     def is_f(self) -> bool:
@@ -72,6 +75,10 @@ def columns_for(
         for_moments = ThroughLink(Normal(averaged[0], np.sqrt(averaged[1])), model.link)
         columns |= _moments("mu", Mixture(weights, for_moments))
         columns |= _interval("mu", mu, ci_prob) | {"mu_median": mu.quantile(0.5)}
+    if (above := question.above) is not None:
+        threshold = model.link.threshold(above) if question.is_f else above
+        with np.errstate(divide="ignore", invalid="ignore"):
+            columns["p_above"] = weights @ np.nan_to_num(ndtr((means - threshold) / of_f.sd))
     return columns
 
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayesgp.base.arguments import Seed, check_choice, check_count, generator
-from bayesgp.base.arrays import Array
+from bayesgp.base.arguments import Seed, check_choice, check_count, check_flag, generator
+from bayesgp.base.arrays import Array, evenly_spaced
 from bayesgp.base.storable import encode
 from bayesgp.data.schema import Data, Schema
 from bayesgp.kernels.base import Kernel, bind_given
@@ -27,6 +27,7 @@ from bayesgp.runtime.machine import available_memory
 from bayesgp.runtime.settings import standard_settings
 from bayesgp.runtime.workers import Workers
 from bayesgp.solvers.gaussian_draws import MOST_JOINT_ROWS
+from bayesgp.solvers.paths import FEW_DRAWN_ROWS
 from bayesgp.trace.derived import with_correlations
 from bayesgp.trace.distinct import draws_at
 from bayesgp.trace.groups import (
@@ -41,11 +42,16 @@ from bayesgp.trace.posterior import Posterior
 
 #: A draw that is not finite is blamed on the inputs only if they are larger than this.
 _HUGE = 1e30
-_SHARED_DRAWS = 100
+#: Draws at many rows share so many values of θ, as far as these pairs of rows allow.
+_LEAST_THETAS, _MOST_THETAS, _AFFORDABLE_PAIRS, _MOST_PAIRS_A_ROW = 25, 100, 10**9, 5_000
+#: One task draws about so many values, or else so many functions.
+_TASK_ENTRIES, _LEAST_TOGETHER = 2**23, 20
 _BYTES_PER_ENTRY = 64
 
 #: Given θ, X, a count and a generator: that many joint draws of f.
 type Drawer = Callable[[Array, Array, int, np.random.Generator], Array]
+#: Given θ, draws of f as (count, rows), and a generator: a row of numbers for each draw.
+type Summarise = Callable[[Array, Array, np.random.Generator], Array]
 
 
 @standard_settings
@@ -59,13 +65,17 @@ def sample_functions(
     noise_sd: Any = None,
     row_data: Any = None,
     random_seed: Seed = None,
+    progressbar: bool = True,
 ) -> xr.DataTree:
     """Whole functions from the posterior, each under its own draw of the hyperparameters.
 
-    Returns a trace whose `predictions` group holds `f` and `y`, of shape (1, draws, rows). Use it
-    for anything that links rows, such as a maximum, a total or a crossing time. `component`,
+    Returns a trace whose `predictions` group holds `f`, `mu` and `y`, of shape (1, draws, rows).
+    Use it for anything that links rows, such as a maximum or a crossing time. `component`,
     `derivative`, `noise_sd` and `row_data` are as for `predict`, which also says when there is no
     `y`. A likelihood of your own needs the method `draw` for it.
+
+    At over 1,000 rows, the functions share up to 100 draws of the hyperparameters, and with
+    `progressbar` their progress is shown.
 
     Examples
     --------
@@ -78,11 +88,14 @@ def sample_functions(
     observed = posterior.structure.observation_model
     rows = read_rows(posterior, quantity, X, None, given_row_data(observed, row_data, noise_sd))
     thetas, rng = posterior.for_functions(_checked_draws(draws, rows)), generator(random_seed)
-    marginal = posterior.marginal.ready()
-    drawn = {
-        "f": _draw(partial(_draw_posterior, posterior, quantity), thetas, rows.X, rng, marginal)
-    }
+    if len(rows.X) > FEW_DRAWN_ROWS:
+        shared = posterior.spaced(min(_affordable_thetas(posterior, rows.X), draws))
+        thetas = shared[evenly_spaced(len(shared), draws)]
+    marginal, drawer = posterior.marginal.ready(), partial(_draw_posterior, posterior, quantity)
+    drawn = {"f": _draw(drawer, thetas, rows.X, rng, marginal, progressbar)}
     attrs = dict(quantity.attrs)
+    if quantity.is_f:
+        drawn["mu"] = observed.link.inverse(drawn["f"])
     if quantity.is_f and (reason := observed.why_without("draws") or why_without_y(observed, rows)):
         attrs["missing"] = f"there is no y, because {reason}"
     elif quantity.is_f:
@@ -181,27 +194,37 @@ def replicate(
     return _derived_trace(groups, posterior)
 
 
-def draw_observations(
-    posterior: Posterior, rows: Data, count: int, rng: np.random.Generator
+def summarised_draws(
+    posterior: Posterior,
+    quantity: Quantity,
+    X: Array,
+    summarise: Summarise,
+    count: int,
+    rng: np.random.Generator,
+    progressbar: bool = False,
 ) -> Array:
-    """Joint draws of a new y at these rows, as (count, rows). A few draws of θ share the work."""
-    thetas, f = _sharing_thetas(posterior, rows, count, rng)
-    return _observe(posterior.marginal, thetas, rows, f, rng)
+    """`summarise` of joint draws of a quantity at X, of which only a few are ever held at once."""
+
+    def drawer(theta: Array, X: Array, count: int, rng: np.random.Generator) -> Array:
+        return summarise(theta, _draw_posterior(posterior, quantity, theta, X, count, rng), rng)
+
+    thetas = np.resize(
+        posterior.spaced(_affordable_thetas(posterior, X)), (count, posterior.parameters.size)
+    )
+    return _draw(drawer, thetas, X, rng, posterior.marginal.ready(), progressbar)
 
 
-def draw_curves(posterior: Posterior, rows: Data, count: int, rng: np.random.Generator) -> Array:
-    """The same for μ, which is f in y's own terms."""
-    _, f = _sharing_thetas(posterior, rows, count, rng)
-    return posterior.structure.observation_model.link.inverse(f)
+def observing(posterior: Posterior, rows: Data) -> Summarise:
+    """What turns draws of f at these rows into draws of a new y."""
+    return lambda theta, f, rng: _observe(
+        posterior.marginal, np.tile(theta, (len(f), 1)), rows, f, rng
+    )
 
 
-def _sharing_thetas(
-    posterior: Posterior, rows: Data, count: int, rng: np.random.Generator
-) -> tuple[Array, Array]:
-    shape = _checked_draws(count, rows), posterior.parameters.size
-    thetas, marginal = np.resize(posterior.spaced(_SHARED_DRAWS), shape), posterior.marginal.ready()
-    drawer = partial(_draw_posterior, posterior, marginal.solver.f)
-    return thetas, _draw(drawer, thetas, rows.X, rng, marginal)
+def _affordable_thetas(posterior: Posterior, X: Array) -> int:
+    """Each θ costs a pass over the pairs of a new row with a training row, or with a wave."""
+    pairs = len(X) * min(len(posterior.data.y) + FEW_DRAWN_ROWS, _MOST_PAIRS_A_ROW)
+    return int(np.clip(_AFFORDABLE_PAIRS // pairs, _LEAST_THETAS, _MOST_THETAS))
 
 
 def _checked_draws(draws: Any, rows: Data) -> int:
@@ -233,12 +256,21 @@ def _draw_posterior(
 
 
 def _draw(
-    drawer: Drawer, thetas: Array, X: Array, rng: np.random.Generator, marginal: MarginalLikelihood
+    drawer: Drawer,
+    thetas: Array,
+    X: Array,
+    rng: np.random.Generator,
+    marginal: MarginalLikelihood,
+    progressbar: bool = False,
 ) -> Array:
     """One draw for each row of `thetas`, with one factorisation for each distinct row."""
-    joint_bytes = 24 * min(len(X), MOST_JOINT_ROWS) ** 2
-    with Workers(task_bytes=marginal.solver.task_bytes + joint_bytes) as workers:
-        return draws_at(lambda theta, *rest: drawer(theta, X, *rest), thetas, rng, workers)
+    task_bytes = marginal.solver.task_bytes + 24 * min(len(X), MOST_JOINT_ROWS) ** 2
+    is_shown = check_flag("progressbar", progressbar) and len(X) > FEW_DRAWN_ROWS
+    together = max(_TASK_ENTRIES // (len(X) + len(marginal.data.y)), _LEAST_TOGETHER)
+    with Workers(None, is_shown, task_bytes) as workers:
+        return draws_at(
+            lambda theta, *rest: drawer(theta, X, *rest), thetas, rng, workers, together
+        )
 
 
 def _observe(
@@ -262,7 +294,7 @@ def _settings(structure: Structure, thetas: Array) -> xr.Dataset:
 
 def _over_rows(vector: ParameterVector, rows: Data, **draws: Array) -> xr.Dataset:
     names = [name for v in vector.variables for name in (v.name, v.dim) if name]
-    coords = rows.coordinates(["f", "y", "chain", "draw", *names])
+    coords = rows.coordinates(["f", "mu", "y", "chain", "draw", *names])
     variables = {name: (("row",), values[None]) for name, values in draws.items()}
     shape = (1, len(next(iter(draws.values()))))
     return group(variables, shape, {"row": rows.stored_labels.to_numpy()} | coords)

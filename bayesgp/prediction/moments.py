@@ -13,6 +13,8 @@ from bayesgp.data.schema import Data
 from bayesgp.likelihoods.linked import Linked
 from bayesgp.likelihoods.predictive import Mixture
 from bayesgp.likelihoods.row_data import given_row_data
+from bayesgp.parameters.given import check_hyperparameter, in_unit
+from bayesgp.parameters.support import REAL
 from bayesgp.prediction.columns import Question, columns_for, notes_on
 from bayesgp.prediction.many import predict_each
 from bayesgp.prediction.new_rows import read_rows
@@ -49,6 +51,7 @@ def predict(
     component: Component = None,
     derivative: Derivative = None,
     center: bool = False,
+    above: float | None = None,
     noise_sd: Any = None,
     row_data: Any = None,
     cores: int | None = None,
@@ -79,6 +82,9 @@ def predict(
     center : bool
         Subtract the component's own average over the training rows, or over each output's. Terms
         can trade a level, and this takes that uncertainty out of each.
+    above : float, optional
+        Adds `p_above`, the probability that the curve exceeds this value, in y's units. For a
+        component or a derivative, it is on the model's scale.
     noise_sd : array or number, optional
         Under `KnownNoise`, the error bars of the new rows.
     row_data : dict, optional
@@ -114,14 +120,19 @@ def predict(
     ci_prob, is_f = interval_mass(ci_prob), component is None and derivative is None and not center
     if is_f and (many := Many.of(idata)):
         by_row = {"y": y, "noise_sd": noise_sd, "row_data": row_data}
-        return predict_each(partial(predict, ci_prob=ci_prob, draws=draws), many, X, by_row, cores)
+        of_one = partial(predict, ci_prob=ci_prob, draws=draws, above=above)
+        return predict_each(of_one, many, X, by_row, cores)
     posterior = Posterior.of(idata)
     quantity = quantity_of(posterior.process, component, derivative)
     row_data = given_row_data(posterior.structure.observation_model, row_data, noise_sd)
     if check_flag("center", center) and (y is not None or row_data):
         raise ValueError("a centred function is never observed: leave out y and noise_sd")
     rows = read_rows(posterior, quantity, X, y, row_data)
-    question = Question(quantity, ci_prob, is_centred=bool(center), is_scored=y is not None)
+    if above is not None:
+        above = in_unit(
+            "above", check_hyperparameter("above", above, REAL), rows.schema.target_unit
+        )
+    question = Question(quantity, ci_prob, bool(center), is_scored=y is not None, above=above)
     found = summaries(posterior, rows, question, draws, cores)
     if count := np.isnan(found.get("mu_mean", 0)).sum().item():
         warn(

@@ -1,5 +1,6 @@
 """The rows that a prediction is asked for, once they are known to suit the model."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -28,9 +29,17 @@ _FAR = 1e6
 
 
 def read_rows(
-    posterior: Posterior, quantity: Quantity, X: Any, y: Any, row_data: dict[str, Any]
+    posterior: Posterior,
+    quantity: Quantity,
+    X: Any,
+    y: Any,
+    row_data: dict[str, Any],
+    spare: Collection[int] = (),
 ) -> Data:
-    """Check and convert the arguments of a prediction. Without X, these are the training rows."""
+    """Check and convert the arguments of a prediction. Without X, these are the training rows.
+
+    X may lack the columns that the quantity does not use, and any that are `spare`.
+    """
     data, model = posterior.data, posterior.structure.observation_model
     if not quantity.is_f and (y is not None or row_data):
         extra = "row_data" if row_data.keys() - {"noise_sd"} else "noise_sd"
@@ -44,7 +53,7 @@ def read_rows(
                 data.schema.frame(data.X).set_axis(data.labels),
                 {**data.row_data, **row_data},
             )
-        needed = quantity.columns | (model.columns if quantity.is_f else set())
+        needed = quantity.columns.union(model.columns if quantity.is_f else ()).difference(spare)
         X, unused = _padded(X, data, needed) if len(needed) < data.X.shape[1] else (X, ())
         rows = replace(data.schema.read(X, y, row_data), unused=unused)
         rows = model.completed(on_same_map(posterior.process, data, rows), data, y is not None)

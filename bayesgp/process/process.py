@@ -18,9 +18,11 @@ from bayesgp.base.arrays import Array, Tensor, column_sds
 from bayesgp.base.storable import Storable, contents
 from bayesgp.basis.events import Events
 from bayesgp.basis.standard import Fourier
+from bayesgp.data.factor import factors_in
 from bayesgp.data.globe import points_of
 from bayesgp.data.schema import Schema
 from bayesgp.kernels.bound import BoundKernel, Leaf
+from bayesgp.kernels.dot_product import Group
 from bayesgp.kernels.mapped import OnSphere
 from bayesgp.parameters.settings import Free, free_places
 from bayesgp.process.linear_part import LinearPart
@@ -106,6 +108,24 @@ class Process(Storable, Remembers):
         used = self.kernel.columns if self.kernel else set()
         text = {k for k, column in enumerate(self.schema.columns) if column.is_text}
         return sorted(text | (used - self.measured_columns - self.mean_columns))
+
+    def is_surface(self, name: str) -> bool:
+        """Whether this term of the kernel is of just two columns, and measures them both."""
+        term = self.terms[name]
+        return len(term.columns) == 2 and not any(
+            leaf.formula.compares_levels for leaf in term.leaves
+        )
+
+    @property
+    def random_terms(self) -> dict[str, set[int]]:
+        """The terms with a `Group` of columns that the mean has no levels of; and those columns."""
+        groupings = (
+            {k for leaf in term.leaves if isinstance(leaf.formula, Group) for k in leaf.columns}
+            for term in self.terms.values()
+        )
+        fixed = {factor.column for factor in factors_in(self.linear)}
+        pairs = zip(self.terms, groupings, strict=True)
+        return {name: columns - fixed for name, columns in pairs if columns - fixed}
 
     @property
     def stream_columns(self) -> list[int]:

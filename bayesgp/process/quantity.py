@@ -66,8 +66,12 @@ class Quantity(Remembers):
     @property
     def columns(self) -> set[int]:
         """The positions of the inputs that it depends on."""
-        own = [term.columns for term in self.terms.values()]
-        return set().union(*own, self.process.mean_columns if self._has_mean else ())
+        return self.kernel_columns.union(self.process.mean_columns if self._has_mean else ())
+
+    @property
+    def kernel_columns(self) -> set[int]:
+        """The positions of the inputs that its terms of the kernel depend on."""
+        return {column for term in self.terms.values() for column in term.columns}
 
     def offset(self, thetas: Array, X: Array) -> Array:
         """Its share of the offset m, in a shape that broadcasts to (batch, rows)."""

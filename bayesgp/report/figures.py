@@ -45,7 +45,10 @@ def of_function(examination: Examination) -> Iterator[Exhibit]:
     """The sections about f that follow the fit itself, drawn as they are asked for."""
     idata, process = examination.idata, examination.posterior.process
     measured = np.delete(examination.posterior.data.X, process.level_columns, axis=1)
-    if len(process.terms) > 1:
+    # With a surface among further inputs, the figure of the fit is that of the components.
+    is_drawn = measured.shape[1] > 1 and any(map(process.is_surface, process.terms))
+    is_drawn &= examination.posterior.data.X.shape[1] > 2 and not process.outputs.factor
+    if (len(process.terms) > 1 or len(process.mean_columns) > 1) and process.terms and not is_drawn:
         yield Exhibit(
             "Components",
             "The terms add up to f. They can trade a level or a slow drift, so each is less "

@@ -15,6 +15,7 @@ from bayesgp.forecasting.forecast import future_table
 from bayesgp.plots.fit import plot_fit
 from bayesgp.prediction.moments import interval_mass
 from bayesgp.report import markup
+from bayesgp.report.answers import Answers, effects_in_words, usual_effects
 from bayesgp.report.figures import Exhibit, diagnostics, of_function
 from bayesgp.report.forecast import forecast_sections
 from bayesgp.report.outlook import Outlook
@@ -59,11 +60,15 @@ def write_report(
         if many := Many.of(idata):
             write_page_of_many(idata, check_each(many, horizon, 0, None), outlook, temporary)
         else:
-            write_page(Examination(idata, horizon=horizon), outlook or plot_fit(idata), temporary)
+            write_page(
+                Examination(idata, horizon=horizon),
+                outlook or Answers(plot_fit(idata), usual_effects(idata)),
+                temporary,
+            )
 
 
-def write_page(examination: Examination, answer: "Outlook | Figure", path: Path) -> None:
-    """Write the report, from checks, and a forecast or a figure of the fit, that are made."""
+def write_page(examination: Examination, answer: Outlook | Answers, path: Path) -> None:
+    """Write the report, from checks, and a forecast or a fit's answers, that are made."""
     idata, report = examination.idata, examination.report
     schema = examination.posterior.process.schema
     if isinstance(answer, Outlook):
@@ -71,7 +76,7 @@ def write_page(examination: Examination, answer: "Outlook | Figure", path: Path)
         opening, figures = _forecast_and_verdict(answer, report), diagnostics(examination)
     else:
         title = f"{schema.y_names} against {', '.join(schema.given_names)}"
-        opening = markup.verdict(report) + _fit(answer)
+        opening = _effects(answer, examination) + markup.verdict(report) + _fit(answer.figure)
         figures = chain(of_function(examination), diagnostics(examination))
     with warnings.catch_warnings(action="ignore"):  # ArviZ's repeat what the verdicts say
         table, drawn = (
@@ -106,6 +111,15 @@ def _forecast_and_verdict(outlook: Outlook, report: Report) -> str:
     first = "" if report.ok else markup.verdict(failures)
     checks = markup.heading("Diagnostics", "The rest of this page is about the fit itself.")
     return first + forecast_sections(outlook, report) + checks + markup.verdict(report)
+
+
+def _effects(answers: Answers, examination: Examination) -> str:
+    """They come first, under a word of warning if some check fails."""
+    if answers.effects is None:
+        return ""
+    doubt = "" if examination.report.ok else markup.doubt(examination.report)
+    caption = effects_in_words(answers.effects, examination.idata)
+    return doubt + markup.heading("Effects", caption) + markup.table(answers.effects, None)
 
 
 def _fit(figure: "Figure") -> str:

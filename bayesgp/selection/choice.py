@@ -20,7 +20,7 @@ from bayesgp.likelihoods.formula import Likelihood
 from bayesgp.likelihoods.noise import StudentTNoise, VaryingNoise, noise_model
 from bayesgp.likelihoods.standard import NegativeBinomial
 from bayesgp.likelihoods.transforms import transform_named
-from bayesgp.model.base import mark_as_chosen
+from bayesgp.model.base import record_origin
 from bayesgp.model.gp import GP
 from bayesgp.model.recipe import Recipe
 from bayesgp.model.roles import Roles
@@ -131,7 +131,7 @@ def chosen_model(
     described = [option for option in order if option in borne_out] + [_COUNTS] * is_counted
     shown = chosen | observing.naming_row_data(data)
     shown["even_months"] = any(column.has_even_months for column in data.schema.columns) or None
-    mark_as_chosen(model, recipe, explain(shown, described, ranked, order, rows))
+    record_origin(model, explain(shown, described, ranked, order, rows), recipe)
     return model
 
 

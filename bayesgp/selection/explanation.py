@@ -1,20 +1,14 @@
 """What a chosen model says when it is printed: its Python, its parts, and its rivals' scores."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
-from bayesgp.base.storable import known_classes
-from bayesgp.kernels.base import Kernel, Sum
-from bayesgp.parameters.families import FAMILIES
-from bayesgp.parameters.priors import describe
+from bayesgp.model.as_python import as_python
 from bayesgp.selection.menu import Design, Option
 from bayesgp.selection.search import Candidate
 
 _MOST_RIVALS = 10
 _PARTS, _NO_PARTS = "Its parts:", "The data bear out no part, and may be only noise."
-#: Text in quotes, which is left alone, or else the name that starts a call.
-_CALL = re.compile(r"""('(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")|\b([A-Z]\w*)\(""")
 
 
 def explain(
@@ -36,7 +30,9 @@ def explain(
         for each in ranked[:_MOST_RIVALS]
     ]
     sections = {
-        "auto_gp chose this model. With bayesgp as bg and pymc as pm, it is:": _python(arguments),
+        "auto_gp chose this model. With bayesgp as bg and pymc as pm, it is:": as_python(
+            "GP(X, y", arguments
+        ),
         _PARTS: sentences or [_NO_PARTS],
         f"The best of {len(ranked)} candidates, by log evidence on {rows}, less a price for each "
         "choice:": scores,
@@ -48,23 +44,3 @@ def sentences_in(printed: str) -> list[str]:
     """What a printed model says about the data; nothing, unless it was chosen."""
     section = printed.partition(f"\n\n{_PARTS}\n")[2].partition("\n\n")[0]
     return [line.rpartition("  ")[2] for line in section.splitlines()]
-
-
-def _python(arguments: dict[str, Any]) -> list[str]:
-    kernel: Kernel = arguments["kernel"]
-    first, *others = kernel.parts if isinstance(kernel, Sum) and not kernel.name else [kernel]
-    defaults = {"kernel": kernel, "mean": "constant", "solver": "auto"}
-    given = (
-        f", {name}={value!r}" if isinstance(value, str) else f", {name}={describe(value)}"
-        for name, value in arguments.items()
-        if value is not None and not (name in defaults and value == defaults[name])
-    )
-    lines = ["kernel = (", f"    {first!r}", *(f"    + {term!r}" for term in others), ")"]
-    return [_CALL.sub(_qualified, line) for line in [*lines, f"GP(X, y, kernel{''.join(given)})"]]
-
-
-def _qualified(match: re.Match[str]) -> str:
-    ours = {cls.__name__ for cls in known_classes() if cls.__module__.startswith("bayesgp.")}
-    if match[2] in FAMILIES:
-        return f"pm.{match[2]}.dist("
-    return f"bg.{match[0]}" if match[2] in ours | {"GP"} else match[0]

@@ -12,11 +12,13 @@ import numpy as np
 
 from bayesgp.base.arrays import Array
 from bayesgp.base.errors import Unsuitable
+from bayesgp.kernels.waves import has_waves
 from bayesgp.parameters.settings import free_places
 from bayesgp.process.process import Process
 from bayesgp.process.quantity import Quantity, prior_covariance, quantity_of
 from bayesgp.runtime.memory import Store
-from bayesgp.solvers.gaussian_draws import correlated_noise, distinct_rows, refuse_too_many
+from bayesgp.solvers.gaussian_draws import MOST_JOINT_ROWS, correlated_noise, distinct_rows
+from bayesgp.solvers.paths import PriorPaths
 from bayesgp.solvers.regression import Regression
 from bayesgp.solvers.sites import Baseline, Batch, FixedSites, Sites
 from bayesgp.solvers.tolerance import Error
@@ -190,6 +192,13 @@ class Solver(ABC):
         return self.batch_size <= _SMALL_BATCH
 
     @property
+    def draws_many_rows(self) -> bool:
+        """Whether joint draws at tens of thousands of rows take only seconds."""
+        return self.predicts_smoothly and (
+            self.process.kernel is None or has_waves(self.process.kernel)
+        )
+
+    @property
     def seconds(self) -> float:
         """About how long one evaluation of the likelihood takes, with all its factorisations."""
         if not self.fixed.are_iterated:
@@ -282,7 +291,8 @@ class Solver(ABC):
 
     def draw_kernel(self, theta: Array, X: Array, count: int, rng: np.random.Generator) -> Array:
         """Draws of GP(0, k) at distinct rows, with shape (count, len(X))."""
-        refuse_too_many(X)
+        if len(X) > MOST_JOINT_ROWS:
+            return PriorPaths(self.f, theta, X, X[:0], count, rng).at_rows
         covariance = prior_covariance(self.process, theta, X, X)
         return correlated_noise(covariance, count, rng, self.process.outputs.sizes_at(X))
 

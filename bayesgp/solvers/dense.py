@@ -32,8 +32,9 @@ from bayesgp.solvers.base import (
     fixed_weight_scales,
     squared_norms,
 )
-from bayesgp.solvers.gaussian_draws import correlated_noise, distinct_rows, refuse_too_many
+from bayesgp.solvers.gaussian_draws import correlated_noise, distinct_rows
 from bayesgp.solvers.gram import Gram, HeldGram, gram
+from bayesgp.solvers.paths import PriorPaths, suits_paths
 from bayesgp.solvers.regression import Regression
 from bayesgp.solvers.sites import Batch, FixedSites
 
@@ -267,14 +268,28 @@ class _DenseConditional(Conditional):
     def draw(
         self, X: Array, count: int, rng: np.random.Generator, of: Quantity | None = None
     ) -> Array:
-        (points, where), of = distinct_rows(X), of or self._solver.f
-        refuse_too_many(points)
-        [mean], [V], [R] = self._project(points, of)
-        [covariance] = cross_covariance(of.with_itself, self._thetas, points, points)
-        covariance -= V @ V.T
-        from_mean = rng.standard_normal((count, R.shape[1])) @ R.T
-        residual = correlated_noise(covariance, count, rng, of.process.outputs.sizes_at(points))
-        return (mean + from_mean + residual)[:, where]
+        solver, [theta] = self._solver, self._thetas
+        of = of or solver.f
+        points, where = distinct_rows(X, of.kernel_columns)
+        [mean], [root] = self.regression.mean, self.regression.root
+        weights = mean + rng.standard_normal((count, len(mean))) @ root.T
+        # With the weights drawn first, what is left is a GP without a mean.
+        whitened = self._target - weights @ self._design[0]
+        if suits_paths(of.process, len(points)):
+            prior = PriorPaths(of, theta, solver.X, points, count, rng)
+            errors = np.sqrt(self.batch.variances) * rng.standard_normal(whitened.shape)
+            lapack.solve(self.factor, made_up := (prior.at_rows + errors)[None])
+            lapack.solve(self.factor, gaps := whitened - made_up, transpose=True)
+            own = prior.at_new + prior.covariance_times(gaps[0])
+        else:
+            lapack.solve(
+                self.factor, V := cross_covariance(of.with_f, theta[None], points, solver.X)
+            )
+            [covariance] = cross_covariance(of.with_itself, theta[None], points, points)
+            covariance -= V[0] @ V[0].T
+            sizes = of.process.outputs.sizes_at(points)
+            own = whitened @ V[0].T + correlated_noise(covariance, count, rng, sizes)
+        return of.offset(self._thetas, X) + weights * solver.scales @ of.design(X).T + own[:, where]
 
 
 class _ToeplitzConditional(_DenseConditional):

@@ -1,10 +1,12 @@
 """Joint Gaussian draws that survive a singular covariance."""
 
+from collections.abc import Collection
+
 import numpy as np
 from scipy.linalg.blas import dtrmm
 from scipy.linalg.lapack import dpstrf
 
-from bayesgp.base.arrays import Array
+from bayesgp.base.arrays import Array, combinations_in
 
 MOST_JOINT_ROWS = 10_000
 #: Up to this many rows an exact joint draw is quick, and no solver need approximate it.
@@ -17,14 +19,16 @@ def refuse_too_many(points: Array) -> None:
     """Raise an error if the whole covariance matrix of these rows would be too large."""
     if len(points) > MOST_JOINT_ROWS:
         raise ValueError(
-            f"these joint draws take at most {MOST_JOINT_ROWS:,} distinct rows, not "
-            f"{len(points):,}; predict gives moments and intervals at any number"
+            f"under a kernel of your own or an Oscillator, joint draws take at most "
+            f"{MOST_JOINT_ROWS:,} distinct rows, not {len(points):,}; predict gives moments and "
+            "intervals at any number"
         )
 
 
-def distinct_rows(X: Array) -> tuple[Array, Array]:
-    """The rows to draw at, and where each row of X is among them: equal inputs, equal values."""
-    return np.unique(X, axis=0, return_inverse=True)
+def distinct_rows(X: Array, columns: Collection[int] | None = None) -> tuple[Array, Array]:
+    """Rows that differ in these columns, by default all, and where each row of X is among them."""
+    where = combinations_in(X, range(X.shape[1]) if columns is None else sorted(columns))
+    return X[np.unique(where, return_index=True)[1]], where
 
 
 def pivoted_root(covariance: Array) -> Array:

@@ -267,8 +267,12 @@ class InverseBasedConditional(Conditional):
     def draw(
         self, X: Array, count: int, rng: np.random.Generator, of: Quantity | None = None
     ) -> Array:
-        (points, where), of = distinct_rows(X), of or self._solver.f
-        [mean], _, [root] = self._project(points, of)
-        from_mean = rng.standard_normal((count, root.shape[1])) @ root.T
-        residual = self._solver.draw_residual(self.instances[0], points, of, count, rng)
-        return (mean + from_mean + residual)[:, where]
+        solver, of = self._solver, of or self._solver.f
+        points, where = distinct_rows(X, solver.kernel.columns)
+        normals = rng.standard_normal((count, len(solver.scales)))
+        weights = self.regression.mean + normals @ self.regression.root[0].T
+        [predicted] = solver.predict(self.instances, points, of)[0] @ self.to_residuals
+        own = predicted[:, 0] - normals @ predicted[:, 1:].T
+        own += solver.draw_residual(self.instances[0], points, of, count, rng)
+        of_mean = of.offset(self.batch.thetas, X) + weights * solver.scales @ of.design(X).T
+        return of_mean + own[:, where]

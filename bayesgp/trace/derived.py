@@ -9,7 +9,7 @@ import xarray as xr
 
 from bayesgp.base.arrays import Array
 from bayesgp.kernels.bound import Leaf
-from bayesgp.kernels.coregion import Coregion
+from bayesgp.kernels.correlated import Correlated
 from bayesgp.parameters.settings import free_places, value_of
 from bayesgp.parameters.vector import ParameterVector, Variable
 from bayesgp.process.process import Process
@@ -19,7 +19,7 @@ from bayesgp.trace.groups import group
 
 
 class Correlation(NamedTuple):
-    """A `Coregion`'s matrix, and the entries of θ that stand for it."""
+    """A kernel's correlation matrix, and the entries of θ that stand for it."""
 
     leaf: Leaf
     vine: Variable
@@ -39,7 +39,7 @@ class Correlation(NamedTuple):
 
 @compiled
 def _program(leaf: Leaf) -> Program:
-    assert isinstance(leaf.formula, Coregion)
+    assert isinstance(leaf.formula, Correlated)
     root = leaf.formula.correlation_root(value_of(leaf.settings["vine"], theta := pt.dvector()))
     return batched(theta, [root @ root.T])
 
@@ -47,9 +47,9 @@ def _program(leaf: Leaf) -> Program:
 def correlations_of(process: Process, vector: ParameterVector) -> Iterator[Correlation]:
     """Each of the model's correlation matrices."""
     for leaf in process.leaves:
-        if isinstance(leaf.formula, Coregion):
+        if isinstance(leaf.formula, Correlated) and "vine" in leaf.settings:
             vine = _variable_at(vector, free_places(leaf.settings["vine"])[0])
-            yield Correlation(leaf, vine, leaf.formula.factor.labels(process.schema))
+            yield Correlation(leaf, vine, leaf.formula.labels(process.schema))
 
 
 def with_correlations(

@@ -4,10 +4,12 @@ A Metropolis chain repeats a draw whenever it rejects a proposal.
 """
 
 from collections.abc import Callable, Iterator
+from itertools import chain
 
 import numpy as np
+import pandas as pd
 
-from bayesgp.base.arrays import Array, blocks
+from bayesgp.base.arrays import Array, blocks, combinations_in
 from bayesgp.runtime.workers import Workers
 from bayesgp.solvers.base import PosteriorOfF
 
@@ -39,12 +41,21 @@ def draws_at(
     thetas: Array,
     rng: np.random.Generator,
     workers: Workers,
+    most_together: int | None = None,
 ) -> Array:
-    """One draw for each row of `thetas`, by one `draw(θ, count, rng)` for each distinct row."""
-    distinct, which, counts = np.unique(thetas, axis=0, return_inverse=True, return_counts=True)
-    tasks = zip(distinct, counts.tolist(), rng.spawn(len(distinct)), strict=True)
-    found = np.concatenate(list(workers.map(lambda task: draw(*task), tasks)))
-    return found[np.argsort(np.argsort(which, kind="stable"))]
+    """One draw for each row of `thetas`. Equal rows share a call of `draw(θ, count, rng)`."""
+    rows = pd.Series(which := combinations_in(thetas, range(thetas.shape[1]))).groupby(which)
+    size = most_together or len(thetas)
+    places = [own[part] for own in rows.indices.values() for part in blocks(len(own), size)]
+    tasks = zip(places, rng.spawn(len(places)), strict=True)
+    drawn = workers.map(
+        lambda task: draw(thetas[task[0][0]], len(task[0]), task[1]), tasks, "Drawing"
+    )
+    first = next(drawn)
+    found = np.empty_like(first, shape=(len(thetas), *first.shape[1:]))
+    for own, values in zip(places, chain([first], drawn), strict=True):
+        found[own] = values
+    return found
 
 
 def refuse_impossible[F: PosteriorOfF](conditional: F) -> F:

@@ -135,6 +135,13 @@ class Posterior:
         idata.attrs = dict(self.idata.attrs)
         return Posterior.of(idata)
 
+    @property
+    def typical(self) -> Array:
+        """The draw of θ nearest to the medians, which themselves may lie between two modes."""
+        points = self.parameters.unconstrain(self.thetas)
+        gaps = (points - np.median(points, axis=0)) / (points.std(axis=0) + 1e-12)
+        return self.thetas[np.vecdot(gaps, gaps).argmin()]
+
     def spaced(self, count: int) -> Array:
         """`count` evenly spaced draws of θ."""
         return self.thetas[evenly_spaced(len(self.thetas), count)]

@@ -25,7 +25,10 @@ class Case:
         self.names = list(chosen.values())
         self.parts = {axis: FEATURES[name].value for axis, name in chosen.items()}
         needed = {column for name in self.names for column in FEATURES[name].columns}
-        self.columns = ["t", *(name for name in ("v", "site", "lon", "lat") if name in needed)]
+        self.columns = [
+            "t",
+            *(name for name in ("v", "site", "offer", "lon", "lat") if name in needed),
+        ]
         #: The positions of the inputs that a kernel is to measure.
         self.on = [0, 1] if self.has("two inputs") else [0]
         self.method, self.observation = self.parts["method"], self.parts["observation"]
@@ -50,6 +53,10 @@ class Case:
 
     def at(self, column):
         return self.columns.index(column)
+
+    def name(self, column):
+        """What the model calls it."""
+        return f"x{self.at(column)}" if self.has("two inputs") else column
 
     def by_output(self, rows, column):
         """That column; or under several outputs, a frame of it for each, if each has its own."""

@@ -43,6 +43,7 @@ def _table(t, seed):
     v, size, site = rng.uniform(1, 4, count), rng.integers(3, 9, count), np.arange(count) % 2
     table = {"t": t, "v": v, "site": np.array(["a", "b"])[site], "size": size, "bar": 0.1 + v / 20}
     table |= {"lon": rng.uniform(170, 179, count), "lat": rng.uniform(-40, -30, count)}
+    table["offer"] = np.array(["a", "a", "b"])[np.arange(count) % 3]
     # The second output's columns end in 2.
     for end, f in {"": np.sin(t) + v / 9 + site / 4, "2": 0.2 - 0.7 * np.sin(t + 0.3)}.items():
         y, chance = f + rng.normal(0, 0.25, count), special.expit(3 * f)
@@ -81,6 +82,11 @@ KERNELS = {
         lambda c: bg.Matern52(on=c.on) + bg.Group(on=c.at("site")) * bg.Matern32(on=0),
         ("site",),
         NO_BASIS,
+    ),
+    "Slopes": Feature(
+        lambda c: bg.Matern52(on=c.on) + bg.Group(on=c.at("site")) * bg.Slopes(c.name("t")),
+        ("site",),
+        NO_FORM,
     ),
     "Coregion": Feature(
         lambda c: bg.Coregion(c.at("site"), rank=1) * bg.Matern52(on=c.on), ("site",), NO_BASIS
@@ -132,6 +138,11 @@ MEANS = {
     "linear": Feature(lambda c: "linear"),
     "bases": Feature(lambda c: bg.Fourier(6.3, 1, on=0) + bg.RadialBasis(2, on=c.on)),
     "Levels": Feature(lambda c: bg.Levels(c.at("site")) + bg.Polynomial(2, on=0), ("site",)),
+    "Terms": Feature(lambda c: bg.Terms(f"{c.name('t')} * C({c.name('site')})"), ("site",)),
+    "events": Feature(
+        lambda c: bg.Events(c.at("offer")) + bg.Hinges(1, on=0) + bg.Shifts(2.5, on=c.at("v")),
+        ("v", "offer"),
+    ),
     "own mean": Feature(lambda c: own.Wave(height=pm.Normal.dist(0, 1), on=0) + bg.Polynomial(0)),
 }
 
@@ -143,7 +154,10 @@ OBSERVATIONS = {
     "GroupNoise": Feature(
         Observation("y", lambda c, rows: {"noise": bg.GroupNoise(c.at("site"))}), ("site",)
     ),
-    "StudentTNoise": Feature(Observation("y", lambda c, rows: {"noise": bg.StudentTNoise()})),
+    "StudentTNoise": Feature(
+        Observation("y", lambda c, rows: {"noise": bg.StudentTNoise()}),
+        refused_by={"only single rows": ["loo_of_groups"]},
+    ),
     "VaryingNoise": Feature(Observation("y", lambda c, rows: {"noise": bg.VaryingNoise(on=0)})),
     "Poisson": Feature(
         Observation(
@@ -194,6 +208,9 @@ TRANSFORMS = {
     "no transform": Feature((None, lambda y: y)),
     "log": Feature(("log", np.exp), (), UNTRANSFORMED, {}, ("regressor",)),
     "logit": Feature(("logit", special.expit), (), UNTRANSFORMED, {}, ("regressor",)),
+    "nonnegative": Feature(
+        ("nonnegative", lambda y: y + 1.5), (), UNTRANSFORMED, {}, ("regressor",)
+    ),
 }
 
 NO_EXPRESSION = {'solver="dense"': ["to_pytensor"]}

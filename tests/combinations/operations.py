@@ -242,7 +242,7 @@ def gradient(case, folder):
 @column(QUICK)
 def to_pytensor(case, folder):
     quick, X = bg.Predictor(case.few), pt.dmatrix("X")
-    if case.has("dates") or "site" in case.columns:
+    if case.has("dates", "events") or "site" in case.columns:
         with pytest.raises(TypeError, match="dates or text"):
             quick.to_pytensor(X)
         found = [each.eval(mode="FAST_COMPILE") for each in quick.to_pytensor(case.X())]
@@ -278,6 +278,50 @@ def relevance(case, folder):
     for end, share in [(row.lower, 0.25), (row.relevance, 0.5), (row.upper, 0.75)]:
         error = ERRORS * np.sqrt(2 * share * (1 - share) / 480)
         assert np.mean(sizes < end) - error < share < np.mean(sizes <= end) + error
+
+
+def by_output(case):
+    return {"by": "output"} if case.has("outputs") else {}
+
+
+@column(QUICK)
+def total(case, folder):
+    schema = Posterior.of(case.few).data.schema
+    rows = schema.frame(schema.read(case.X()).X)
+    found = bg.total(case.few, rows, of="mu", random_seed=1, **by_output(case))
+    mu = bg.sample_functions(case.few, rows, draws=1_000, random_seed=2).predictions.mu.values[0]
+    sums = mu.reshape(1_000, len(found), -1).sum(axis=2)
+    shares = (sums < found["median"].to_numpy()).mean(axis=0)
+    np.testing.assert_allclose(shares, 0.5, atol=ERRORS * 0.5 * np.sqrt(1 / 1_000 + 1 / 4_000))
+
+
+@column(QUICK)
+def effects(case, folder):
+    """From one t to another at one row, whose own site is kept."""
+    schema = Posterior.of(case.few).data.schema
+    pair = case.X(pd.concat([NEW[:1]] * 2, ignore_index=True).assign(t=[2.0, 5.0]))
+    rows = schema.frame(schema.read(pair).X)[:2]
+    options = {
+        "X": rows[:1],
+        "by": case.name("site") if "site" in case.columns else None,
+        "random_seed": 1,
+    }
+    [found] = bg.effects(case.few, 0, rows.iloc[:, 0].tolist(), **options)["median"]
+    drawn = bg.sample_functions(case.few, rows, draws=1_000, random_seed=2).predictions
+    changes = np.diff(drawn["f" if case.has("nonnegative") else "mu"].values[0])
+    error = ERRORS * 0.5 * np.sqrt(1 / 1_000 + 1 / 4_000)
+    assert np.mean(changes < found) - error < 0.5 < np.mean(changes <= found) + error
+
+
+@column()
+def loo_of_groups(case, folder):
+    """Groups of one row give the usual scores, and the usual residuals."""
+    idata = bg.fit(case.model, "map", draws=1, **QUIET)
+    rows = np.arange(len(idata.observed_data.y))
+    found = bg.loo(idata, groups=rows).elpd_i
+    np.testing.assert_allclose(found, bg.loo(idata).elpd_i, atol=tolerance(case))
+    alone, grouped = (bg.residuals(idata, groups=each).p_tail for each in (None, rows))
+    np.testing.assert_allclose(grouped, alone, atol=tolerance(case))
 
 
 # More rows, and later ones

@@ -17,7 +17,7 @@ from bayesgp.process.process import Process
 from bayesgp.process.quantity import Quantity
 from bayesgp.runtime import lapack
 from bayesgp.solvers.base import Approximation, affordable_batch, squared_norms
-from bayesgp.solvers.gaussian_draws import correlated_noise, refuse_too_many
+from bayesgp.solvers.gaussian_draws import FEW_JOINT_ROWS, correlated_noise
 from bayesgp.solvers.hilbert.expansion import Expansion, Sums, Weights
 from bayesgp.solvers.hilbert.features import (
     Box,
@@ -28,6 +28,7 @@ from bayesgp.solvers.hilbert.features import (
     finite_width,
 )
 from bayesgp.solvers.inverse_based import Instance, InverseBasedSolver
+from bayesgp.solvers.paths import PriorPaths
 from bayesgp.solvers.sites import Batch, FixedSites, Sites
 from bayesgp.solvers.tolerance import Error
 from bayesgp.solvers.vecchia.solver import VecchiaSolver
@@ -245,8 +246,13 @@ class HilbertSolver(InverseBasedSolver, Approximation):
         self, instance: Instance, X: Array, of: Quantity, count: int, rng: np.random.Generator
     ) -> Array:
         within = self.expansion.covers(X)
-        solver = self if within.all() else self._wide
-        return solver.draw_in_box(instance, X, of, ~within | (of.column is not None), count, rng)
+        if (topped_up := ~within | (of.column is not None)).sum() <= FEW_JOINT_ROWS:
+            solver = self if within.all() else self._wide
+            return solver.draw_in_box(instance, X, of, topped_up, count, rng)
+        prior = PriorPaths(of, instance.theta, self.X, X, count, rng)
+        errors = np.sqrt(instance.variances) * rng.standard_normal(prior.at_rows.shape)
+        solved = self.inverse_times(instance, (prior.at_rows + errors).T)
+        return prior.at_new - prior.covariance_times(solved.T)
 
     def draw_in_box(
         self,
@@ -265,7 +271,6 @@ class HilbertSolver(InverseBasedSolver, Approximation):
             [weights[0] * posterior.scales @ phi.T for _, phi in self.expansion.strips(X, of)]
         )
         if len(rows := X[topped_up]):
-            refuse_too_many(rows)
             [prior] = cross_covariance(of.with_itself, instance.batch.thetas, rows, rows)
             held = self.expansion.features(rows, of) * posterior.scales
             draws[:, topped_up] += correlated_noise(prior - held @ held.T, count, rng, np.ones(1))

@@ -24,9 +24,10 @@ from bayesgp.process.process import Process
 from bayesgp.process.quantity import Quantity
 from bayesgp.runtime import lapack
 from bayesgp.solvers.base import Approximation, squared_norms
-from bayesgp.solvers.gaussian_draws import FEW_JOINT_ROWS, correlated_noise, refuse_too_many
+from bayesgp.solvers.gaussian_draws import FEW_JOINT_ROWS, correlated_noise
 from bayesgp.solvers.inducing.selection import select
 from bayesgp.solvers.inverse_based import Instance, InverseBasedSolver
+from bayesgp.solvers.paths import PriorPaths, suits_paths
 from bayesgp.solvers.sites import FixedSites
 from bayesgp.solvers.tolerance import MISLEADING, NEGLIGIBLE, Error
 
@@ -230,12 +231,22 @@ class InducingSolver(InverseBasedSolver, Approximation):
     def draw_residual(
         self, instance: Instance, X: Array, of: Quantity, count: int, rng: np.random.Generator
     ) -> Array:
-        refuse_too_many(X)
+        if suits_paths(self.process, len(X)):
+            return self._residual_paths(instance, X, of, count, rng)
         V, U = self._project(instance, X, of)
         [covariance] = cross_covariance(of.with_itself, instance.theta[None], X, X)
         covariance -= V @ V.T
         covariance += U @ U.T
         return correlated_noise(covariance, count, rng, self.process.outputs.sizes_at(X))
+
+    def _residual_paths(
+        self, instance: Instance, X: Array, of: Quantity, count: int, rng: np.random.Generator
+    ) -> Array:
+        """A path from the prior, whose values at the points give way to their posterior's."""
+        prior = PriorPaths(of, instance.theta, self._points, X, count, rng)
+        summary, normals = self._summary(instance), rng.standard_normal(prior.at_rows.shape)
+        gaps = _solved(summary.M, normals, transpose=True) - _solved(summary.L, prior.at_rows)
+        return prior.at_new + prior.covariance_times(_solved(summary.L, gaps, transpose=True))
 
     def draw_kernel(self, theta: Array, X: Array, count: int, rng: np.random.Generator) -> Array:
         if len(X) <= FEW_JOINT_ROWS or self.settings["theta"] is None:
