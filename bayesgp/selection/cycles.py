@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.ndimage import median_filter
 from scipy.signal import find_peaks
+from scipy.spatial import KDTree
 
 from bayesgp.base.arrays import Array, spacings
 from bayesgp.base.periodogram import fundamental, periodogram
@@ -86,6 +87,8 @@ def found_cycles(series: Series, known: list[Cycle]) -> Iterator[Cycle]:
     is_open = (ratios > np.log(trials) + 1) & (frequencies * span >= _LEAST_REPEATS)
     for cycle in known:
         is_open &= ~_is_sideband(frequencies * cycle.period, power)
+    if is_weekly := {"daily", "weekly"} <= {cycle.name for cycle in known}:
+        is_open &= ~_is_of_the_week(frequencies, power, span)
     explained = [1 / cycle.period for cycle in known]
     for number in range(1, _MOST_FOUND + 1):
         is_open &= ~_is_harmonic(frequencies, explained, span)
@@ -94,7 +97,8 @@ def found_cycles(series: Series, known: list[Cycle]) -> Iterator[Cycle]:
         peak = int(np.argmax(power * is_open))
         frequency = fundamental(x, y, frequencies[peak], _LEAST_REPEATS)
         # A month divides the half-year, but the yearly term is too smooth to follow it.
-        if _is_harmonic(np.array([frequency]), explained, span).item():
+        # And the week has so many harmonics that they would pass for those of any longer period.
+        if is_weekly or _is_harmonic(np.array([frequency]), explained, span).item():
             frequency = fundamental(x, y, frequencies[peak], least_cycles=np.inf)
         explained.append(frequency)
         multiples, width = frequencies / frequency, _PEAK_WIDTH / (frequency * span)
@@ -109,6 +113,16 @@ def _is_harmonic(frequencies: Array, fundamentals: list[float], span: float) -> 
     """Which frequencies are low harmonics of these, as far as a series of this span can tell."""
     harmonics = np.outer(fundamentals, range(1, _HARMONICS + 1)).reshape(-1, 1)
     return (np.abs(frequencies - harmonics) <= _PEAK_WIDTH / span + 0.01 * harmonics).any(axis=0)
+
+
+def _is_of_the_week(frequencies: Array, power: Array, span: float) -> Array:
+    """Which frequencies, per day, lie on a peak at any harmonic of the week, however high.
+
+    A day whose shape differs at weekends shows at 7/8 and 7/13 of a day, and at dozens more.
+    """
+    peaks, week = frequencies[find_peaks(power)[0]], _CALENDAR["weekly"]
+    peaks = peaks[np.abs(peaks - np.rint(peaks * week) / week) < 2 * _RESOLUTION / span]
+    return KDTree(peaks[:, None]).query(frequencies[:, None])[0] <= _PEAK_WIDTH / span
 
 
 def _is_one_of_a_crowd(ratios: Array, peak: int, multiples: Array, width: float) -> bool:

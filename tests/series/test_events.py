@@ -10,7 +10,9 @@ from scipy import integrate, stats
 
 import bayesgp as bg
 from bayesgp.cli import main
+from bayesgp.data.series import Series
 from bayesgp.model.base import contents_of
+from bayesgp.selection.cycles import found_cycles, known_cycles
 from tests.helpers import fit, problem
 
 MONTHS = pd.date_range("2018-01-01", periods=60, freq="MS")
@@ -215,3 +217,16 @@ def test_future_inputs_alone_tell_the_command_how_far_to_go(tmp_path):
     assert main([*words, "--future", str(future)]) == 0
     found = pd.read_csv(tmp_path / "out" / "forecast.csv")
     np.testing.assert_allclose(found.y_median, [0, 0, 0, 9], atol=3)
+
+
+def test_a_day_that_differs_at_weekends_is_no_further_cycle_but_a_tide_is():
+    hours, t = pd.date_range("2024-01-01", periods=42 * 24, freq="h"), np.arange(42 * 24)
+    y = np.sin(2 * np.pi * (t - 4 * (hours.day_of_week > 4)) / 24) + noise(len(t), 0.1)
+
+    def periods(y):
+        series = Series.of(problem(bg.GP(hours, y)).likelihood.data, [], "a test")
+        return [24 * cycle.period for cycle in found_cycles(series, known_cycles(series, ()))]
+
+    # Noise may raise a peak anywhere else, which the evidence then declines.
+    assert all(abs(168 / period - round(168 / period)) > 0.05 for period in periods(y))
+    assert periods(y + 0.3 * np.sin(2 * np.pi * t / 12.42))[0] == pytest.approx(12.42, abs=0.03)
