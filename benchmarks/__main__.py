@@ -17,6 +17,7 @@ from benchmarks import (  # noqa: E402
     forecasting,
     hierarchical,
     likelihoods,
+    questions,
     repeated,
     sampling,
     satellite,
@@ -94,6 +95,11 @@ BENCHMARKS = {
     "autostat": forecasting.automatic_statistician,
     "births-forecast": forecasting.births,
     "auto-concrete": forecasting.concrete,
+    "mixed": questions.mixed_models,
+    "bambi": questions.against_bambi,
+    "wage": questions.wage,
+    "maps": questions.maps,
+    "stations": questions.stations,
 }
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

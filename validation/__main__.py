@@ -4,7 +4,7 @@ import argparse
 import sys
 import time
 
-from validation import calibration, faults, forecasts, likelihoods, periods, structure
+from validation import calibration, faults, forecasts, likelihoods, periods, questions, structure
 
 STUDIES = {
     "calibration": calibration.core,
@@ -20,6 +20,8 @@ STUDIES = {
     "invented": forecasts.invented_structure,
     "totals": forecasts.grand_totals,
     "forecast": forecasts.forecast_finding,
+    "answers": questions.coverage,
+    "growth": questions.growth,
 }
 
 if __name__ == "__main__":

@@ -40,7 +40,8 @@ def test_coefficients_have_their_usual_names_and_values(terms):
     if not (terms.startswith("0") or terms.endswith("- 1")):
         columns.insert(0, "intercept", 1.0)
     expected = np.linalg.lstsq(columns / columns.max(), DATA.y)[0] / columns.max()
-    data = DATA.assign(y=columns @ expected + 1e-7 * DATA["odd name"][::-1].to_numpy())
+    fitted = columns @ expected
+    data = DATA.assign(y=fitted + 1e-4 * (DATA.y - fitted))
     model = bg.from_formula(f"y ~ {terms}", data, noise=1e-4)
     assert isinstance(model, bg.LinearModel)
     found = bg.weight_posterior(fit(model, "map")).mean.to_series()
