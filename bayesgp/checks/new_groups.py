@@ -35,19 +35,17 @@ class _Stretch(NamedTuple):
 
 def new_groups(posterior: Posterior, seed: Seed) -> Finding | None:
     """The finding, for a model with Gaussian noise and random effects of enough groups."""
+    from scipy.stats import zmap
+
     is_gaussian = isinstance(posterior.structure.observation_model, Noise)
     if not is_gaussian or any(variable.is_per_row for variable in posterior.parameters.variables):
         return None
-    groupings, rng = (
-        dict.fromkeys(map(tuple, map(sorted, posterior.process.random_terms.values()))),
-        generator(seed),
-    )
+    groupings = dict.fromkeys(tuple(sorted(on)) for on in posterior.process.random_terms.values())
+    rng = generator(seed)
     if not (stretches := [each for on in groupings for each in _stretches(posterior, on, rng)]):
         return None
     logs = np.log([each.spreads for each in stretches])
-    scores = np.abs(logs - logs[:, 1:].mean(axis=1, keepdims=True)) / logs[:, 1:].std(
-        axis=1, keepdims=True
-    )
+    scores = np.abs(zmap(logs, logs[:, 1:], axis=1))
     worst = stretches[(test := Test.of(*scores[:, None])).worst]
     evidence = (
         f"With each {worst.grouping} left out in turn, its errors are {worst.spreads[0]:.2g} times "
@@ -57,7 +55,8 @@ def new_groups(posterior: Posterior, seed: Seed) -> Finding | None:
     if worst.column:
         remedy = (
             f"The groups' spread changes along {worst.column!r} in a way that the model's cannot. "
-            "Give each group bg.Slopes, with more powers if it has them; or use bg.VaryingNoise."
+            "Give each group bg.Slopes, which a formula writes as (x | group), with more powers if "
+            "it has them; or use bg.VaryingNoise."
         )
     return test.finding(evidence, remedy)
 
@@ -70,35 +69,40 @@ def _stretches(
     members = members[: np.searchsorted(np.cumsum(list(map(len, members))), _MOST_ROWS, "right")]
     if len(members) < _LEAST_GROUPS:
         return
-    z, X = _left_out_scores(posterior, members, rng), data.X[np.concatenate(members)]
-    name = listing(data.schema.names_at(on))
+    (errors, covariance), X = _left_out(posterior, members, rng), data.X[np.concatenate(members)]
+    z, sizes = errors / np.sqrt(covariance.diagonal()), list(map(len, members))
+    is_member = np.repeat(np.eye(len(members)), sizes, axis=1)
+    name, levels = listing(data.schema.names_at(on)), posterior.process.level_columns
     yield _Stretch(name, "", None, np.sqrt(np.mean(z**2, axis=1)))
-    measured = [k for k in range(X.shape[1]) if k not in posterior.process.level_columns]
+    measured = [k for k in np.flatnonzero(np.ptp(X, axis=0)) if k not in levels]
     for k in measured[:_MOST_INPUTS]:
         column = data.schema.columns[k]
+        # Slopes of their own may hardly widen the groups' spread, but they tilt each one's errors.
+        tilts = is_member * (X[:, k] - (is_member @ X[:, k] / sizes)[:, None])
+        if (tilts := tilts[np.abs(tilts).max(axis=1) > 1e-9 * np.ptp(X[:, k])]).size:
+            slopes = errors @ tilts.T / np.sqrt(np.sum(tilts @ covariance * tilts, axis=1))
+            where = f" in their slope along {column.name!r}"
+            yield _Stretch(name, where, column.name, np.sqrt(np.mean(slopes**2, axis=1)))
         edges = np.unique(np.quantile(X[:, k], _CUTS[1:-1], method="lower"))
         for part in np.unique(parts := np.searchsorted(edges, X[:, k])):
             ends = dict.fromkeys(map(column.show, np.quantile(X[parts == part, k], [0, 1])))
             where = f" where {column.name!r} is {' to '.join(ends)}"
-            yield _Stretch(
-                name, where, column.name, np.sqrt(np.mean(z[:, parts == part] ** 2, axis=1))
-            )
+            spreads = np.sqrt(np.mean(z[:, parts == part] ** 2, axis=1))
+            yield _Stretch(name, where, column.name, spreads)
 
 
-def _left_out_scores(posterior: Posterior, members: list[Array], rng: np.random.Generator) -> Array:
-    """Each row's error given the other groups, in its sds, as (data set, row).
+def _left_out(
+    posterior: Posterior, members: list[Array], rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Each row's error given the other groups, as (data set, row); and their covariance in groups.
 
     The errors are linear in α = C⁻¹(y − m), whose covariance under the model is C⁻¹.
     """
-    conditional, rows = (
-        posterior.marginal.ready().condition(posterior.typical[None]),
-        np.concatenate(members),
-    )
+    conditional = posterior.marginal.ready().condition(posterior.typical[None])
+    rows = np.concatenate(members)
     precision = np.array([each[rows] for each in precision_rows(conditional, rows)])
     observed = conditional.precision_times(conditional.batch.residuals.reshape(1, -1))[:, rows]
-    alphas = np.vstack(
-        [observed, correlated_noise(precision, _REPLICATES, rng, precision.diagonal() ** 0.5)]
-    )
+    replicates = correlated_noise(precision, _REPLICATES, rng, np.sqrt(precision.diagonal()))
     places = np.split(np.arange(len(rows)), np.cumsum(list(map(len, members)))[:-1])
     covariance = block_diag(*(np.linalg.inv(precision[np.ix_(own, own)]) for own in places))
-    return alphas @ covariance / np.sqrt(covariance.diagonal())
+    return np.vstack([observed, replicates]) @ covariance, covariance

@@ -69,6 +69,8 @@ def from_formula(formula: str, data: Any, **arguments_of_GP: Any) -> GP | Linear
     read, given = Formula.of(formula), dict(arguments_of_GP)
     if clashes := given.keys() & {"kernel", "mean", "basis", *["transform"] * bool(read.transform)}:
         raise TypeError(f"the formula sets the {listing(clashes)}: leave that argument out")
+    if "family" in given:
+        raise TypeError("a family is called a likelihood here, as in likelihood=bg.Bernoulli()")
     if read.exposure:
         given["likelihood"] = _with_exposure(given.get("likelihood"), read.exposure)
     table = as_table(data, "data").frame
@@ -135,9 +137,10 @@ class Formula:
             match term:
                 case (Special(node=Binary() as bar),):
                     read._add_random(bar)
-                case (Special(node=Call() as call) as special,):
-                    is_smooth = name_in(call.callee) == "s"
-                    read._add_smooth(call, special.text) if is_smooth else read._add_offset(call)
+                case (Special(node=Call() as call) as special,) if name_in(call.callee) == "s":
+                    read._add_smooth(call, special.text)
+                case (Special(node=Call() as call),):
+                    read._add_offset(call)
                 case _:
                     read.fixed.append(term)
                     read._use(term)
@@ -197,9 +200,8 @@ class Formula:
         options = {name_in(a.name): a.value for a in call.args if isinstance(a, Assign)}
         pieces = tuple(piece_of(each) for each in call.args if not isinstance(each, Assign))
         if options.keys() - {"by", "kernel", "period"}:
-            raise unserved(
-                call, "s takes by=, kernel= and period=, and learns how wiggly to be by itself"
-            )
+            served = "s takes by=, kernel= and period=, and learns how wiggly to be by itself"
+            raise unserved(call, served + "; a random effect is (1 | g)" * ("bs" in options))
         if not pieces or any(p.kind == "levels" or p.power > 1 for p in pieces):
             raise unserved(call, "s takes columns of numbers or dates, or their logs")
         by = piece_of(options.pop("by")) if "by" in options else None

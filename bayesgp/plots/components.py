@@ -103,11 +103,10 @@ def plot_components(
         else:
             _draw_lines(pane, grids, view, rows, found)
             label_quantity(pane, target, process.schema.columns, found.attrs)
-            title += (
-                [grids.name(view.levels, *view.lines)]
-                if view.levels and len(view.lines) == 1
-                else []
-            )
+            if view.is_part_of_mean:
+                title = [f"{plain(schema.names[view.axes[0]])} in the mean"]
+            if view.levels and len(view.lines) == 1:
+                title += [grids.name(view.levels, *view.lines)]
             title += [f"{100 * ci_prob:g}% interval"]
         pane.set_title(", ".join(title), loc="left", fontsize="medium")
     return figure
@@ -131,23 +130,15 @@ def _views(
     quantity = quantity_of(process, names, derivative)
     levels = [k for k in grids.levels if k in quantity.columns]
     measured = [k for k in grids.measured if k in quantity.columns]
-    if (
-        quantity.components == (MEAN,)
-        and len(quantity.columns) > 1
-        and center
-        and not grids.outputs
-    ):
+    is_sum_in_mean = quantity.components == (MEAN,) and len(quantity.columns) > 1
+    is_pair = len(measured) == 2 and not levels and derivative is None
+    if is_sum_in_mean and center and not grids.outputs:
         terms = [each for basis in process.linear.bases for each in basis.coupled_columns()]
         terms += [set(mean.formula.on) for mean in process.means]
         for k in measured + levels:
             others = [j for j in levels if k in measured and any({j, k} <= term for term in terms)]
             yield _View(names, [k], others, grids.combinations(others, _MOST_LINES), True, True)
-    elif (
-        len(measured) == 2
-        and not levels
-        and derivative is None
-        and any(map(process.is_surface, quantity.terms))
-    ):
+    elif is_pair and any(map(process.is_surface, quantity.terms)):
         yield _View(names, measured, [], grids.combinations([]), center)
     else:
         for k in measured or levels[:1] or grids.measured[:1] or [0]:

@@ -45,7 +45,9 @@ def plot_fit(
 
     One input beside levels gives a curve for each of the twelve commonest. Where some levels are
     random and others fixed, as with subjects and treatments, it gives a typical subject's curve
-    under each treatment. Several outputs get a curve each, or maps, or with more inputs their
+    under each treatment, with any covariates at their medians.
+
+    Several outputs get a curve each, or maps, or with more inputs their
     values against the fitted ones. A series whose other inputs are only in its mean is drawn along
     its time, at its own rows; of many series, the first twelve are.
 
@@ -77,8 +79,10 @@ def plot_fit(
     measured, levels = len(scene.grids.measured), len(scene.grids.levels)
     if measured + levels == 1:
         return _curve(scene, ax)
+    if scene.treatments and scene.course is not None:
+        return _curve_by_treatment(scene, scene.course, ax)
     if measured == 1:
-        return _curve_by_treatment(scene, ax) if scene.treatments else _curve_by_level(scene, ax)
+        return _curve_by_level(scene, ax)
     if measured == 2 and scene.grids.levels in ([], scene.grids.outputs):
         return draw_maps(scene, ax)
     if scene.has_surface and not scene.grids.outputs:
@@ -127,9 +131,9 @@ def _curve_by_level(scene: Scene, ax: Any) -> "Figure":
     return figure
 
 
-def _curve_by_treatment(scene: Scene, ax: Any) -> "Figure":
+def _curve_by_treatment(scene: Scene, k: int, ax: Any) -> "Figure":
     """The curve of a group whose random effects are 0, over a thin line for each group."""
-    grids, [k], columns = scene.grids, scene.grids.measured, scene.treatments
+    grids, columns = scene.grids, scene.treatments
     levels, total = (grids.combinations(columns, most) for most in (grids.most_panels, None))
     figure, axes = panels(len(levels), ax, (3.8, 2.9), 2 if len(levels) == 4 else 3)
     column, name = scene.schema.columns[k], listing(scene.schema.names_at(scene.grouping))
@@ -139,20 +143,15 @@ def _curve_by_treatment(scene: Scene, ax: Any) -> "Figure":
         rows = rows.take(np.argsort(rows.X[:, k], kind="stable"))
         for own in np.unique(codes := combinations_in(rows.X, scene.grouping))[:_MOST_GROUPS]:
             line = along(column, rows.X[codes == own, k]), scene.values(rows)[codes == own]
-            ax.plot(
-                *line,
-                ".-",
-                color=GREY,
-                lw=0.5,
-                ms=2,
-                zorder=0,
-                label=None if own else f"each {plain(name)}",
-            )
+            label = None if own else f"each {plain(name)}"
+            ax.plot(*line, ".-", color=GREY, lw=0.5, ms=2, zorder=0, label=label)
         scene.bands(ax, k, sweep, scene.without_random_terms(sweep))
         ax.set_title(grids.name(columns, level), loc="left", fontsize="medium")
         ax.sharey(axes[0])
-    partial = len(levels) < len(total)
-    shared_legend(figure, axes[0], f"{len(levels)} of {len(total):,} levels" if partial else None)
+    notes = [f"{len(levels)} of {len(total):,} levels"] * (len(levels) < len(total))
+    if held := [j for j in grids.measured if j != k]:
+        notes += [f"at the median of {plain(listing(scene.schema.names_at(held)))}"]
+    shared_legend(figure, axes[0], "; ".join(notes) or None)
     return figure
 
 

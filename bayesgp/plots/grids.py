@@ -17,7 +17,8 @@ _MOST_BARS, _MOST_POINTS, _POINTS_PER_CYCLE = 60, 3_000, 8
 #: Levels are far apart if y's whole spread is this many times that within them.
 _FAR_APART = 4
 #: A place is far from the rows beyond this share of their range, and so many of their spacings.
-_FAR_SHARE, _FAR_SPACINGS = 0.08, 2
+#: Among rows scattered at random, three spacings leave 0.2% of the map blank.
+_FAR_SHARE, _FAR_SPACINGS = 0.08, 3
 
 
 class Grids:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesgp.base.arrays import Array
+from bayesgp.base.arrays import Array, combinations_in
 from bayesgp.data.classes import ClassSchema
 from bayesgp.data.schema import Data
 from bayesgp.likelihoods.additive import Noise
@@ -76,7 +76,19 @@ class Scene:
     def treatments(self) -> list[int]:
         """Beside random groups, the other columns of levels."""
         is_mixed = self.grouping and not self.grids.outputs
-        return [k for k in self.grids.levels if is_mixed and k not in self.grouping]
+        return [k for k in self.grids.levels if is_mixed and k not in (*self.grouping, self.course)]
+
+    @cached_property
+    def course(self) -> int | None:
+        """The input along which random groups are followed, such as the week, if one stands out."""
+        if not self.grouping:
+            return None
+        process, X, measured = self._posterior.process, self.data.X, self.grids.measured
+        counts = pd.DataFrame(X).groupby(combinations_in(X, self.grouping)).nunique().max()
+        moving = np.flatnonzero(counts > 1).tolist()
+        of_groups = quantity_of(process, list(process.random_terms)).columns
+        choices = [k for k in measured if k in of_groups], moving, measured
+        return next((each[0] for each in choices if len(each) == 1), None)
 
     @property
     def has_surface(self) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -99,14 +100,10 @@ def effects(
     link = posterior.structure.observation_model.link
     rows, table, is_sampled = _rows(posterior, quantity, changes, X)
     if outputs := process.schema.names_at(process.outputs.columns):
-        by = [
-            *outputs,
-            *(key for key in _keys(by) if not (isinstance(key, str) and key in outputs)),
-        ]
+        by = outputs + [key for key in _keys(by) if not (isinstance(key, str) and key in outputs)]
     groups, weights = weights_by_group(table, by, None, average=True)
-    points, widths = zip(
-        *(_points(each, rows.X, posterior.data.X) for each in changes), strict=True
-    )
+    settings = (_points(each, rows.X, posterior.data.X) for each in changes)
+    points, widths = zip(*settings, strict=True)
     moved = rows.take(np.tile(np.arange(len(rows.X)), sum(map(len, points))))
     moved = replace(moved, X=np.concatenate(np.concatenate(points)))
     refuse_unsuitable_inputs(posterior, quantity, moved)
@@ -114,31 +111,24 @@ def effects(
 
     def averages(theta: Array, f: Array, rng: np.random.Generator) -> Array:
         """For each draw: each contrast's mean change and starting level, in each group."""
-        if not link.is_identity:
-            spread = (
-                np.sqrt(prior_variance(random.with_itself, theta[None], moved.X))
-                if random
-                else None
-            )
-            f = link.inverse(f) if spread is None else link.moments(f, spread)[0]
-        mu = f.reshape(len(f), -1, len(rows.X))
+        if random is None or link.is_identity:
+            mu = link.inverse(f)
+        else:
+            variances = prior_variance(random.with_itself, theta[None], moved.X)
+            mu = link.moments(f, np.sqrt(variances))[0]
+        mu, shape = mu.reshape(len(f), -1, len(rows.X)), (len(f), len(rows.X))
         # Weights as in Rubin's bootstrap allow for averaging over only some of the rows.
-        shares = (
-            rng.exponential(size=(len(f), len(rows.X))) if is_sampled else np.ones((1, len(rows.X)))
-        )
-        found = [
-            [
-                (each * shares) @ weights.T
-                for each in ((mu[:, k] - mu[:, start]) / width, mu[:, start])
-            ]
-            for start, stop, width in zip(starts, starts[1:], widths, strict=False)
+        shares = rng.exponential(size=shape) if is_sampled else np.ones(shape)
+        pairs = [
+            ((mu[:, k] - mu[:, start]) / width, mu[:, start])
+            for (start, stop), width in zip(pairwise(starts), widths, strict=True)
             for k in range(start + 1, stop)
         ]
-        return np.moveaxis(np.array(found) / (shares @ weights.T), 2, 0)
+        sums = np.array([[(each * shares) @ weights.T for each in pair] for pair in pairs])
+        return np.moveaxis(sums / (shares @ weights.T), 2, 0)
 
-    count = int(
-        np.clip(_DRAWN_VALUES // (len(moved.X) + len(posterior.data.y)), _LEAST_DRAWS, DRAWS)
-    )
+    affordable = _DRAWN_VALUES // (len(moved.X) + len(posterior.data.y))
+    count = min(max(affordable, _LEAST_DRAWS), DRAWS)
     drawn = summarised_draws(posterior, quantity, moved.X, averages, count, rng, progressbar)
     change, level = drawn.transpose(2, 1, 3, 0)
     labels = [label for each in changes for label in _labels(each, posterior.data, ratio)]
@@ -233,10 +223,8 @@ def _rows(
     data, settings = posterior.data, sum(each.settings for each in changes)
     if X is None:
         points = _POINTS if posterior.marginal.solver.draws_many_rows else _FEW_POINTS
-        chosen = np.random.default_rng(0).permutation(len(data.y))[
-            : max(points // settings, _LEAST_ROWS)
-        ]
-        rows = data.take(np.sort(chosen))
+        shuffled = np.random.default_rng(0).permutation(len(data.y))
+        rows = data.take(np.sort(shuffled[: max(points // settings, _LEAST_ROWS)]))
     else:
         spare = [each.column for each in changes if len(each.values) and len(changes) == 1]
         rows = read_rows(posterior, quantity, X, None, {}, spare)
@@ -244,6 +232,8 @@ def _rows(
         raise ValueError(f"effects takes at most {_MOST_POINTS:,} rows times values: give fewer")
     if X is None or posterior.process.outputs.factor:
         frame = rows.schema.frame(rows.X).set_axis(rows.labels)
+        orders = {c.name: pd.CategoricalDtype(c.levels) for c in rows.schema.columns if c.is_text}
+        frame = frame.astype(orders)  # so that groups come in the levels' own order
         return rows, as_table(frame, "X"), X is None and len(rows.X) < len(data.X)
     if len((table := as_table(X, "X")).frame) > len(rows.X):
         raise ValueError("effects needs every row's inputs: fill those in, or leave the rows out")
@@ -267,10 +257,8 @@ def _points(change: _Change, X: Array, training: Array) -> tuple[Array, Array | 
 def _labels(change: _Change, data: Data, is_ratio: bool) -> Iterator[tuple[str, str]]:
     column = data.schema.columns[change.column]
     first, *others = list(map(column.show, change.values)) or [""]
-    per = "per day" if column.is_time else "per unit"
-    for contrast in [f"{other} vs {first}" for other in others] or [
-        f"ratio {per}" if is_ratio else per
-    ]:
+    slope = "ratio " * is_ratio + ("per day" if column.is_time else "per unit")
+    for contrast in [f"{other} vs {first}" for other in others] or [slope]:
         yield column.name, contrast
 
 

@@ -42,11 +42,8 @@ class Groups(NamedTuple):
         """From the user's argument: columns of the inputs, or a label for each row."""
         data = posterior.data
         names = [given] if isinstance(given, str) else given
-        if (
-            isinstance(names, list)
-            and 0 < len(names) < len(data.y)
-            and all(isinstance(n, str) for n in names)
-        ):
+        is_short_list = isinstance(names, list) and 0 < len(names) < len(data.y)
+        if is_short_list and all(isinstance(name, str) for name in names):
             if unknown := [name for name in names if name not in data.schema.names]:
                 raise ValueError(
                     f"the fit has only the inputs {listing(data.schema.names)}: give the labels "
@@ -100,19 +97,16 @@ class LeftOut(NamedTuple):
             raise ValueError(f"groups can be left out of at most {_MOST_ROWS:,} rows, not {rows:,}")
         count = max(Budget(marginal.ready().solver.seconds).share(_SHARE, most_draws), _LEAST_DRAWS)
         thetas = posterior.spaced(min(count, len(posterior.thetas)) if posterior.varies else 1)
-        moments, scores = (
-            np.empty((2, len(thetas), rows)),
-            np.empty((len(thetas), len(groups.members))),
-        )
+        means, variances = np.empty((2, len(thetas), rows))
+        scores = np.empty((len(thetas), len(groups.members)))
 
         def store(conditional: Conditional, covered: Array, member: Array) -> None:
-            moments[0, covered], moments[1, covered], scores[covered] = _given_theta(
-                posterior, conditional, groups
-            )
+            found = _given_theta(posterior, conditional, groups)
+            means[covered], variances[covered], scores[covered] = found
 
         with posterior.workers() as workers:
             list(for_each_distinct(marginal.condition, 1, thetas, store, workers))
-        return cls(thetas, moments[0], moments[1], scores)
+        return cls(thetas, means, variances, scores)
 
 
 def _given_theta(
@@ -123,10 +117,8 @@ def _given_theta(
     That is exact under Gaussian noise, and it is EP's estimate under a likelihood.
     """
     batch, data = conditional.batch, posterior.data
-    [alpha], values = (
-        conditional.precision_times(batch.residuals.reshape(1, -1)),
-        batch.sites.values.ravel(),
-    )
+    values = batch.sites.values.ravel()
+    [alpha] = conditional.precision_times(batch.residuals.reshape(1, -1))
     errors, variances, diagonal = np.empty((3, len(alpha)))
     rows, dependence = precision_rows(conditional, np.concatenate(groups.members)), []
     for own in groups.members:
@@ -138,9 +130,7 @@ def _given_theta(
         diagonal[own] = diagonal_of
         dependence.append((np.linalg.slogdet(correlation)[1] + z @ z - z @ inverse @ z) / 2)
     noise = batch.variances[0]
-    alone = values - alpha / diagonal, np.maximum(1 / diagonal - noise, 0)
-    [terms] = posterior.marginal.predictive(
-        batch.thetas, data, *np.array(alone)[:, None]
-    ).log_density(data.y)
+    alone = np.array([[values - alpha / diagonal], [np.maximum(1 / diagonal - noise, 0)]])
+    [terms] = posterior.marginal.predictive(batch.thetas, data, *alone).log_density(data.y)
     scores = np.array([terms[own].sum() for own in groups.members]) + dependence
     return values - errors, np.maximum(variances - noise, 0), scores

@@ -153,11 +153,21 @@ def test_the_mean_has_a_panel_for_each_column_and_a_surface_is_a_map():
     assert 0 < is_blank.mean() < 1
 
 
-def test_each_treatment_gets_a_curve():
-    data = DATA.assign(a=np.where(DATA.g < 4, "p", "q"))
-    idata = fit(bg.from_formula("log(y) ~ x * a + (1 | g)", data), "map")
+def test_effects_keep_the_order_of_levels():
+    data = DATA.assign(b=pd.Categorical(DATA.b, ["w", "u", "v"]), week=4 * DATA.g)
+    idata = fit(bg.from_formula("y ~ x + b + C(week)", data), "map")
+    for by, expected in {"b": ["w", "u", "v"], "week": range(0, 32, 4)}.items():
+        found = bg.effects(idata, "x", by=by).index.get_level_values(by)
+        assert list(map(str, found)) == list(map(str, expected))
+
+
+@pytest.mark.parametrize("covariate", ["", "+ age"])
+def test_each_treatment_gets_a_curve(covariate):
+    data = DATA.assign(a=np.where(DATA.g < 4, "p", "q"), age=DATA.g**2)
+    idata = fit(bg.from_formula(f"log(y) ~ x * a + (1 | g) {covariate}", data), "map")
     axes = bg.plot_fit(idata).axes
     assert [ax.get_title("left") for ax in axes] == ["a = p", "a = q"]
     x, curve = axes[1].lines[-1].get_xydata().T
-    expected = bg.predict(idata, {"x": x, "a": ["q"] * len(x)}, component="mean").f_mean
+    typical = pd.DataFrame({"x": x, "a": "q", "age": data.age.median()})
+    expected = bg.predict(idata, typical, component="mean").f_mean
     np.testing.assert_allclose(curve, np.exp(expected))

@@ -122,12 +122,18 @@ def fanning_out():
     return pd.DataFrame({"t": t, "y": y, "g": np.repeat(range(20), 6)})
 
 
+def new_groups(terms, data):
+    return bg.check(fit(bg.from_formula(f"y ~ t + {terms}", data), "map")).findings["new_groups"]
+
+
 def test_the_check_names_where_a_new_groups_spread_is_wrong():
-    wrong, right = (
-        bg.check(fit(bg.from_formula(f"y ~ t + {terms}", fanning_out()), "map")).findings[
-            "new_groups"
-        ]
-        for terms in ("(1 | g) + s(t, by=C(g))", "(t | g)")
-    )
+    wrong = new_groups("(1 | g) + s(t, by=C(g))", fanning_out())
     assert not wrong.ok and "where 't' is 0 " in wrong.evidence and "Slopes" in wrong.remedy
-    assert right.ok
+    assert new_groups("(t | g)", fanning_out()).ok
+
+
+def test_the_check_finds_slopes_that_hardly_widen_the_spread():
+    data = fanning_out()
+    data["y"] += np.random.default_rng(1).normal(0, 20, 20)[data.g]
+    assert "in their slope along 't'" in (wrong := new_groups("(1 | g)", data)).evidence
+    assert not wrong.ok and new_groups("(t | g)", data).ok
