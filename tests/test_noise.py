@@ -26,7 +26,7 @@ def test_error_bars_give_the_textbook_posterior_and_survive_a_file(base, tmp_pat
     np.testing.assert_allclose(found.log_density, expected.logpdf([0, 1, 2]))
 
     assert list(bg.predict(idata, NEW)) == ["f_mean", "f_sd", "f_lower", "f_upper"]
-    assert list(bg.sample_functions(idata, NEW).predictions) == ["f"]
+    assert list(bg.sample_functions(idata, NEW).predictions) == ["f", "mu"]
     own = bg.predict(idata)
     np.testing.assert_allclose(own.y_sd, np.hypot(own.f_sd, sd))
     with pytest.raises(ValueError, match="give noise_sd"):

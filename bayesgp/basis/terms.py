@@ -122,7 +122,9 @@ class Terms(Basis):
 
     def bound_to(self, schema: Schema, X: Array | None, standardise: bool) -> Self:
         on, levelled = self.column_positions(schema), self.level_columns(schema)
-        factors = {k: Factor.of("Terms", k, schema, X, MOST_FEATURES) for k in levelled}
+        factors = {
+            k: Factor.of("Terms", schema.names[k], schema, X, MOST_FEATURES) for k in levelled
+        }
         places = dict(zip(self.names, on, strict=True))
         read = [
             [_as_read(p, schema.columns[places[p.column]]) for p in term] for term in self.terms

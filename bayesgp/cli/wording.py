@@ -57,6 +57,7 @@ _MODELS = {
     r"""(noise=)?\bbg\.GroupNoise\((["'].*?["'])(, error_bars=sd)?\)""": r"--noise-by \2",
     r"""\bmean=bg\.Levels\(["'].*?["']\)""": "--mean linear",
     r"\bbg\.Levels\b": "--mean linear",
+    r"\bbg\.Slopes, which a formula writes as\b": "slopes, which --formula writes as",
     r"\bor use bg\.GP, which models them together": "or give --kernel, to model them together",
     r"^auto_gp\b": "--kernel auto",
     r"(likelihood=)?\bbg\.Poisson\(\)": "--likelihood poisson",

@@ -69,7 +69,8 @@ class DenseSolver(Solver):
         #: (H diag(scales))ᵀ, with a row for each weight.
         self.design = (self.f.design(X) * self.scales).T
         if self._is_toeplitz:
-            self.cost = 1e-9 * ((0.3 + len(self.design) / 15) * rows**2 + 100 * rows)
+            for_entry = 0.3 + rows / 10_000 + len(self.design) / 15  # dearer beyond the cache
+            self.cost = 1e-9 * (for_entry * rows**2 + 100 * rows)
 
     @cached_property
     def gram(self) -> Gram:

@@ -6,7 +6,7 @@ from functools import lru_cache
 import xarray as xr
 
 from bayesgp.base.storable import decode, known_classes
-from bayesgp.kernels import change_point, matern, oscillator, periodic  # noqa: F401
+from bayesgp.kernels import change_point, matern, oscillator, periodic, slopes  # noqa: F401
 from bayesgp.likelihoods import standard  # noqa: F401
 from bayesgp.model import gp  # noqa: F401  # a description can name any of these modules' classes
 from bayesgp.model.structure import Structure

@@ -181,7 +181,7 @@ def test_a_fit_finishes_when_nobody_reads_its_output(run, monkeypatch):
     with os.fdopen(writer, "w") as unread:
         monkeypatch.setattr(sys, "stdout", unread)
         assert main(FIT.split()) == 0
-    assert len(list(Path("run").iterdir())) == 4
+    assert len(list(Path("run").iterdir())) == 5
 
 
 FIXED = "fit data.csv --kernel SE(lengthscale=400,amplitude=3) --method map --out run --force"

@@ -49,7 +49,7 @@ def test_a_request_to_end_leaves_the_trace_and_no_empty_file(run, tmp_path, monk
     assert run("fit") == 0
     monkeypatch.setattr(commands, "write_page", lambda *_: os.kill(os.getpid(), signal.SIGTERM))
     assert run("fit", "--force") == 130
-    assert names_in(tmp_path / "out") == ["fit.png", "fitted.csv", "trace.nc"]
+    assert names_in(tmp_path / "out") == ["effects.csv", "fit.png", "fitted.csv", "trace.nc"]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such modes")

@@ -18,24 +18,26 @@ REFUSED = {
 PAIRS = {
     frozenset(pair) for axes in combinations(AXES.values(), 2) for pair in product(*axes)
 } - set(REFUSED)
+#: A basis has thousands of features in these, so they meet only in `make study`.
+_DEAR = {frozenset(["weight_space", other]) for other in ("two inputs", "VaryingNoise")}
 
 
 def pairs_in(names):
     return set(map(frozenset, combinations(names, 2)))
 
 
-def _candidate(first, worth, rng):
+def _candidate(first, worth, avoided, rng):
     """From these features on, each other axis in turn adds the feature that is worth the most."""
     chosen = list(first)
     for k in rng.permutation(len(axes := list(AXES.values()))):
         if axes[k].keys().isdisjoint(first):
             options = [str(name) for name in rng.permutation(list(axes[k]))]
-            options = [n for n in options if pairs_in([*chosen, n]).isdisjoint(REFUSED)]
+            options = [n for n in options if pairs_in([*chosen, n]).isdisjoint(avoided)]
             chosen.append(max(options, key=lambda name: worth([*chosen, name])))
     return tuple(name for name in FEATURES if name in chosen)
 
 
-def _cover(wanted, covered_by, rng):
+def _cover(wanted, covered_by, avoided, rng):
     """Greedy rows, until they cover all of `wanted`, which holds sets of features."""
     wanted = set(wanted)
 
@@ -44,7 +46,8 @@ def _cover(wanted, covered_by, rng):
 
     while wanted:
         first = sorted(map(sorted, wanted))[rng.integers(len(wanted))]
-        yield (best := max((_candidate(first, worth, rng) for _ in range(_CANDIDATES)), key=worth))
+        candidates = (_candidate(first, worth, avoided, rng) for _ in range(_CANDIDATES))
+        yield (best := max(candidates, key=worth))
         wanted -= covered_by(best)
 
 
@@ -54,8 +57,8 @@ def _singles(names):
 
 def _design():
     rng = np.random.default_rng(0)
-    first = list(_cover(_singles(FEATURES), _singles, rng))
-    return first, list(_cover(PAIRS.difference(*map(pairs_in, first)), pairs_in, rng))
+    first = list(_cover(_singles(FEATURES), _singles, _DEAR.union(REFUSED), rng))
+    return first, list(_cover(PAIRS.difference(*map(pairs_in, first)), pairs_in, REFUSED, rng))
 
 
 #: The first rows hold every feature, and the others complete the pairs.

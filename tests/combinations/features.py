@@ -209,7 +209,9 @@ TRANSFORMS = {
     "log": Feature(("log", np.exp), (), UNTRANSFORMED, {}, ("regressor",)),
     "logit": Feature(("logit", special.expit), (), UNTRANSFORMED, {}, ("regressor",)),
     "nonnegative": Feature(
-        ("nonnegative", lambda y: y + 1.5), (), UNTRANSFORMED, {}, ("regressor",)
+        ("nonnegative", lambda y: y + 1.5),
+        refused_with={"takes no transform": UNTRANSFORMED["takes no transform"]},
+        absent_from=("regressor",),
     ),
 }
 

@@ -281,7 +281,8 @@ def relevance(case, folder):
 
 
 def by_output(case):
-    return {"by": "output"} if case.has("outputs") else {}
+    posterior = Posterior.of(case.few)
+    return {"by": posterior.data.schema.names_at(posterior.process.outputs.columns) or None}
 
 
 @column(QUICK)
@@ -290,7 +291,8 @@ def total(case, folder):
     rows = schema.frame(schema.read(case.X()).X)
     found = bg.total(case.few, rows, of="mu", random_seed=1, **by_output(case))
     mu = bg.sample_functions(case.few, rows, draws=1_000, random_seed=2).predictions.mu.values[0]
-    sums = mu.reshape(1_000, len(found), -1).sum(axis=2)
+    groups = rows.groupby(by_output(case)["by"] or (lambda row: 0)).indices.values()
+    sums = np.transpose([mu[:, own].sum(axis=1) for own in groups])
     shares = (sums < found["median"].to_numpy()).mean(axis=0)
     np.testing.assert_allclose(shares, 0.5, atol=ERRORS * 0.5 * np.sqrt(1 / 1_000 + 1 / 4_000))
 

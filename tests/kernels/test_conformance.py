@@ -64,6 +64,7 @@ EXAMPLES = [
     bg.Matern52(on=1).warped("log"),
     bg.Constant(),
     bg.Group(on=[1, 2]),
+    bg.Slopes("x1 + x0:log(x1)"),
     bg.Features(bg.Polynomial(2, on=[2, 1])),
     (bg.Matern32(on=1) + bg.Constant()) * bg.Periodic(period=4, lengthscale=1, on=1),
     bg.Matern52(on=1) * bg.Matern32(on=1),
