@@ -3,6 +3,7 @@
 import tempfile
 import tracemalloc
 
+import arviz as az
 import numpy as np
 import pandas as pd
 from scipy.interpolate import BSpline
@@ -10,7 +11,6 @@ from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
 
 import bayesgp as bg
-from bayesgp.trace.summary import summary
 from benchmarks.common import data_file, in_new_process, timed, verdict
 
 QUIET = {"random_seed": 0, "progressbar": False}
@@ -47,6 +47,7 @@ def read(name, **options):
 
 def agreement(found, reference):
     """The worst gaps between rows of an estimate and its sd, and the reference's."""
+    found, reference = np.array(found, float), np.array(reference)
     gap = np.abs((found[:, 0] - reference[:, 0]) / reference[:, 1]).max()
     widths = np.abs(found[:, 1] / reference[:, 1] - 1).max()
     return f"in standard errors, {verdict(gap, most=0.25)}; sds off by {verdict(widths, most=0.2)}"
@@ -54,9 +55,10 @@ def agreement(found, reference):
 
 def mixed_models():
     for name, (formula, published) in MIXED.items():
-        table = summary(bg.fit(bg.from_formula(formula, read(name)), **QUIET))
+        idata = bg.fit(bg.from_formula(formula, read(name)), **QUIET)
+        table = az.summary(idata, var_names="mean_weights", kind="stats", round_to="none")
         found = table.loc[[f"mean_weights[{key}]" for key in published], ["mean", "sd"]]
-        yield f"{name}, against lme4: {agreement(found.values, np.array([*published.values()]))}"
+        yield f"{name}, against lme4: {agreement(found, [*published.values()])}"
     for formula in (MIXED["chickweight"][0], CHICKS_THAT_START_ALIKE):
         idata = bg.fit(bg.from_formula(formula, read("chickweight")), **QUIET)
         chick = bg.predict(idata, {"Time": [0], "Diet": [1], "Chick": ["new"]})
@@ -90,7 +92,7 @@ def wage():
     design = np.hstack([lines - lines.mean(), BSpline.design_matrix(data.age, knots, 3).toarray()])
     weights, [squares], rank, _ = np.linalg.lstsq(design, data.logwage)
     errors = np.sqrt(np.diag(np.linalg.inv(design.T @ design)) * squares / (len(data) - rank))
-    found = table.loc[["year", "education", "jobclass"], ["mean", "sd"]].values
+    found = table.loc[["year", "education", "jobclass"], ["mean", "sd"]]
     yield f"against a spline regression: {agreement(found, np.c_[weights, errors][: len(found)])}"
     yield f"fit and table in {seconds:.1f} s; over 15, {verdict(seconds / 15, most=1)}"
 

@@ -239,7 +239,9 @@ class Schema(Storable):
         required = [data.y, *data.row_data.values()] if y_required else []
         missing = np.isnan(np.column_stack([data.X, *required])).any(axis=1)
         if missing.all():
-            raise ValueError("every row has a missing value")
+            empty = self.names_at(np.flatnonzero(np.isnan(data.X).all(axis=0)).tolist())
+            cause = f": column {listing(empty)} is empty" if empty else ""
+            raise ValueError(f"every row has a missing value{cause}")
         if not missing.any():
             return data
         rows = listing(data.labels[missing])

@@ -123,7 +123,7 @@ def _effects(answers: Answers, examination: Examination) -> str:
 
 
 def _fit(figure: "Figure") -> str:
-    caption = "The function, and where a new observation would fall."
+    caption = "The function, beside the data."
     return markup.figure(Exhibit("The fit", caption, figure))
 
 
