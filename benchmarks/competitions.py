@@ -33,7 +33,7 @@ SIX = {
     "m3_yearly": Collection(1, 2.75),
     "m1_quarterly": Collection(4, 1.55),
     "tourism_monthly": Collection(12, 1.43, cpu=1),
-    "m4_hourly": Collection(24, peers=("Chronos-2", "AutoETS", "Prophet")),
+    "m4_hourly": Collection(24, stride=3, peers=("Chronos-2", "AutoETS", "Prophet")),
 }
 CAR_PARTS = Collection(12, stride=10, peers=("Chronos-2", "AutoETS", "AutoARIMA"))
 

@@ -22,7 +22,7 @@ MIXED = {
     ),
     "chickweight": (
         "log(weight) ~ Time * C(Diet) + I(Time**2) + (Time | Chick)",
-        {f"Time:C(Diet)[{k}]": (b, 0.0081) for k, b in {2: 0.0137, 3: 0.0275, 4: 0.0191}.items()},
+        {f"Time:Diet[{k}]": (b, 0.0081) for k, b in {2: 0.0137, 3: 0.0275, 4: 0.0191}.items()},
     ),
 }
 CHICKS_THAT_START_ALIKE = (
