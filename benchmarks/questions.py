@@ -2,6 +2,7 @@
 
 import tempfile
 import tracemalloc
+import warnings
 
 import arviz as az
 import numpy as np
@@ -30,15 +31,22 @@ CHICKS_THAT_START_ALIKE = (
 )
 #: From formula to trace, each with its own defaults. Imports are not timed.
 RACE = """
-import sys, time, pandas as pd, {package} as package
+import sys, time, pandas as pd
+from {package} import {names}
 formula, data, start = sys.argv[1], pd.read_csv(sys.argv[2]), time.perf_counter()
 {fit}
 print(time.perf_counter() - start)
 """
-FITS = {
-    "bayesgp": "package.fit(package.from_formula(formula, data), progressbar=False)",
-    "bambi": "package.Model(formula, data).fit(inference_method='nutpie', progressbar=False)",
-}
+OURS = RACE.format(
+    package="bayesgp",
+    names="fit, from_formula",
+    fit="fit(from_formula(formula, data), progressbar=False)",
+)
+BAMBIS = RACE.format(
+    package="bambi",
+    names="Model",
+    fit="Model(formula, data).fit(inference_method='nutpie', progressbar=False)",
+)
 
 
 def read(name, **options):
@@ -61,7 +69,8 @@ def mixed_models():
         yield f"{name}, against lme4: {agreement(found, [*published.values()])}"
     for formula in (MIXED["chickweight"][0], CHICKS_THAT_START_ALIKE):
         idata = bg.fit(bg.from_formula(formula, read("chickweight")), **QUIET)
-        chick = bg.predict(idata, {"Time": [0], "Diet": [1], "Chick": ["new"]})
+        with warnings.catch_warnings(action="ignore", category=bg.FitWarning):
+            chick = bg.predict(idata, {"Time": [0], "Diet": [1], "Chick": ["new"]})
         passes = bg.check(idata).findings["new_groups"].ok
         yield (
             f"{formula}: a new chick weighs {chick.y_lower.item():.1f} to "
@@ -74,7 +83,7 @@ def against_bambi():
     for name, (formula, _) in MIXED.items():
         with tempfile.TemporaryDirectory() as cache:
             flags, path = f"base_compiledir={cache}", data_file(f"{name}.csv")
-            scripts = [RACE.format(package=p, fit=FITS[p]) for p in ("bayesgp", "bambi", "bambi")]
+            scripts = OURS, BAMBIS, BAMBIS
             runs = [in_new_process(each, formula, path, PYTENSOR_FLAGS=flags) for each in scripts]
         ours, *others = (float(printed.split()[-1]) for _, printed in runs)
         for run, theirs in zip(("first", "second"), others, strict=True):

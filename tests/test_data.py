@@ -105,6 +105,7 @@ def test_a_model_does_not_change_with_its_arrays(base):
         (np.ones((2, 2, 2)), [1, 2], {}, "1-D or 2-D"),
         ([1j, 2j], [1, 2], {}, "complex"),
         ([0, 1], [np.nan, np.nan], {}, "every row has a missing value"),
+        ({"a": [0, 1], "b": [np.nan] * 2}, [0, 1], {}, "column 'b' is empty"),
         ([[0, 5], [1, 5], [2, 5]], [1, 3, 2], {}, "column 'x1' is constant"),
         ([0, 1, 2], [0.1, 0.1, 0.1], {}, "y is 0.1 in every row"),
         ([0], [1], {}, "only one row"),
