@@ -170,6 +170,7 @@ def test_what_is_no_model_or_no_trace_is_named(model, trace, idata):
         bg.from_pymc(model, trace.posterior.to_dataset())
 
 
+@pytest.mark.study
 def test_the_readmes_model_with_two_inputs_goes_through_pymc_and_arviz():
     rng = np.random.default_rng(0)
     X = rng.uniform(0, 10, (45, 2))

@@ -309,6 +309,7 @@ def test_everything_works_above_ten_thousand_rows(tmp_path):
     assert "state_space solver is exact" in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.study
 def test_the_births_model_finds_the_weekend(public_data):
     table = pd.read_csv(public_data / "births_usa_1969_1988.csv", parse_dates=["date"])
     model = births.build(table)

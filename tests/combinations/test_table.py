@@ -14,6 +14,9 @@ from tests.combinations.features import FEATURES
 from tests.combinations.operations import LONG, OPERATIONS, QUICK
 from tests.helpers import ARVIZ_DEPRECATION
 
+#: These take ten seconds for a model, so `make test` runs them on every other one.
+BY_PYMCS_SAMPLER = {"pm_sample", "compute_log_likelihood"}
+
 case_of = lru_cache(maxsize=1)(Case)
 
 
@@ -21,9 +24,10 @@ def cells():
     for names in FIRST_ROWS + OTHER_ROWS:
         left_out = {operation for name in names for operation in FEATURES[name].absent_from}
         left_out |= set() if names in FIRST_ROWS else set(LONG)
+        quick = set(QUICK) - (set() if names in FIRST_ROWS[::2] else BY_PYMCS_SAMPLER)
         for operation in OPERATIONS:
             if operation not in left_out:
-                marks = [] if names in FIRST_ROWS and operation in QUICK else [pytest.mark.study]
+                marks = [] if names in FIRST_ROWS and operation in quick else [pytest.mark.study]
                 yield pytest.param(
                     names, operation, id=f"{'+'.join(names)}: {operation}", marks=marks
                 )

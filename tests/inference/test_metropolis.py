@@ -256,6 +256,7 @@ def test_an_error_inside_nuts_reaches_the_caller(base, monkeypatch):
         fit(bg.GP(*base), "nuts", draws=20, tune=20)
 
 
+@pytest.mark.study
 def test_a_posterior_that_no_proposal_fits_goes_to_nuts():
     with pm.Model() as model:  # a thin shell: no small mixture of ellipsoids covers it
         z = pm.Normal("z", 1, 3, shape=12)  # off centre, so that the shell has just one mode
