@@ -210,7 +210,10 @@ TRANSFORMS = {
     "logit": Feature(("logit", special.expit), (), UNTRANSFORMED, {}, ("regressor",)),
     "nonnegative": Feature(
         ("nonnegative", lambda y: y + 1.5),
-        refused_with={"takes no transform": UNTRANSFORMED["takes no transform"]},
+        refused_with={
+            "takes no transform": UNTRANSFORMED["takes no transform"],
+            "limits of its own": ["Censored"],
+        },
         absent_from=("regressor",),
     ),
 }
