@@ -1,7 +1,7 @@
 """A y of several columns, read as one long column beside an input that names the output."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
@@ -98,6 +98,10 @@ class OutputSchema(Schema):
     @property
     def y_names(self) -> str:
         return ", ".join(self.outputs)
+
+    def with_blanks(self, X: Any, positions: Collection[int]) -> Schema:
+        inputs = self._of_given_columns.with_blanks(X, positions)
+        return replace(self, columns=(*inputs.columns, self.columns[-1]))
 
     def at_row(self, row: Array) -> Schema:
         return replace(self, target=self.columns[-1].show(row[-1]))

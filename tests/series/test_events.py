@@ -230,3 +230,10 @@ def test_a_day_that_differs_at_weekends_is_no_further_cycle_but_a_tide_is():
     # Noise may raise a peak anywhere else, which the evidence then declines.
     assert all(abs(168 / period - round(168 / period)) > 0.05 for period in periods(y))
     assert periods(y + 0.3 * np.sin(2 * np.pi * t / 12.42))[0] == pytest.approx(12.42, abs=0.03)
+
+
+def test_a_blank_is_no_event_beside_several_outputs():
+    X = pd.DataFrame({"month": MONTHS, "offer": [None, None, "sale"] * 20})
+    y = pd.DataFrame({"a": noise(60, 1), "b": noise(60, 1)[::-1]})
+    model = bg.GP(X, y, bg.Matern32(on="month"), mean=bg.Events("offer"))
+    assert len(problem(model).likelihood.data.y) == 120
