@@ -20,6 +20,7 @@ import bayesgp as bg
 from bayesgp.inference.budget import Budget
 from bayesgp.inference.density import Density
 from bayesgp.inference.methods import infer
+from bayesgp.inference.metropolis import chains
 from bayesgp.inference.metropolis.adaptation import ProposalAdaptation
 from bayesgp.inference.metropolis.proposal import Sample
 from bayesgp.inference.model_density import ModelDensity
@@ -295,6 +296,19 @@ def test_the_last_run_goes_on_while_that_is_cheaper_than_nuts(base, monkeypatch)
     report_ess(monkeypatch, *[LEAST_ESS / 3] * 3, 2 * LEAST_ESS)
     idata = fit(bg.GP(*base), predictive=False)
     assert (idata.attrs["sampler"], idata.attrs["thin"]) == ("metropolis", 4)
+
+
+def test_a_run_that_meets_one_heavy_point_adapts_again_before_it_gives_up(base, monkeypatch):
+    """Such a point makes the next estimate hopeless, though the new proposal covers it."""
+    report_ess(monkeypatch, LEAST_ESS / 3, 2 * LEAST_ESS)
+    refit = ProposalAdaptation.refit
+
+    def misled(adaptation, most_patches, rng):
+        refit(adaptation, most_patches, rng)
+        adaptation.steps_per_draw *= 100 if most_patches == chains._PATCHES_AFTER_RUN else 1
+
+    monkeypatch.setattr(ProposalAdaptation, "refit", misled)
+    assert fit(bg.GP(*base), predictive=False).attrs["sampler"] == "metropolis"
 
 
 def test_three_runs_that_are_far_too_short_hand_over_to_paths_and_then_nuts(base, monkeypatch):

@@ -58,10 +58,10 @@ def metropolis(
         options.chains * options.draws,
         _SURROGATE_MARGIN if strategy.has_surrogate else 1,
     )
-    _adapt(adaptation, None if tune is None else tune * options.chains, margin, rng)
-
     outcome = Outcome(None, None)
     for runs_left in reversed(range(_MOST_RUNS)):
+        # A run that failed has often met a new region, which the proposal must learn first.
+        _adapt(adaptation, None if tune is None else tune * options.chains, margin, rng)
         needed = adaptation.steps_per_draw * _TARGET_ESS * relative_length(total) / total
         if needed > _MOST_STEPS_PER_DRAW and may_give_up:
             return Outcome(None, "low acceptance")
