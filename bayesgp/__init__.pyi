@@ -32,12 +32,16 @@ from .kernels.slopes import Slopes as Slopes
 from .kernels.stationary import RQ as RQ
 from .kernels.stationary import SE as SE
 from .kernels.stationary import Stationary as Stationary
+from .likelihoods.amounts import Beta as Beta
+from .likelihoods.amounts import Gamma as Gamma
+from .likelihoods.amounts import Tweedie as Tweedie
 from .likelihoods.censored import Censored as Censored
 from .likelihoods.formula import Likelihood as Likelihood
 from .likelihoods.group_noise import GroupNoise as GroupNoise
 from .likelihoods.noise import KnownNoise as KnownNoise
 from .likelihoods.noise import StudentTNoise as StudentTNoise
 from .likelihoods.noise import VaryingNoise as VaryingNoise
+from .likelihoods.ordinal import Ordinal as Ordinal
 from .likelihoods.standard import Bernoulli as Bernoulli
 from .likelihoods.standard import Binomial as Binomial
 from .likelihoods.standard import NegativeBinomial as NegativeBinomial

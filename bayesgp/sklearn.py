@@ -288,9 +288,9 @@ class BayesGPClassifier(ClassifierMixin, _Estimator):
 def _refuse_unpredictable(likelihood: Likelihood) -> None:
     """Raise an error unless X alone gives the mean of a new y, in y's own numbers."""
     title, remedy = type(likelihood).__name__, "use bg.GP and bg.predict"
-    if likelihood.has_two_classes:
+    if isinstance(likelihood, Bernoulli):
         raise ValueError(f"{title} describes classes: use BayesGPClassifier")
-    if not likelihood.defines("moments_of_y"):
+    if not likelihood.has_known_moments:
         raise ValueError(f"the likelihood {title} has no known mean to predict: {remedy}")
     for name in likelihood.row_data:
         if is_several(given := getattr(likelihood, name)) and not isinstance(given, str):

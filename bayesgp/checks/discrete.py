@@ -8,6 +8,8 @@ from bayesgp.base.arrays import Array
 from bayesgp.checks.findings import Finding
 from bayesgp.checks.residuals import Residuals, Test
 from bayesgp.checks.row_scatter import RowScatter
+from bayesgp.likelihoods.amounts import Beta, Gamma, Tweedie
+from bayesgp.likelihoods.ordinal import Ordinal
 from bayesgp.likelihoods.standard import Binomial, NegativeBinomial, Poisson
 
 #: Probabilities this close count as alike. A row's own class pushes its leave-one-out probability
@@ -50,6 +52,14 @@ def more_scatter(residuals: Residuals) -> str:
             return f"Let the dispersion be estimated if you fixed it, or {by_row}."
         case Binomial():
             return f"The trials of a row may not be independent: {by_row}."
+        case Gamma():
+            return f'Try transform="log" with no likelihood, whose upper tail is heavier, or {by_row}.'
+        case Beta():
+            return f'Try transform="logit" with no likelihood, which takes any noise, or {by_row}.'
+        case Tweedie():
+            return f"Let the power and the dispersion be estimated if you fixed them, or {by_row}."
+        case Ordinal():
+            return "Try the other link, or add an input that marks the rows that stray."
     return f"Use a likelihood with heavier tails, or {by_row}."
 
 
@@ -61,7 +71,7 @@ def excess_zeros(residuals: Residuals, rng: np.random.Generator) -> tuple[Findin
         "Try likelihood=bg.NegativeBinomial(). " if isinstance(residuals.formula, Poisson) else ""
     )
     remedy = (
-        f"{first}If some rows could never have had a count, leave them out, or add an input that "
+        f"{first}If some rows could never have been above 0, leave them out, or add an input that "
         "marks them; or model whether y is 0 with bg.Bernoulli(), and the other rows apart."
     )
     return Test.of(zeros).finding(evidence, remedy), Tally(zeros, "number of zeros")

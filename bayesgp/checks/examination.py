@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import xarray as xr
 
 from bayesgp.base.arguments import Seed, generator
@@ -13,6 +14,7 @@ from bayesgp.checks.new_groups import new_groups
 from bayesgp.checks.outputs import shared_lengthscales
 from bayesgp.checks.residuals import Residuals
 from bayesgp.checks.row_scatter import row_scatter
+from bayesgp.checks.slopes import of_slopes
 from bayesgp.checks.stationarity import stationarity
 from bayesgp.checks.wrong_kind import wrong_kind
 from bayesgp.data.classes import ClassSchema
@@ -22,7 +24,6 @@ from bayesgp.trace.posterior import Posterior
 
 _LEAST_ROWS = 8
 _OF_RESIDUALS = ("calibration", "outliers", "changing_noise", "leftover_structure")
-_OF_COUNTS = ("overdispersion", "excess_zeros")
 
 
 class Examination:
@@ -54,6 +55,7 @@ class Examination:
                 findings["new_groups"] = of_groups
             if of_outputs := shared_lengthscales(self.posterior, workers):
                 findings["outputs"] = of_outputs
+            findings |= of_slopes(self.posterior, random_seed, cores)
             findings["prior_sensitivity"] = sensitivity.prior_sensitivity(self.posterior)
             findings["forecast"] = forecast_finding(
                 self.posterior, horizon, random_seed, cores, workers
@@ -62,8 +64,10 @@ class Examination:
 
     def _of_residuals(self, seed: Seed, workers: Workers) -> dict[str, Finding]:
         model = self.posterior.structure.observation_model
-        has_classes = isinstance(self.posterior.data.schema, ClassSchema)
-        names = _OF_RESIDUALS + _OF_COUNTS * (model.is_discrete and not has_classes)
+        has_two_classes = type(schema := self.posterior.data.schema) is ClassSchema
+        has_zeros = model.has_mass_at(np.zeros(1)).all() and not isinstance(schema, ClassSchema)
+        names = _OF_RESIDUALS + ("overdispersion",) * bool(has_zeros and model.is_discrete)
+        names += ("excess_zeros",) * bool(has_zeros)
         # A trace of format 1 or 2 may hold copies.
         if (distinct := model.without_copies(self.posterior.data)).copies:
             skipped = not_applicable("a row's copy predicts it, so its residual says nothing")
@@ -83,14 +87,17 @@ class Examination:
         found["leftover_structure"], self.patterned = leftover_structure.leftover(
             residuals, workers
         )
-        if has_classes:
+        if has_two_classes:
             found["calibration"], self.reliability = discrete.class_calibration(
                 residuals, generator(seed)
             )
         else:
             found |= self._of_scatter(residuals, workers)
-        if names != _OF_RESIDUALS:
-            found |= self._of_counts(residuals, seed)
+        if (name := "overdispersion") in names:
+            hidden = row_scatter(self.posterior)
+            found[name], self.tallies[name] = discrete.overdispersion(residuals, hidden)
+        if (name := "excess_zeros") in names:
+            found[name], self.tallies[name] = discrete.excess_zeros(residuals, generator(seed))
         # The wrong likelihood, or rows crowded at one end of an input, can make any of them fail.
         kind = wrong_kind(self.posterior)
         first = "First see the finding likelihood." if kind else residuals.logs
@@ -99,12 +106,6 @@ class Examination:
             for name, each in found.items()
         }
         return found if kind is None else {"likelihood": kind} | found
-
-    def _of_counts(self, residuals: Residuals, seed: Seed) -> dict[str, Finding]:
-        scatter, variances = discrete.overdispersion(residuals, row_scatter(self.posterior))
-        zeros, counts = discrete.excess_zeros(residuals, generator(seed))
-        self.tallies = {"overdispersion": variances, "excess_zeros": counts}
-        return {"overdispersion": scatter, "excess_zeros": zeros}
 
     def _of_scatter(self, residuals: Residuals, workers: Workers) -> dict[str, Finding]:
         self.pit = noise_shape.loo_pit(self.posterior, residuals, self.pareto_k is not None)

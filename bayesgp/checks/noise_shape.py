@@ -11,6 +11,7 @@ from bayesgp.base.arrays import Array
 from bayesgp.base.errors import listing
 from bayesgp.checks.discrete import more_scatter
 from bayesgp.checks.findings import Finding
+from bayesgp.checks.randomised import errors_in_y
 from bayesgp.checks.residuals import MANY_ROWS, Residuals, Test, centred_ranks
 from bayesgp.data.factor import factors_in
 from bayesgp.data.schema import Data
@@ -128,11 +129,9 @@ def _could_be_student(posterior: Posterior) -> bool:
 
 def _strays(posterior: Posterior) -> str:
     """Names any outlier among all the rows, by Bonferroni's bound on standard normal z."""
-    [errors], sd = (
-        posterior.marginal.ready()
-        .condition(posterior.spaced(1))
-        .left_out_errors(posterior.marginal.modelled.y[None])
-    )
+    conditional = (marginal := posterior.marginal.ready()).condition(posterior.spaced(1))
+    values = np.atleast_2d(conditional.batch.sites.values)
+    _, [errors], sd = errors_in_y(marginal, conditional, values)
     size = np.abs(errors / sd)
     rows = np.argsort(-size)[: (size > -ndtri(_STRAY_LEVEL / 2 / len(size))).sum()]
     if not rows.size:

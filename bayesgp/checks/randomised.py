@@ -27,7 +27,7 @@ class Randomised(NamedTuple):
     z: Array
     fitted: Array
     pit: Array
-    #: The leave-one-out probability of 0 at each row; 0 unless y is a whole number.
+    #: The leave-one-out probability of 0 at each row; 0 unless that has one of its own.
     chances_of_zero: Array
 
 
@@ -45,15 +45,31 @@ def randomised_residuals(
         np.vstack([_normal_scores(below, mass, places), z]),
         np.vstack([mean, fitted]),
         below + places * mass,
-        np.exp(left_out.log_density(zeros)) if model.is_discrete else zeros,
+        np.exp(left_out.log_density(zeros)) if model.has_mass_at(zeros).all() else zeros,
     )
+
+
+def replicated_values(
+    marginal: MarginalLikelihood, conditional: Conditional, count: int, rng: np.random.Generator
+) -> Array:
+    """For one θ: sets of values for all the sites, from the Gaussian model that they stand in."""
+    [theta], [variances] = conditional.batch.thetas, conditional.batch.variances
+    return rng.normal(marginal.solver.draw_sites(theta, count, rng), np.sqrt(variances))
+
+
+def errors_in_y(
+    marginal: MarginalLikelihood, conditional: Conditional, values: Array
+) -> list[Array]:
+    """Sets of values, their leave-one-out errors and the sds of those, at the sites of y alone."""
+    found = values, *conditional.left_out_errors(values)
+    return [each[..., : len(marginal.data.y)] for each in found]
 
 
 def _intervals(left_out: Distribution, model: ObservationModel, rows: Data) -> tuple[Array, Array]:
     """For one θ: where each y's interval starts, and its width, which is 0 for a measurement."""
     at_or_below, sides = left_out.cdf(rows.y), model.censoring(rows)
-    if model.is_discrete:
-        mass = np.exp(left_out.log_density(rows.y))
+    if (has_mass := model.has_mass_at(rows.y)).any():
+        mass = np.exp(np.where(has_mass, left_out.log_density(rows.y), -np.inf))
         return np.maximum(at_or_below - mass, 0), mass
     mass = np.select([sides < 0, sides > 0], [at_or_below, 1 - at_or_below])
     return at_or_below * (sides >= 0), mass
@@ -78,11 +94,9 @@ def _replicated_scores(
     True replicates would each need EP. These come from the Gaussian model of the sites, whose
     residuals have much the same correlations, mixed with as much noise as the random places add.
     """
-    [theta], [variances] = conditional.batch.thetas, conditional.batch.variances
-    values = rng.normal(
-        marginal.solver.draw_prior(theta, marginal.data.X, count, rng), np.sqrt(variances)
+    values, errors, sd = errors_in_y(
+        marginal, conditional, replicated_values(marginal, conditional, count, rng)
     )
-    errors, sd = conditional.left_out_errors(values)
     of_places = np.minimum(_normal_scores(*tails, _PLACES[:, None]).var(axis=0), 1)
     scores = np.sqrt(1 - of_places) * errors / sd + np.sqrt(of_places) * rng.standard_normal(
         errors.shape

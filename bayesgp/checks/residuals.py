@@ -17,8 +17,9 @@ from bayesgp.base.arguments import Seed, generator
 from bayesgp.base.arrays import Array
 from bayesgp.base.errors import listing
 from bayesgp.checks.findings import Finding
-from bayesgp.checks.randomised import randomised_residuals
+from bayesgp.checks.randomised import errors_in_y, randomised_residuals, replicated_values
 from bayesgp.data.schema import Data
+from bayesgp.likelihoods.additive import Noise
 from bayesgp.likelihoods.base import ObservationModel
 from bayesgp.likelihoods.censored import CensoredNoise
 from bayesgp.likelihoods.formula import Likelihood
@@ -98,15 +99,16 @@ class Residuals:
 
         def gaussian(k: int) -> Array:
             theta, conditional = thetas[[k]], marginal.condition(thetas[[k]])
-            Y = np.vstack([modelled.y, marginal.simulate(thetas[k], _REPLICATES, streams[k])])
-            errors, sd = conditional.left_out_errors(Y)
+            replicates = replicated_values(marginal, conditional, _REPLICATES, streams[k])
+            values = np.vstack([conditional.batch.sites.values, replicates])
+            Y, errors, sd = errors_in_y(marginal, conditional, values)
             z[k], fitted[k] = errors / sd, Y - errors
             above_floor[k] = np.median(sd**2 / marginal.floor(theta))
             noise_share[k] = np.median(marginal.site_variances(thetas[k]) / sd**2)
             variance[k] = np.median((sd / sizes) ** 2)
             return marginal.predictive(theta, data, *conditional.leave_one_out(rows)).cdf(data.y)
 
-        fill = randomised if marginal.solver.fixed.are_iterated else gaussian
+        fill = gaussian if isinstance(posterior.structure.observation_model, Noise) else randomised
         pit = np.vstack(list(workers.map(fill, range(count)))).mean(axis=0)
         is_rounding = np.median(above_floor) < 100 and np.abs(z[:, 0].mean(axis=0)).max() < 5
         on_one_scale = partial(_on_one_scale, posterior.process, modelled)

@@ -76,8 +76,9 @@ def _whiten(
 ) -> _Whitened | None:
     marginal, thetas, X = posterior.marginal.ready(), theta[None], posterior.data.X[rows]
     sites, f, count = marginal.sites(thetas), marginal.solver.f, len(posterior.data.y)
-    noise = np.broadcast_to(floored(sites.variances, marginal.floor(thetas)), (1, count))[0, rows]
-    values = np.broadcast_to(sites.values, (1, count))[0, rows] - f.offset(thetas, X)[0]
+    variances = floored(sites.variances[..., :count], marginal.floor(thetas))
+    noise = np.broadcast_to(variances, (1, count))[0, rows]
+    values = np.ravel(sites.values)[rows] - f.offset(thetas, X)[0]
     weights, design = noise**-0.5, f.design(X)
     # Contrasts that the mean's features cannot reach, as in restricted maximum likelihood.
     contrasts = np.linalg.qr(weights[:, None] * design, "complete").Q[:, design.shape[1] :].T

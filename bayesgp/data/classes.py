@@ -1,4 +1,4 @@
-"""A target that holds one of two classes, which the models code as 0 and 1."""
+"""A target that holds classes, which the models code as whole numbers."""
 
 from dataclasses import dataclass, fields
 from typing import Any, Self
@@ -13,12 +13,15 @@ from bayesgp.data.containers import Table, as_table
 from bayesgp.data.frames import only_column
 from bayesgp.data.schema import Schema
 
+#: Each ordered class adds a hyperparameter.
+_MOST_CLASSES = 25
+
 
 @dataclass(frozen=True)
 class ClassSchema(Schema):
     """A schema that also knows the labels of y's two classes."""
 
-    classes: tuple[Any, Any] = (0, 1)
+    classes: tuple[Any, ...] = (0, 1)
 
     @classmethod
     def with_classes(cls, schema: Schema, y: Any) -> Self:
@@ -32,9 +35,9 @@ class ClassSchema(Schema):
             raise ValueError(
                 f"y must hold two classes, and it has {len(present):,} values: "
                 f"{listing(counts.index)}. Those after the commonest two are in rows "
-                f"{listing(rare)}. For more classes, fit each against the rest, as scikit-learn's "
-                "OneVsRestClassifier does with BayesGPClassifier. For a count of successes, use "
-                "bg.Binomial(trials)"
+                f"{listing(rare)}. For ordered classes, use likelihood=bg.Ordinal(). For others, "
+                "fit each against the rest, as scikit-learn's OneVsRestClassifier does with "
+                "BayesGPClassifier. For a count of successes, use bg.Binomial(trials)"
             )
         classes = sorted(present)
         if isinstance(values.dtype, pd.CategoricalDtype):
@@ -47,9 +50,22 @@ class ClassSchema(Schema):
                     "as True and False, or as a categorical of both"
                 )
             classes = [0, 1]
+        return cls._of(schema, classes)
+
+    @classmethod
+    def _of(cls, schema: Schema, classes: list[Any]) -> Self:
         own = {entry.name: getattr(schema, entry.name) for entry in fields(Schema)}
-        first, second = (c if isinstance(c, str) or c % 1 else int(c) for c in classes)
-        return cls(**own, classes=(first, second))
+        plain = (c if isinstance(c, str) or c % 1 else int(c) for c in classes)
+        return cls(**own, classes=tuple(plain))
+
+    @property
+    def codes(self) -> tuple[int, ...]:
+        """The number that stands for each class."""
+        return tuple(range(len(self.classes)))
+
+    def labels_of(self, y: Array) -> Array:
+        """The classes that these numbers stand for."""
+        return np.array(self.classes)[np.searchsorted(self.codes, y)]
 
     @property
     def outcome(self) -> str:
@@ -57,13 +73,58 @@ class ClassSchema(Schema):
 
     def read_target(self, table: Table, labels: pd.Index) -> Array:
         values = _labels(only_column("y", table, len(labels)))
-        first, second = (values.isin([each]).to_numpy() for each in self.classes)
-        if (is_other := values.notna().to_numpy() & ~first & ~second).any():
+        y = values.map(dict(zip(self.classes, self.codes, strict=True))).to_numpy(float)
+        if (is_other := values.notna().to_numpy() & np.isnan(y)).any():
             raise ValueError(
-                f"y must be {' or '.join(map(repr, self.classes))}, and is neither in rows "
+                f"y must be {' or '.join(map(repr, self.classes))}, and is "
+                f"{'neither' if len(self.classes) == 2 else 'none of them'} in rows "
                 f"{listing(labels[is_other])}"
             )
-        return np.where(first | second, second, np.nan)
+        return y
+
+
+@dataclass(frozen=True)
+class OrderedSchema(ClassSchema):
+    """A schema that knows y's classes, from the lowest up."""
+
+    @classmethod
+    def with_classes(cls, schema: Schema, y: Any) -> Self:
+        """Those of an ordered categorical, seen or not; or else the whole numbers that y holds."""
+        table = as_table(y, "y")
+        values = only_column("y", table, len(table.frame))
+        if getattr(values.dtype, "ordered", False):
+            classes = _labels(values.cat.categories.to_series()).tolist()
+        else:
+            classes = sorted(set((numbers := _labels(values)).dropna()))
+            if numbers.dtype == object:
+                raise ValueError(
+                    f"the order of {listing(classes)} is unknown: give y as "
+                    "pd.Categorical(y, [lowest, ..., highest], ordered=True)"
+                )
+            if (is_part := (numbers % 1 > 0).to_numpy()).any():
+                raise ValueError(
+                    "a class must be a whole number, and y is not in rows "
+                    f"{listing(values.index[is_part])}: double any half points. For shares use "
+                    "likelihood=bg.Beta(), and for measurements Gaussian noise"
+                )
+        if len(classes) < 2:
+            raise ValueError(f"y needs two classes or more, and has only {listing(classes) or 0}")
+        if len(classes) > _MOST_CLASSES:
+            raise ValueError(
+                f"y has {len(classes):,} classes, and Ordinal takes at most {_MOST_CLASSES}: use "
+                "Gaussian noise, or for counts likelihood=bg.NegativeBinomial()"
+            )
+        return cls._of(schema, classes)
+
+    @property
+    def codes(self) -> tuple[int, ...]:
+        """Rising whole numbers stand for themselves."""
+        are_whole = all(isinstance(each, int) for each in self.classes)
+        return self.classes if are_whole and min(np.diff(self.classes)) > 0 else super().codes
+
+    @property
+    def outcome(self) -> str:
+        return self.target
 
 
 def _labels(values: pd.Series) -> pd.Series:

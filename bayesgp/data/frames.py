@@ -12,6 +12,10 @@ from bayesgp.base.errors import listing, warn
 from bayesgp.data.columns import classify, respelled
 from bayesgp.data.containers import Table, is_numbering
 
+_FOR_CLASSES = (
+    ". For two classes use likelihood=bg.Bernoulli(), and for ratings likelihood=bg.Ordinal()"
+)
+
 
 def storable_labels(labels: pd.Index) -> pd.Index:
     """Row labels that netCDF can hold and ArviZ can align on; failing that, positions."""
@@ -37,7 +41,8 @@ def read_values(name: str, table: Table, labels: pd.Index) -> Array:
     """A new vector of floats, with one for each of the rows that `labels` names."""
     kind, numbers = classify(only_column(name, table, len(labels)), name)
     if kind != "numbers":
-        raise TypeError(f"{name} must hold numbers, not {kind}")
+        hint = _FOR_CLASSES if (name, kind) == ("y", "text") else ""
+        raise TypeError(f"{name} must hold numbers, not {kind}{hint}")
     refuse_infinite(numbers, name, labels)
     return numbers.copy()
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any
 
@@ -225,6 +225,7 @@ class Schema(Storable):
         *,
         y_required: bool = False,
         complete: bool = False,
+        slopes: Any = None,
     ) -> "Data":
         """Check and convert. Incomplete rows are left out with a warning, or refused if `complete`.
 
@@ -235,7 +236,13 @@ class Schema(Storable):
             return Data(
                 self, X.reshape(len(X), -1).copy(), labels, labels, np.full(len(X), np.nan), {}
             )
-        data = self.read_all(X, y, row_data or {}, y_required)
+        by_column = self._slopes_by_column(slopes)
+        titles = {f"the slope along {name!r}": name for name in by_column}
+        by_title = {title: by_column[name] for title, name in titles.items()}
+        data = self.read_all(X, y, {**(row_data or {}), **by_title}, y_required)
+        others = {name: each for name, each in data.row_data.items() if name not in titles}
+        slopes = {name: data.row_data[title] for title, name in titles.items()}
+        data = replace(data, row_data=others, slopes=slopes)
         required = [data.y, *data.row_data.values()] if y_required else []
         missing = np.isnan(np.column_stack([data.X, *required])).any(axis=1)
         if missing.all():
@@ -249,6 +256,19 @@ class Schema(Storable):
             raise ValueError(f"rows {rows} have missing values: leave them out")
         warn(f"left out {missing.sum():,} of {len(missing):,} rows for missing values: {rows}")
         return data.take(~missing)
+
+    def _slopes_by_column(self, given: Any) -> dict[str, Any]:
+        """The argument `slopes`, by the columns' own names and in their order."""
+        if given is None:
+            return {}
+        if not isinstance(given, Mapping | pd.DataFrame):
+            raise TypeError(
+                "slopes must give values by column, as in {'x': [...]}, and not as a "
+                f"{type(given).__name__}"
+            )
+        keys = list(given)
+        pairs = sorted(zip(self.positions(keys, text=True) if keys else (), keys, strict=True))
+        return {self.names[k]: given[key] for k, key in pairs}
 
     def read_all(self, X: Any, y: Any, row_data: Mapping[str, Any], y_required: bool) -> "Data":
         """Read new rows, and keep the incomplete ones among them."""
@@ -378,6 +398,8 @@ class Data:
     unused: tuple[int, ...] = ()
     #: The labels of any rows that were left out as copies of these.
     copies: tuple[Any, ...] = ()
+    #: By a column's name: f's measured slope along it, or NaN.
+    slopes: Mapping[str, Array] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -387,6 +409,7 @@ class Data:
         row_data: Mapping[str, Any],
         as_used: Callable[[Schema], Schema],
         schema_of: Callable[[Any, Any], Schema] = Schema.of,
+        slopes: Any = None,
     ) -> "Data":
         """A model's training rows. `as_used` adapts X's schema to what the model does with it.
 
@@ -400,18 +423,25 @@ class Data:
             named = {name: each for name, each in row_data.items() if isinstance(each, str)}
             given = {name: each for name, each in row_data.items() if name not in named}
             schema = as_used(schema_of(X, y).with_row_columns(named))
-            data = schema.read(X, y, given, y_required=True)
+            data = schema.read(X, y, given, y_required=True, slopes=slopes)
         # Made exactly constant here, such a column is constant for all that comes later.
         is_constant = extents(data.X) == 0
         data.X[:, is_constant] = data.X[0, is_constant]
         data.X.flags.writeable = data.y.flags.writeable = False
         return replace(data, labels=data.stored_labels)
 
+    @property
+    def arrays(self) -> list[Array]:
+        """All the numbers that it holds."""
+        return [self.X, self.y, *self.row_data.values(), *self.slopes.values()]
+
     def take(self, rows: Array | slice) -> "Data":
         """The data at these rows only."""
         row_data = {name: values[rows] for name, values in self.row_data.items()}
         labels = self.labels[rows], self.stored_labels[rows]
-        return Data(self.schema, self.X[rows], *labels, self.y[rows], row_data, self.unused)
+        slopes = {name: values[rows] for name, values in self.slopes.items()}
+        own = self.y[rows], row_data, self.unused
+        return Data(self.schema, self.X[rows], *labels, *own, slopes=slopes)
 
     def in_even_months(self) -> "Data":
         """The same rows, with dates counted so that every month is as long as any other."""

@@ -33,7 +33,7 @@ from bayesgp.selection.many import as_model
 from bayesgp.solvers.base import Solver
 from bayesgp.trace.approximation import approximation_errors
 from bayesgp.trace.convergence import doubts
-from bayesgp.trace.derived import dates_groups, with_correlations
+from bayesgp.trace.derived import dates_groups, with_derived
 from bayesgp.trace.description import read_description
 from bayesgp.trace.groups import LEAST_POINTWISE_DRAWS, assemble, data_groups, posterior_groups
 from bayesgp.trace.many import Many
@@ -189,7 +189,7 @@ def trace_of(
         weights, pointwise = derived_groups(run, vector, predictive, rng, workers)
         warn_about_model(marginal, run.thetas if run.thinned is None else run.thinned)
     groups = posterior_groups(vector, run.thetas, run.thinned, run.scored_positions)
-    posterior = with_correlations(groups["posterior"], solver.process, vector, run.thetas)
+    posterior = with_derived(groups["posterior"], contents.structure, run.thetas)
     groups |= {"posterior": posterior.merge(weights)} | dates_groups(
         solver.process, vector, run.thetas
     )

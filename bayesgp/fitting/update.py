@@ -31,6 +31,7 @@ def update(
     *,
     noise_sd: Any = None,
     row_data: Any = None,
+    slopes: Any = None,
     real_values: Any = None,
     **arguments_of_fit: Any,
 ) -> xr.DataTree:
@@ -50,6 +51,8 @@ def update(
         Under `KnownNoise`, the error bars of the new rows.
     row_data : dict, optional
         Under a `likelihood`, what it needs about the new rows, as for `predict`.
+    slopes : dict, optional
+        Any that were measured at the new rows, as for `GP`.
     real_values : list of numbers, optional
         As for `GP`. Any that the old rows hold are known to be real.
     **arguments_of_fit
@@ -63,7 +66,10 @@ def update(
     """
     old = Posterior.of(idata)
     recipe, observed = old.recipe, old.structure.observation_model
-    new = _read_more_rows(observed, old.data, X, y, given_row_data(observed, row_data, noise_sd))
+    if slopes is not None and recipe.builder != "GP":
+        raise ValueError("only a model from bg.GP takes slopes")
+    row_data = given_row_data(observed, row_data, noise_sd)
+    new = _read_more_rows(observed, old.data, X, y, row_data, slopes)
     data = _joined(old.data, on_same_map(old.process, old.data, new))
     known = np.concatenate([old.data.X.ravel(), old.data.y, *old.data.row_data.values()])
     refuse_codes(data, np.append(known, check_real_values(real_values)))
@@ -80,13 +86,14 @@ def update(
 
 
 def _read_more_rows(
-    model: ObservationModel, old: Data, X: Any, y: Any, row_data: dict[str, Any]
+    model: ObservationModel, old: Data, X: Any, y: Any, row_data: dict[str, Any], slopes: Any
 ) -> Data:
     """The user's X, y and row data, once they are known to suit the model of the `old` rows."""
     if y is None:
         raise TypeError("y must hold one number for each row of X, not None")
     model.refuse_dropping(X, y, dict(old.schema.row_columns) | row_data)
-    rows = model.completed(old.schema.read(X, y, row_data, y_required=True), old, is_scored=True)
+    rows = old.schema.read(X, y, row_data, y_required=True, slopes=slopes)
+    rows = model.completed(rows, old, is_scored=True)
     if lacking := model.lacking_in(rows):
         raise ValueError(f"this fit needs {how_to_give(lacking, 'of the new rows too', old)}")
     model.refuse_impossible(rows)
@@ -108,4 +115,9 @@ def _joined(old: Data, new: Data) -> Data:
             labels = pd.Index(np.arange(len(labels)))
     row_data = {name: np.append(old.row_data[name], new.row_data[name]) for name in old.row_data}
     X, y = np.vstack([old.X, new.X]), np.append(old.y, new.y)
-    return Data(new.schema, X, labels, labels, y, row_data)
+    slopes = {
+        name: np.concatenate([each.slopes.get(name, each.y * np.nan) for each in (old, new)])
+        for name in new.schema.names
+        if name in {**old.slopes, **new.slopes}
+    }
+    return Data(new.schema, X, labels, labels, y, row_data, slopes=slopes)

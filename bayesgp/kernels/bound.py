@@ -6,7 +6,7 @@ is what solvers evaluate and what a trace stores. X always holds all of the mode
 
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, Literal, NamedTuple
@@ -16,7 +16,7 @@ import pytensor.tensor as pt
 from bayesgp.base.arrays import Array, Tensor, select_columns
 from bayesgp.base.errors import Unsuitable
 from bayesgp.base.storable import substituted
-from bayesgp.kernels.derivatives import Derivatives, along_column
+from bayesgp.kernels.derivatives import Derivatives, split_sites, unit_steps, velocity_of
 from bayesgp.kernels.formula import Embedding, Formula, Spectrum
 from bayesgp.kernels.state_space_form import StateSpaceForm, StateSpaceTerm
 from bayesgp.parameters.settings import Setting, renumbered, value_of, values_of
@@ -105,11 +105,22 @@ class BoundKernel(SharesPrograms, ABC):
         """k(x, x) for each row of X."""
         return self.combine(lambda leaf: leaf.unit_variance(X, theta), pt.as_tensor, theta)
 
-    def derivatives(self, pairs: Pairs, theta: Tensor, column: int) -> Derivatives:
-        """k at these pairs of rows, and its derivatives along one column."""
-        return self.combine(
-            lambda leaf: leaf.unit_derivatives(pairs, theta, column), Derivatives, theta
-        )
+    def derivatives(
+        self, pairs: Pairs, velocities: Pairs, moved: Collection[int], theta: Tensor
+    ) -> Derivatives:
+        """k at these pairs of rows, and its derivatives as they move along the columns `moved`."""
+
+        def of_leaf(leaf: Leaf) -> Derivatives:
+            if leaf.columns.isdisjoint(moved):
+                return Derivatives(leaf.unit_covariance(pairs, theta))
+            return leaf.unit_derivatives(pairs, velocities, theta)
+
+        return self.combine(of_leaf, Derivatives, theta)
+
+    @compiled
+    def at_sites(self, moved: tuple[int, ...], first: "Observed") -> "SiteKernel":
+        """The covariance of `first` with sites that may observe slopes along these columns."""
+        return SiteKernel(self, moved, first)
 
     @compiled
     def differentiated(self, column: int, both: bool) -> "DerivativeKernel":
@@ -176,17 +187,14 @@ class Leaf(BoundKernel):
         x, _ = pairs.broadcasting(self.formula.on)
         return pairs.shaped(self._traced(self.formula.own_variance, theta, x))
 
-    def unit_derivatives(self, pairs: Pairs, theta: Tensor, column: int) -> Derivatives:
-        """k and its derivatives along one of the model's columns, at an amplitude of 1."""
-        on = self.formula.on
-        if column not in on:
-            return Derivatives(self.unit_covariance(pairs, theta))
+    def unit_derivatives(self, pairs: Pairs, velocities: Pairs, theta: Tensor) -> Derivatives:
+        """k and its derivatives as the rows move at these velocities, at an amplitude of 1."""
         if (a := self.features(pairs.X)) is not None:
             b = self.features(pairs.X2)
-            da, db = along_column(a, pairs.X, column), along_column(b, pairs.X2, column)
+            da, db = velocity_of(a, pairs.X, velocities.X), velocity_of(b, pairs.X2, velocities.X2)
             return Derivatives(*map(pairs.inner, (a, da, a, da), (b, b, db, db)))
-        derivatives = self._at(theta, self.formula.covariance_derivatives)
-        return derivatives(*pairs.broadcasting(on), on.index(column)).map(pairs.shaped)
+        derivatives, on = self._at(theta, self.formula.covariance_derivatives), self.formula.on
+        return derivatives(*pairs.broadcasting(on), *velocities.broadcasting(on)).map(pairs.shaped)
 
     def unit_state_space_form(self, theta: Tensor, harmonics: int) -> StateSpaceForm:
         """The state-space form at an amplitude of 1; or `Unsuitable`."""
@@ -267,7 +275,8 @@ class DerivativeKernel(Remembers):
 
     def covariance(self, pairs: Pairs, theta: Tensor) -> Tensor:
         """∂k/∂x or ∂²k/∂x∂x' at these pairs of rows (R&W eq. 9.1)."""
-        derivatives = self.kernel.derivatives(pairs, theta, self.column)
+        velocities = Pairs(*(unit_steps(X, self.column) for X in pairs[:2]), pairs.is_matched)
+        derivatives = self.kernel.derivatives(pairs, velocities, [self.column], theta)
         return pairs.shaped(0.0) + (derivatives.both if self.both else derivatives.left)
 
     def variance(self, X: Tensor, theta: Tensor) -> Tensor:
@@ -283,7 +292,41 @@ class DerivativeKernel(Remembers):
         )
 
 
-type Covariance = BoundKernel | DerivativeKernel
+#: Sites; or at plain rows, the derivative along this column, or else the function itself.
+type Observed = Literal["sites"] | int | None
+
+
+@dataclass(frozen=True, eq=False)
+class SiteKernel(Remembers):
+    """For g ~ GP(0, kernel): the covariance of `first` with sites, as `split_sites` reads them."""
+
+    kernel: BoundKernel
+    moved: tuple[int, ...]
+    first: Observed
+
+    def covariance(self, pairs: Pairs, theta: Tensor) -> Tensor:
+        """For all pairs. A row that does not move has no derivatives, and counts by its value."""
+        X2, V2, stays2 = split_sites(pairs.X2)
+        if self.first == "sites":
+            (X, V, stays), moved = split_sites(pairs.X), self.moved
+        else:
+            X, V, moved = pairs.X, unit_steps(pairs.X, self.first), (*self.moved, self.first)
+        k = self.kernel.derivatives(Pairs(X, X2), Pairs(V, V2), moved, theta)
+        of_value, of_slope = k.value * stays2 + k.right, k.left * stays2 + k.both
+        if self.first == "sites":
+            return pairs.shaped(stays[:, None] * of_value + of_slope)
+        return pairs.shaped(of_value if self.first is None else of_slope + pairs.shaped(0.0))
+
+    @compiled
+    def summands(self) -> tuple["Summand", ...]:
+        """The same for each of the kernel's summands."""
+        return tuple(
+            Summand(kernel.at_sites(self.moved, self.first), places)
+            for kernel, places in self.kernel.summands()
+        )
+
+
+type Covariance = BoundKernel | DerivativeKernel | SiteKernel
 
 
 class Summand(NamedTuple):

@@ -1,4 +1,4 @@
-"""A covariance together with its derivatives along one column."""
+"""A covariance together with its derivatives, as x moves at the velocity v and x' at v'."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,16 +24,17 @@ class Derivatives:
     both: Tensor = 0.0
 
     @classmethod
-    def of(cls, covariance: Callable[..., Tensor], x: Tensor, x2: Tensor, axis: int) -> Self:
-        """By differentiating `covariance(x, x2)` along entry `axis` of the last dimension."""
-        x, x2 = pt.broadcast_arrays(x, x2)
-        first, second = x[..., axis], x2[..., axis]
-        second = second + pt.eq(first, second) * nudges(second)
-        first = first.copy()
-        value = covariance(x[..., axis].set(first), x2[..., axis].set(second))
-        left = elementwise_derivative(value, first)
-        right, both = (elementwise_derivative(each, second) for each in (value, left))
-        return cls(value, left, right, both)
+    def of(
+        cls, covariance: Callable[..., Tensor], x: Tensor, x2: Tensor, v: Tensor, v2: Tensor
+    ) -> Self:
+        """By differentiating `covariance(x, x2)`. All four have the columns on their last axis."""
+        x, x2, v, v2 = pt.broadcast_arrays(x, x2, v, v2)
+        # Apart along two columns at once, a mixed derivative would drown in rounding.
+        heading = pt.where(_moves(v2), v2, pt.where(_moves(v), v, 1))
+        x, x2 = x.copy(), x2 + (pt.eq(x, x2) & pt.neq(heading, 0)) * nudges(x2)
+        value = covariance(x, x2)
+        left = _change(value, x, v)
+        return cls(value, left, _change(value, x2, v2), _change(left, x2, v2))
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Derivatives":
         """`function` of each of the four."""
@@ -53,6 +54,15 @@ class Derivatives:
         )
 
 
+def _moves(v: Tensor) -> Tensor:
+    return pt.neq(v, 0).any(axis=-1, keepdims=True)
+
+
+def _change(values: Tensor, x: Tensor, v: Tensor) -> Tensor:
+    """A column that does not move need have no derivative."""
+    return pt.where(pt.eq(v, 0), 0, v * elementwise_derivative(values, x)).sum(axis=-1)
+
+
 def nudges(x: Any) -> Any:
     """Steps of a few units of rounding, for an array or a tensor.
 
@@ -67,7 +77,22 @@ def elementwise_derivative(values: Tensor, x: Tensor) -> Tensor:
     return pt.grad(values.sum(), x, disconnected_inputs="ignore")
 
 
+def velocity_of(features: Tensor, x: Tensor, v: Tensor) -> Tensor:
+    """How fast φ(x) moves, as each x moves at its own velocity in v."""
+    return pushforward(features, x, pt.zeros_like(x) + v, disconnected_outputs="ignore")
+
+
+def unit_steps(X: Tensor, column: int | None) -> Tensor:
+    """A velocity of 1 along this column for each row of X, or else of 0."""
+    return pt.zeros_like(X) if column is None else pt.zeros_like(X)[:, column].set(1.0)
+
+
 def along_column(features: Tensor, X: Tensor, column: int) -> Tensor:
     """∂φ/∂x along one column of X, where each row of `features` is φ of the same row of X."""
-    direction = pt.zeros_like(X)[:, column].set(1.0)
-    return pushforward(features, X, direction, disconnected_outputs="ignore")
+    return velocity_of(features, X, unit_steps(X, column))
+
+
+def split_sites(rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Rows of inputs and then of velocities, as those two; and whether each stays where it is."""
+    width = rows.shape[1] // 2
+    return rows[:, :width], rows[:, width:], ~_moves(rows[:, width:])[:, 0]

@@ -105,10 +105,10 @@ class Formula(Storable, ABC):
         return with_arguments(self.covariance, hyperparameters)(x, x)
 
     def covariance_derivatives(
-        self, x: Tensor, x2: Tensor, axis: int, /, *args: Any, **hyperparameters: Any
+        self, x: Tensor, x2: Tensor, v: Tensor, v2: Tensor, /, *args: Any, **hyperparameters: Any
     ) -> Derivatives:
-        """k(x, x2) and its derivatives along the kernel's column number `axis`."""
-        return Derivatives.of(with_arguments(self.covariance, hyperparameters), x, x2, axis)
+        """k(x, x2) and its derivatives, as x and x2 move at the velocities v and v2."""
+        return Derivatives.of(with_arguments(self.covariance, hyperparameters), x, x2, v, v2)
 
     def why_not_differentiable(self, /, *args: Any, **draws: Any) -> str | None:
         """A known reason why f has no derivative, given a number or an array of draws for each."""

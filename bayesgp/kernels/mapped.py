@@ -14,7 +14,7 @@ from bayesgp.base.storable import replaced
 from bayesgp.data.globe import in_space, refuse_off_globe
 from bayesgp.data.schema import Data
 from bayesgp.kernels.bound import Leaf
-from bayesgp.kernels.derivatives import Derivatives, elementwise_derivative
+from bayesgp.kernels.derivatives import Derivatives, velocity_of
 from bayesgp.kernels.formula import Embedding, Formula
 from bayesgp.kernels.scope import Scope
 from bayesgp.parameters import default_priors
@@ -50,13 +50,11 @@ class Mapped(Formula):
         return self._of_inner("own_variance", settings)(self.moved(x, settings))
 
     def covariance_derivatives(
-        self, x: Tensor, x2: Tensor, axis: int, /, *args: Any, **settings: Any
+        self, x: Tensor, x2: Tensor, v: Tensor, v2: Tensor, /, *args: Any, **settings: Any
     ) -> Derivatives:
-        """By the chain rule, for a map that moves each column by itself."""
         g, g2 = self.moved(x, settings), self.moved(x2, settings)
-        a, b = (elementwise_derivative(*pair)[..., axis] for pair in [(g, x), (g2, x2)])
-        k = self._of_inner("covariance_derivatives", settings)(g, g2, axis)
-        return Derivatives(k.value, k.left * a, k.right * b, k.both * a * b)
+        velocities = velocity_of(g, x, v), velocity_of(g2, x2, v2)
+        return self._of_inner("covariance_derivatives", settings)(g, g2, *velocities)
 
     def embedding(self, x: Tensor, /, *args: Any, **settings: Any) -> Embedding | None:
         return self._of_inner("embedding", settings)(self.moved(x, settings))
@@ -162,17 +160,6 @@ class OnSphere(Mapped):
     def embedding(self, x: Tensor, /, *args: Any, **settings: Any) -> Embedding | None:
         in_three_dimensions = replaced(self.inner, on=range(3))
         return with_arguments(in_three_dimensions.embedding, settings)(self.moved(x, settings))
-
-    def covariance_derivatives(
-        self, x: Tensor, x2: Tensor, axis: int, /, *args: Any, **settings: Any
-    ) -> Derivatives:
-        def heading(degrees: Tensor) -> Tensor:
-            coordinates = in_space(degrees[..., 0], degrees[..., 1], pt)
-            slopes = [elementwise_derivative(each, degrees)[..., axis] for each in coordinates]
-            return pt.stack(slopes, axis=-1)
-
-        points = (self.moved(z, settings) for z in (x, x2))
-        return self._of_inner("derivatives_along", settings)(*points, heading(x), heading(x2))
 
     def refuse_outside(self, rows: Data) -> None:
         refuse_off_globe(rows, self.on)

@@ -112,28 +112,14 @@ class Stationary(Kernel):
         return with_arguments(self.correlation, shape)(pt.as_tensor(np.array([[ZERO_DISTANCE]])))
 
     def covariance_derivatives(
-        self, x: Tensor, x2: Tensor, axis: int, /, lengthscale: Tensor, **shape: Any
-    ) -> Derivatives:
-        scale = lengthscale[axis] if lengthscale.ndim else lengthscale
-        r, u = _distances(x, x2, lengthscale), (x[..., axis] - x2[..., axis]) / scale
-        return self._chain_rule(r, u, u, 1.0, scale, shape)
-
-    def derivatives_along(
         self, x: Tensor, x2: Tensor, v: Tensor, v2: Tensor, /, lengthscale: Tensor, **shape: Any
     ) -> Derivatives:
-        """k's derivatives as x and x2 move at the velocities v and v2, under one lengthscale."""
-        u, u2 = (((x - x2) * velocity).sum(axis=-1) / lengthscale for velocity in (v, v2))
-        r, alignment = _distances(x, x2, lengthscale), (v * v2).sum(axis=-1)
-        return self._chain_rule(r, u, u2, alignment, lengthscale, shape)
-
-    def _chain_rule(
-        self, r: Tensor, u: Tensor, u2: Tensor, alignment: Tensor, scale: Tensor, shape: Any
-    ) -> Derivatives:
-        """Through q = ρ'(r)/r, which is finite at r = 0. u is r ℓ ∂r/∂x, and u2 is −r ℓ ∂r/∂x'."""
+        """Through q = ρ'(r)/r, which is finite at r = 0. u is r ∂r/∂x, and u2 is −r ∂r/∂x'."""
+        r, (gap, v, v2) = _distances(x, x2, lengthscale), _by_column(x - x2, v, v2)
+        u, u2, alignment = (_scaled_sum(each, lengthscale) for each in (gap * v, gap * v2, v * v2))
         q = with_arguments(self.correlation_derivative_over_r, shape)(r)
-        both = -(q * alignment + elementwise_derivative(q, r) * (u * u2) / r) / pt.sqr(scale)
-        value = with_arguments(self.correlation, shape)(r)
-        return Derivatives(value, q * u / scale, -q * u2 / scale, both)
+        both = -(q * alignment + elementwise_derivative(q, r) * (u * u2) / r)
+        return Derivatives(with_arguments(self.correlation, shape)(r), q * u, -q * u2, both)
 
     def correlation_derivative_over_r(self, r: Tensor, /, *args: Any, **shape: Any) -> Tensor:
         """ρ'(r)/r, elementwise, with its limit at r = 0."""
@@ -267,16 +253,22 @@ class RQ(Stationary):
 
 
 def _distances(x: Tensor, x2: Tensor, lengthscale: Tensor) -> Tensor:
-    # Differences come first: expanding the square would cancel when x is far from zero. With the
-    # columns leading, their weighted sum is one product of a vector and a matrix.
-    squares = pt.sqr(pt.moveaxis(x, -1, 0) - pt.moveaxis(x2, -1, 0))
+    # Differences come first: expanding the square would cancel when x is far from zero.
+    x, x2 = _by_column(x, x2)
+    return pt.sqrt(_scaled_sum(pt.sqr(x - x2), lengthscale) + ZERO_DISTANCE**2)
+
+
+def _by_column(*tensors: Tensor) -> list[Tensor]:
+    return [pt.moveaxis(each, -1, 0) for each in tensors]
+
+
+def _scaled_sum(products: Tensor, lengthscale: Tensor) -> Tensor:
+    """Σ products / ℓ². With the columns leading, that is one product of a vector and a matrix."""
     precision = pt.reciprocal(pt.sqr(lengthscale))
     if precision.ndim == 0:
-        r_squared = squares.sum(axis=0) * precision
-    else:
-        flat = precision[None, :] @ squares.reshape((squares.shape[0], -1))
-        r_squared = flat.reshape(tuple(squares.shape)[1:])
-    return pt.sqrt(r_squared + ZERO_DISTANCE**2)
+        return products.sum(axis=0) * precision
+    flat = precision[None, :] @ products.reshape((products.shape[0], -1))
+    return flat.reshape(tuple(products.shape)[1:])
 
 
 def _rq_log_spectrum(alpha: Tensor, half: float, squared: Tensor) -> Tensor:

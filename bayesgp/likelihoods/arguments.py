@@ -72,13 +72,20 @@ class Observing(NamedTuple):
         given = (n for n in given if (data.row_data[n] != defaults.get(n)).any())
         return {"likelihood": replaced(likelihood, **dict.fromkeys(given, True))}
 
-    def read(self, X: Any, y: Any, as_used: Callable[[Schema], Schema], real_values: Any) -> Data:
+    def read(
+        self,
+        X: Any,
+        y: Any,
+        as_used: Callable[[Schema], Schema],
+        real_values: Any,
+        slopes: Any = None,
+    ) -> Data:
         """The training rows, once each is known to be possible. `as_used` is as for `Data.of`."""
         if y is not None:
             self.model.refuse_dropping(X, y, self.row_data)
         is_wide = has_several_outputs(X, y)
         schema_of = OutputSchema.with_outputs if is_wide else self.model.schema_of
-        data = Data.of(X, y, self.row_data, as_used, schema_of)
+        data = Data.of(X, y, self.row_data, as_used, schema_of, slopes)
         if not isinstance(X, Data):
             refuse_codes(data, check_real_values(real_values))
         self.model.refuse_impossible(data)

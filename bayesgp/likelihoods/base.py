@@ -11,6 +11,7 @@ import numpy as np
 from bayesgp.base.arrays import Array
 from bayesgp.data.copies import without_copies
 from bayesgp.data.schema import Data, Schema
+from bayesgp.likelihoods.formula import Reported
 from bayesgp.likelihoods.predictive import Distribution
 from bayesgp.likelihoods.transforms import Link, NoTransform, Transform
 from bayesgp.parameters.declare import Declarations
@@ -72,6 +73,10 @@ class ObservationModel(SharesPrograms, ABC):
     def is_discrete(self) -> bool:
         """Whether y is a whole number, which has a probability and not a density."""
         return False
+
+    def has_mass_at(self, y: Array) -> Array:
+        """Whether each of these values has a probability of its own, and not a density."""
+        return np.full(y.shape, self.is_discrete)
 
     @property
     def dtype(self) -> str:
@@ -163,6 +168,10 @@ class ObservationModel(SharesPrograms, ABC):
     def bound_to(self, data: Data, declarations: Declarations, spread: Spread) -> Self:
         """Declare its parameters, and return a copy that holds their settings. `spread` is f's."""
 
+    def reported(self, thetas: Array) -> Reported:
+        """For a bound model: what users want to read beside θ, which lies along the last axis."""
+        return {}
+
     def verify(self) -> None:
         """Raise an error if it uses a class of the user's that has changed since it was bound."""
 
@@ -178,6 +187,11 @@ class BoundLikelihood(Remembers, ABC):
     data: Data
     #: The parts of its sites that no θ changes.
     fixed_sites: FixedSites
+
+    @property
+    def approximated(self) -> str:
+        """What any iterated sites stand in for."""
+        return f"the likelihood {self.observation_model.title}"
 
     def of_rows(self, data: Data) -> "BoundLikelihood":
         """This likelihood, for other rows or another y."""

@@ -33,7 +33,7 @@ class Compound:
     @property
     def may_explode(self) -> bool:
         link = self.formula.known_link()
-        return link is None or np.isinf(link.limits[1])
+        return not self.formula.possible_y and (link is None or np.isinf(link.limits[1]))
 
     @property
     def mean(self) -> Array:
@@ -45,6 +45,10 @@ class Compound:
 
     @cached_property
     def _moments(self) -> tuple[Array, Array]:
+        if values := self.formula.possible_y:
+            chances = np.exp([self.log_density(np.array(float(each))) for each in values])
+            mean = np.tensordot(values, chances, 1)
+            return mean, (chances * np.subtract.outer(values, mean) ** 2).sum(axis=0)
         link = self.formula.known_link()
         assert link is not None
         with np.errstate(all="ignore"):

@@ -9,17 +9,23 @@ import pytensor.tensor as pt
 from bayesgp.base.arrays import Array, Tensor
 from bayesgp.base.errors import listing
 from bayesgp.base.storable import is_user_defined, replaced
+from bayesgp.data.classes import ClassSchema
+from bayesgp.data.schema import Data, Schema
 from bayesgp.likelihoods.ep.tilted import Tilted
 from bayesgp.likelihoods.transforms import Link
-from bayesgp.parameters.default_priors import LogNormal
+from bayesgp.parameters.default_priors import DefaultPrior
 from bayesgp.parameters.priors import describe_call
 from bayesgp.parameters.signature import REQUIRED, check_arguments, further_arguments
+from bayesgp.parameters.support import POSITIVE, Support
 from bayesgp.runtime.memory import SharesPrograms
 
 #: Names that a trace, or a method's other arguments, already use.
 _RESERVED = ("X", "y", "f", "rng", "row", "column", "chain", "weights", "mean_weights", "noise_sd")
 #: What follows from one `log_density`, and so is not handed down to a subclass that has another.
-_COMPANIONS = ("log_cdf", "draw", "moments_of_y", "exact_tilted", "is_log_concave")
+_COMPANIONS = ("log_cdf", "draw", "moments_of_y", "exact_tilted", "may_floor_sites")
+
+#: By name: the dimension of any last axis, and the values.
+type Reported = dict[str, tuple[str | None, Array]]
 
 
 class Likelihood(SharesPrograms):
@@ -54,9 +60,12 @@ class Likelihood(SharesPrograms):
     row_data: ClassVar[tuple[str, ...]] = ()
 
     #: The rest is what our own likelihoods know besides. None of it is needed.
-    default_priors: ClassVar[Mapping[str, LogNormal]] = {}
-    is_log_concave: ClassVar[bool] = False
-    has_two_classes: ClassVar[bool] = False
+    default_priors: ClassVar[Mapping[str, DefaultPrior]] = {}
+    may_floor_sites: ClassVar[bool] = False
+    has_mass_at_zero: ClassVar[bool] = False
+    #: What reads y, if it holds classes; and, once it is known, the number that stands for each.
+    class_schema: ClassVar[type[ClassSchema] | None] = None
+    possible_y: tuple[int, ...] = ()
     #: No y lies below this.
     lowest_y: ClassVar[float] = -np.inf
     #: What `inverse_link` of f is called, with a place for the name of y.
@@ -67,7 +76,7 @@ class Likelihood(SharesPrograms):
         if "log_density" in vars(cls) and is_user_defined(cls):
             for name in set(_COMPANIONS) - set(vars(cls)):
                 setattr(cls, name, vars(Likelihood)[name])
-        elif "inverse_link" in vars(cls) and is_user_defined(cls) and cls.is_log_concave:
+        elif "inverse_link" in vars(cls) and is_user_defined(cls) and cls.may_floor_sites:
             raise TypeError(
                 f"{cls.__name__}.inverse_link only describes f, and would not change the fit: "
                 "for another link, write log_density too"
@@ -93,7 +102,7 @@ class Likelihood(SharesPrograms):
                 raise TypeError(
                     f"{title} needs {name} as an array, a number or a column's name, not {values!r}"
                 )
-        wanted |= dict.fromkeys([*by_row, *cls.default_priors])
+        wanted |= dict.fromkeys([*by_row, *filter(self.default_prior, [*wanted, *arguments])])
         vars(self).update(by_row | check_arguments(cls, wanted, arguments, _RESERVED))
 
     def log_density(self, y: Tensor, f: Tensor, *args: Any, **arguments: Any) -> Tensor:
@@ -123,6 +132,31 @@ class Likelihood(SharesPrograms):
         """A copy that has forgotten what it was given for these arguments."""
         return replaced(self, **dict.fromkeys(names))
 
+    def default_prior(self, name: str) -> DefaultPrior | None:
+        """That of one of our own hyperparameters."""
+        return self.default_priors.get(name)
+
+    def support_of(self, name: str) -> Support | None:
+        """The values that a hyperparameter can take; None for those of its prior."""
+        return POSITIVE if self.default_prior(name) else None
+
+    def adapted_to(self, data: Data, given: dict[str, Any]) -> tuple[Self, dict[str, Any]]:
+        """This likelihood and its `given` hyperparameters, with whatever the data decide."""
+        return self, given
+
+    def reported(self, **arguments: Array) -> Reported:
+        """What users want to read beside the hyperparameters, from draws of those."""
+        return {}
+
+    def f_in_words(self, schema: Schema) -> str:
+        """What to call f, if there is no `inverse_link`."""
+        return "f"
+
+    @property
+    def has_known_moments(self) -> bool:
+        """Whether y's mean and variance can be found."""
+        return self.defines("moments_of_y")
+
     def known_link(self) -> Link | None:
         """`inverse_link`, as a link whose name and moments are known."""
         return None
@@ -144,9 +178,9 @@ class Likelihood(SharesPrograms):
         return y
 
     def impossible_rows(self, y: Array, **row_data: Array) -> Iterator[tuple[Array, str]]:
-        """Each kind of bad row, as a mask and as the start of a message. A NaN is not bad."""
+        """Each kind of bad row, as a mask and a message with a place for them. NaN is not bad."""
         if self.discrete:
-            yield y % 1 > 0, "y must be a whole number, and is not"
+            yield y % 1 > 0, "y must be a whole number, and is not in rows {}"
 
     def __repr__(self) -> str:
         # An array is shown as a variable of its own name.

@@ -11,32 +11,31 @@ import pymc as pm
 from bayesgp.base.arrays import Array, evenly_spaced
 from bayesgp.base.errors import listing
 from bayesgp.base.storable import is_user_defined, replaced
-from bayesgp.data.classes import ClassSchema
 from bayesgp.data.schema import Data, Schema
 from bayesgp.likelihoods.base import Ability, ObservationModel
 from bayesgp.likelihoods.compound import Compound
 from bayesgp.likelihoods.entries import Entries, OwnLink, flat
 from bayesgp.likelihoods.ep.loop import Cavities, Match, Propagated
 from bayesgp.likelihoods.ep.tilted import Tilted
-from bayesgp.likelihoods.formula import Likelihood
+from bayesgp.likelihoods.formula import Likelihood, Reported
 from bayesgp.likelihoods.own_class import Sample, refuse_slips
 from bayesgp.likelihoods.predictive import Distribution, Normal
 from bayesgp.likelihoods.rough_f import pooled_level, shrunk_estimates
 from bayesgp.likelihoods.transforms import Link, NoTransform
 from bayesgp.parameters.declare import Declarations, Request
+from bayesgp.parameters.default_priors import LogNormal
 from bayesgp.parameters.given import in_days
 from bayesgp.parameters.priors import checked_prior, is_prior
 from bayesgp.parameters.settings import Free
 from bayesgp.parameters.signature import REQUIRED, further_arguments, with_arguments
 from bayesgp.parameters.spread import Spread
-from bayesgp.parameters.support import POSITIVE
 from bayesgp.runtime.numpy_graph import NUMPY_MODE
 from bayesgp.solvers.base import Gradients
 from bayesgp.solvers.sites import Sites
 
 #: A user's likelihood is pooled over at most this many rows, and then refined in so many rounds.
 _POOLED_ROWS, _ROUNDS = 1_000, 6
-_METHODS = {"cdf": "log_cdf", "draws": "draw", "moments": "moments_of_y"}
+_METHODS = {"cdf": "log_cdf", "draws": "draw"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +55,8 @@ class Linked(ObservationModel):
     def of(cls, likelihood: Likelihood) -> Self:
         """The unbound model. A default that is text, or a whole number, is left to Python."""
         settings = {}
-        for name, default in further_arguments(likelihood.log_density, skip=2).items():
+        ours = dict.fromkeys(filter(likelihood.default_prior, vars(likelihood)))
+        for name, default in (ours | further_arguments(likelihood.log_density, skip=2)).items():
             given = vars(likelihood).get(name)
             if given is None and (is_prior(default) or isinstance(default, float)):
                 given = default
@@ -97,6 +97,9 @@ class Linked(ObservationModel):
     def is_discrete(self) -> bool:
         return self.formula.discrete
 
+    def has_mass_at(self, y: Array) -> Array:
+        return super().has_mass_at(y) | ((y == 0) & self.formula.has_mass_at_zero)
+
     @property
     def link(self) -> Link:
         if not self.formula.defines("inverse_link"):
@@ -106,7 +109,8 @@ class Linked(ObservationModel):
 
     def mu_label(self, schema: Schema) -> str:
         is_described = self.formula.defines("inverse_link")
-        return self.formula.mu_in_words.format(schema.outcome) if is_described else "f"
+        formula = self.formula
+        return formula.mu_in_words.format(schema.outcome) if is_described else formula.f_in_words(schema)
 
     def y_as_mu(self, rows: Data) -> Array:
         if not self.formula.defines("inverse_link"):
@@ -124,19 +128,20 @@ class Linked(ObservationModel):
         return (1.0 * is_above - is_below) * (mass > 1e-6).any(axis=0)
 
     def why_without(self, ability: Ability) -> str | None:
-        if self.formula.defines(method := _METHODS[ability]):
-            return None
-        missing = "known mean and variance" if ability == "moments" else f"method {method}"
-        return f"the likelihood {self.title} has no {missing}"
+        if ability == "moments":
+            missing = None if self.formula.has_known_moments else "known mean and variance"
+        else:
+            missing = None if self.formula.defines(own := _METHODS[ability]) else f"method {own}"
+        return missing and f"the likelihood {self.title} has no {missing}"
 
     def schema_of(self, X: Any, y: Any) -> Schema:
-        schema = Schema.of(X, y)
-        return ClassSchema.with_classes(schema, y) if self.formula.has_two_classes else schema
+        schema, of_classes = Schema.of(X, y), self.formula.class_schema
+        return of_classes.with_classes(schema, y) if of_classes else schema
 
     def refuse_impossible(self, rows: Data) -> None:
         for is_bad, complaint in self.formula.impossible_rows(rows.y, **rows.row_data):
             if is_bad.any():
-                raise ValueError(f"{complaint} in rows {listing(rows.labels[is_bad])}")
+                raise ValueError(complaint.format(listing(rows.labels[is_bad])))
 
     def on_model_scale(self, data: Data) -> Data:
         schema = data.schema.of_plain_target(self.f_label(data.schema))
@@ -184,17 +189,26 @@ class Linked(ObservationModel):
     def bound_to(
         self, data: Data, declarations: Declarations, spread: Spread | None = None
     ) -> Self:
-        settings, sample = {}, None
-        for name, given in self.settings.items():
-            request = Request(given, support=None)
-            if default := self.formula.default_priors.get(name):
-                request = Request(given, partial(lambda prior: prior, default))
+        (formula, given), settings = self.formula.adapted_to(data, self.settings), {}
+        for name, own in given.items():
+            default: Any = formula.default_prior(name) and partial(formula.default_prior, name)
+            request = Request(own, default, support=formula.support_of(name))
             settings[name] = declarations.scalar(name, request)
-        if is_user_defined(self.formula):
-            sample = Sample.of(self.typical_entries(data), data.y, *self.rough_f(data))
-            free = tuple(name for name, own in settings.items() if isinstance(own, Free))
-            refuse_slips(self.formula, sample, self.link, free)
-        return replaced(self, settings=settings, sample=sample)
+        added = {n: _middling(formula, n, given[n]) for n in given if n not in self.typical}
+        bound = replaced(self, formula=formula, settings=settings, typical=self.typical | added)
+        if not is_user_defined(formula):
+            return bound
+        sample = Sample.of(bound.typical_entries(data), data.y, *bound.rough_f(data))
+        free = tuple(name for name, own in settings.items() if isinstance(own, Free))
+        refuse_slips(formula, sample, self.link, free)
+        return replaced(bound, sample=sample)
+
+    def reported(self, thetas: Array) -> Reported:
+        values = {
+            name: thetas[..., own.index] if isinstance(own, Free) else np.array(own)
+            for name, own in self.settings.items()
+        }
+        return self.formula.reported(**values)
 
     def verify(self) -> None:
         if self.sample is not None:
@@ -206,11 +220,11 @@ class Linked(ObservationModel):
 
 def _middling(likelihood: Likelihood, name: str, given: Any) -> float:
     if given is None:
-        return float(likelihood.default_priors[name].median)
+        default: Any = likelihood.default_prior(name)
+        return float(default.median if isinstance(default, LogNormal) else default.arguments["mu"])
     if isinstance(given, float):
         return given
-    wanted = POSITIVE if name in likelihood.default_priors else None
-    prior, _ = checked_prior(name, given, 1, wanted)
+    prior, _ = checked_prior(name, given, 1, likelihood.support_of(name))
     return float(np.median(pm.draw(prior, 101, random_seed=0, mode=NUMPY_MODE)))
 
 
@@ -221,7 +235,7 @@ class LinkedLikelihood(Propagated):
 
     def __init__(self, model: Linked, data: Data) -> None:
         self.observation_model, self.data, self.rows = model, data, np.arange(len(data.y))
-        self.is_log_concave = model.formula.is_log_concave
+        self.may_floor_sites = model.formula.may_floor_sites
 
     def _entries(self, thetas: Array, rows: Data) -> Entries:
         model, shape = self.observation_model, (len(thetas), len(rows.y))

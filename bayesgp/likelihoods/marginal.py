@@ -100,8 +100,8 @@ class MarginalLikelihood:
         return values + sites.log_normaliser, gradients
 
     def floor(self, thetas: Array) -> Array:
-        """The least variance that the solver gives each site, or all, for each θ."""
-        return self.solver.baseline.floor(thetas) * self.solver.baseline.floor_shares
+        """The least variance that the solver gives the site of each y, or of all, for each θ."""
+        return self.floor_at(thetas, self.data.X)
 
     def floor_at(self, thetas: Array, X: Array) -> Array:
         """The least variance that the solver would give a site at each row of X, for each θ."""
@@ -109,8 +109,8 @@ class MarginalLikelihood:
 
     def site_variances(self, theta: Array) -> Array:
         """The floored variances at one θ, for each row or for all. Iterated ones are only rough."""
-        thetas = theta[None]
-        return floored(self.likelihood.first_sites(thetas).variances, self.floor(thetas))[0]
+        variances = self.likelihood.first_sites(theta[None]).variances[..., : len(self.data.y)]
+        return floored(variances, self.floor(theta[None]))[0]
 
     def predictive(
         self, thetas: Array, rows: Data, mean: Array, variance: Array | float
@@ -130,7 +130,6 @@ def warn_if_unconverged(sites: Sites, likelihood: BoundLikelihood) -> None:
     """Warn if the sweeps that found this likelihood's sites were cut short."""
     if not np.all(sites.have_converged):
         warn(
-            "expectation propagation did not converge for the likelihood "
-            f"{likelihood.observation_model.title} at some values of the hyperparameters, "
-            "so its log density there is in doubt"
+            f"expectation propagation did not converge for {likelihood.approximated} at some "
+            "values of the hyperparameters, so its log density there is in doubt"
         )

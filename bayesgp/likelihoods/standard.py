@@ -9,6 +9,7 @@ from pymc.distributions.dist_math import normal_lcdf
 
 from bayesgp.base.arguments import check_choice
 from bayesgp.base.arrays import Array, Tensor
+from bayesgp.data.classes import ClassSchema
 from bayesgp.likelihoods.ep.tilted import Tilted, tilted_by_step
 from bayesgp.likelihoods.formula import Likelihood
 from bayesgp.likelihoods.transforms import Link, LogitTransform, LogTransform, ProbitLink
@@ -18,18 +19,24 @@ from bayesgp.parameters.given import Hyperparameter, check_hyperparameter
 #: Beyond this, a float cannot hold every whole number.
 MOST_COUNT = 2.0**53
 #: Φ(f) is within 0.01 of the logistic function of this multiple of f.
-_LOGITS_PER_PROBIT = 1.7
+LOGITS_PER_PROBIT = 1.7
+_FOR_AMOUNTS = ": for amounts use likelihood=bg.Gamma(), or bg.Tweedie() if some are 0"
+
+
+def log_chance(link: str, f: Tensor) -> Tensor:
+    """The log probability of a success. That of a failure is the same at −f."""
+    return -pt.softplus(-f) if link == "logit" else normal_lcdf(0.0, 1.0, f)
 
 
 class _Counting(Likelihood):
     """y is 0, 1, 2 and so on."""
 
-    discrete, is_log_concave, lowest_y = True, True, 0.0
+    discrete, may_floor_sites, lowest_y = True, True, 0.0
 
     def impossible_rows(self, y: Array, **row_data: Array) -> Iterator[tuple[Array, str]]:
-        yield y < 0, "a count cannot be negative, and y is"
-        yield y % 1 > 0, "a count must be a whole number, and y is not"
-        yield y > MOST_COUNT, f"a count can be at most {MOST_COUNT:.2g}, and y is more"
+        yield y < 0, "a count cannot be negative, and y is in rows {}"
+        yield y % 1 > 0, "a count must be a whole number, and y is not in rows {}" + _FOR_AMOUNTS
+        yield y > MOST_COUNT, f"a count can be at most {MOST_COUNT:.2g}, and y is more in rows {{}}"
 
 
 class _OfRate(_Counting):
@@ -53,7 +60,7 @@ class _OfRate(_Counting):
 
     def impossible_rows(self, y: Array, **row_data: Array) -> Iterator[tuple[Array, str]]:
         yield from super().impossible_rows(y)
-        yield row_data["exposure"] <= 0, "the exposure must be above 0, and is not"
+        yield row_data["exposure"] <= 0, "the exposure must be above 0, and is not in rows {}"
 
 
 class Poisson(_OfRate):
@@ -155,10 +162,6 @@ class _OfProbability(_Counting):
     def known_link(self) -> Link:
         return LogitTransform() if self.link == "logit" else ProbitLink()
 
-    def log_chance(self, f: Tensor) -> Tensor:
-        """The log probability of a success. That of a failure is the same at −f."""
-        return -pt.softplus(-f) if self.link == "logit" else normal_lcdf(0.0, 1.0, f)
-
     def draw(self, f: Array, rng: np.random.Generator, trials: Any = 1) -> Array:
         return rng.binomial(np.asarray(trials).astype(int), self.known_link().inverse(f))
 
@@ -175,7 +178,7 @@ class _OfProbability(_Counting):
         if self.link == "logit":
             return np.log(successes / failures), variance
         share = successes / (successes + failures)
-        return ProbitLink().forward(share), variance / _LOGITS_PER_PROBIT**2
+        return ProbitLink().forward(share), variance / LOGITS_PER_PROBIT**2
 
 
 class Bernoulli(_OfProbability):
@@ -194,16 +197,16 @@ class Bernoulli(_OfProbability):
     >>> model = bg.GP(x, np.where(y > 0, "high", "low"), likelihood=bg.Bernoulli())
     """
 
-    has_two_classes = True
+    class_schema = ClassSchema
 
     def __init__(self, link: str = "logit", **more: Any) -> None:
         super().__init__(link, **more)
 
     def log_density(self, y: Tensor, f: Tensor) -> Tensor:
-        return self.log_chance((2 * y - 1) * f)
+        return log_chance(self.link, (2 * y - 1) * f)
 
     def log_cdf(self, y: Tensor, f: Tensor) -> Tensor:
-        return pt.where(y < 1, self.log_chance(-f), 0.0)
+        return pt.where(y < 1, log_chance(self.link, -f), 0.0)
 
     def exact_tilted(self, y: Array, mean: Array, variance: Array) -> Tilted | None:
         if self.link == "logit":
@@ -212,7 +215,7 @@ class Bernoulli(_OfProbability):
         return found._replace(shift=(2 * y - 1) * found.shift)
 
     def impossible_rows(self, y: Array, **row_data: Array) -> Iterator[tuple[Array, str]]:
-        yield np.abs(y * (1 - y)) > 0, "y must be one of two classes, and is neither"
+        yield np.abs(y * (1 - y)) > 0, "y must be one of two classes, and is neither in rows {}"
 
 
 class Binomial(_OfProbability):
@@ -241,7 +244,7 @@ class Binomial(_OfProbability):
         ways = pt.gammaln(trials + 1) - pt.gammaln(y + 1) - pt.gammaln(trials - y + 1)
         if self.link == "logit":  # the same, for half the work
             return ways + y * f - trials * pt.softplus(f)
-        return ways + y * self.log_chance(f) + (trials - y) * self.log_chance(-f)
+        return ways + y * log_chance(self.link, f) + (trials - y) * log_chance(self.link, -f)
 
     def log_cdf(self, y: Tensor, f: Tensor, trials: Tensor = 1) -> Tensor:
         below = pt.betainc(pt.maximum(trials - y, 1), y + 1, self.inverse_link(-f))
@@ -252,7 +255,10 @@ class Binomial(_OfProbability):
 
     def impossible_rows(self, y: Array, **row_data: Array) -> Iterator[tuple[Array, str]]:
         trials = row_data["trials"]
-        yield (trials < 0) | (trials % 1 > 0), "trials must be a count, and is not"
-        yield y % 1 > 0, "y must count the successes, and not give their share: it is fractional"
+        yield (trials < 0) | (trials % 1 > 0), "trials must be a count, and is not in rows {}"
+        yield y % 1 > 0, (
+            "y must count the successes, and not give their share: it is fractional in rows {}. "
+            "For a share that is out of no trials, use likelihood=bg.Beta()"
+        )  # fmt: skip
         yield from super().impossible_rows(y)
-        yield y > trials, "y has more successes than trials"
+        yield y > trials, "y has more successes than trials in rows {}"

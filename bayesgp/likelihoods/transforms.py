@@ -163,7 +163,10 @@ class LogTransform(Transform):
     """z = log y."""
 
     name, limits, range_in_words = "log", (0.0, np.inf), "above 0"
-    remedy = "leave out those rows, add a constant to y, or use no transform"
+    remedy = (
+        "for amounts with exact zeros use likelihood=bg.Tweedie(), for counts "
+        "likelihood=bg.NegativeBinomial(), and for negative values no transform"
+    )
 
     def forward(self, y: Array) -> Array:
         return np.log(y)
@@ -184,7 +187,10 @@ class LogitTransform(Transform):
     """z = log(y / (1 − y))."""
 
     name, limits, range_in_words = "logit", (0.0, 1.0), "above 0 and below 1"
-    remedy = "divide percentages by 100, and move any 0 or 1 a little inside the range"
+    remedy = (
+        "divide percentages by 100. If a share of so many trials reaches 0 or 1, give its count to "
+        "bg.Binomial(trials); for small shares with zeros, use likelihood=bg.Tweedie()"
+    )
 
     def forward(self, y: Array) -> Array:
         return logit(y)

@@ -13,6 +13,7 @@ from bayesgp.base.storable import encode, users_classes
 from bayesgp.data.schema import Data
 from bayesgp.kernels.validity import TRIAL_DRAWS, refuse_invalid, refuse_slips, sample_of_rows
 from bayesgp.likelihoods.arguments import Observing
+from bayesgp.likelihoods.slopes import KnownSlopes
 from bayesgp.model.pymc_form import Additions, PyMCForm
 from bayesgp.model.recipe import Recipe
 from bayesgp.model.structure import Fingerprint, Structure
@@ -52,6 +53,7 @@ class Model(Remembers):
         spread: Spread,
         solver: str,
         recipe: Recipe,
+        slopes: KnownSlopes | None = None,
     ) -> None:
         recipe = Recipe(recipe.builder, recipe.arguments | observing.arguments)
         title = f"{', '.join([title[:-1], *observing.in_title(data)])})"
@@ -67,10 +69,11 @@ class Model(Remembers):
             title,
             declarations.text,
             fingerprint,
+            slopes,
         )
         # Now, so that a part that cannot be saved is found before the fit and not after it.
         description = json.dumps(encode(structure))
-        likelihood = observed.likelihood_of(data)
+        likelihood = structure.likelihood_of(data)
         problem = Problem(declarations, likelihood, candidates(solver, process, likelihood))
         self._contents = Contents(structure, description, problem, recipe)
 
@@ -96,6 +99,7 @@ class Model(Remembers):
         """log p(y | θ) (R&W eq. 2.30), given a value for each free hyperparameter.
 
         Under a `likelihood`, this is the approximation of expectation propagation (R&W eq. 3.65).
+        It includes the density of any measured slopes, and the probability of any constraint.
 
         Examples
         --------

@@ -35,6 +35,7 @@ from bayesgp.kernels.stationary import RQ, SE
 from bayesgp.model.as_python import as_python
 from bayesgp.model.base import record_origin
 from bayesgp.model.gp import GP
+from bayesgp.model.known_slopes import ABOUT_SLOPES
 from bayesgp.model.linear import LinearModel
 from bayesgp.runtime.settings import standard_settings
 
@@ -93,6 +94,8 @@ def from_formula(formula: str, data: Any, **arguments_of_GP: Any) -> GP | Linear
     columns = [known[name] for name in dict.fromkeys([*read.inputs, *named]) if name in known]
     X = data[columns] if isinstance(data, pd.DataFrame) else {name: data[name] for name in columns}
     kind, arguments = read.model()
+    if kind is LinearModel and (unusable := [n for n in ABOUT_SLOPES if given.get(n) is not None]):
+        raise ValueError(f"{unusable[0]} needs a smooth term in the formula, such as s(x)")
     arguments |= {"transform": read.transform} | given
     model = kind(X, data[response := known[read.response]], **arguments)
     lines = as_python(f"{kind.__name__}(data[{columns!r}], data[{response!r}]", arguments)

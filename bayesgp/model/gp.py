@@ -8,6 +8,7 @@ from bayesgp.base.arguments import check_flag
 from bayesgp.basis.base import Basis
 from bayesgp.data.containers import unit_of
 from bayesgp.data.outputs import has_several_outputs
+from bayesgp.data.schema import Columns
 from bayesgp.kernels.base import Kernel
 from bayesgp.kernels.matern import Matern52
 from bayesgp.kernels.scope import Scope
@@ -15,9 +16,11 @@ from bayesgp.likelihoods.additive import Noise
 from bayesgp.likelihoods.arguments import Observing
 from bayesgp.likelihoods.censored import Censored
 from bayesgp.likelihoods.formula import Likelihood
+from bayesgp.likelihoods.ordinal import implied_likelihood
 from bayesgp.model.base import Model
 from bayesgp.model.flat_globe import default_on_sphere, warn_of_flat_globe
 from bayesgp.model.gp_mean import basis_for_linear, bind_mean
+from bayesgp.model.known_slopes import as_arguments, in_title, known_slopes
 from bayesgp.model.recipe import Recipe
 from bayesgp.model.roles import Roles
 from bayesgp.model.several_outputs import (
@@ -67,7 +70,8 @@ class GP(Model):
         "nonnegative" fits y itself, and predicts 0 for a new y that would fall below it.
     likelihood : Likelihood or Censored, optional
         For y that is not f plus noise: `Poisson`, `NegativeBinomial`, `Bernoulli`, `Binomial`,
-        `Censored` or a class of your own. The mean and the amplitudes are then on the link's scale.
+        `Gamma`, `Tweedie`, `Beta`, `Ordinal`, `Censored` or a class of your own. The mean and the
+        amplitudes are then on the link's scale.
     solver : "auto", "dense", "state_space", "weight_space", "vecchia" or "inducing"
         "auto" takes the cheapest that is accurate for this kernel and these data, and prefers
         exact ones. The trace's `attrs["solver"]` says which ran.
@@ -77,6 +81,13 @@ class GP(Model):
     even_months : bool
         Whether each month of X's dates counts as 30.44 days, however long it is. Monthly rows are
         then in even steps, and fit several times sooner. `auto_gp` does this for them.
+    slopes : {column: values}, optional
+        The measured ∂f/∂x at the same rows, with NaN where it is unknown. It is on f's scale, as
+        for `predict(derivative=)`: under `transform="log"`, give dy/dx divided by y.
+    slope_noise : hyperparameter, or {column: hyperparameter}
+        The sd of their errors. By default each column's is estimated.
+    increasing, decreasing : column name or position, or a list of them, optional
+        f never falls, or never rises, along these columns within the data's range.
 
     Examples
     --------
@@ -100,16 +111,21 @@ class GP(Model):
         solver: str = "auto",
         real_values: Any = None,
         even_months: bool = False,
+        slopes: Any = None,
+        slope_noise: Any = None,
+        increasing: Columns = None,
+        decreasing: Columns = None,
     ) -> None:
         given, kernel = kernel, Matern52() if kernel is None else kernel
         if not isinstance(kernel, Kernel):
             raise TypeError(f"kernel must be a kernel such as bg.SE(), not {kernel!r}")
+        likelihood = implied_likelihood(y, likelihood)
         if has_several_outputs(X, y):
-            refuse_for_outputs(y, mean, noise, likelihood)
+            refuse_for_outputs(y, mean, noise, likelihood, [slopes, increasing, decreasing])
             kernel, noise = kernel_of_outputs(kernel, X, y), noise_of_outputs(noise, likelihood)
         observing, declarations = Observing.of(likelihood, noise, transform), Declarations()
         observed, roles = observing.model, Roles(kernel, mean, noise)
-        data = observing.read(X, y, partial(roles.as_used, X), real_values)
+        data = observing.read(X, y, partial(roles.as_used, X), real_values, slopes)
         data = data.in_even_months() if check_flag("even_months", even_months) else data
         if given is None and (on_sphere := default_on_sphere(data)):
             kernel = kernel_of_outputs(on_sphere, X, y) if has_several_outputs(X, y) else on_sphere
@@ -125,9 +141,13 @@ class GP(Model):
         process = Process(data.schema, kernel.bound_to(scope), linear, means, Outputs.of(spread))
         warn_of_flat_globe(process, data)
         warn_of_shared_terms(process)
+        known = known_slopes(
+            process, data, spread, declarations, slope_noise, increasing, decreasing
+        )
         scale = "" if mean_scale is None else f", mean_scale={mean_scale:g}"
-        title = f"GP({kernel!r}, mean={mean!r}{scale})"
+        title = f"GP({kernel!r}, mean={mean!r}{scale}{in_title(known, data)})"
         mean = mean if unit_of(mean) is None else linear.offset  # a trace stores no quantity
         arguments = {"kernel": given, "mean": mean, "mean_scale": mean_scale, "solver": solver}
-        recipe = Recipe("GP", arguments)
-        super().__init__(title, data, declarations, process, observing, spread, solver, recipe)
+        recipe = Recipe("GP", arguments | (as_arguments(known, data, slope_noise) if known else {}))
+        parts = declarations, process, observing, spread, solver, recipe, known
+        super().__init__(title, data, *parts)

@@ -14,6 +14,7 @@ from bayesgp.likelihoods.additive import Noise
 from bayesgp.likelihoods.arguments import Observing
 from bayesgp.likelihoods.censored import Censored
 from bayesgp.likelihoods.formula import Likelihood
+from bayesgp.likelihoods.ordinal import implied_likelihood
 from bayesgp.model.base import Model
 from bayesgp.model.recipe import Recipe
 from bayesgp.model.roles import Roles
@@ -70,6 +71,7 @@ class LinearModel(Model):
         likelihood: Likelihood | Censored | None = None,
         real_values: Any = None,
     ) -> None:
+        likelihood = implied_likelihood(y, likelihood)
         observing, declarations = Observing.of(likelihood, noise, transform), Declarations()
         refuse_several_outputs(X, y, "LinearModel")
         observed, roles = observing.model, Roles(None, check_basis(basis), noise)

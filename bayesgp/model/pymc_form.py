@@ -56,7 +56,7 @@ class PyMCForm:
     def of(cls, declarations: Declarations, marginal: MarginalLikelihood, printed: str) -> Self:
         """The model of these priors and this likelihood, which is `printed` as this text."""
         model, data = pymc_model(declarations, marginal), marginal.data
-        arrays = (each.tobytes() for each in (data.X, data.y, *data.row_data.values()))
+        arrays = (each.tobytes() for each in data.arrays)
         pm.Data(CHECKSUM, float(zlib.crc32(b"".join([printed.encode(), *arrays]))), model=model)
         return cls(model, marginal, frozenset(model.named_vars))
 

@@ -55,7 +55,7 @@ def noise_of_outputs(noise: Any, likelihood: Any) -> Any:
     return noise
 
 
-def refuse_for_outputs(y: Any, mean: Any, noise: Any, likelihood: Any) -> None:
+def refuse_for_outputs(y: Any, mean: Any, noise: Any, likelihood: Any, slopes: list[Any]) -> None:
     """Raise an error for the arguments that cannot serve several outputs as they are given."""
     is_array = isinstance(noise, list | tuple | np.ndarray | pd.Series) and is_several(noise)
     if is_array and y is not None:
@@ -65,9 +65,11 @@ def refuse_for_outputs(y: Any, mean: Any, noise: Any, likelihood: Any) -> None:
                 f"noise has {outputs} values, but an array holds an error bar for each of the "
                 f"{rows:,} rows. For a scale for each output, give a dictionary by their names"
             )
+    if any(each is not None for each in slopes):
+        raise ValueError(f"slopes and their signs describe one column of y: {_LONG_FORM}")
     if isinstance(mean, Mean):
         raise ValueError(f"a Mean of your own describes one column of y: {_LONG_FORM}")
-    if isinstance(likelihood, Likelihood) and likelihood.has_two_classes:
+    if isinstance(likelihood, Likelihood) and likelihood.class_schema:
         raise ValueError(f"{likelihood!r} reads the classes of one column of y: {_LONG_FORM}")
 
 

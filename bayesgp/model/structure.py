@@ -7,8 +7,10 @@ import numpy as np
 
 from bayesgp.base.arrays import Array, evenly_spaced
 from bayesgp.base.storable import Storable, users_classes
+from bayesgp.data.schema import Data
 from bayesgp.kernels.evaluate import cross_covariance
-from bayesgp.likelihoods.base import ObservationModel
+from bayesgp.likelihoods.base import BoundLikelihood, ObservationModel
+from bayesgp.likelihoods.slopes import KnownSlopes, WithSlopes
 from bayesgp.likelihoods.transforms import Transform
 from bayesgp.parameters.vector import ParameterVector
 from bayesgp.process.process import Process
@@ -72,6 +74,12 @@ class Structure(Storable):
     descriptions: dict[str, str]
     #: None unless the model uses a class of the user's own.
     fingerprint: Fingerprint | None
+    slopes: KnownSlopes | None
+
+    def likelihood_of(self, data: Data) -> BoundLikelihood:
+        """The likelihood of these rows, and of whatever is known about f's slopes."""
+        of_y = self.observation_model.likelihood_of(data)
+        return WithSlopes(of_y, self.slopes) if self.slopes else of_y
 
     @property
     def transform(self) -> Transform:

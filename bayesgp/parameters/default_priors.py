@@ -76,6 +76,23 @@ QUALITY = LogNormal.between(0.25, 100.0)
 STRETCH = LogNormal(1.0, 1.0)
 #: A negative binomial's: from a rate that varies by 3% between rows, to one that varies threefold.
 DISPERSION = LogNormal.between(1e-3, 10.0)
+#: From an sd that is three times the mean, to one that is 3% of it.
+GAMMA_SHAPE = LogNormal.between(0.1, 1e3)
+#: Rain, catches and claims have powers from about 1.2 to 1.8. Near 1 the density has many spikes.
+TWEEDIE_POWER = Prior("TruncatedNormal", {"mu": 1.5, "sigma": 0.2, "lower": 1, "upper": 2}, True)
+#: From an sd that is a tenth of the mean, to one of ten times it, where nearly all rows are 0.
+RELATIVE_DISPERSION = LogNormal.between(0.01, 100.0)
+#: From shares that pile up at both ends, to an sd of one percentage point.
+BETA_PRECISION = LogNormal.between(1.0, 2_500.0)
+
+
+def class_gap(classes: int, unit: float) -> LogNormal:
+    """The prior of the distance between two cutpoints. `unit` is one logit, on the link's scale.
+
+    Equally common classes span about six logits. A rare one may be ten times narrower, and a strong
+    signal may make them all ten times wider.
+    """
+    return LogNormal(6 * unit / classes, 1.2)
 
 
 def spread(y: Array, centre: float, variance: float, transform_back: Callable[[Any], Any]) -> float:

@@ -86,8 +86,8 @@ def checked_prior(
 ) -> tuple[Tensor, Support]:
     """The prior of `count` values as it is to be sampled, and the hyperparameter's support.
 
-    That support is `wanted`, which is a positive one, and cuts the prior off at 0; or, if `wanted`
-    is None, the prior's own.
+    That support is `wanted`, which is positive or an interval, and cuts the prior off; or, if
+    `wanted` is None, the prior's own.
     """
     if not is_prior(prior) or any(v.name and v.owner for v in ancestors([prior])):
         raise TypeError(
@@ -95,13 +95,20 @@ def checked_prior(
             "builds its own: give one unnamed distribution, such as pm.LogNormal.dist(0, 1)"
         )
     own = _plain_support(prior)  # the checks below build graphs, which takes 0.1 s
-    if own and (not wanted or (own.lower is not None and own.lower >= 0)):
+    if own and (not wanted or (wanted.is_positive and own.lower is not None and own.lower >= 0)):
         return prior, wanted or own
     shape, (base, lower, upper) = _checked_shape(name, prior, count), untruncated(prior)
     known = _transforms_ends(base, shape)
     natural = (0, 1) if _family(base) == "LogitNormal" else known  # PyMC gives that no transform
     lower, upper = np.maximum(lower, natural[0]), np.minimum(upper, natural[1])
-    if wanted and (lower < 0).any():
+    if wanted and not wanted.is_positive:
+        lower, upper = np.maximum(lower, wanted.lower), np.minimum(upper, wanted.upper)
+        if (lower >= upper).any():
+            raise ValueError(
+                f"{name} lies between {wanted.lower:g} and {wanted.upper:g}, and its prior, "
+                f"{describe(prior)}, does not"
+            )
+    elif wanted and (lower < 0).any():
         if (mass_below(prior, np.float64(0)) > _MOST_CUT_OFF).any():
             raise ValueError(
                 f"{name} is positive, but most of its prior, {describe(prior)}, is below 0. If "

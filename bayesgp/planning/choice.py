@@ -60,6 +60,8 @@ def candidates(name: str, process: Process, likelihood: BoundLikelihood) -> tupl
             raise Unsuitable(f"under StudentTNoise it takes at most {FEW_STUDENT_ROWS:,} rows")
         return classes[kind](process, X, fixed)
 
+    if needs_gibbs and fixed.slopes is not None:
+        raise Unsuitable(f"under StudentTNoise, slopes take at most {FEW_STUDENT_ROWS:,} rows")
     if needs_gibbs and not suitable(make, classes):
         raise Unsuitable(
             f"under StudentTNoise, {len(X):,} rows need the state_space or the weight_space "
@@ -79,7 +81,7 @@ def candidates(name: str, process: Process, likelihood: BoundLikelihood) -> tupl
     is_linear_time = unsized and unsized[0].name != "dense" and unsized[0].cost < _SLOW_ROW * len(X)
     if unsized and (is_linear_time or len(X) <= _FEW_ROWS_FOR_APPROXIMATIONS):
         return unsized if unsized[0].approximation else unsized[:1]
-    return solvers
+    return solvers or (make(next(iter(classes))),)  # which says why it cannot serve
 
 
 def few_rows(has_iterated_sites: bool) -> int:

@@ -115,12 +115,11 @@ def _measure(
     ]
     of_evidence = np.mean([first * second / 2 for first, second in changes]) if changes else 0.0
     of_ep = rng.standard_normal(offsets.shape) @ root if draws.method == BY_CHAIN else offsets
-    link, sizes = (
-        marginal.likelihood.observation_model.link,
-        marginal.solver.process.outputs.sizes_at,
-    )
-    shares = 1 / sizes(marginal.data.X[here.likelihood.rows[among]])
-    totals = ((link.inverse(patch.mean + each) * shares).sum(axis=1) for each in (offsets, of_ep))
+    link, rows = marginal.likelihood.observation_model.link, here.likelihood.rows[among]
+    is_of_y = rows < len(marginal.data.y)
+    shares = 1 / marginal.solver.process.outputs.sizes_at(marginal.data.X[rows[is_of_y]])
+    curves = (link.inverse((patch.mean + each)[:, is_of_y]) for each in (offsets, of_ep))
+    totals = ((mu * shares).sum(axis=1) for mu in curves)
     of_f = _squared_error_of_f(draws, offsets / patch.sd), _squared_error_of_total(draws, *totals)
     return _Found((of_evidence, *of_f), draws.method, len(among))
 

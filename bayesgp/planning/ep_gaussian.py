@@ -32,7 +32,8 @@ class EPGaussian:
 
     def covariance(self, first: Array, second: Array) -> Array:
         """N − N C⁻¹N between these rows, where N holds the sites' variances."""
-        rows, total, noise = self.likelihood.rows, len(self.likelihood.data.y), self._variances
+        rows, noise = self.likelihood.rows, self._variances
+        total = self.conditional.batch.residuals.shape[-1]
         result = (first[:, None] == second) * noise[second]
         for part in blocks(len(first), _HELD_VALUES // total):
             units = np.zeros((len(own := first[part]), total))

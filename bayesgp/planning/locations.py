@@ -95,7 +95,7 @@ def likeliest_shift(marginal: MarginalLikelihood, theta: Array, column: int) -> 
     conditional = marginal.condition(theta[None])
     [errors], sds = conditional.left_out_errors(conditional.batch.sites.values.reshape(1, -1))
     sides = values[gaps[0] : gaps[0] + 2]
-    of_blips = (errors / sds)[np.isin(x, sides)] ** 2 / 2
+    of_blips = (errors / sds)[np.flatnonzero(np.isin(x, sides))] ** 2 / 2
     return float(sides[1]) if gains[0] > (1 + _ROUNDING) * of_blips.max() else None
 
 
@@ -113,10 +113,11 @@ def _ranked_gaps(
     [alpha] = conditional.precision_times(conditional.batch.residuals)
     _, ranks = np.unique(X[:, column], return_inverse=True)
     sizes = marginal.solver.process.outputs.sizes_at(X)
-    at_each = np.bincount(ranks, alpha * sizes)
+    at_each = np.bincount(ranks, alpha[: len(X)] * sizes)
     slopes = at_each.sum() - at_each.cumsum()
     gaps = gaps[np.argsort(-np.abs(slopes[gaps]))[:_SHORTLIST]]
-    steps = (ranks > gaps[:, None]) * sizes
+    steps = np.zeros((len(gaps), len(alpha)))  # a jump changes no slope
+    steps[:, : len(X)] = (ranks > gaps[:, None]) * sizes
     curvatures = np.vecdot(steps, conditional.precision_times(steps))
     with np.errstate(all="ignore"):  # a step that the mean already holds gives 0 / 0
         order = np.argsort(-(gains := slopes[gaps] ** 2 / curvatures / 2))

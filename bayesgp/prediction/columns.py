@@ -8,6 +8,8 @@ import numpy as np
 from scipy.special import ndtr
 
 from bayesgp.base.arrays import Array
+from bayesgp.base.errors import listing
+from bayesgp.data.classes import OrderedSchema
 from bayesgp.data.schema import Data
 from bayesgp.likelihoods.base import ObservationModel
 from bayesgp.likelihoods.marginal import MarginalLikelihood
@@ -69,6 +71,9 @@ def columns_for(
         of_y |= _interval("y", y, ci_prob) if has_cdf else {}
         of_y |= {"log_density": y.log_density(rows.y)} if question.is_scored else {}
         of_y |= {"y_median": y.quantile(0.5)} if has_cdf else {}
+        if isinstance(schema := rows.schema, OrderedSchema):
+            for label, code in zip(schema.classes, schema.codes, strict=True):
+                of_y[f"p_class_{label}"] = np.exp(y.log_density(np.full(len(rows.y), float(code))))
         columns |= {name: np.where(lacking, np.nan, values) for name, values in of_y.items()}
     if question.is_f and not model.link.is_identity:
         mu = Mixture(weights, ThroughLink(of_f, model.link))
@@ -100,6 +105,8 @@ def notes_on(
     if question.is_f and question.wants_y and (why := why_without_y(model, rows)):
         reasons.append(f"there is no y, because {why}")
     if question.has_y(model, rows):
+        if isinstance(schema := rows.schema, OrderedSchema) and schema.codes != schema.classes:
+            attrs["classes"] = f"y counts from 0 through {listing(schema.classes, len(schema.codes))}"
         lacks = {
             "y_mean or y_sd": model.why_without("moments"),
             "interval for y": model.why_without("cdf"),

@@ -20,6 +20,7 @@ from bayesgp.model.flat_globe import on_same_map
 from bayesgp.model.gp import GP
 from bayesgp.model.structure import Structure
 from bayesgp.parameters.vector import ParameterVector
+from bayesgp.prediction.constrained_prior import prior_drawer, prior_thetas
 from bayesgp.prediction.new_rows import read_rows, refuse_overflow, refuse_undefined
 from bayesgp.process.quantity import Component, Derivative, Quantity, quantity_of
 from bayesgp.pymc_bridge.log_density import log_posterior
@@ -28,7 +29,7 @@ from bayesgp.runtime.settings import standard_settings
 from bayesgp.runtime.workers import Workers
 from bayesgp.solvers.gaussian_draws import MOST_JOINT_ROWS
 from bayesgp.solvers.paths import FEW_DRAWN_ROWS
-from bayesgp.trace.derived import with_correlations
+from bayesgp.trace.derived import with_derived
 from bayesgp.trace.distinct import draws_at
 from bayesgp.trace.groups import (
     assemble,
@@ -141,10 +142,11 @@ def sample_prior(
 
     rng, thetas = generator(random_seed), np.empty((_checked_draws(draws, rows), 0))
     if vector.size:
-        thetas = log_posterior(problem.declarations, marginal).draw_prior(draws, rng)
+        draw_thetas = log_posterior(problem.declarations, marginal).draw_prior
+        thetas = prior_thetas(marginal, draw_thetas, draws, rng)
     if X is not None and structure.fingerprint is not None:
         refuse_undefined(marginal.solver.f, thetas[:1], rows, data)
-    f = _draw(marginal.solver.draw_prior, thetas, rows.X, rng, marginal)
+    f = _draw(prior_drawer(marginal), thetas, rows.X, rng, marginal)
     refuse_overflow(rows, ~np.isfinite(f).all(axis=0) & (np.abs(rows.X) > _HUGE).any(axis=1))
     groups["prior"] = _settings(structure, thetas).merge(_over_rows(vector, rows, f=f))
     groups["predictions_constant_data"] = inputs_group(rows)
@@ -177,7 +179,7 @@ def replicate(
     thetas = posterior.for_functions(_checked_draws(draws, rows), at_own_rows=given == "data")
     rng = generator(random_seed)
     marginal = posterior.marginal
-    drawer: Drawer = marginal.solver.draw_prior
+    drawer: Drawer = prior_drawer(marginal)
     if given == "data":
         drawer = partial(_draw_posterior, posterior, marginal.ready().solver.f)
     y = _observe(marginal, thetas, rows, _draw(drawer, thetas, rows.X, rng, marginal), rng)
@@ -289,7 +291,7 @@ def _settings(structure: Structure, thetas: Array) -> xr.Dataset:
     vector = structure.parameters
     per_row = [variable.dim for variable in vector.variables if variable.is_per_row]
     draws = hyperparameter_group(vector, thetas[None]).drop_dims(per_row)
-    return with_correlations(draws, structure.process, vector, thetas[None])
+    return with_derived(draws, structure, thetas[None])
 
 
 def _over_rows(vector: ParameterVector, rows: Data, **draws: Array) -> xr.Dataset:

@@ -51,6 +51,8 @@ class MomentGraphs(SharesPrograms):
     """The expressions for one prior of f. Fits to more rows share their programs."""
 
     process: Process
+    #: The columns along which some sites observe slopes.
+    moved: tuple[int, ...]
 
     def at(self, X: Tensor, fit: Coefficients) -> tuple[Tensor, Tensor]:
         """The mean and the sd of f at each row of X, over all the draws."""
@@ -63,7 +65,8 @@ class MomentGraphs(SharesPrograms):
         if process.linear.width:
             combined = process.linear.design(X) @ fit.of_features
         if kernel is not None:
-            k = by_draw(kernel.covariance(Pairs(X, fit.rows), theta))
+            with_sites = kernel.at_sites(self.moved, None) if self.moved else kernel
+            k = by_draw(with_sites.covariance(Pairs(X, fit.rows), theta))
             combined += k @ fit.of_rows
             variances = by_draw(kernel.variance(X, theta)) - pt.sqr(k @ fit.whitener).sum(axis=-1)
         means = by_draw(process.offset(X, theta)) + combined[..., 0]

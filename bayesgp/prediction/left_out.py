@@ -117,8 +117,8 @@ def _given_theta(
     That is exact under Gaussian noise, and it is EP's estimate under a likelihood.
     """
     batch, data = conditional.batch, posterior.data
-    values = batch.sites.values.ravel()
-    [alpha] = conditional.precision_times(batch.residuals.reshape(1, -1))
+    values, noise = batch.sites.values.ravel()[: len(data.y)], batch.variances[0, : len(data.y)]
+    alpha = conditional.precision_times(batch.residuals.reshape(1, -1))[0, : len(data.y)]
     errors, variances, diagonal = np.empty((3, len(alpha)))
     rows, dependence = precision_rows(conditional, np.concatenate(groups.members)), []
     for own in groups.members:
@@ -129,7 +129,6 @@ def _given_theta(
         errors[own], variances[own] = inverse @ z / scales, inverse.diagonal() / diagonal_of
         diagonal[own] = diagonal_of
         dependence.append((np.linalg.slogdet(correlation)[1] + z @ z - z @ inverse @ z) / 2)
-    noise = batch.variances[0]
     alone = np.array([[values - alpha / diagonal], [np.maximum(1 / diagonal - noise, 0)]])
     [terms] = posterior.marginal.predictive(batch.thetas, data, *alone).log_density(data.y)
     scores = np.array([terms[own].sum() for own in groups.members]) + dependence

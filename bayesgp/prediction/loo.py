@@ -131,6 +131,11 @@ def _refuse_mass_against_density(pair: dict[str, Posterior]) -> None:
         )
     if len(one.data.y) != len(other.data.y):
         return
+    if (ours.has_mass_at(one.data.y) != theirs.has_mass_at(one.data.y)).any():
+        raise ValueError(
+            f"of {first!r} and {second!r}, one gives a y of 0 a probability and the other a "
+            "density, and those cannot be ranked: use bg.check to choose the likelihood"
+        )
     if (differs := ours.censoring(one.data) != theirs.censoring(other.data)).any():
         raise ValueError(
             f"{first!r} and {second!r} differ in whether rows "

@@ -72,7 +72,7 @@ class Predictor:
         self._conditionals, self._ranges = self._factorise(), extents(posterior.data.X)
         typical = np.median(self._thetas, axis=0)
         self._difference_steps = DifferenceSteps(posterior.process, typical, self._ranges)
-        self._graphs = MomentGraphs(posterior.process)
+        self._graphs = MomentGraphs(posterior.process, self._marginal.solver.baseline.moved)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuilt, (self._posterior.idata, self._draws)
@@ -175,7 +175,7 @@ class Predictor:
 
     @cached_property
     def _coefficients(self) -> Coefficients:
-        return Coefficients.of(self._conditionals, self._weights, self._posterior.data.X)
+        return Coefficients.of(self._conditionals, self._weights, self._marginal.solver.baseline.rows)
 
     @cached_property
     def _gradients(self) -> BoundProgram:

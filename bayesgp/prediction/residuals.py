@@ -72,7 +72,7 @@ def _residuals(ci_prob: float, groups: Any, idata: xr.DataTree, cores: int | Non
         thetas, *moments, _ = LeftOut.of(posterior, Groups.of(posterior, groups), _DRAWS)
     left_out = marginal.predictive(thetas, data, *moments)
     mixture, tail = Mixture(np.full(len(thetas), 1 / len(thetas)), left_out), (1 - ci_prob) / 2
-    below, above = left_out.cdf(data.y), 1 - left_out.cdf(data.y - model.is_discrete)
+    below, above = left_out.cdf(data.y), 1 - left_out.cdf(data.y - model.has_mass_at(data.y))
     p_tail = np.minimum(2 * np.minimum(below.mean(axis=0), above.mean(axis=0)), 1)
     shares = {"median": 0.5, "lower": tail, "upper": 1 - tail}
     found = {name: mixture.quantile(share) for name, share in shares.items()}

@@ -99,15 +99,15 @@ class Quantity(Remembers):
     def with_f(self) -> Covariance:
         """The covariance of its kernel part with f."""
         if self.column is None:
-            return self._kernel
-        return self._kernel.differentiated(self.column, both=False)
+            return self.kernel
+        return self.kernel.differentiated(self.column, both=False)
 
     @cached_property
     def with_itself(self) -> Covariance:
         """The covariance of its kernel part with itself."""
         if self.column is None:
-            return self._kernel
-        return self._kernel.differentiated(self.column, both=True)
+            return self.kernel
+        return self.kernel.differentiated(self.column, both=True)
 
     def is_defined(self, thetas: Array, X: Array) -> Array:
         """For each row of X: whether its offset is finite, and its prior variance 0 or more."""
@@ -129,7 +129,7 @@ class Quantity(Remembers):
         own = (self.terms, self.process.linear if self._has_mean else None)
         return factors_in(own), [part for part in contents(own) if isinstance(part, Basis)]
 
-    def refuse_rough(self, thetas: Array, X: Array, extents: Array) -> None:
+    def refuse_rough(self, thetas: Array, X: Array, extents: Array, remedy: str = "") -> None:
         """Raise an error if it is a derivative that some draw lacks at the rows X.
 
         `extents` holds each column's range in the training data.
@@ -139,10 +139,10 @@ class Quantity(Remembers):
         for name, term in self.terms.items():
             for leaf in (leaf for leaf in term.leaves if column in leaf.formula.on):
                 if why := why_not_differentiable(leaf, column, thetas, X, extents[column]):
-                    where, remedy = "", ""
+                    where = ""
                     if len(self.process.terms) > 1:
                         where = f" in the term {name!r}"
-                        remedy = ". component= can choose the other terms"
+                        remedy = remedy or ". component= can choose the other terms"
                     raise ValueError(
                         f"{leaf.title}{where} is too rough for a derivative along "
                         f"{self.attrs['derivative']!r}: {why}{remedy}"
@@ -153,7 +153,8 @@ class Quantity(Remembers):
         return self.components is None or MEAN in self.components
 
     @cached_property
-    def _kernel(self) -> BoundKernel:
+    def kernel(self) -> BoundKernel:
+        """The sum of its terms, before any derivative."""
         if self.components is None:
             return self.process.kernel or _NO_KERNEL
         terms = tuple(self.terms.values())

@@ -168,8 +168,8 @@ def _predictive_checks(examination: Examination) -> Iterator[Exhibit]:
         caption = "Replicates are of the true values, which cannot be set beside the limits."
         yield Exhibit("Predictive checks", caption)
         return
-    if model.is_discrete:
-        yield from _for_whole_numbers(examination)
+    if model.has_mass_at(data.y).any():
+        yield from _for_tied_values(examination)
         return
     if examination.pareto_k is None:
         yield Exhibit(
@@ -215,7 +215,8 @@ def _by_level(replicates: xr.DataTree, posterior: Posterior) -> xr.DataTree:
     return xr.DataTree.from_dict(groups) if rows else replicates
 
 
-def _for_whole_numbers(examination: Examination) -> Iterator[Exhibit]:
+def _for_tied_values(examination: Examination) -> Iterator[Exhibit]:
+    """Counts, classes and exact zeros suit neither a smooth density nor ArviZ's PIT."""
     import arviz as az
 
     replicates = replicate(examination.idata, draws=_REPLICATES, random_seed=0)
@@ -229,9 +230,10 @@ def _for_whole_numbers(examination: Examination) -> Iterator[Exhibit]:
             _figure(az.plot_ppc_pava, examination.idata if has_own else replicates, size=(9, 4.5)),
         )
         return
-    if 1 < examination.posterior.data.y.max() <= _MOST_ROOTOGRAM_COUNT:
+    y, model = examination.posterior.data.y, examination.posterior.structure.observation_model
+    if model.is_discrete and y.min() >= 0 and 1 < y.max() <= _MOST_ROOTOGRAM_COUNT:
         figure = _figure(az.plot_ppc_rootogram, replicates, size=(9, 3.8))
-        figure.axes[0].set_xlim(-1, 1.2 * examination.posterior.data.y.max() + 2)
+        figure.axes[0].set_xlim(-1, 1.2 * y.max() + 2)
         caption = "How many rows have each count, in black, among the intervals of the replicates."
         yield Exhibit("Rootogram", caption, figure)
     yield from _statistics(replicates, {"highest value": "max", "sd": "std"})

@@ -14,8 +14,10 @@ from bayesgp.data.containers import as_table, is_several
 from bayesgp.data.outputs import refuse_several_outputs
 from bayesgp.data.schema import Columns, Data, Schema
 from bayesgp.data.series import Series
+from bayesgp.likelihoods.ordinal import implied_likelihood
 from bayesgp.model.base import contents_of
 from bayesgp.model.gp import GP
+from bayesgp.model.known_slopes import ABOUT_SLOPES
 from bayesgp.model.roles import Roles
 from bayesgp.runtime.settings import standard_settings
 from bayesgp.selection.choice import chosen_model, observing_of
@@ -72,8 +74,15 @@ def auto_gp(
     """
     inspect.signature(GP).bind(X, y, **arguments_of_GP)
     refuse_several_outputs(X, y, "auto_gp")
+    if unusable := [name for name in ABOUT_SLOPES if arguments_of_GP.get(name) is not None]:
+        raise ValueError(
+            f"auto_gp may choose a kernel that has no slope, so it takes no {unusable[0]}: "
+            "use bg.GP, or s() in a formula"
+        )
     may_be_none = ("transform", "likelihood")
     given = {k: v for k, v in arguments_of_GP.items() if v is not None or k in may_be_none}
+    if likelihood := implied_likelihood(y, given.get("likelihood")):
+        given["likelihood"] = likelihood
     data = _read(X, y, by, given)
     given.pop("real_values", None)
     if check_flag(

@@ -20,7 +20,8 @@ from bayesgp.runtime.memory import Store
 from bayesgp.solvers.gaussian_draws import MOST_JOINT_ROWS, correlated_noise, distinct_rows
 from bayesgp.solvers.paths import PriorPaths
 from bayesgp.solvers.regression import Regression
-from bayesgp.solvers.sites import Baseline, Batch, FixedSites, Sites
+from bayesgp.solvers.sites import Batch, FixedSites, Sites
+from bayesgp.solvers.slope_sites import baseline_of
 from bayesgp.solvers.tolerance import Error
 
 #: The size of the arrays that solvers work on at one time, so that they stay in the cache.
@@ -165,10 +166,14 @@ class Solver(ABC):
     has_dual_form = False
     #: Whether its predictions are as smooth in x as the kernel is.
     predicts_smoothly = True
+    #: Whether some of its sites may observe slopes.
+    takes_slopes = False
 
     def __init__(self, process: Process, X: Array, fixed: FixedSites, **settings: Any) -> None:
+        if fixed.slopes is not None and not self.takes_slopes:
+            raise Unsuitable("it takes neither measured slopes nor a constraint on them")
         self.process, self.X, self.fixed, self.settings = process, X, fixed, settings
-        self.f, self.baseline = quantity_of(process), Baseline(process, X, fixed)
+        self.f, self.baseline = quantity_of(process), baseline_of(process, X, fixed)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(type(self), **self.settings), (self.process, self.X, self.fixed)
@@ -194,9 +199,8 @@ class Solver(ABC):
     @property
     def draws_many_rows(self) -> bool:
         """Whether joint draws at tens of thousands of rows take only seconds."""
-        return self.predicts_smoothly and (
-            self.process.kernel is None or has_waves(self.process.kernel)
-        )
+        has_paths = self.process.kernel is None or has_waves(self.process.kernel)
+        return self.predicts_smoothly and has_paths and self.fixed.slopes is None
 
     @property
     def seconds(self) -> float:
@@ -211,7 +215,7 @@ class Solver(ABC):
 
     def with_equal_sites(self, fixed: FixedSites) -> Self:
         """This solver and its work, with its short cuts open to these copies of its fixed sites."""
-        return self._sharing(fixed=fixed, baseline=Baseline(self.process, self.X, fixed))
+        return self._sharing(fixed=fixed, baseline=baseline_of(self.process, self.X, fixed))
 
     def _sharing(self, **changes: Any) -> Self:
         """A copy with these attributes changed, which shares all the work that has been done."""
@@ -288,6 +292,10 @@ class Solver(ABC):
             points, where = distinct_rows(X)
             f += self.draw_kernel(theta, points, count, rng)[:, where]
         return f
+
+    def draw_sites(self, theta: Array, count: int, rng: np.random.Generator) -> Array:
+        """`draw_prior` of what the sites observe."""
+        return self.draw_prior(theta, self.X, count, rng)
 
     def draw_kernel(self, theta: Array, X: Array, count: int, rng: np.random.Generator) -> Array:
         """Draws of GP(0, k) at distinct rows, with shape (count, len(X))."""

@@ -45,15 +45,17 @@ class DenseSolver(Solver):
     """Any kernel; n³ time and n² memory. For a stationary one on even steps, n² time."""
 
     name = "dense"
-    multiplies_cheaply = draws_errors = has_dual_form = True
+    multiplies_cheaply = has_dual_form = takes_slopes = True
 
     def __init__(self, process: Process, X: Array, fixed: FixedSites) -> None:
         super().__init__(process, X, fixed)
         assert process.kernel is not None
-        self.kernel, rows = process.kernel, len(X)
+        self.kernel, rows = process.kernel, len(self.baseline.rows)
+        self.draws_errors = fixed.slopes is None
         self.batch_size = affordable_batch(rows**2, in_strips=True)
         self.task_bytes = (24 if fixed.are_iterated else 16) * self.batch_size * rows**2
-        self.cost = 1e-9 * (rows**3 / 100 + (3.5 + len(self.kernel.columns) / 3) * rows**2)
+        for_pair = (3.5 + len(self.kernel.columns) / 3) * (1 if fixed.slopes is None else 4)
+        self.cost = 1e-9 * (rows**3 / 100 + for_pair * rows**2)
         self._is_toeplitz = (
             fixed.are_alike
             and self.kernel.is_shift_invariant
@@ -67,7 +69,7 @@ class DenseSolver(Solver):
             raise Unsuitable(f"{rows:,} rows need {self.task_bytes / 1e9:,.1f} GB, and {limit}")
         self.scales, self._kernel_places = fixed_weight_scales(process), free_places(self.kernel)
         #: (H diag(scales))ᵀ, with a row for each weight.
-        self.design = (self.f.design(X) * self.scales).T
+        self.design = (self.baseline.design * self.scales).T
         if self._is_toeplitz:
             for_entry = 0.3 + rows / 10_000 + len(self.design) / 15  # dearer beyond the cache
             self.cost = 1e-9 * (for_entry * rows**2 + 100 * rows)
@@ -75,7 +77,7 @@ class DenseSolver(Solver):
     @cached_property
     def gram(self) -> Gram:
         """The evaluator of k(X, X)."""
-        return gram(self.kernel, self.X)
+        return gram(self.baseline.kernel, self.baseline.rows)
 
     @cached_property
     def first_row(self) -> Termwise:
@@ -100,6 +102,18 @@ class DenseSolver(Solver):
     def differentiate(self, conditional: "_DenseConditional", member: int) -> Partials:
         in_theta, in_values, in_variances = conditional.partials
         return in_theta[member], in_values[member], in_variances[member]
+
+    def draw_sites(self, theta: Array, count: int, rng: np.random.Generator) -> Array:
+        if self.fixed.slopes is None:
+            return super().draw_sites(theta, count, rng)
+        of_mean = rng.standard_normal((count, len(self.design))) @ self.design
+        [upper], sizes = self.gram.upper(theta[None]), np.sqrt(self.baseline.floor_shares)
+        own = correlated_noise(upper.T, count, rng, sizes)
+        return self.baseline.offset(theta[None]) + of_mean + own
+
+    def with_sites(self, of: Quantity, thetas: Array, X: Array) -> Array:
+        """The covariance of a quantity's kernel part at X with the sites, for each θ."""
+        return cross_covariance(self.baseline.covariance_with(of), thetas, X, self.baseline.rows)
 
     def kernel_times(self, thetas: Array, vector: Array) -> Array:
         # BLAS reads the upper triangle as the lower one of the transpose.
@@ -191,7 +205,7 @@ class _DenseConditional(Conditional):
 
     def _project(self, X: Array, of: Quantity) -> tuple[Array, Array, Array]:
         """The mean at X, and V and R, where the covariance is k(X, X) − V Vᵀ + R Rᵀ (eq. 2.41)."""
-        cross = cross_covariance(of.with_f, self._thetas, X, self._solver.X)
+        cross = self._solver.with_sites(of, self._thetas, X)
         return self._project_parts(of.offset(self._thetas, X), of.design(X), cross)
 
     def _project_parts(self, offset: Array, design: Array, V: Array) -> tuple[Array, Array, Array]:
@@ -213,11 +227,11 @@ class _DenseConditional(Conditional):
     def centred_moments(
         self, X: Array, anchors: Array, of: Quantity, settings: int
     ) -> tuple[Array, Array]:
-        (count, size), thetas = self._target.shape, self._thetas
+        (count, size), thetas, sites = self._target.shape, self._thetas, self._solver.baseline
         level, of_level, root_of_level = self._project_parts(
             of.offset(thetas, anchors).mean(axis=1, keepdims=True),
             of.design(anchors).mean(axis=0, keepdims=True),
-            average_covariance(of.with_f, thetas, anchors, self._solver.X)[:, None],
+            average_covariance(sites.covariance_with(of), thetas, anchors, sites.rows)[:, None],
         )
         variance = prior_variance(of.with_itself, thetas, X)
         variance -= 2 * average_covariance(of.with_itself, thetas, anchors, X)
@@ -276,16 +290,14 @@ class _DenseConditional(Conditional):
         weights = mean + rng.standard_normal((count, len(mean))) @ root.T
         # With the weights drawn first, what is left is a GP without a mean.
         whitened = self._target - weights @ self._design[0]
-        if suits_paths(of.process, len(points)):
+        if solver.fixed.slopes is None and suits_paths(of.process, len(points)):
             prior = PriorPaths(of, theta, solver.X, points, count, rng)
             errors = np.sqrt(self.batch.variances) * rng.standard_normal(whitened.shape)
             lapack.solve(self.factor, made_up := (prior.at_rows + errors)[None])
             lapack.solve(self.factor, gaps := whitened - made_up, transpose=True)
             own = prior.at_new + prior.covariance_times(gaps[0])
         else:
-            lapack.solve(
-                self.factor, V := cross_covariance(of.with_f, theta[None], points, solver.X)
-            )
+            lapack.solve(self.factor, V := solver.with_sites(of, theta[None], points))
             [covariance] = cross_covariance(of.with_itself, theta[None], points, points)
             covariance -= V[0] @ V[0].T
             sizes = of.process.outputs.sizes_at(points)

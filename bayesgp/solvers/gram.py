@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from bayesgp.base.arrays import Array, blocks
-from bayesgp.kernels.bound import BoundKernel, Summand
+from bayesgp.kernels.bound import BoundKernel, Covariance, Summand
 from bayesgp.kernels.evaluate import (
     BLOCK_ENTRIES,
     Termwise,
@@ -37,8 +37,10 @@ class Gram(Protocol):
         """For each θ and its matrix of weights: the gradient of Σ triu(weights) ∘ k(X, X)."""
 
 
-def gram(kernel: BoundKernel, X: Array) -> Gram:
+def gram(kernel: Covariance, X: Array) -> Gram:
     """The quickest way to evaluate this kernel at these rows again and again."""
+    if not isinstance(kernel, BoundKernel):
+        return _Strips(kernel.summands(), X)
     if len(kernel.columns) >= _MANY_COLUMNS and len(X) ** 2 <= 2 * BLOCK_ENTRIES:
         return _Triangle(kernel.summands(), X)
     invariant = [term for term in kernel.summands() if term.kernel.is_shift_invariant]

@@ -14,10 +14,10 @@ import numpy as np
 import pytensor.tensor as pt
 
 from bayesgp.base.arrays import Array, Tensor
-from bayesgp.kernels.bound import BoundKernel
+from bayesgp.kernels.bound import BoundKernel, Covariance
 from bayesgp.kernels.evaluate import Termwise
 from bayesgp.process.process import Process
-from bayesgp.process.quantity import quantity_of
+from bayesgp.process.quantity import Quantity, quantity_of
 from bayesgp.runtime.memory import Remembers, compiled
 from bayesgp.runtime.numpy_graph import BoundProgram, Program, batched, gradient
 
@@ -52,6 +52,8 @@ class FixedSites(NamedTuple):
     are_alike: bool = False
     #: Whether they are approximations, which take several factorisations to find for each θ.
     are_iterated: bool = False
+    #: The rows of any further sites, which observe slopes of f: see `slope_sites`.
+    slopes: Array | None = None
 
     @property
     def has_pattern(self) -> bool:
@@ -65,8 +67,27 @@ class Baseline(Remembers):
     Without the floor, a noise of 0 would leave a matrix that rounding makes indefinite.
     """
 
+    #: The columns along which some sites observe slopes.
+    moved: tuple[int, ...] = ()
+
     def __init__(self, process: Process, X: Array, fixed: FixedSites) -> None:
         self.process, self.X, self.fixed = process, X, fixed
+        #: The sites, as the covariances here take them.
+        self.rows = X
+
+    @property
+    def kernel(self) -> Covariance:
+        """The covariance of the kernel's part at one site with that at another."""
+        return quantity_of(self.process).kernel
+
+    def covariance_with(self, of: Quantity) -> Covariance:
+        """The covariance of a quantity's kernel part with the sites."""
+        return of.with_f
+
+    @property
+    def design(self) -> Array:
+        """What multiplies the linear part's weights, with shape (sites, weights)."""
+        return quantity_of(self.process).design(self.X)
 
     def offset(self, thetas: Array) -> Array:
         """m(X), in a shape that broadcasts to (batch, rows)."""

@@ -32,7 +32,7 @@ def approximation_errors(run: RunInfo, marginal: MarginalLikelihood) -> Iterator
     """The error of each approximation that the run made."""
     solver = marginal.solver
     if run.ep_error is not None:
-        yield _of_propagation(run.ep_error, marginal.likelihood.observation_model.title)
+        yield _of_propagation(run.ep_error, marginal.likelihood.approximated)
     if (error := run.error) is not None:
         assert solver.approximation is not None
         answers = "predictions or components" if len(solver.process.terms) > 1 else "predictions"
@@ -51,16 +51,16 @@ def approximation_errors(run: RunInfo, marginal: MarginalLikelihood) -> Iterator
         yield MeasuredError(evidence, _NO_SURROGATE, *verdicts)
 
 
-def _of_propagation(found: EPError, likelihood: str) -> MeasuredError:
+def _of_propagation(found: EPError, approximated: str) -> MeasuredError:
     if found.unconverged:
         evidence = (
-            f"Expectation propagation did not converge for the likelihood {likelihood} at "
+            f"Expectation propagation did not converge for {approximated} at "
             f"{found.unconverged:.0%} of the draws that were tried."
         )
         return MeasuredError(evidence, _NO_PROPAGATION, is_negligible=False, misleads=True)
     rows = f" at {found.rows:,} of the rows" if found.rows < found.out_of else ""
     evidence = (
-        f"Expectation propagation stands in for the likelihood {likelihood}. Exact draws of "
+        f"Expectation propagation stands in for {approximated}. Exact draws of "
         f"f{rows}, by {found.method}, move predictions by {found.predictions:.2f} of their sd, "
         f"their total by {found.totals:.2f}, and hyperparameters by at most "
         f"{found.hyperparameters:.2f} of theirs."

@@ -30,6 +30,7 @@ class Corrected(PosteriorOfF):
         self, marginal: MarginalLikelihood, theta: Array, count: int, rng: np.random.Generator
     ) -> None:
         self._solver, ep = marginal.solver, EPGaussian(marginal, theta)
+        self._sites = self._solver.baseline
         rows, self.batch = ep.likelihood.rows, ep.conditional.batch
         patch, self.log_likelihood = Patch(ep, np.arange(len(rows))), ep.conditional.log_likelihood
         root = pivoted_root(patch.covariance)
@@ -61,15 +62,16 @@ class Corrected(PosteriorOfF):
     @cached_property
     def _of_features(self) -> Array:
         """The prior covariance of the linear part's weights with f at X."""
-        return (self._solver.f.design(self._solver.X) * self._pinned.scales**2).T
+        return (self._sites.design * self._pinned.scales**2).T
 
     def _with_rows(self, X: Array, of: Quantity) -> Array:
         """The prior covariance of a quantity at X with f at the training rows."""
-        [of_kernel] = cross_covariance(of.with_f, self.batch.thetas, X, self._solver.X)
+        kernel, rows = self._sites.covariance_with(of), self._sites.rows
+        [of_kernel] = cross_covariance(kernel, self.batch.thetas, X, rows)
         return of_kernel + of.design(X) @ self._of_features
 
     def _variance_of_means(self, X: Array, of: Quantity, less: Array | float = 0.0) -> Array:
-        parts = blocks(len(X), _HELD_ENTRIES // len(self._solver.X))
+        parts = blocks(len(X), _HELD_ENTRIES // len(self._sites.rows))
         covariances = (self._with_rows(X[part], of) - less for part in parts)
         return np.concatenate([squared_norms(each @ self._spread.T) for each in covariances])
 
@@ -95,7 +97,8 @@ class Corrected(PosteriorOfF):
         self, X: Array, anchors: Array, of: Quantity, settings: int
     ) -> tuple[Array, Array]:
         mean, variance = self._pinned.centred_moments(X, anchors, of, settings)
-        level = average_covariance(of.with_f, self.batch.thetas, anchors, self._solver.X)
+        kernel, rows = self._sites.covariance_with(of), self._sites.rows
+        level = average_covariance(kernel, self.batch.thetas, anchors, rows)
         level += of.design(anchors).mean(axis=0) @ self._of_features
         return mean, variance + self._variance_of_means(X, of, less=level)
 
@@ -104,7 +107,7 @@ class Corrected(PosteriorOfF):
     ) -> Array:
         f, of = self._pinned.draw(X, count, rng, of), of or self._solver.f
         moves = self._moves[np.resize(rng.permutation(len(self._moves)), count)]
-        for part in blocks(len(X), _HELD_ENTRIES // len(self._solver.X)):
+        for part in blocks(len(X), _HELD_ENTRIES // len(self._sites.rows)):
             f[:, part] += moves @ self._with_rows(X[part], of).T
         return f
 

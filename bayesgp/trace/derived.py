@@ -1,6 +1,7 @@
-"""What users want to read in place of some entries of θ: correlation matrices, and dates."""
+"""What users want to read in place of some entries of θ: correlations, cutpoints and dates."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ import xarray as xr
 from bayesgp.base.arrays import Array
 from bayesgp.kernels.bound import Leaf
 from bayesgp.kernels.correlated import Correlated
+from bayesgp.model.structure import Structure
 from bayesgp.parameters.settings import free_places, value_of
 from bayesgp.parameters.vector import ParameterVector, Variable
 from bayesgp.process.process import Process
@@ -52,11 +54,15 @@ def correlations_of(process: Process, vector: ParameterVector) -> Iterator[Corre
             yield Correlation(leaf, vine, leaf.formula.labels(process.schema))
 
 
-def with_correlations(
-    draws: xr.Dataset, process: Process, vector: ParameterVector, thetas: Array
-) -> xr.Dataset:
-    """The group of the draws `thetas`, as (chain, draw, entry), with each correlation matrix."""
-    for each in correlations_of(process, vector):
+def with_derived(draws: xr.Dataset, structure: Structure, thetas: Array) -> xr.Dataset:
+    """The group of the draws `thetas`, as (chain, draw, entry), with what follows from them."""
+    schema = structure.process.schema
+    for name, (dim, values) in structure.observation_model.reported(thetas).items():
+        between = [f"{a}|{b}" for a, b in pairwise(getattr(schema, "classes", ()))]
+        coords = {dim: between} if dim else {}
+        values = np.broadcast_to(values, (*thetas.shape[:2], *map(len, coords.values())))
+        draws = draws.merge(group({name: (tuple(coords), values.copy())}, thetas.shape, coords))
+    for each in correlations_of(structure.process, structure.parameters):
         dims = f"{each.prefix}level_1", f"{each.prefix}level_2"
         matrix = {f"{each.prefix}correlation": (dims, each.at(thetas))}
         draws = draws.merge(group(matrix, thetas.shape, dict.fromkeys(dims, each.labels)))

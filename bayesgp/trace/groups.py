@@ -102,6 +102,9 @@ def data_groups(data: Data, structure: Structure) -> dict[str, xr.Dataset]:
     """The groups `observed_data` and `constant_data`, which between them hold all the data."""
     rows = pointwise_rows(len(data.y))
     constant = inputs_group(data)
+    if data.slopes:
+        slopes = np.column_stack(list(data.slopes.values()))
+        constant = constant.assign(slopes=(("row", "slope"), slopes), slope=list(data.slopes))
     if len(rows) < len(data.y):
         constant["y"] = ("row", data.y.copy())
     y = data.y[rows].astype(structure.observation_model.dtype)
@@ -126,7 +129,9 @@ def data_in(idata: xr.DataTree, structure: Structure) -> Data:
     y = constant if "y" in constant else in_order(group_in(idata, "observed_data"), "row", labels)
     names = structure.observation_model.row_data_names
     row_data = {name: constant[name].to_numpy() for name in names}
-    return Data(schema, X, labels, labels, np.asarray(y["y"], float), row_data)
+    sloped = schema.names_at(structure.slopes.noise) if structure.slopes else []
+    slopes = {name: constant["slopes"].sel(slope=name).to_numpy() for name in sloped}
+    return Data(schema, X, labels, labels, np.asarray(y["y"], float), row_data, slopes=slopes)
 
 
 def assemble(groups: Mapping[str, xr.Dataset], description: str, **attrs: Any) -> xr.DataTree:

@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import ClassVar
 
@@ -231,9 +231,7 @@ class _Conditioned:
     def __init__(self, posterior: Posterior, solver: Solver | None) -> None:
         structure, run, data = posterior.structure, posterior.run, posterior.data
         self._recipe = structure, run.solver, run.solver_settings, run.modes[:1]
-        row_data = {name: values.copy() for name, values in data.row_data.items()}
-        own = replace(data, X=data.X.copy(), y=data.y.copy(), row_data=row_data)
-        likelihood = structure.observation_model.likelihood_of(own)
+        likelihood = structure.likelihood_of(own := data.take(np.arange(len(data.y))))
         if solver is None:
             make = solver_classes(structure.process, likelihood.fixed_sites)[run.solver]
             solver = make(structure.process, own.X, likelihood.fixed_sites, **run.solver_settings)
@@ -274,5 +272,4 @@ class _Conditioned:
         run, ours, theirs = posterior.run, self.marginal.data, posterior.data
         if self._recipe != (posterior.structure, run.solver, run.solver_settings, run.modes[:1]):
             return False
-        arrays = ((data.X, data.y, *data.row_data.values()) for data in (ours, theirs))
-        return all(map(np.array_equal, *arrays))
+        return all(map(partial(np.array_equal, equal_nan=True), ours.arrays, theirs.arrays))

@@ -3,6 +3,7 @@
 Format 1 held one class, `Process`, for the whole model, and bound kernels in the user's own
 classes. It knew each parameter to be positive, and kept its prior only as text.
 In format 2, a schema did not know of columns that are no inputs, and a lone output was None.
+Neither knew of slopes.
 """
 
 from typing import Any
@@ -27,6 +28,7 @@ def upgrade(old: Json, version: int) -> Json:
         process = old["fields"]["process"]["fields"]
         process["schema"] = _trimmed(process["schema"])
         process["outputs"] = process["outputs"] or encode(Outputs())
+        old["fields"]["slopes"] = None
     return old
 
 
@@ -52,6 +54,7 @@ def _from_format_1(old: Json) -> Json:
         title=stored["title"],
         descriptions=stored["priors"],
         fingerprint=stored["witness"] and _fingerprint(stored["witness"], variables),
+        slopes=None,
     )
 
 

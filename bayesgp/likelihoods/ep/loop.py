@@ -87,8 +87,9 @@ class Propagated(BoundLikelihood):
     fixed_sites = FixedSites(are_iterated=True)
     #: The positions of the rows whose sites are approximate. `first_sites` is exact at the others.
     rows: Array
-    #: Whether log p(y | f) is known to be concave, so that no site can want a negative precision.
-    is_log_concave = True
+    #: Whether log p(y | f) is known to be concave, or so nearly that a site may do without a
+    #: negative precision.
+    may_floor_sites = True
     #: The values and the variances that those rows start from, if not those of `first_sites`.
     _start: tuple[Array, Array] | None = None
 
@@ -159,13 +160,13 @@ class Propagated(BoundLikelihood):
         return sites, Cavities(*latest)
 
     def _whole(self, sites: Sites) -> list[Array]:
-        """The values and the variances, each with a column for every row."""
+        """The values and the variances, each with a column for every site."""
         shapes = (np.atleast_2d(each) for each in (sites.values, sites.variances))
-        return [np.broadcast_to(each, (len(each), len(self.data.y))) for each in shapes]
+        return [np.broadcast_to(each, (len(each), sites.values.shape[-1])) for each in shapes]
 
     def _refuse_negative_precisions(self, ratios: Array) -> None:
         """A row that widens the distribution of its f cannot be stood for by any Gaussian site."""
-        if self.is_log_concave or not ratios.size:
+        if self.may_floor_sites or not ratios.size:
             return
         excess = np.maximum(ratios - 1, 0)
         excess = excess[excess.sum(axis=1).argmax()]
