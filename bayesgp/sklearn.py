@@ -45,7 +45,7 @@ __all__ = ["BayesGPClassifier", "BayesGPRegressor"]
 class _Estimator(BaseEstimator):
     """What the regressor and the classifier share."""
 
-    real_values = None  # for an estimator that was pickled without any
+    real_values = increasing = decreasing = None  # for an estimator that was pickled without any
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "idata_")
@@ -62,7 +62,7 @@ class _Estimator(BaseEstimator):
         X = _checked(X)
         kernel = _without_constant_columns(self.kernel, self._inputs(X))
         shape = {"mean": self.mean, "mean_scale": self.mean_scale, "solver": self.solver}
-        shape["real_values"] = self.real_values
+        shape |= {name: getattr(self, name) for name in ("real_values", "increasing", "decreasing")}
         self.idata_ = fit(
             GP(X, y, kernel, **shape, **observing),
             self.method,
@@ -108,7 +108,7 @@ class BayesGPRegressor(RegressorMixin, _Estimator):
 
     Parameters
     ----------
-    kernel, mean, mean_scale, noise, likelihood, solver, real_values
+    kernel, mean, mean_scale, noise, likelihood, solver, real_values, increasing, decreasing
         As for `bg.GP`. An exposure or a number of trials must be one number, or the name of a
         column of X. scikit-learn keeps the name `transform` for itself: for logs, use its
         `TransformedTargetRegressor`.
@@ -141,6 +141,8 @@ class BayesGPRegressor(RegressorMixin, _Estimator):
         likelihood: Any = None,
         solver: str = "auto",
         real_values: Any = None,
+        increasing: Any = None,
+        decreasing: Any = None,
         method: str = "mcmc",
         draws: int = 1000,
         chains: int = 4,
@@ -151,6 +153,7 @@ class BayesGPRegressor(RegressorMixin, _Estimator):
         self.noise, self.likelihood, self.solver = noise, likelihood, solver
         self.method, self.draws, self.chains, self.cores = method, draws, chains, cores
         self.real_values, self.random_state = real_values, random_state
+        self.increasing, self.decreasing = increasing, decreasing
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -213,7 +216,7 @@ class BayesGPClassifier(ClassifierMixin, _Estimator):
 
     Parameters
     ----------
-    kernel, mean, mean_scale, solver, real_values
+    kernel, mean, mean_scale, solver, real_values, increasing, decreasing
         As for `bg.GP`.
     link
         As for `bg.Bernoulli`.
@@ -244,6 +247,8 @@ class BayesGPClassifier(ClassifierMixin, _Estimator):
         link: str = "logit",
         solver: str = "auto",
         real_values: Any = None,
+        increasing: Any = None,
+        decreasing: Any = None,
         method: str = "mcmc",
         draws: int = 1000,
         chains: int = 4,
@@ -253,6 +258,7 @@ class BayesGPClassifier(ClassifierMixin, _Estimator):
         self.kernel, self.mean, self.mean_scale, self.link = kernel, mean, mean_scale, link
         self.solver, self.method, self.draws, self.chains = solver, method, draws, chains
         self.cores, self.real_values, self.random_state = cores, real_values, random_state
+        self.increasing, self.decreasing = increasing, decreasing
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -41,6 +41,8 @@ class Basis(Storable, ABC):
     compares_levels = False
     #: Whether a GP's mean adds an intercept to it.
     takes_intercept = True
+    #: Whether it lists just the effects that are wanted, so that none is added, and none is pooled.
+    lists_its_effects = False
     #: The arrays that `bound_to` takes from the data. A program gets them as inputs.
     fitted_fields: ClassVar[tuple[str, ...]] = ()
 

@@ -59,7 +59,7 @@ class Terms(Basis):
 
     stored_fields = ("on", "names", "terms", "takes_intercept", "factors", "root")
     fitted_fields = ("root",)
-    compares_levels = True
+    compares_levels = lists_its_effects = True
     factors: tuple[Factor, ...]
     #: Turns the raw features into those that the weights multiply.
     root: Array

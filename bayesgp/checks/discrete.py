@@ -53,7 +53,9 @@ def more_scatter(residuals: Residuals) -> str:
         case Binomial():
             return f"The trials of a row may not be independent: {by_row}."
         case Gamma():
-            return f'Try transform="log" with no likelihood, whose upper tail is heavier, or {by_row}.'
+            return (
+                f'Try transform="log" with no likelihood, whose upper tail is heavier, or {by_row}.'
+            )
         case Beta():
             return f'Try transform="logit" with no likelihood, which takes any noise, or {by_row}.'
         case Tweedie():

@@ -58,7 +58,9 @@ def forecast_finding(
     remedy = "For a fair test, give bg.check a horizon."
     if posterior.run.additions.names:  # it cannot be refitted, or chosen anew
         remedy = "For a fair test, sample it without the last rows."
-    elif not (posterior.is_chosen or posterior.process.outputs.factor):
+    elif not (
+        posterior.is_chosen or posterior.process.outputs.factor or posterior.structure.slopes
+    ):
         remedy = f"{_CHOOSE} {remedy}"
     return Finding("note", evidence, remedy, against_naive=_against_naive(table))
 

@@ -98,7 +98,7 @@ def leftover(residuals: Residuals, workers: Workers) -> tuple[Finding, Pattern]:
         evidence = f"The residuals {shape} {residuals.covariate_name(trend.worst)}. {evidence}"
     elif 3 * cycle.p_value < LEVEL:
         evidence = f"The residuals swing along {residuals.covariate_name(cycle.worst)}. {evidence}"
-    if not (residuals.is_chosen or residuals.process.outputs.factor):
+    if not (residuals.is_chosen or residuals.process.outputs.factor or residuals.structure.slopes):
         # A cycle that was missed is seldom all: added by hand, it leaves a series with no trend.
         choose = "let bg.auto_gp(X, y) choose the model"
         by_hand = f"{remedy} Or {choose}."

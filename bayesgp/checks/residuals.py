@@ -144,7 +144,7 @@ class Residuals:
     def rougher_kernel(self) -> str:
         """The last clause of a remedy; nothing, if a rougher kernel is not what is needed."""
         is_rough = any(isinstance(nu, float) and nu <= 0.5 for nu in self._orders)
-        if is_rough or self.is_exact or self.logs:
+        if is_rough or self.is_exact or self.logs or self.structure.slopes:
             return ""
         return ", or try a rougher kernel such as bg.Matern12()"
 

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -43,7 +44,9 @@ def _measured(posterior: Posterior, sites: Array, rng: np.random.Generator) -> F
     for theta in posterior.spaced(_SETTINGS):
         conditional = marginal.condition(theta[None])
         values = replicated_values(marginal, conditional, _REPLICATES, rng)
-        errors, sd = conditional.left_out_errors(np.vstack([conditional.batch.sites.values, values]))
+        errors, sd = conditional.left_out_errors(
+            np.vstack([conditional.batch.sites.values, values])
+        )
         sizes.append(np.mean((errors / sd)[:, sites] ** 2, axis=1))
         measured = conditional.batch.sites.values[0, sites]
         shares.append(np.linalg.norm(errors[0, sites]) / (np.linalg.norm(measured) or np.inf))
@@ -54,7 +57,9 @@ def _measured(posterior: Posterior, sites: Array, rng: np.random.Generator) -> F
     remedy = (
         f"See that each is the slope of {posterior.structure.modelled}, for one unit of its column"
     )
-    finding = Test.of(np.array(sizes)).finding(evidence, f"{remedy}, and let their noise be estimated.")
+    finding = Test.of(np.array(sizes)).finding(
+        evidence, f"{remedy}, and let their noise be estimated."
+    )
     if finding.ok and np.mean(shares) > _IGNORED:
         return replace(finding, verdict="note", remedy=f"So they say little. {remedy}.")
     return finding
@@ -68,13 +73,15 @@ def _monotone(
         return not_applicable("the model cannot be built again without its constraint")
     recipe, data = posterior.recipe, posterior.data
     free = replace(recipe, arguments=recipe.arguments | {"increasing": None, "decreasing": None})
-    options = {"cores": cores, "random_seed": rng, "progressbar": False, "predictive": False}
+    refit = partial(fit, cores=cores, random_seed=rng, progressbar=False, predictive=False)
     with warnings.catch_warnings(action="ignore", category=FitWarning):
-        unconstrained = Posterior.of(fit(rebuilt(free, data), draws=_DRAWS // 4, **options))
+        unconstrained = Posterior.of(refit(rebuilt(free, data), draws=_DRAWS // 4))
     found = [_along(posterior, unconstrained, *each, rng) for each in signs.items()]
     tests, turns, keeping = zip(*found, strict=True)
     p_value, evidence = min(zip(tests, turns, strict=True))
-    evidence = f"{min(keeping):.0%} of the draws keep their direction. Without the constraint, {evidence}"
+    evidence = (
+        f"{min(keeping):.0%} of the draws keep their direction. Without the constraint, {evidence}"
+    )
     remedy = "The data contradict the constraint: check its direction, or leave it out."
     finding = Test(min(len(signs) * p_value, 1.0)).finding(evidence, remedy)
     if finding.ok and min(keeping) < _KEEPING:
@@ -111,11 +118,15 @@ def _along(
     line, pair = np.unravel_index((mean / sd).argmax(), mean.shape)
     errors = ((mean - falls) / sd).max(axis=(1, 2))
     p_value = (1 + np.sum(errors >= (mean / sd)[line, pair])) / (1 + _DRAWS)
-    if mean[line, pair] <= 0:
-        return p_value, f"the curve still never turns back along {column.name!r}", keeping
-    start, end = (column.show(v if column.is_time else float(f"{v:.3g}")) for v in x[[starts[pair], ends[pair]]])
+    if mean[line, pair] <= 2 * sd[line, pair]:
+        return p_value, f"f never clearly turns back along {column.name!r}", keeping
+    start, end = (
+        column.show(v if column.is_time else float(f"{v:.3g}"))
+        for v in x[[starts[pair], ends[pair]]]
+    )
     turn = (
         f"{posterior.structure.modelled} {'falls' if sign > 0 else 'rises'} by "
-        f"{mean[line, pair]:.2g} ± {sd[line, pair]:.2g} as {column.name!r} goes from {start} to {end}"
+        f"{mean[line, pair]:.2g} ± {sd[line, pair]:.2g} "
+        f"as {column.name!r} goes from {start} to {end}"
     )
     return p_value, turn, keeping

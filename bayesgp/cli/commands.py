@@ -83,7 +83,7 @@ def _observed_table(data: Data) -> pd.DataFrame:
     """The inputs, y as the file has it, and whatever a likelihood knows about each row."""
     schema, y = data.schema, data.y
     if isinstance(schema, ClassSchema):
-        y = np.array(schema.classes)[y.astype(int)]
+        y = schema.labels_of(y)
     extras = {name: values for name, values in data.row_data.items() if name != "noise_sd"}
     return pd.concat(
         [schema.frame(data.X).assign(**{schema.target: y}), pd.DataFrame(extras)], axis=1
@@ -224,6 +224,8 @@ def predict(options: Namespace) -> int:
         tables.write_csv(printed, output, is_shown=output.isatty())
     if isinstance(posterior.data.schema, ClassSchema) and "mu_mean" in found:
         print(f"bayesgp: mu_* is the {found.attrs['mu']}, which y_* codes as 1", file=sys.stderr)
+    if classes := found.attrs.get("classes"):
+        print(f"bayesgp: {printable(classes)}", file=sys.stderr)
     if y is not None:
         numbers = posterior.data.schema.read_target(as_table(y, "y"), y.index)
         has_limits = any(mask.any() for mask in masks.values())

@@ -12,7 +12,10 @@ from bayesgp import __version__
 METHODS = "mcmc", "nuts", "metropolis", "map", "laplace"
 SOLVERS = "auto", "dense", "state_space", "weight_space", "vecchia", "inducing"
 NOISE_MODELS = "gaussian", "student-t", "varying"
-LIKELIHOODS = "gaussian", "censored", "poisson", "negative-binomial", "bernoulli", "binomial"
+LIKELIHOODS = (
+    *("gaussian", "censored", "poisson", "negative-binomial", "bernoulli", "binomial"),
+    *("gamma", "tweedie", "beta", "ordinal"),
+)
 ORDERS, UNITS, NO_HEADER = ("dmy", "mdy", "ymd"), ("month", "quarter", "week"), "none"
 
 
@@ -124,6 +127,20 @@ def _add_fitting_flags(parser: argparse.ArgumentParser) -> None:
         "--exposure", metavar="COLUMN", help="for counts: a time, area or population"
     )
     parser.add_argument("--trials", metavar="COLUMN", help="for binomial: how many y is out of")
+    parser.add_argument(
+        "--classes", nargs="+", metavar="LABEL", help="for ordinal: from the lowest to the highest"
+    )
+    for flag, never in [("--increasing", "falls"), ("--decreasing", "rises")]:
+        parser.add_argument(
+            flag, nargs="+", action="extend", metavar="COLUMN", help=f"along which f never {never}"
+        )
+    parser.add_argument(
+        "--slope",
+        nargs=2,
+        action="append",
+        metavar=("INPUT", "COLUMN"),
+        help="the column of f's measured slope along an input",
+    )
     parser.add_argument(
         "--transform",
         choices=["log", "logit", "nonnegative", "none"],

@@ -27,6 +27,7 @@ from bayesgp.model.base import Model
 from bayesgp.model.from_formula import Formula
 
 NOISE_MODELS = {"gaussian": None, "student-t": bg.StudentTNoise(), "varying": bg.VaryingNoise()}
+_OF_SHAPE = "classes", "slope", "increasing", "decreasing"
 _NAMING = "Name the columns with --x and --y, spelt as the model spells them"
 
 
@@ -44,7 +45,9 @@ def model_of(options: Namespace, is_forecast: bool = False) -> Any:
     if options.x:
         options.x = options.x + [name for name in of_series.get("by", ()) if name not in options.x]
     names = [*(options.x or ()), *(options.y or ()), *chain(*row_columns(options).values())]
-    if len(set(names)) < len(names):
+    slopes = dict(options.slope or ())
+    names += slopes.values()
+    if len(set(names)) < len(names) or len(slopes) < len(options.slope or ()):
         raise ValueError("--x, --y and the other flags must name different columns, each once")
     if options.extra_noise and not options.noise_sd:
         raise ValueError("--extra-noise adds to error bars: name their column with --noise-sd")
@@ -65,13 +68,10 @@ def model_of(options: Namespace, is_forecast: bool = False) -> Any:
     likelihood, y = likelihood_and_y(options, sheet)
     noise = _noise(options, table)
     flags = {"kernel": kernel, "noise": noise, "mean": options.mean, "solver": options.solver}
-    given = {
-        name: value
-        for name, value in (
-            flags | {"likelihood": likelihood, "real_values": options.real or None}
-        ).items()
-        if value is not None
-    }
+    flags |= {"likelihood": likelihood, "real_values": options.real or None}
+    flags |= {"increasing": options.increasing, "decreasing": options.decreasing}
+    flags["slopes"] = {name: table.pop(column) for name, column in slopes.items()} or None
+    given = {name: value for name, value in flags.items() if value is not None}
     if options.transform:
         given["transform"] = None if options.transform == "none" else options.transform
     if options.likelihood == "gaussian":
@@ -147,7 +147,7 @@ def _model_from_file(options: Namespace, names: list[str]) -> Model:
         raise ValueError(
             "with --model the file sets the noise: leave out --noise, --noise-sd and --noise-by"
         )
-    for flag in ("solver", "mean", "transform", "likelihood", "exposure", "trials"):
+    for flag in ("solver", "mean", "transform", "likelihood", "exposure", "trials", *_OF_SHAPE):
         if getattr(options, flag) is not None:
             raise ValueError(f"with --model the file sets the {flag}: leave out --{flag}")
     sheet = read_sheet(options.data, names, spelling := Spelling.of(options))

@@ -22,8 +22,15 @@ LIKELIHOODS: dict[str, Callable[..., Any] | None] = {
     "negative-binomial": bg.NegativeBinomial,
     "bernoulli": bg.Bernoulli,
     "binomial": bg.Binomial,
+    "gamma": bg.Gamma,
+    "tweedie": bg.Tweedie,
+    "beta": bg.Beta,
+    "ordinal": bg.Ordinal,
 }
 _FLAGS = {"exposure": ("poisson", "negative-binomial"), "trials": ("binomial",)}
+_OF_CLASSES = "bernoulli", "ordinal"
+#: A column of no more words than this may hold ratings.
+_FEW_WORDS = 10
 
 
 def row_columns(options: Namespace) -> dict[str, list[str]]:
@@ -56,6 +63,8 @@ def refuse_clashes(options: Namespace) -> None:
     for flag, kinds in _FLAGS.items():
         if getattr(options, flag) and chosen not in kinds:
             raise ValueError(f"--{flag} needs --likelihood {' or '.join(kinds)}")
+    if options.classes and chosen != "ordinal":
+        raise ValueError("--classes needs --likelihood ordinal")
     if chosen == "binomial" and not options.trials:
         raise ValueError("--likelihood binomial needs the column of trials: give --trials COLUMN")
     if LIKELIHOODS.get(chosen):
@@ -95,22 +104,34 @@ def read_outputs(
 
 def _advise_of_classes(cells: pd.Series) -> None:
     words = sorted(set(cells.dropna().astype(str)) - {""})
-    if len(words) == 2 and not any(letter.isdigit() for letter in "".join(words)):
-        raise ValueError(
-            f"column {cells.name!r} holds {listing(words)}: give --likelihood bernoulli"
-        )
+    if 1 < len(words) <= _FEW_WORDS and not any(letter.isdigit() for letter in "".join(words)):
+        flags = "bernoulli" if len(words) == 2 else "ordinal, with --classes from the lowest up"
+        raise ValueError(f"column {cells.name!r} holds {listing(words)}: give --likelihood {flags}")
+
+
+def _in_order(y: Any, classes: list[str]) -> pd.Series:
+    """y as the ordered category that --classes describes."""
+    if not isinstance(y, pd.Series) or len(set(classes)) < len(classes):
+        raise ValueError("--classes lists the classes of one column, each once")
+    labels = pd.Series(classes)
+    if y.dtype.kind == "f" and (labels := pd.to_numeric(labels, errors="coerce")).hasnans:
+        raise ValueError(f"column {y.name!r} holds numbers, and --classes does not")
+    if (is_other := y.notna() & ~y.isin(labels)).any():
+        refuse(y[is_other].astype(str), "is not among --classes")
+    return y.astype(object).astype(pd.CategoricalDtype(labels, ordered=True))
 
 
 def likelihood_and_y(options: Namespace, sheet: Sheet) -> tuple[Any, Any]:
     """The argument `likelihood`, which names the column of any row data, and y."""
     chosen, spelling = options.likelihood, Spelling.of(options)
     for name in options.y:
-        if chosen != "bernoulli" and tables.are_labels(sheet, name):
+        if chosen not in _OF_CLASSES and tables.are_labels(sheet, name):
             _advise_of_classes(tables.column(sheet, name))
         if chosen not in (None, "censored") and (limits := read_limits(sheet, name)[1]):
             cells = tables.column(sheet, name)[pd.concat(limits, axis=1).any(axis=1)]
             refuse(cells, f"is a limit, which --likelihood {chosen} cannot use")
-    y, masks = read_outputs(sheet, options.y, spelling, chosen == "bernoulli")
+    y, masks = read_outputs(sheet, options.y, spelling, chosen in _OF_CLASSES)
+    y = _in_order(y, options.classes) if options.classes else y
     if masks:
         return bg.Censored(**masks), y
     if chosen == "censored":

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from typing import Any
 
 from bayesgp.checks.findings import Report
 from bayesgp.cli.kernel_text import KERNEL_PARTS
@@ -47,7 +48,7 @@ _CALLS = {
 }
 _KERNEL_PARTS = "|".join(KERNEL_PARTS)
 #: How flags describe a model. One that comes from --model is in Python, so these do not apply.
-_MODELS = {
+_MODELS: dict[str, Any] = {
     r"\breal_values=\[(\S+)\]": r"--real \1",
     r"\bpd\.Timedelta\(": "Timedelta(",
     r"\bbg\.auto_gp\(X, y\)": "--kernel auto",
@@ -60,9 +61,12 @@ _MODELS = {
     r"\bbg\.Slopes, which a formula writes as\b": "slopes, which --formula writes as",
     r"\bor use bg\.GP, which models them together": "or give --kernel, to model them together",
     r"^auto_gp\b": "--kernel auto",
-    r"(likelihood=)?\bbg\.Poisson\(\)": "--likelihood poisson",
+    r"(likelihood=)?\bbg\.(Poisson|Bernoulli|Gamma|Tweedie|Beta|Ordinal)\(\)": (
+        lambda match: f"--likelihood {match[2].lower()}"
+    ),
+    r"\bgive y as pd\.Categorical\(.*\)": "give --classes, from the lowest to the highest",
+    r"\btakes no (\w+?)s?: use bg\.GP, or s\(\) in a formula": r"takes no --\1: give --kernel",
     r"(likelihood=)?\bbg\.NegativeBinomial\(\)": "--likelihood negative-binomial",
-    r"(likelihood=)?\bbg\.Bernoulli\(\)": "--likelihood bernoulli",
     r"\bbg\.Binomial\(trials\)": "--likelihood binomial with --trials COLUMN",
     r"\bthe other link\b": r"\g<0> in a --model file",
     r"\bbg\.KnownNoise\(sd, extra=None\)": "--extra-noise",

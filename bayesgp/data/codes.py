@@ -62,7 +62,8 @@ def refuse_codes(data: Data, real: ArrayLike) -> None:
     if isinstance(data.schema, OutputSchema):  # each has a range of its own
         outputs = enumerate(data.schema.outputs)
         ys = {repr(name): np.where(data.X[:, -1] == k, data.y, np.nan) for k, name in outputs}
-    for what, values in {**inputs, **ys, **data.row_data}.items():
+    slopes = {f"the slope along {name!r}": values for name, values in data.slopes.items()}
+    for what, values in {**inputs, **ys, **data.row_data, **slopes}.items():
         if (is_code := missing_codes(values, real)).any():
             code = values[is_code][0]
             raise ValueError(

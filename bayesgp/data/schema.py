@@ -440,8 +440,8 @@ class Data:
         row_data = {name: values[rows] for name, values in self.row_data.items()}
         labels = self.labels[rows], self.stored_labels[rows]
         slopes = {name: values[rows] for name, values in self.slopes.items()}
-        own = self.y[rows], row_data, self.unused
-        return Data(self.schema, self.X[rows], *labels, *own, slopes=slopes)
+        X, y = self.X[rows], self.y[rows]
+        return Data(self.schema, X, *labels, y, row_data, self.unused, slopes=slopes)
 
     def in_even_months(self) -> "Data":
         """The same rows, with dates counted so that every month is as long as any other."""

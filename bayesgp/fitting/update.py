@@ -71,7 +71,7 @@ def update(
     row_data = given_row_data(observed, row_data, noise_sd)
     new = _read_more_rows(observed, old.data, X, y, row_data, slopes)
     data = _joined(old.data, on_same_map(old.process, old.data, new))
-    known = np.concatenate([old.data.X.ravel(), old.data.y, *old.data.row_data.values()])
+    known = np.concatenate([each.ravel() for each in old.data.arrays])
     refuse_codes(data, np.append(known, check_real_values(real_values)))
     if np.count_nonzero(np.diff(new.y)) >= _LEAST_CHANGES and _ends_with(old.data, new):
         data = leaving_out(data, np.arange(len(data.y)) >= len(old.data.y))

@@ -275,7 +275,8 @@ class DerivativeKernel(Remembers):
 
     def covariance(self, pairs: Pairs, theta: Tensor) -> Tensor:
         """∂k/∂x or ∂²k/∂x∂x' at these pairs of rows (R&W eq. 9.1)."""
-        velocities = Pairs(*(unit_steps(X, self.column) for X in pairs[:2]), pairs.is_matched)
+        V, V2 = (unit_steps(X, self.column) for X in pairs[:2])
+        velocities = Pairs(V, V2, pairs.is_matched)
         derivatives = self.kernel.derivatives(pairs, velocities, [self.column], theta)
         return pairs.shaped(0.0) + (derivatives.both if self.both else derivatives.left)
 
@@ -310,7 +311,8 @@ class SiteKernel(Remembers):
         if self.first == "sites":
             (X, V, stays), moved = split_sites(pairs.X), self.moved
         else:
-            X, V, moved = pairs.X, unit_steps(pairs.X, self.first), (*self.moved, self.first)
+            X, V = pairs.X, unit_steps(pairs.X, self.first)
+            moved = self.moved if self.first is None else (*self.moved, self.first)
         k = self.kernel.derivatives(Pairs(X, X2), Pairs(V, V2), moved, theta)
         of_value, of_slope = k.value * stays2 + k.right, k.left * stays2 + k.both
         if self.first == "sites":

@@ -12,7 +12,7 @@ import pytensor.tensor as pt
 from pytensor.graph import vectorize_graph
 
 from bayesgp.base.arrays import Array, Tensor, blocks
-from bayesgp.kernels.bound import BoundKernel, Covariance, Pairs, Summand
+from bayesgp.kernels.bound import BoundKernel, Covariance, DerivativeKernel, Pairs, Summand
 from bayesgp.runtime.memory import compiled
 from bayesgp.runtime.numpy_graph import Program, batched, gradient
 
@@ -94,7 +94,7 @@ def _pullback_graph(kernel: BoundKernel, is_matched: bool) -> tuple[list, list, 
 
 
 @compiled
-def _variance_program(kernel: Covariance) -> Program:
+def _variance_program(kernel: BoundKernel | DerivativeKernel) -> Program:
     X, theta = pt.dmatrix("X"), pt.dvector("theta")
     return batched(theta, [kernel.variance(X, theta)], data=[X])
 

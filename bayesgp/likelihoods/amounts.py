@@ -9,7 +9,8 @@ from scipy.special import expit, logit
 
 from bayesgp.base.arrays import Array, Tensor
 from bayesgp.data.schema import Data
-from bayesgp.likelihoods.formula import Likelihood, Reported
+from bayesgp.likelihoods.base import Reported
+from bayesgp.likelihoods.formula import Likelihood
 from bayesgp.likelihoods.gamma_sums import GammaSum
 from bayesgp.likelihoods.standard import MOST_COUNT
 from bayesgp.likelihoods.transforms import Link, LogitTransform, LogTransform

@@ -11,7 +11,6 @@ import numpy as np
 from bayesgp.base.arrays import Array
 from bayesgp.data.copies import without_copies
 from bayesgp.data.schema import Data, Schema
-from bayesgp.likelihoods.formula import Reported
 from bayesgp.likelihoods.predictive import Distribution
 from bayesgp.likelihoods.transforms import Link, NoTransform, Transform
 from bayesgp.parameters.declare import Declarations
@@ -24,6 +23,8 @@ from bayesgp.solvers.sites import FixedSites, Sites
 type Ability = Literal["cdf", "draws", "moments"]
 #: For one member of a batch, from the solver's gradients: that in θ through the sites.
 type Pullback = Callable[[int, Gradients], Array]
+#: By name: the dimension of any last axis, and the values.
+type Reported = dict[str, tuple[str | None, Array]]
 
 
 class ObservationModel(SharesPrograms, ABC):

@@ -11,6 +11,7 @@ from bayesgp.base.errors import listing
 from bayesgp.base.storable import is_user_defined, replaced
 from bayesgp.data.classes import ClassSchema
 from bayesgp.data.schema import Data, Schema
+from bayesgp.likelihoods.base import Reported
 from bayesgp.likelihoods.ep.tilted import Tilted
 from bayesgp.likelihoods.transforms import Link
 from bayesgp.parameters.default_priors import DefaultPrior
@@ -23,9 +24,6 @@ from bayesgp.runtime.memory import SharesPrograms
 _RESERVED = ("X", "y", "f", "rng", "row", "column", "chain", "weights", "mean_weights", "noise_sd")
 #: What follows from one `log_density`, and so is not handed down to a subclass that has another.
 _COMPANIONS = ("log_cdf", "draw", "moments_of_y", "exact_tilted", "may_floor_sites")
-
-#: By name: the dimension of any last axis, and the values.
-type Reported = dict[str, tuple[str | None, Array]]
 
 
 class Likelihood(SharesPrograms):

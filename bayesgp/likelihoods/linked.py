@@ -12,12 +12,12 @@ from bayesgp.base.arrays import Array, evenly_spaced
 from bayesgp.base.errors import listing
 from bayesgp.base.storable import is_user_defined, replaced
 from bayesgp.data.schema import Data, Schema
-from bayesgp.likelihoods.base import Ability, ObservationModel
+from bayesgp.likelihoods.base import Ability, ObservationModel, Reported
 from bayesgp.likelihoods.compound import Compound
 from bayesgp.likelihoods.entries import Entries, OwnLink, flat
 from bayesgp.likelihoods.ep.loop import Cavities, Match, Propagated
 from bayesgp.likelihoods.ep.tilted import Tilted
-from bayesgp.likelihoods.formula import Likelihood, Reported
+from bayesgp.likelihoods.formula import Likelihood
 from bayesgp.likelihoods.own_class import Sample, refuse_slips
 from bayesgp.likelihoods.predictive import Distribution, Normal
 from bayesgp.likelihoods.rough_f import pooled_level, shrunk_estimates
@@ -110,7 +110,11 @@ class Linked(ObservationModel):
     def mu_label(self, schema: Schema) -> str:
         is_described = self.formula.defines("inverse_link")
         formula = self.formula
-        return formula.mu_in_words.format(schema.outcome) if is_described else formula.f_in_words(schema)
+        return (
+            formula.mu_in_words.format(schema.outcome)
+            if is_described
+            else formula.f_in_words(schema)
+        )
 
     def y_as_mu(self, rows: Data) -> Array:
         if not self.formula.defines("inverse_link"):

@@ -13,7 +13,8 @@ from bayesgp.base.errors import listing
 from bayesgp.base.storable import replaced
 from bayesgp.data.classes import OrderedSchema
 from bayesgp.data.schema import Data, Schema
-from bayesgp.likelihoods.formula import Likelihood, Reported
+from bayesgp.likelihoods.base import Reported
+from bayesgp.likelihoods.formula import Likelihood
 from bayesgp.likelihoods.standard import LOGITS_PER_PROBIT, log_chance
 from bayesgp.parameters import default_priors
 from bayesgp.parameters.default_priors import DefaultPrior
@@ -73,18 +74,19 @@ class Ordinal(Likelihood):
     def adapted_to(self, data: Data, given: dict[str, Any]) -> tuple[Self, dict[str, Any]]:
         assert isinstance(data.schema, OrderedSchema)
         adapted = replaced(self, possible_y=data.schema.codes)
-        if surplus := given.keys() - adapted._gap_names:
+        if surplus := given.keys() - adapted.gap_names:
             raise ValueError(f"{len(data.schema.codes)} classes have no {listing(sorted(surplus))}")
-        return adapted, dict.fromkeys(adapted._gap_names) | given
+        return adapted, dict.fromkeys(adapted.gap_names) | given
 
     @property
-    def _gap_names(self) -> list[str]:
+    def gap_names(self) -> list[str]:
+        """Its hyperparameters, once it knows the classes."""
         return [f"gap_{k}" for k in range(1, len(self.possible_y) - 1)]
 
     def _cutpoints(self, gaps: dict[str, Any]) -> list[Any]:
         """From tensors or from arrays."""
         places = [0.0]
-        for name in self._gap_names:
+        for name in self.gap_names:
             places.append(places[-1] + gaps[name])
         return [place - sum(places) / len(places) for place in places]
 
@@ -96,7 +98,9 @@ class Ordinal(Likelihood):
         return end
 
     def reported(self, **gaps: Array) -> Reported:
-        return {"cutpoints": ("cutpoint", np.stack(np.broadcast_arrays(*self._cutpoints(gaps)), -1))}
+        return {
+            "cutpoints": ("cutpoint", np.stack(np.broadcast_arrays(*self._cutpoints(gaps)), -1))
+        }
 
     def log_density(self, y: Tensor, f: Tensor, **gaps: Tensor) -> Tensor:
         lower, upper = self._cutpoint_above(y - 1, gaps), self._cutpoint_above(y, gaps)

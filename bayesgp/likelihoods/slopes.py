@@ -89,7 +89,7 @@ class WithSlopes(Propagated):
         """The sd of each measured change, as (batch, those sites)."""
         sds = np.zeros((len(thetas), len(self.known.spans)))
         for k, own in self.known.noise.items():
-            sds[:, k] = thetas[:, own.index] if isinstance(own, Free) else own
+            sds[:, k] = thetas[:, own.index] if isinstance(own, Free) else np.array(own)
         return sds[:, self._columns] * self._spans
 
     def first_sites(self, thetas: Array) -> Sites:

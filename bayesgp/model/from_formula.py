@@ -1,11 +1,13 @@
 """`from_formula`: from a formula and a table to an ordinary model."""
 
 import re
+from collections.abc import Set
 from dataclasses import dataclass, field
 from functools import reduce
 from operator import add, mul
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 from formulae.expr import Assign, Binary, Call, Literal
 
@@ -67,7 +69,9 @@ def from_formula(formula: str, data: Any, **arguments_of_GP: Any) -> GP | Linear
     >>> model.pymc_model.free_RVs
     [s_t_amplitude, s_t_lengthscale, plot_amplitude, noise]
     """
-    read, given = Formula.of(formula), dict(arguments_of_GP)
+    given = dict(arguments_of_GP)
+    directed = (np.ravel(given.get(name, [])).tolist() for name in ("increasing", "decreasing"))
+    read = Formula.of(formula, set().union(*directed))
     if clashes := given.keys() & {"kernel", "mean", "basis", *["transform"] * bool(read.transform)}:
         raise TypeError(f"the formula sets the {listing(clashes)}: leave that argument out")
     if "family" in given:
@@ -117,6 +121,8 @@ class Formula:
 
     response: str
     transform: str | None
+    #: The columns along which f is to be monotone. Their smooths are warped, as `GP`'s default is.
+    monotone: Set[str]
     fixed: list[Term] = field(default_factory=list)
     kernels: dict[str, Kernel] = field(default_factory=dict)
     #: The columns that its terms use, and those of them that it says are levels.
@@ -130,12 +136,12 @@ class Formula:
     exposure: str | None = None
 
     @classmethod
-    def of(cls, text: str) -> Self:
+    def of(cls, text: str, monotone: Set[str] = frozenset()) -> Self:
         """Read a formula, and refuse by name any part that is not served."""
         tree = parsed(text)
         if not (isinstance(tree, Binary) and tree.operator.lexeme == "~"):
             raise ValueError(f"a formula is like 'y ~ x', and {text!r} has no ~")
-        read = cls(*_response(tree.left))
+        read = cls(*_response(tree.left), monotone)
         for term in terms_in(tree.right):
             match term:
                 case (Special(node=Binary() as bar),):
@@ -215,16 +221,18 @@ class Formula:
             )
         if "period" in options and (kind or len(pieces) > 1 or not isinstance(period, int | float)):
             raise unserved(call, "a period is a number, for one column, and goes with no kernel")
-        factors = []
+        factors: list[Kernel] = []
         for how in dict.fromkeys(piece.kind for piece in pieces):
             names = [piece.column for piece in pieces if piece.kind == how]
             on = names[0] if len(names) == 1 else names
-            shape = (
+            shape: Kernel = (
                 _SMOOTHS[kind or "Matern52"](on=on)
                 if period is None
                 else Periodic(period=period, on=on)
             )
-            factors.append(shape.warped("log") if how == "log" else shape)
+            if how == "log" or (not options and not self.monotone.isdisjoint(names)):
+                shape = shape.warped("log" if how == "log" else "learned")
+            factors.append(shape)
         words = ["s" if period is None else "cycle", *(piece.column for piece in pieces)]
         if by:
             self.by[text] = by.column

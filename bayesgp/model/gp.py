@@ -20,7 +20,7 @@ from bayesgp.likelihoods.ordinal import implied_likelihood
 from bayesgp.model.base import Model
 from bayesgp.model.flat_globe import default_on_sphere, warn_of_flat_globe
 from bayesgp.model.gp_mean import basis_for_linear, bind_mean
-from bayesgp.model.known_slopes import as_arguments, in_title, known_slopes
+from bayesgp.model.known_slopes import as_arguments, default_for_monotone, in_title, known_slopes
 from bayesgp.model.recipe import Recipe
 from bayesgp.model.roles import Roles
 from bayesgp.model.several_outputs import (
@@ -53,7 +53,7 @@ class GP(Model):
         `Coregion("output")`, unless it holds one already.
     kernel : Kernel, optional
         How alike g is at two inputs; by default `Matern52()`, which is on the sphere if longitudes
-        and latitudes span the globe's seam or a pole.
+        and latitudes span the globe's seam or a pole, and `warped()` along a monotone column.
     mean : "constant", "linear", a basis, a number, or a Mean
         m(x). Its coefficients have a Gaussian prior and are integrated out (R&W 2.7). A basis
         gets exactly one intercept, and a number is a fixed mean. "linear" includes `Levels` of any
@@ -129,6 +129,8 @@ class GP(Model):
         data = data.in_even_months() if check_flag("even_months", even_months) else data
         if given is None and (on_sphere := default_on_sphere(data)):
             kernel = kernel_of_outputs(on_sphere, X, y) if has_several_outputs(X, y) else on_sphere
+        elif given is None:
+            kernel = default_for_monotone(data.schema, increasing, decreasing) or kernel
         roles = replace(roles, mean=basis_for_linear(mean, data, roles.in_groups(data.schema)))
         data.schema.refuse_unused_text(roles.compared(data.schema))
         modelled = observed.on_model_scale(data)

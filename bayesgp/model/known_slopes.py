@@ -7,7 +7,9 @@ import numpy as np
 
 from bayesgp.base.arrays import Array, column_sds, combinations_in, extents
 from bayesgp.base.errors import listing
-from bayesgp.data.schema import Columns, Data
+from bayesgp.data.schema import Columns, Data, Schema
+from bayesgp.kernels.base import Kernel
+from bayesgp.kernels.matern import Matern52
 from bayesgp.kernels.validity import TRIAL_DRAWS, sample_of_rows
 from bayesgp.likelihoods.slopes import KnownSlopes
 from bayesgp.parameters import default_priors
@@ -40,16 +42,15 @@ def known_slopes(
 ) -> KnownSlopes | None:
     """What the model knows, if anything."""
     schema = data.schema
-    rising, falling = (
-        schema.positions(on, text=True) if on is not None and np.size(on) else ()
-        for on in (increasing, decreasing)
-    )
+    rising, falling = _positions(schema, increasing), _positions(schema, decreasing)
     if slope_noise is not None and not data.slopes:
         raise ValueError("slope_noise is the noise of measured slopes: give those too")
     if not (rising or falling or data.slopes):
         return None
     if both := set(rising) & set(falling):
-        raise ValueError(f"f cannot both increase and decrease along {listing(schema.names_at(both))}")
+        raise ValueError(
+            f"f cannot both increase and decrease along {listing(schema.names_at(both))}"
+        )
     signs, spans = dict.fromkeys(rising, 1) | dict.fromkeys(falling, -1), extents(data.X)
     measured = [schema.names.index(name) for name in data.slopes]
     _refuse_without_slope(process, data, declarations, [*signs, *measured])
@@ -60,6 +61,24 @@ def known_slopes(
     spans = np.where(spans > 0, spans, 1.0)
     noise = _declared_noise(data, slope_noise, spread.within / spans, declarations)
     return KnownSlopes(spans, noise, signs, np.vstack(points), _SOFTNESS * spread.within)
+
+
+def _positions(schema: Schema, on: Columns) -> tuple[int, ...]:
+    return schema.positions(on, text=True) if on is not None and np.size(on) else ()
+
+
+def default_for_monotone(schema: Schema, increasing: Columns, decreasing: Columns) -> Kernel | None:
+    """The default kernel, warped along any constrained columns.
+
+    A stationary f that never falls has no flat stretch, and so could not saturate.
+    """
+    numbers = [k for k, column in enumerate(schema.columns) if not column.is_text]
+    constrained = {*_positions(schema, increasing), *_positions(schema, decreasing)}
+    warped = schema.names_at(k for k in numbers if k in constrained)
+    others = schema.names_at(k for k in numbers if k not in constrained)
+    if warped and others:
+        return Matern52(on=warped).warped().named("monotone") * Matern52(on=others)
+    return Matern52().warped() if warped else None
 
 
 def as_arguments(known: KnownSlopes, data: Data, slope_noise: Any = None) -> dict[str, Any]:
@@ -86,7 +105,9 @@ def _refuse_without_slope(
         if k in process.level_columns:
             raise ValueError(f"column {name!r} holds levels, so f has no slope along it")
         if not spans[k] and name not in data.slopes:
-            raise ValueError(f"column {name!r} is constant, so it has no range to rise or fall over")
+            raise ValueError(
+                f"column {name!r} is constant, so it has no range to rise or fall over"
+            )
         slope, rows = quantity_of(process, derivative=name), sample_of_rows(data.X)
         slope.refuse_rough(thetas, rows, spans, ". Use a smoother kernel, such as bg.Matern52()")
 
@@ -94,7 +115,7 @@ def _refuse_without_slope(
 def _declared_noise(
     data: Data, given: Any, typical: Array, declarations: Declarations
 ) -> dict[int, Setting]:
-    """Slopes that are all 0 have no size of their own, and take a `typical` one for their column."""
+    """Slopes that are all 0 have no size of their own, and take their column's `typical` one."""
     schema, given = data.schema, entries_of("slope_noise", given)
     columns = [schema.names.index(name) for name in data.slopes]
     if isinstance(given, tuple):
@@ -149,7 +170,7 @@ def rows_to_cover(process: Process, X: Array, column: int, count: int) -> Array:
         )
     places = X[:, [k for k in others if k not in levels]]
     places = (places - places.mean(axis=0)) / column_sds(places)
-    chosen, gaps = [], np.full(len(X), np.inf)
+    chosen, gaps = list[int](), np.full(len(X), np.inf)
     row = int(np.linalg.norm(places, axis=1).argmax())
     while gaps[row] > 0 and (len(chosen) < count or gaps[row] == np.inf):
         chosen.append(row)

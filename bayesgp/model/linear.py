@@ -8,7 +8,6 @@ from bayesgp.base.arguments import check_flag
 from bayesgp.basis.base import Basis
 from bayesgp.basis.feature_map import FeatureMap, check_basis, check_weight_cov
 from bayesgp.basis.levels import with_levels_of_text
-from bayesgp.basis.terms import Terms
 from bayesgp.data.outputs import refuse_several_outputs
 from bayesgp.likelihoods.additive import Noise
 from bayesgp.likelihoods.arguments import Observing
@@ -40,7 +39,7 @@ class LinearModel(Model):
     weight_scale : hyperparameter
         If you give it, it applies to the raw features. If you give neither it nor `weight_cov`,
         each weight's prior follows its feature's scale, and `weight_scale` is the typical size of
-        φ(x)ᵀw, in y's units.
+        φ(x)ᵀw, in y's units. It is estimated, except that `Terms` get a wide, fixed one.
     weight_cov : array, optional
         Σp for the raw features, or its diagonal; it may be singular. Giving it fixes
         `weight_scale` at 1 unless that is given too.
@@ -76,7 +75,7 @@ class LinearModel(Model):
         refuse_several_outputs(X, y, "LinearModel")
         observed, roles = observing.model, Roles(None, check_basis(basis), noise)
         data = observing.read(X, y, partial(roles.as_used, X), real_values)
-        if not isinstance(basis, Terms):  # those say which levels have effects
+        if not (is_listed := basis is not None and basis.lists_its_effects):
             roles = replace(roles, mean=with_levels_of_text(basis, data.schema, data.X, taken=()))
         modelled = observed.on_model_scale(data)
         intercept = check_flag("intercept", intercept)
@@ -98,6 +97,8 @@ class LinearModel(Model):
             centred=intercept,
             drop_ones=intercept,
         )
+        if weight_scale is None and is_listed:  # as in a GP's mean
+            weight_scale = default_priors.MEAN_WIDTH * spread.whole * float(features.effects) ** 0.5
         scale = declarations.scalar(
             "weight_scale",
             Request(weight_scale, lambda: default_priors.amplitude(spread.whole, 1), "y"),

@@ -102,7 +102,7 @@ def checked_prior(
     natural = (0, 1) if _family(base) == "LogitNormal" else known  # PyMC gives that no transform
     lower, upper = np.maximum(lower, natural[0]), np.minimum(upper, natural[1])
     if wanted and not wanted.is_positive:
-        lower, upper = np.maximum(lower, wanted.lower), np.minimum(upper, wanted.upper)
+        lower, upper = np.clip(np.broadcast_arrays(lower, upper), wanted.lower, wanted.upper)
         if (lower >= upper).any():
             raise ValueError(
                 f"{name} lies between {wanted.lower:g} and {wanted.upper:g}, and its prior, "

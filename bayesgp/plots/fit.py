@@ -53,7 +53,7 @@ def plot_fit(
 
     Under a `transform`, curves are medians in y's units; sds and relevance are on the model's
     scale. Under a `likelihood` they are rates or probabilities, and y is divided by its exposure
-    or its trials.
+    or its trials. Ordered classes are drawn between their cutpoints.
 
     Parameters
     ----------

@@ -11,10 +11,11 @@ import pandas as pd
 import xarray as xr
 
 from bayesgp.base.arrays import Array, combinations_in
-from bayesgp.data.classes import ClassSchema
+from bayesgp.data.classes import ClassSchema, OrderedSchema
 from bayesgp.data.schema import Data
 from bayesgp.likelihoods.additive import Noise
 from bayesgp.plots.canvas import (
+    GREY,
     INK,
     along,
     band,
@@ -135,8 +136,16 @@ class Scene:
         return found[f"{self.curve}_{self.centre}"]
 
     def values(self, rows: Data) -> Array:
-        """The rows' y, on the scale of the curves."""
+        """The rows' y, on the scale of the curves. An ordered class lies between its cutpoints."""
+        if isinstance(self.schema, OrderedSchema):
+            return self._classes[1][np.searchsorted(self.schema.codes, rows.y)]
         return self._model.y_as_mu(rows)
+
+    @cached_property
+    def _classes(self) -> tuple[Array, Array]:
+        """The cutpoints of ordered classes, and where each class is drawn."""
+        cuts = np.atleast_2d(self._model.reported(self._posterior.thetas)["cutpoints"][1]).mean(0)
+        return cuts, np.hstack([cuts[0] - 1, (cuts[1:] + cuts[:-1]) / 2, cuts[-1] + 1])
 
     def at(self, X: Array, draws: int | str = _DRAWS, with_y: bool = True) -> xr.Dataset:
         f = self._posterior.marginal.solver.f
@@ -168,6 +177,12 @@ class Scene:
         self.grids.label(ax.xaxis, k)
         ax.set_ylabel(self.target)
         scale_for_target(ax, self.link, self.values(self.data))
+        if isinstance(self.schema, OrderedSchema):
+            cuts, middles = self._classes
+            for cut in cuts:
+                ax.axhline(cut, color=GREY, lw=0.6, ls=":", zorder=0)
+            names = [plain(str(each)) for each in self.schema.classes]
+            ax.secondary_yaxis("right").set_ticks(middles, names)
 
     def points(self, ax: "Axes", k: int, rows: Data) -> None:
         x = along(self.schema.columns[k], rows.X[:, k])

@@ -106,7 +106,9 @@ def notes_on(
         reasons.append(f"there is no y, because {why}")
     if question.has_y(model, rows):
         if isinstance(schema := rows.schema, OrderedSchema) and schema.codes != schema.classes:
-            attrs["classes"] = f"y counts from 0 through {listing(schema.classes, len(schema.codes))}"
+            attrs["classes"] = (
+                f"y counts from 0 through {listing(schema.classes, len(schema.codes))}"
+            )
         lacks = {
             "y_mean or y_sd": model.why_without("moments"),
             "interval for y": model.why_without("cdf"),

@@ -29,7 +29,7 @@ from bayesgp.trace.many import Many
 from bayesgp.trace.posterior import Posterior
 
 _LEAST_DRAWS = 100
-#: draws="auto" spends about this many draws × training rows².
+#: draws="auto" spends about this many draws × sites².
 _DRAW_BUDGET = 10**7
 #: How many draws × rows are held at once, and how many one task summarises.
 _HELD_ENTRIES = 2**22
@@ -250,7 +250,9 @@ def _draw_count(posterior: Posterior, draws: int | str) -> int:
     if not isinstance(draws, str):
         return min(check_count("draws", draws), available)
     check_choice("draws, unless it is a number,", draws, ["auto", "all"])
-    affordable = max(_DRAW_BUDGET // len(posterior.data.y) ** 2, _LEAST_DRAWS)
+    affordable = max(
+        _DRAW_BUDGET // len(posterior.marginal.solver.baseline.rows) ** 2, _LEAST_DRAWS
+    )
     most = (
         _LEAST_DRAWS if posterior.is_corrected else posterior.structure.observation_model.most_draws
     )

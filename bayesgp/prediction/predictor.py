@@ -175,7 +175,9 @@ class Predictor:
 
     @cached_property
     def _coefficients(self) -> Coefficients:
-        return Coefficients.of(self._conditionals, self._weights, self._marginal.solver.baseline.rows)
+        return Coefficients.of(
+            self._conditionals, self._weights, self._marginal.solver.baseline.rows
+        )
 
     @cached_property
     def _gradients(self) -> BoundProgram:

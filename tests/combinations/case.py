@@ -76,7 +76,7 @@ class Case:
 
     def arguments(self, rows):
         """Those of `bg.GP`, or of whatever else builds the model."""
-        given = self.observation.arguments(self, rows)
+        given = self.observation.arguments(self, rows) | self.parts["shape"](self, rows)
         if transform := self.parts["transform"][0]:
             given["transform"] = transform
         if self.has("LinearModel"):

@@ -50,6 +50,11 @@ def _table(t, seed):
         own = {"y": y, "limited": np.maximum(y, -0.4), "is_below": y < -0.4}
         own |= {"count": rng.poisson(size * np.exp(f)), "wins": rng.binomial(size, chance)}
         own |= {"class": np.where(rng.random(count) < chance, "wet", "dry"), "time": np.exp(y)}
+        # These have a generator of their own, so that the columns above do not depend on them.
+        other = np.random.default_rng([seed, len(end)])
+        own |= {"rain": other.gamma(other.poisson(2 * np.exp(f))), "share": special.expit(y)}
+        own |= {"rating": np.digitize(3 * f + other.logistic(size=count), [-1, 1, 3]) + 1}
+        own |= {"slope": np.where(size > 4, np.cos(t) + other.normal(0, 0.2, count), np.nan)}
         table |= {name + end: values for name, values in own.items()}
     return pd.DataFrame(table, [f"day {day}" for day in t])
 
@@ -177,6 +182,10 @@ OBSERVATIONS = {
         ),
         refused_by={"trials of new rows": ["regressor"]},
     ),
+    "Gamma": Feature(Observation("time", lambda c, rows: {"likelihood": bg.Gamma()})),
+    "Tweedie": Feature(Observation("rain", lambda c, rows: {"likelihood": bg.Tweedie()})),
+    "Beta": Feature(Observation("share", lambda c, rows: {"likelihood": bg.Beta()})),
+    "Ordinal": Feature(Observation("rating", lambda c, rows: {"likelihood": bg.Ordinal()})),
     "Censored": Feature(
         Observation(
             "limited",
@@ -199,6 +208,7 @@ UNTRANSFORMED = {
         "NegativeBinomial",
         "Bernoulli",
         "Binomial",
+        *("Gamma", "Tweedie", "Beta", "Ordinal"),
         "own likelihood",
     ],
     "error bars .* cannot use": ["error bars"],
@@ -251,8 +261,29 @@ INPUTS = {
         lambda frame: frame,
         (),
         NO_BASIS
-        | {"one column of y": ["LinearModel", "auto_gp", "own mean", "Bernoulli"]}
+        | {"one column of y": ["LinearModel", "auto_gp", "own mean", "Bernoulli", "Ordinal"]}
         | {"cannot serve several outputs": ["StudentTNoise", "VaryingNoise"]},
+    ),
+}
+
+ON_SLOPES = {
+    "too rough": ["Matern12"],
+    "neither measured slopes nor a constraint": SOLVERS,
+    "unexpected keyword": ["LinearModel"],
+    "may choose a kernel that has no slope": ["auto_gp"],
+    "one column of y": ["outputs"],
+}
+#: Each gives the model's arguments for some rows.
+SHAPES = {
+    "any shape": Feature(lambda c, rows: {}),
+    "measured slopes": Feature(
+        lambda c, rows: {"slopes": {0: rows.slope.to_numpy()}}, (), ON_SLOPES, {}, ("regressor",)
+    ),
+    "monotone": Feature(
+        lambda c, rows: {"decreasing": 0},
+        (),
+        ON_SLOPES,
+        {"PyMC cannot draw y": ["prior_predictive"]},
     ),
 }
 
@@ -265,6 +296,7 @@ AXES = {
     "transform": TRANSFORMS,
     "solver": SOLVING,
     "input": INPUTS,
+    "shape": SHAPES,
     "method": METHODS,
 }
 FEATURES = {name: feature for axis in AXES.values() for name, feature in axis.items()}

@@ -334,6 +334,7 @@ def update(case, folder):
     """It builds the model that all the rows would have given."""
     later = TABLE[-2:]
     options = {"row_data": case.row_data(later), "method": "map", "draws": 1, **QUIET}
+    options["slopes"] = case.arguments(later).get("slopes")
     updated = bg.update(case.idata, case.X(later), case.y(later), **options)
     whole = case.build(TABLE)
     # The title may spell one prior in two ways: as a vector, or entry by entry.
@@ -352,8 +353,9 @@ def loo(case, folder):
     posterior, last = Posterior.of(idata), len(idata.observed_data.y) - 1
     thetas, marginal, row = posterior.thetas, posterior.marginal, posterior.data.take([last])
     sites = (np.atleast_2d(each) for each in marginal.sites(thetas)[:2])
-    others = Sites(*(each[:, : max(each.shape[1] - 1, 1)] for each in sites))
-    solver = marginal.solver.with_rows(posterior.data.X[:last], FixedSites())
+    others = Sites(*(np.delete(each, last, 1) if each.shape[1] > 1 else each for each in sites))
+    fixed = FixedSites(slopes=marginal.solver.fixed.slopes)
+    solver = marginal.solver.with_rows(posterior.data.X[:last], fixed)
     moments = solver.condition(thetas, others).moments(row.X)
     expected = marginal.predictive(thetas, row, *moments).log_density(row.y).item()
     assert bg.loo(idata).elpd_i.values[-1] == pytest.approx(expected, abs=tolerance(case))

@@ -91,7 +91,7 @@ class HilbertSolver(InverseBasedSolver, Approximation):
     @cached_property
     def _can_sum_once(self) -> bool:
         """Whether the variances keep one pattern, which the floor cannot change."""
-        values, variances, are_alike, _ = self.fixed
+        values, variances, are_alike, *_ = self.fixed
         if values is None or variances is None:
             return are_alike
         return bool(variances.min() >= _LEAST_FIXED_SHARE * values.var())
