@@ -131,9 +131,8 @@ def race_against_the_clock(name, seconds):
     yield "ESS per second, against their steps: " + verdict(rate * seconds / steps, least=30)
 
 
-def race(name, tune, draws):
+def race(case, tune, draws):
     """A default fit against nutpie, which starts from our medians. That favours it."""
-    case = getattr(latent_cases, name)()
     rate, start = yield from our_side(case)
     running, theirs = case.sample_twin(
         start, chains=2, tune=tune, draws=draws, cores=available_cores()

@@ -4,7 +4,16 @@ import argparse
 import sys
 import time
 
-from validation import calibration, faults, forecasts, likelihoods, periods, questions, structure
+from validation import (
+    calibration,
+    faults,
+    forecasts,
+    likelihoods,
+    periods,
+    questions,
+    shapes,
+    structure,
+)
 
 STUDIES = {
     "calibration": calibration.core,
@@ -14,6 +23,9 @@ STUDIES = {
     "false-alarms": faults.false_alarms,
     "power": faults.power,
     "likelihoods": likelihoods.calibration,
+    "outcomes": lambda: likelihoods.calibration(likelihoods.OUTCOMES),
+    "constraint": shapes.against_rejection,
+    "contradiction": shapes.contradiction,
     "count-faults": likelihoods.power,
     "structure": structure.calibration,
     "period": periods.free_period,

@@ -20,6 +20,9 @@ PRIORS = {
     "noise_variation": (0.5, 0.5),
     "dispersion": (0.2, 0.7),
     "shape": (3.0, 0.4),
+    "precision": (20.0, 0.7),
+    "gap_1": (1.0, 0.5),
+    "gap_2": (1.5, 0.5),
 }
 
 

@@ -3,6 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
+import pymc as pm
 from scipy import special
 
 import bayesgp as bg
@@ -14,6 +16,7 @@ from validation.families import FAMILIES, PRIORS, log_normal
 DATA_SETS, FAULTY_ROWS = 150, 200
 #: About 70% of the values lie below this detection limit.
 LIMIT = 0.7
+POWERS = 1.2, 1.8
 
 
 def size(x):
@@ -29,23 +32,44 @@ class Observed(NamedTuple):
     draw: object
     #: Our model's arguments, from y, the sizes and a dictionary of priors.
     arguments: object
+    has_power: bool = False
+    #: Any priors that replace the usual ones.
+    priors: dict = {}  # noqa: RUF012
 
     def simulate(self, rows, rng):
         truth, x, f, _ = FAMILIES["Matérn 5/2"].simulate(rows, rng)
         truth = {name: truth[name] for name in ("amplitude", "lengthscale")}
-        truth |= {
-            name: rng.lognormal(np.log(PRIORS[name][0]), PRIORS[name][1]) for name in self.own
-        }
+        own = ((name, *(PRIORS | self.priors)[name]) for name in self.own)
+        truth |= {name: rng.lognormal(np.log(median), sd) for name, median, sd in own}
+        truth |= {"power": rng.uniform(*POWERS)} if self.has_power else {}
         return truth, x, f, self.draw(f, size(x), truth, rng)
 
     def build(self, x, y):
-        p = {name: log_normal(*PRIORS[name]) for name in ("amplitude", "lengthscale", *self.own)}
+        names = "amplitude", "lengthscale", *self.own
+        p = {name: log_normal(*(PRIORS | self.priors)[name]) for name in names}
         kernel = bg.Matern52(amplitude=p["amplitude"], lengthscale=p["lengthscale"])
         return bg.GP(x, y, kernel, mean_scale=1, **self.arguments(y, size(x), p))
 
 
 def negative_binomial(mean, dispersion, rng):
     return rng.negative_binomial(1 / dispersion, 1 / (1 + dispersion * mean))
+
+
+def tweedie(f, n, p, rng):
+    mean, power = np.exp(f), p["power"]
+    counts = rng.poisson(rate := mean ** (2 - power) / (p["dispersion"] * (2 - power)))
+    return rng.gamma(counts * (shape := (2 - power) / (power - 1)), mean / rate / shape)
+
+
+def shares(f, n, p, rng):
+    """A share that rounds to 1 is kept just below it."""
+    y = rng.beta(p["precision"] * special.expit(f), p["precision"] * special.expit(-f))
+    return np.clip(y, 1e-300, 1 - 1e-16)
+
+
+def ratings(f, n, p, rng):
+    places = np.cumsum([0, p["gap_1"], p["gap_2"]])
+    return pd.Categorical(np.digitize(rng.logistic(f), places - places.mean()), range(4), True)
 
 
 LIKELIHOODS = {
@@ -81,17 +105,39 @@ LIKELIHOODS = {
     ),
     "Student-t": FAMILIES["Student-t"],
 }
+OUTCOMES = {
+    "Gamma": Observed(
+        ("shape",),
+        lambda f, n, p, rng: rng.gamma(p["shape"], np.exp(f) / p["shape"]),
+        lambda y, n, p: {"likelihood": bg.Gamma(p["shape"])},
+    ),
+    "Tweedie": Observed(
+        ("dispersion",),
+        tweedie,
+        lambda y, n, p: {"likelihood": bg.Tweedie(pm.Uniform.dist(*POWERS), p["dispersion"])},
+        has_power=True,
+        priors={"dispersion": (2.0, 0.5)},  # about a third of the rows are then 0
+    ),
+    "Beta": Observed(
+        ("precision",), shares, lambda y, n, p: {"likelihood": bg.Beta(p["precision"])}
+    ),
+    "Ordinal": Observed(
+        ("gap_1", "gap_2"),
+        ratings,
+        lambda y, n, p: {"likelihood": bg.Ordinal(gap_1=p["gap_1"], gap_2=p["gap_2"])},
+    ),
+}
 
 
 def ranks_and_alarms(name, rng):
     """Half the default run, which is too short for the convergence check, but serves the others."""
-    found, idata = ranks(LIKELIHOODS[name], rng, {}, chains=2, draws=500)
+    found, idata = ranks((LIKELIHOODS | OUTCOMES)[name], rng, {}, chains=2, draws=500)
     failures = [check for check in failed_checks(idata) if check != "convergence"]
     return found, failures
 
 
-def calibration():
-    for name in LIKELIHOODS:
+def calibration(names=LIKELIHOODS):
+    for name in names:
         found, failures = zip(*repeat(ranks_and_alarms, name, DATA_SETS), strict=True)
         yield min(p_values(found).values()) > LEVEL, describe(name, found)
         yield alarm_rate(name, failures)

@@ -158,7 +158,11 @@ def places_along(x: Array, shares: Array) -> Array:
 
 def rows_to_cover(process: Process, X: Array, column: int, count: int) -> Array:
     """Rows that are far apart in all else that the slope along this column depends on."""
-    parts = [process.mean_columns, *(term.columns for term in process.terms.values())]
+    parts = [term.columns for term in process.terms.values()]
+    slope = quantity_of(process, derivative=process.schema.names[column])
+    level_with_first = np.where(np.arange(X.shape[1]) == column, X[0], X)
+    if process.means or np.ptp(slope.design(level_with_first), axis=0).any():
+        parts.append(process.mean_columns)
     others = sorted(set().union(*(part for part in parts if column in part)) - {column})
     levels = [k for k in others if k in process.level_columns]
     codes = combinations_in(X, levels) if levels else np.zeros(len(X), int)

@@ -99,3 +99,39 @@ def test_advice_names_the_flag():
     assert (
         in_flags("Use likelihood=bg.NegativeBinomial().") == "Use --likelihood negative-binomial."
     )
+
+
+@pytest.mark.parametrize(
+    ("cells", "flags", "expected"),
+    [
+        ("mid low high low", ["--classes", "low", "mid", "high"], [1, 0, 2, 0]),
+        ("2 1 5 1", [], [2, 1, 5, 1]),
+        ("2 1 3 1", ["--classes", "3", "2", "1"], [1, 2, 0, 2]),
+    ],
+)
+def test_ratings_are_read_in_their_order(tmp_path, cells, flags, expected):
+    text = "x,y\n" + "".join(f"{x},{y}\n" for x, y in enumerate(cells.split()))
+    assert data_of(tmp_path, text, "--likelihood", "ordinal", *flags).y.tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ([], "give --likelihood ordinal, with --classes"),
+        (["--likelihood", "ordinal"], "is unknown: give --classes"),
+        (["--likelihood", "ordinal", "--classes", "low", "high"], "is not among --classes"),
+    ],
+)
+def test_words_need_their_order(tmp_path, flags, words):
+    with pytest.raises(ValueError) as raised:
+        data_of(tmp_path, "x,y\n1,low\n2,mid\n3,high\n", *flags)
+    assert words in in_flags(str(raised.value))
+
+
+def test_slopes_and_their_sign_come_from_flags(tmp_path):
+    (path := tmp_path / "runs.csv").write_text("x,y,dy\n0,0,1\n1,0.8,\n2,1.1,0.2\n3,1.2,0.1\n")
+    flags = ["--x", "x", "--y", "y", "--slope", "x", "dy", "--increasing", "x", "--kernel", "SE()"]
+    model = model_of(command_parser().parse_args(["fit", str(path), "--out", "-", *flags]))
+    slopes = {"x": [1, np.nan, 0.2, 0.1]}
+    expected = bg.GP({"x": range(4)}, [0, 0.8, 1.1, 1.2], bg.SE(), slopes=slopes, increasing="x")
+    assert str(model) == str(expected)
