@@ -81,6 +81,7 @@ BENCHMARKS = {
     "hemlock": likelihoods.hemlock,
     "ratings-and-shares": outcomes.regressions,
     "cod": outcomes.cod,
+    "cod-mesh": outcomes.cod_on_a_mesh,
     "cod-held-out": outcomes.cod_held_out,
     "outcomes-latent": outcomes.against_latent,
     "tweedie-cost": outcomes.tweedie_against_gamma,

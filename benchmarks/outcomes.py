@@ -22,7 +22,7 @@ REGRESSIONS = {
     ),
     "gasoline_yield": ("`yield` ~ C(batch) + temp", bg.Beta(), {"temp": (0.01097, 0.00041)}),
 }
-COD = "density ~ s(X, Y, kernel='Matern32') + s(log(depth))"
+COD = "density ~ s(X, Y, kernel='Matern32') + s(depth)"
 #: sdmTMB's 95% intervals.
 PUBLISHED_COD = {"power": (1.56, 1.60), "dispersion": (11.9, 13.5)}
 BOREHOLE_BOX = [
@@ -43,6 +43,12 @@ def regressions():
         yield f"{name}, in {seconds:.1f} s: {gap:.2f} se away, {verdict(gap / 0.3, most=1)}"
 
 
+def against_sdmtmb(idata):
+    for name, (lower, upper) in PUBLISHED_COD.items():
+        median = idata.posterior[name].median().item()
+        yield f"{name} {median:.4g}: {'met' if lower < median < upper else 'MISSED'}"
+
+
 def cod():
     model, grid = bg.from_formula(COD, read("pcod"), likelihood=bg.Tweedie()), read("pcod_grid")
     fitting, idata = timed(fit, model)
@@ -50,14 +56,19 @@ def cod():
     summing, total = timed(bg.total, idata, grid, weights=np.full(len(grid), 4.0), of="mu", **QUIET)
     ess, _ = least_ess(idata, list(idata.posterior))
     yield f"{idata.attrs['solver']}, least ESS {ess:.0f}; {ep_error(idata)}"
-    for name, (lower, upper) in PUBLISHED_COD.items():
-        median = idata.posterior[name].median().item()
-        yield f"{name} {median:.4g}: {'met' if lower < median < upper else 'MISSED'}"
+    yield from against_sdmtmb(idata)
     yield f"the total is {total.iloc[0].round().to_dict()} kg"
     yield (
         f"fit {fitting:.0f} s, map {mapping:.0f} s, total {summing:.0f} s; over 5 minutes, "
         + verdict((fitting + mapping + summing) / 300, most=1)
     )
+
+
+def cod_on_a_mesh():
+    """sdmTMB's field has a knot every 10 km, so that it takes all finer detail for scatter."""
+    table, space = read("pcod"), bg.SE(on=["X", "Y"], isotropic=True, lengthscale=10)
+    model = bg.GP(table, table.density, space + bg.Matern52(on="depth"), likelihood=bg.Tweedie())
+    yield from against_sdmtmb(fit(model, method="map", predictive=False))
 
 
 def tweedie_log_density(y, mean, power, dispersion):

@@ -9,18 +9,20 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesgp.base.arrays import Array, blocks
-from bayesgp.inference.hamiltonian import FIRST_STEP, State, transition, tuned
+from bayesgp.inference.hamiltonian import FIRST_STEP, SHORT_STEP, State, transition, tuned
 from bayesgp.inference.result import MOST_PARETO_K, effective_size, normalised, weight_tail
 
 #: From points x, of shape (count, size): the log of each factor of w, in the same shape.
 type LogFactors = Callable[[Array], Array]
 
-BY_WEIGHTS, BY_CHAIN = "importance sampling", "Hamiltonian Monte Carlo"
+BY_WEIGHTS, BY_CHAIN = "importance sampling", "Markov chains"
 MANY_DRAWS, _HELD_VALUES = 8_000, 2**17
 #: Weights must keep this share of the draws. Then Pareto k matters only if some weight is large.
 _LEAST_EFFICIENCY, _HARMLESS_WEIGHT = 0.2, 10.0
 #: Each chain starts at the pick of so many draws of the normal, and tunes its step for a while.
 _LEAST_CHAINS, _DRAWS_PER_CHAIN, _TRIALS, _WARM_UP = 16, 40, 8, 12
+#: Against walls that keep paths short, a draw takes so many slices, which each shrink so often.
+_SLICES_PER_DRAW, _MOST_SHRINKS = 3, 40
 #: Slopes are differences over this share of each entry's sd.
 _NUDGE = 1e-5
 
@@ -67,9 +69,31 @@ def draws_by_chains(
 
     state, step, kept = at(trials[rng.permutation(np.argsort(-ranks)[:chains])]), FIRST_STEP, []
     for done in range(-_WARM_UP, count // chains):
+        if step < SHORT_STEP:
+            return _by_slices(log_factors, root, state.z, count // chains, rng)
         state, acceptance = transition(at, state, step, rng)
         if done < 0:
             step = tuned(step, acceptance)
         else:
             kept.append(state.z)
+    return np.concatenate(np.stack(kept, axis=1))
+
+
+def _by_slices(
+    log_factors: LogFactors, root: Array, z: Array, length: int, rng: np.random.Generator
+) -> Array:
+    """Chains from these starts by elliptical slices (Murray et al. 2010), which no wall slows."""
+    z, heights, kept = z.copy(), log_weights_at(log_factors, z @ root.T), []
+    for done in range(-_WARM_UP * _SLICES_PER_DRAW, length * _SLICES_PER_DRAW):
+        other, level = rng.standard_normal(z.shape), heights - rng.exponential(size=len(z))
+        ends, open_ = rng.uniform(0, 2 * np.pi, len(z)) - [[2 * np.pi], [0]], np.arange(len(z))
+        for _ in range(_MOST_SHRINKS):
+            angle = rng.uniform(*ends[:, open_])
+            trial = np.cos(angle)[:, None] * z[open_] + np.sin(angle)[:, None] * other[open_]
+            is_in = (found := log_weights_at(log_factors, trial @ root.T)) > level[open_]
+            z[open_[is_in]], heights[open_[is_in]] = trial[is_in], found[is_in]
+            ends[(angle > 0).astype(int), open_] = angle
+            if not (open_ := open_[~is_in]).size:
+                break
+        kept += [z.copy()] * (done >= 0 and done % _SLICES_PER_DRAW == 0)
     return np.concatenate(np.stack(kept, axis=1))

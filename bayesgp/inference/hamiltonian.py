@@ -14,6 +14,8 @@ from bayesgp.base.arrays import Array
 #: A path turns through about a quarter of a circle, in at most so many steps.
 _TURN, _MOST_STEPS = 1.4, 20
 FIRST_STEP, _ACCEPTANCE = _TURN / 3, 0.8
+#: With a shorter step than this, a path ends before it has gone half of its way.
+SHORT_STEP = _TURN / _MOST_STEPS / 2
 
 
 class State(NamedTuple):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr, ndtri, softmax
 
 from bayesgp.base.arrays import Array, blocks
 from bayesgp.likelihoods.entries import Entries, flat
@@ -17,6 +17,8 @@ from bayesgp.parameters.signature import with_arguments
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(36)
 #: Beyond this many sds, f has too little mass to change a probability in its seventh digit.
 _REACH, _SATURATED = 5.5, 1e-7
+#: The trapezoid rule on these is as good, if the step rises by no more than this between two.
+_EVEN_NODES, _GENTLE_RISE = np.linspace(-5.4, 5.4, 19), 0.25
 _MOST_ZOOMS, _HELD_ENTRIES = 12, 2_048
 
 
@@ -122,11 +124,16 @@ class Compound:
 def _average_of_step(step: Callable[[Array, Array], Array], entries: Array) -> Array:
     """E step(z), for z ~ N(0, 1), where a step is a probability that only rises or falls.
 
-    It can be far sharper than the Gaussian, so Gauss–Legendre's nodes close in on where it changes.
+    A few even nodes serve a gentle step. But it can be far sharper than the Gaussian, and then
+    Gauss–Legendre's nodes close in on where it changes.
     """
-    results, open_ = np.empty(len(entries)), np.arange(len(entries))
-    lower, upper = np.full((2, len(entries)), [[-_REACH], [_REACH]])
+    values = step(_EVEN_NODES[:, None], entries)
+    results = softmax(-(_EVEN_NODES**2) / 2) @ values
+    open_ = np.flatnonzero(np.abs(np.diff(values, axis=0)).max(axis=0, initial=0) > _GENTLE_RISE)
+    lower, upper = np.full((2, len(open_)), [[-_REACH], [_REACH]])
     for _ in range(_MOST_ZOOMS):
+        if not open_.size:
+            break
         half = (upper - lower) / 2
         values = step(z := lower + half * (1 + _NODES[:, None]), entries[open_])
         # Less its first value, a step that is flat integrates to exactly 0.
@@ -139,7 +146,6 @@ def _average_of_step(step: Callable[[Array, Array], Array], entries: Array) -> A
         last_change = last - (np.abs(values - values[-1]) > _SATURATED)[::-1].argmax(axis=0)
         lower = z[np.maximum(first_change - 1, 0), columns]
         upper = z[np.minimum(last_change + 1, last), columns]
-        if not (is_sharp := upper - lower < 1.4 * half).any():
-            break
+        is_sharp = upper - lower < 1.4 * half
         open_, lower, upper = open_[is_sharp], lower[is_sharp], upper[is_sharp]
     return results

@@ -49,6 +49,10 @@ def described(draws: Array, index: pd.Index, ci_prob: float) -> pd.DataFrame:
     tail = (1 - ci_prob) / 2
     median, lower, upper = np.quantile(draws, [0.5, tail, 1 - tail], axis=1)
     columns = {"median": median, "mean": draws.mean(axis=1), "sd": draws.std(axis=1, ddof=1)}
+    # Under a log, one draw can move the mean by more than the interval's width.
+    farthest = np.abs(draws - median[:, None]).max(axis=1)
+    is_luck = (farthest / draws.shape[1] > upper - lower) & (upper > lower)
+    columns |= {name: np.where(is_luck, np.nan, columns[name]) for name in ("mean", "sd")}
     table = pd.DataFrame(columns | {"lower": lower, "upper": upper}, index)
     table.attrs["ci_prob"] = ci_prob
     return table

@@ -31,6 +31,8 @@ from bayesgp.trace.posterior import Posterior
 _LEAST_DRAWS = 100
 #: draws="auto" spends about this many draws × sites².
 _DRAW_BUDGET = 10**7
+#: It takes fewer than the least, down to this many, if they would cost more than so many seconds.
+_FEW_DRAWS, _CONDITIONING_SECONDS = 30, 40
 #: How many draws × rows are held at once, and how many one task summarises.
 _HELD_ENTRIES = 2**22
 _TASK_ENTRIES = 2**17
@@ -74,7 +76,8 @@ def predict(
         The mass of the equal-tailed intervals; by default ArviZ's `stats.ci_prob`.
     draws : "auto", "all" or int
         How many evenly spaced draws to use. "auto" takes all of them up to about 50 training rows,
-        then fewer, down to 100. Under a likelihood other than `Censored` it takes 100.
+        then fewer, down to 100; or to 30, where each takes a second. Under a likelihood other than
+        `Censored` it takes at most 100.
     component : str or list of str, optional
         The name of a term of the kernel, or "mean", to predict in place of f; a list adds them up.
     derivative : column name or position, or True with one input
@@ -250,9 +253,11 @@ def _draw_count(posterior: Posterior, draws: int | str) -> int:
     if not isinstance(draws, str):
         return min(check_count("draws", draws), available)
     check_choice("draws, unless it is a number,", draws, ["auto", "all"])
-    affordable = max(
-        _DRAW_BUDGET // len(posterior.marginal.solver.baseline.rows) ** 2, _LEAST_DRAWS
+    solver = posterior.marginal.solver
+    least = int(
+        np.clip(_CONDITIONING_SECONDS / max(solver.seconds, 1e-9), _FEW_DRAWS, _LEAST_DRAWS)
     )
+    affordable = max(_DRAW_BUDGET // len(solver.baseline.rows) ** 2, least)
     most = (
         _LEAST_DRAWS if posterior.is_corrected else posterior.structure.observation_model.most_draws
     )

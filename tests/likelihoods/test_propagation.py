@@ -236,9 +236,7 @@ def measured(idata):
     return json.loads(idata.attrs["approximation"])["expectation_propagation"]
 
 
-@pytest.mark.parametrize(
-    ("rows", "method"), [(3, "importance sampling"), (30, "Hamiltonian Monte Carlo")]
-)
+@pytest.mark.parametrize(("rows", "method"), [(3, "importance sampling"), (30, "Markov chains")])
 def test_the_measured_error_is_the_true_one(rows, method):
     """With one shared f, its exact posterior is a 1-D integral. Many zeros make that lopsided."""
     model = bg.GP(
