@@ -34,12 +34,17 @@ plugins:
             docstring_options:
               # Docstrings describe arguments in pairs, and those that pass through **kwargs.
               warn_unknown_params: false
-            # Classes have internal methods without underscores, so api.md lists what to show.
-            members: false
+            # Classes have internal methods without underscores, so these are the ones to show.
+            filters:
+              - "^(pymc_model|log_marginal_likelihood|moments|gradient|to_pytensor)$"
+              - "^(covariance|correlation|named|warped|to_pymc|__call__|values|features)$"
+              - "^(log_density|log_cdf|inverse_link|draw|marginal_likelihood|conditional|add_loo)$"
+              - "^(fit|predict|predict_proba|sample_y)$"
+            inherited_members: [pymc_model, log_marginal_likelihood]
             merge_init_into_class: true
             heading_level: 3
-            show_root_heading: true
-            show_root_full_path: false
+            show_root_toc_entry: false
+            show_docstring_modules: false
             separate_signature: true
             show_bases: false
             show_source: false
@@ -50,41 +55,43 @@ nav:
       - tutorial.md
       - which-kernel.md
       - weights-to-functions.md
-      - longitudinal.md
-      - additive.md
-      - survey.md
       - examples.md
-  - Guides:
-      - auto-gp.md
+  - Forecast:
       - forecasting.md
       - business.md
+      - auto-gp.md
+  - Compare groups and map:
       - formulas.md
-      - questions.md
+      - longitudinal.md
+      - survey.md
+      - groups.md
+  - Describe your data:
       - models.md
       - kernels.md
-      - groups.md
-      - outputs.md
       - change.md
-      - priors.md
+      - shapes.md
+      - outputs.md
       - noise.md
       - likelihoods.md
+      - priors.md
+      - your-own.md
+  - Fit, check and answer:
       - inference.md
       - checks.md
       - predictions.md
       - repeated-use.md
       - solvers.md
-      - your-own.md
+  - Use other tools:
       - command-line.md
       - other-tools.md
-  - Reference:
+  - Look up:
       - api.md
       - glossary.md
       - trace.md
       - performance.md
       - validation.md
-  - How it works:
+  - See how it works:
       - samplers.md
       - solver-methods.md
       - propagation.md
-      - numerics.md
       - architecture.md

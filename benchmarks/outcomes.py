@@ -129,7 +129,8 @@ def monotone():
     rising = yield from monotone_draws(bg.GP(grass.conc, grass.rootl, decreasing="conc"), doses, -1)
     halves = doses[np.argmax(rising > rising[:, [0, -1]].mean(axis=1, keepdims=True), axis=1)]
     gap = abs(np.median(halves) - 3.06) / 0.19
-    yield f"half the effect at {np.median(halves):.2f} ± {halves.std():.2f}: {verdict(gap / 2, most=1)}"
+    found = f"half the effect at {np.median(halves):.2f} ± {halves.std():.2f}"
+    yield f"{found}: {verdict(gap / 2, most=1)}"
     lives = read("broffitt_mortality")
     model = bg.GP(lives.age, lives.y, likelihood=bg.Poisson(lives.N), increasing="age")
     yield from monotone_draws(model, np.linspace(35, 64, 300), 1)

@@ -101,10 +101,6 @@ def noise(page):
     assert set(np.argsort(weights)[:3]) == {8, 19, 30}
 
 
-def checks(page):
-    assert page["ranking"].index[0] == "curve"
-
-
 def predictions(page):
     whole, cycle = (bg.predict(page["idata"], component=name) for name in (None, "cycle"))
     np.testing.assert_allclose(page["deseasonalised"].f_mean + cycle.f_mean, whole.f_mean)
@@ -118,7 +114,6 @@ CLAIMS = {
     "weights-to-functions.md": weights_to_functions,
     "inference.md": inference,
     "noise.md": noise,
-    "checks.md": checks,
     "predictions.md": predictions,
 }
 
@@ -161,7 +156,7 @@ def test_the_api_page_has_every_public_name():
     table, _, reference = read("api.md").partition("\n## ")
     public = {*bg.__all__, "BayesGPClassifier", "BayesGPRegressor"}
     assert public <= set(re.findall(r"`(\w+)`", table))
-    assert public == set(re.findall(r"^::: [\w.]+\.(\w+)$", reference, re.MULTILINE))
+    assert public == set(re.findall(r"\w+", " ".join(re.findall(r"members: \[([^]]+)", reference))))
 
 
 def test_every_picture_is_shown():

@@ -53,8 +53,19 @@ def test_the_fields_are_those_in_the_manual_and_in_the_releases_files(descriptio
     since = bg.GP(
         X, np.arange(9), bg.SE(on="day") + bg.Slopes("v"), mean=mean, transform="nonnegative"
     )
+    shaped = [
+        bg.GP([1, 2, 3], y, likelihood=kind(), increasing=0)
+        for kinds, y in [
+            ([bg.Gamma, bg.Tweedie, bg.Beta], [0.1, 0.3, 0.6]),
+            ([bg.Ordinal], [1, 2, 3]),
+        ]
+        for kind in kinds
+    ]
     for written in descriptions, [upgrade(json.loads(bg.load(f).attrs["model"]), 2) for f in files]:
-        written = [written, json.loads(contents_of(since).description)]
+        written = [
+            written,
+            *(json.loads(contents_of(each).description) for each in [since, *shaped]),
+        ]
         ours = (each for each in objects(written) if each["module"] == "bayesgp")
         assert {each["class"]: list(each["fields"]) for each in ours} == documented
 

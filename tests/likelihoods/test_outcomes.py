@@ -13,7 +13,7 @@ from tests import reference
 from tests.helpers import fit, problem, uncorrected, value, value_and_gradient
 from tests.likelihoods.common import TextbookEP, on_grid
 
-CUTS = np.array([-1.5, 0.0, 1.5]) + [0.2, -0.4, 0.2]
+CUTS = np.array([-1.3, -0.4, 1.7])
 GAPS = dict(zip(["gap_1", "gap_2"], np.diff(CUTS), strict=True))
 
 

@@ -91,7 +91,7 @@ def test_a_mean_of_the_users_own_has_its_slope_taken_off():
         {"mean": own.Wave(height=pm.Normal.dist(0, 1), on=0)},
         {"likelihood": bg.Gamma(), "increasing": "b", "kernel": bg.Matern32()},
         {
-            "likelihood": bg.Censored(is_above=Y > Y.median()),
+            "likelihood": bg.Censored(is_above=Y.gt(Y.median())),
             "kernel": bg.SE(on="a") + bg.SE(on="b"),
         },
     ],
