@@ -193,7 +193,7 @@ class Leaf(BoundKernel):
             b = self.features(pairs.X2)
             da, db = velocity_of(a, pairs.X, velocities.X), velocity_of(b, pairs.X2, velocities.X2)
             return Derivatives(*map(pairs.inner, (a, da, a, da), (b, b, db, db)))
-        derivatives, on = self._at(theta, self.formula.covariance_derivatives), self.formula.on
+        derivatives, on = self._at(theta, self.formula.derivatives_along), self.formula.on
         return derivatives(*pairs.broadcasting(on), *velocities.broadcasting(on)).map(pairs.shaped)
 
     def unit_state_space_form(self, theta: Tensor, harmonics: int) -> StateSpaceForm:

@@ -62,7 +62,7 @@ class Formula(Storable, ABC):
         "compares_levels",
         "hyperparameter_roles",
         "own_variance",
-        "covariance_derivatives",
+        "derivatives_along",
         "why_not_differentiable",
         "spectral_form",
         "embedding",
@@ -104,7 +104,7 @@ class Formula(Storable, ABC):
         """k(x, x), or a scalar if that is the same everywhere."""
         return with_arguments(self.covariance, hyperparameters)(x, x)
 
-    def covariance_derivatives(
+    def derivatives_along(
         self, x: Tensor, x2: Tensor, v: Tensor, v2: Tensor, /, *args: Any, **hyperparameters: Any
     ) -> Derivatives:
         """k(x, x2) and its derivatives, as x and x2 move at the velocities v and v2."""

@@ -49,12 +49,12 @@ class Mapped(Formula):
     def own_variance(self, x: Tensor, /, *args: Any, **settings: Any) -> Tensor:
         return self._of_inner("own_variance", settings)(self.moved(x, settings))
 
-    def covariance_derivatives(
+    def derivatives_along(
         self, x: Tensor, x2: Tensor, v: Tensor, v2: Tensor, /, *args: Any, **settings: Any
     ) -> Derivatives:
         g, g2 = self.moved(x, settings), self.moved(x2, settings)
         velocities = velocity_of(g, x, v), velocity_of(g2, x2, v2)
-        return self._of_inner("covariance_derivatives", settings)(g, g2, *velocities)
+        return self._of_inner("derivatives_along", settings)(g, g2, *velocities)
 
     def embedding(self, x: Tensor, /, *args: Any, **settings: Any) -> Embedding | None:
         return self._of_inner("embedding", settings)(self.moved(x, settings))

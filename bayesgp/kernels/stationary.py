@@ -111,7 +111,7 @@ class Stationary(Kernel):
     def own_variance(self, x: Tensor, /, lengthscale: Tensor, **shape: Any) -> Tensor:
         return with_arguments(self.correlation, shape)(pt.as_tensor(np.array([[ZERO_DISTANCE]])))
 
-    def covariance_derivatives(
+    def derivatives_along(
         self, x: Tensor, x2: Tensor, v: Tensor, v2: Tensor, /, lengthscale: Tensor, **shape: Any
     ) -> Derivatives:
         """Through q = ρ'(r)/r, which is finite at r = 0. u is r ∂r/∂x, and u2 is −r ∂r/∂x'."""

@@ -46,8 +46,8 @@ def search_quantile(
 
         (low, high), (below, above), y = ends[:, rows], excesses[:, rows], y[is_open]
         with np.errstate(invalid="ignore"):
-            # A secant can creep towards a root from one side, so every fourth step is a bisection.
-            share = 0.5 if turn % 4 == 3 else below / (below - above)
+            # A secant can creep towards a root from one side, so every third step is a bisection.
+            share = 0.5 if turn % 3 == 2 else below / (below - above)
             outwards = np.where(np.isnan(above), y + stride[rows], y - stride[rows])
             y = np.where(np.isnan(below + above), outwards, low + share * (high - low))
         y = np.clip(np.round(y), low + 1, high - 1) if is_whole else np.maximum(y, low)

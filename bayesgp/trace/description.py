@@ -7,7 +7,7 @@ import xarray as xr
 
 from bayesgp.base.storable import decode, known_classes
 from bayesgp.kernels import change_point, matern, oscillator, periodic, slopes  # noqa: F401
-from bayesgp.likelihoods import standard  # noqa: F401
+from bayesgp.likelihoods import amounts, standard  # noqa: F401
 from bayesgp.model import gp  # noqa: F401  # a description can name any of these modules' classes
 from bayesgp.model.structure import Structure
 from bayesgp.trace.groups import FORMAT, FORMAT_KEY, SERIES_KEY, check_trace

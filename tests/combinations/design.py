@@ -18,8 +18,17 @@ REFUSED = {
 PAIRS = {
     frozenset(pair) for axes in combinations(AXES.values(), 2) for pair in product(*axes)
 } - set(REFUSED)
-#: A basis has thousands of features in these, so they meet only in `make study`.
-_DEAR = {frozenset(["weight_space", other]) for other in ("two inputs", "VaryingNoise")}
+#: EP needs numerical integrals for these, or many sweeps.
+_ITERATED = ["Binomial", "Gamma", "Tweedie", "Beta", "Ordinal", "own likelihood", "monotone"]
+#: These pairs take tens of seconds to fit, so they meet only in `make study`.
+_DEAR = {
+    frozenset(pair)
+    for pair in [
+        *product(["weight_space"], ["two inputs", "VaryingNoise"]),
+        *product(_ITERATED, ["nuts", "inducing", "auto_gp", "ChangePoint", "free order"]),
+        *product(["monotone"], ["metropolis", "mcmc", "mixed priors"]),
+    ]
+}
 
 
 def pairs_in(names):

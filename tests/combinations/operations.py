@@ -373,7 +373,8 @@ def compare(case, folder):
 def forecast(case, folder):
     future, schema = TABLE[-2:], Posterior.of(case.few).data.schema
     names, pairs = schema.names, list(zip(schema.layout, case.columns, strict=False))[1:]
-    others = {name: future[c].values for name, c in pairs if name in names and c != "site"}
+    given = future.replace({"a": 0, "b": 1}) if case.has("two inputs") else future
+    others = {name: given[c].tolist() for name, c in pairs if name in names and c != "site"}
     found = bg.forecast(case.few, 2, X=others or None)
     if "site" in case.columns:  # each site's two steps, under each output
         future = pd.concat([future.assign(site=site) for site in "ab"], ignore_index=True)

@@ -133,14 +133,18 @@ def test_a_pickled_classifier_and_predictor_answer_as_they_did():
     np.testing.assert_allclose(predictor.moments(new).sd, released["predictor"], rtol=1e-7)
 
 
-SHOWN_ON_NO_PAGE = ".rebound_to", ".refuse_dropping", ".with_defaults", ".doubt_of_guess"
+SHOWN_ON_NO_PAGE = (
+    ".rebound_to", ".refuse_dropping", ".with_defaults", ".doubt_of_guess", ".log_chance",
+)  # fmt: skip
+#: The changelog gives the upgrade step.
+REPLACED = (".covariance_derivatives",)
 
 
 @pytest.mark.parametrize("release", cases.RELEASES)
 def test_every_public_name_keeps_its_arguments_and_defaults(release):
     now = cases.signatures()
     for name, released in ANSWERS[release]["signatures"].items():
-        if name.endswith(SHOWN_ON_NO_PAGE):
+        if name.endswith(SHOWN_ON_NO_PAGE + REPLACED):
             continue
         # An argument that was required may have become optional.
         required = {argument for argument, _, default in released if default is None}

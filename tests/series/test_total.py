@@ -47,6 +47,15 @@ def test_a_weighted_average_of_the_curve_leaves_the_noise_out(known):
     assert_sums(found, X.area.to_numpy()[None] / X.area.sum(), mean, covariance)
 
 
+def test_a_mean_that_one_draw_decides_is_left_out_and_the_median_stays():
+    """Far from the data, log mu is N(0, 6²). Beside them it is known well."""
+    kernel = bg.SE(amplitude=6, lengthscale=1)
+    idata = fit(bg.GP([0.0, 1], [1.0, 2], kernel, mean=0, noise=0.1, transform="log"))
+    near, far = (bg.total(idata, [x], of="mu", random_seed=1).iloc[0] for x in (0.0, 50.0))
+    assert near[["mean", "sd"]].notna().all() and far[["mean", "sd"]].isna().all()
+    assert abs(np.log(far["median"])) < 6 * MEAN_ERROR * np.sqrt(np.pi / 2)
+
+
 @pytest.mark.filterwarnings("ignore:left out 1 of")
 @pytest.mark.parametrize(
     ("arguments", "words"),
