@@ -26,6 +26,7 @@ STUDIES = {
     "outcomes": lambda: likelihoods.calibration(likelihoods.OUTCOMES),
     "constraint": shapes.against_rejection,
     "contradiction": shapes.contradiction,
+    "gradients": shapes.gradients,
     "count-faults": likelihoods.power,
     "structure": structure.calibration,
     "period": periods.free_period,

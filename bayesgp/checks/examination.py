@@ -47,6 +47,7 @@ class Examination:
             "loo_reliability": computation.loo_reliability(self.posterior, self.pareto_k),
         }
         with self.posterior.workers(cores) as workers:
+            findings |= of_slopes(self.posterior, random_seed, cores)
             findings |= self._of_residuals(random_seed, workers)
             is_testable = self.residuals is not None and not self.posterior.process.is_linear
             if note := is_testable and stationarity(self.posterior, random_seed):
@@ -55,7 +56,6 @@ class Examination:
                 findings["new_groups"] = of_groups
             if of_outputs := shared_lengthscales(self.posterior, workers):
                 findings["outputs"] = of_outputs
-            findings |= of_slopes(self.posterior, random_seed, cores)
             findings["prior_sensitivity"] = sensitivity.prior_sensitivity(self.posterior)
             findings["forecast"] = forecast_finding(
                 self.posterior, horizon, random_seed, cores, workers

@@ -5,13 +5,15 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from numpy.random import Generator
 
 from bayesgp.base.arguments import Seed, generator
-from bayesgp.base.arrays import Array
+from bayesgp.base.arrays import Array, extents
 from bayesgp.base.errors import FitWarning
 from bayesgp.checks.findings import Finding, not_applicable
 from bayesgp.checks.randomised import replicated_values
 from bayesgp.checks.residuals import Test
+from bayesgp.data.schema import Data
 from bayesgp.fitting.fit import fit
 from bayesgp.fitting.rebuild import rebuilt
 from bayesgp.likelihoods.slopes import WithSlopes
@@ -31,70 +33,103 @@ _IGNORED = 0.7
 
 def of_slopes(posterior: Posterior, seed: Seed, cores: int | None) -> dict[str, Finding]:
     """The findings `slopes` and `monotone`, for a model that has either."""
-    likelihood, findings = posterior.marginal.likelihood, {}
-    if isinstance(likelihood, WithSlopes) and likelihood.measured.size:
-        findings["slopes"] = _measured(posterior, likelihood.measured, generator(seed))
-    if isinstance(likelihood, WithSlopes) and (signs := likelihood.known.signs):
-        findings["monotone"] = _monotone(posterior, signs, generator(seed), cores)
-    return findings
+    likelihood, rng = posterior.marginal.likelihood, generator(seed)
+    if not isinstance(likelihood, WithSlopes):
+        return {}
+    checks = {}
+    if likelihood.measured.size:
+        checks["slopes"] = partial(_measured, posterior, likelihood.measured)
+    if likelihood.known.signs:
+        checks["monotone"] = partial(_monotone, posterior, likelihood.known.signs)
+    if "recipe" not in posterior.idata.attrs or posterior.run.additions.names:
+        return dict.fromkeys(checks, not_applicable("the model cannot be built again to compare"))
+    return {name: check(rng, cores) for name, check in checks.items()}
 
 
-def _measured(posterior: Posterior, sites: Array, rng: np.random.Generator) -> Finding:
-    marginal, sizes, shares = posterior.marginal.ready(), [], []
+def _refitted(
+    posterior: Posterior, data: Data, without: list[str], rng: Generator, cores: int | None
+) -> Posterior:
+    """The fit of these data, without some of the model's arguments."""
+    recipe = posterior.recipe
+    model = rebuilt(replace(recipe, arguments=recipe.arguments | dict.fromkeys(without)), data)
+    options = {"cores": cores, "random_seed": rng, "progressbar": False, "predictive": False}
+    with warnings.catch_warnings(action="ignore", category=FitWarning):
+        return Posterior.of(fit(model, draws=_DRAWS // 4, **options))
+
+
+def _draws_at(posterior: Posterior, X: Array, rng: Generator, along: str | None = None) -> Array:
+    quantity = quantity_of(posterior.process, derivative=along)
+    return summarised_draws(posterior, quantity, X, lambda _, f, rng: f, _DRAWS, rng)
+
+
+def _measured(posterior: Posterior, sites: Array, rng: Generator, cores: int | None) -> Finding:
+    marginal, sizes, shares, noise = posterior.marginal.ready(), [], [], []
     for theta in posterior.spaced(_SETTINGS):
         conditional = marginal.condition(theta[None])
-        values = replicated_values(marginal, conditional, _REPLICATES, rng)
-        errors, sd = conditional.left_out_errors(
-            np.vstack([conditional.batch.sites.values, values])
-        )
+        values, own = replicated_values(marginal, conditional, _REPLICATES, rng), conditional.batch
+        errors, sd = conditional.left_out_errors(np.vstack([own.sites.values, values]))
         sizes.append(np.mean((errors / sd)[:, sites] ** 2, axis=1))
-        measured = conditional.batch.sites.values[0, sites]
+        measured = own.sites.values[0, sites]
         shares.append(np.linalg.norm(errors[0, sites]) / (np.linalg.norm(measured) or np.inf))
+        noise.append(np.sqrt(own.sites.variances[0, sites]))
+    p_value, ratio = _against_y(posterior, measured, np.array(noise), rng, cores)
     evidence = (
-        f"Left out, each slope is missed by {np.mean(shares):.1%} of their size, which is "
+        f"They are {ratio:.2g} times as steep as y alone suggests. Left out, each is missed by "
+        f"{np.mean(shares):.1%} of their size, which is "
         f"{np.sqrt(np.mean(sizes, axis=0)[0]):.1f} times what the model expects"
     )
     remedy = (
-        f"See that each is the slope of {posterior.structure.modelled}, for one unit of its column"
+        f"See that each is the slope of {posterior.structure.modelled} along its own column, with "
+        "the right sign, and for one unit of that column"
     )
-    finding = Test.of(np.array(sizes)).finding(
-        evidence, f"{remedy}, and let their noise be estimated."
-    )
+    test = Test(min(2 * min(p_value, Test.of(np.array(sizes)).p_value), 1.0))
+    finding = test.finding(evidence, f"{remedy}; and let their noise be estimated.")
     if finding.ok and np.mean(shares) > _IGNORED:
-        return replace(finding, verdict="note", remedy=f"So they say little. {remedy}.")
+        return replace(finding, verdict="note", remedy=f"That is a lot. {remedy}.")
     return finding
 
 
+def _against_y(
+    posterior: Posterior, measured: Array, noise: Array, rng: Generator, cores: int | None
+) -> tuple[float, float]:
+    """A p-value for the measured slopes' regression on those of a fit to y, and its coefficient.
+
+    Slopes of the wrong sign or unit agree with each other, so leaving one out cannot show that.
+    """
+    data, spans = posterior.data, extents(posterior.data.X)
+    alone = _refitted(posterior, replace(data, slopes={}), ["slope_noise"], rng, cores)
+    drawn = np.hstack([
+        (spans[data.schema.names.index(name)] or 1) * _draws_at(alone, data.X[is_known], rng, name)
+        for name, slopes in data.slopes.items()
+        if (is_known := ~np.isnan(slopes)).any()
+    ])  # fmt: skip
+    expected, replicates = drawn.mean(axis=0), rng.normal(drawn, np.resize(noise, drawn.shape))
+    ratios = np.vstack([measured, replicates]) @ expected / (expected @ expected or 1)
+    return Test.of(np.abs(ratios - 1)[None]).p_value, ratios[0]
+
+
 def _monotone(
-    posterior: Posterior, signs: dict[int, int], rng: np.random.Generator, cores: int | None
+    posterior: Posterior, signs: dict[int, int], rng: Generator, cores: int | None
 ) -> Finding:
     """Refits without the constraint, since with it the noise grows to hide any contradiction."""
-    if "recipe" not in posterior.idata.attrs or posterior.run.additions.names:
-        return not_applicable("the model cannot be built again without its constraint")
-    recipe, data = posterior.recipe, posterior.data
-    free = replace(recipe, arguments=recipe.arguments | {"increasing": None, "decreasing": None})
-    refit = partial(fit, cores=cores, random_seed=rng, progressbar=False, predictive=False)
-    with warnings.catch_warnings(action="ignore", category=FitWarning):
-        unconstrained = Posterior.of(refit(rebuilt(free, data), draws=_DRAWS // 4))
+    unconstrained = _refitted(posterior, posterior.data, ["increasing", "decreasing"], rng, cores)
     found = [_along(posterior, unconstrained, *each, rng) for each in signs.items()]
     tests, turns, keeping = zip(*found, strict=True)
     p_value, evidence = min(zip(tests, turns, strict=True))
-    evidence = (
-        f"{min(keeping):.0%} of the draws keep their direction. Without the constraint, {evidence}"
-    )
+    evidence = f"Without the constraint, {evidence}"
     remedy = "The data contradict the constraint: check its direction, or leave it out."
     finding = Test(min(len(signs) * p_value, 1.0)).finding(evidence, remedy)
     if finding.ok and min(keeping) < _KEEPING:
         remedy = (
-            "Some turn back between the points at which it holds. Give the column a term of its "
-            "own, without the other inputs, or a prior on longer lengthscales."
+            f"With it, {1 - min(keeping):.0%} of the draws turn back between the points at which "
+            "it holds. Give the column a term without the other inputs, or longer lengthscales."
         )
         return replace(finding, verdict="note", remedy=remedy)
     return finding
 
 
 def _along(
-    posterior: Posterior, unconstrained: Posterior, k: int, sign: int, rng: np.random.Generator
+    posterior: Posterior, unconstrained: Posterior, k: int, sign: int, rng: Generator
 ) -> tuple[float, str, float]:
     """A p-value for the surest turn back, that turn in words, and the share of draws with none."""
     X, column = posterior.data.X, posterior.data.schema.columns[k]
@@ -103,8 +138,7 @@ def _along(
     points[:, k] = np.tile(x, len(origins))
 
     def rising_draws(of: Posterior) -> Array:
-        f = summarised_draws(of, quantity_of(of.process), points, lambda _, f, rng: f, _DRAWS, rng)
-        return sign * f.reshape(_DRAWS, len(origins), len(x))
+        return sign * _draws_at(of, points, rng).reshape(_DRAWS, len(origins), len(x))
 
     kept = rising_draws(posterior)
     turns = (np.maximum.accumulate(kept, axis=2) - kept).max(axis=(1, 2))

@@ -115,7 +115,7 @@ def forecast(options: Namespace) -> int:
     _say(f"{shown}\n")
     for table in outlook.usual_totals[:1]:
         median, lower, upper = map(rounded, table.iloc[0][["median", "lower", "upper"]])
-        _say(f"In all: {median}, and between {lower} and {upper}.\n")
+        _say(f"In all: median {median}, and {outlook.ci_prob:.0%} between {lower} and {upper}.\n")
     _say(f"Wrote {', '.join(written)} in {options.out}")
     return 0
 

@@ -11,7 +11,7 @@ from bayesgp import __version__
 # These are spelt out, so that help need not wait for PyMC. A test holds each to what it stands for.
 METHODS = "mcmc", "nuts", "metropolis", "map", "laplace"
 SOLVERS = "auto", "dense", "state_space", "weight_space", "vecchia", "inducing"
-NOISE_MODELS = "gaussian", "student-t", "varying"
+NOISE_MODELS = "gaussian", "student-t", "varying", "0"
 LIKELIHOODS = (
     *("gaussian", "censored", "poisson", "negative-binomial", "bernoulli", "binomial"),
     *("gamma", "tweedie", "beta", "ordinal"),

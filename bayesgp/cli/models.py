@@ -26,7 +26,9 @@ from bayesgp.kernels.base import Kernel, leaves_of
 from bayesgp.model.base import Model
 from bayesgp.model.from_formula import Formula
 
-NOISE_MODELS = {"gaussian": None, "student-t": bg.StudentTNoise(), "varying": bg.VaryingNoise()}
+NOISE_MODELS = {
+    "gaussian": None, "student-t": bg.StudentTNoise(), "varying": bg.VaryingNoise(), "0": 0,
+}  # fmt: skip
 _OF_SHAPE = "classes", "slope", "increasing", "decreasing"
 _NAMING = "Name the columns with --x and --y, spelt as the model spells them"
 
@@ -71,6 +73,7 @@ def model_of(options: Namespace, is_forecast: bool = False) -> Any:
     flags |= {"likelihood": likelihood, "real_values": options.real or None}
     flags |= {"increasing": options.increasing, "decreasing": options.decreasing}
     flags["slopes"] = {name: table.pop(column) for name, column in slopes.items()} or None
+    flags["slope_noise"] = 0 if slopes and options.noise == "0" else None
     given = {name: value for name, value in flags.items() if value is not None}
     if options.transform:
         given["transform"] = None if options.transform == "none" else options.transform

@@ -114,6 +114,8 @@ def _in_order(y: Any, classes: list[str]) -> pd.Series:
     if not isinstance(y, pd.Series) or len(set(classes)) < len(classes):
         raise ValueError("--classes lists the classes of one column, each once")
     labels = pd.Series(classes)
+    if y.isna().all():
+        raise ValueError(f"column {y.name!r} has no values")
     if y.dtype.kind == "f" and (labels := pd.to_numeric(labels, errors="coerce")).hasnans:
         raise ValueError(f"column {y.name!r} holds numbers, and --classes does not")
     if (is_other := y.notna() & ~y.isin(labels)).any():

@@ -124,7 +124,8 @@ class OrderedSchema(ClassSchema):
 
     @property
     def outcome(self) -> str:
-        return self.target
+        """With the order, which pandas makes alphabetical unless it is told."""
+        return f"{self.target} ({' < '.join(map(str, self.classes))})"
 
 
 def _labels(values: pd.Series) -> pd.Series:

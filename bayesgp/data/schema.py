@@ -194,7 +194,7 @@ class Schema(Storable):
             raise ValueError(
                 f"a mask needs True or False for each of the columns {listing(names)}, not {on!r}"
             )
-        return list(itertools.compress(names, in_order_of(names, on, "on")))
+        return list(itertools.compress(names, in_order_of(names, keys if is_one else on, "on")))
 
     def _position(self, key: object) -> int:
         names = self.layout
@@ -266,6 +266,8 @@ class Schema(Storable):
                 "slopes must give values by column, as in {'x': [...]}, and not as a "
                 f"{type(given).__name__}"
             )
+        if any(isinstance(given[key], str) for key in given):
+            raise TypeError("slopes takes values, and not the name of a column that holds them")
         keys = list(given)
         pairs = sorted(zip(self.positions(keys, text=True) if keys else (), keys, strict=True))
         return {self.names[k]: given[key] for k, key in pairs}

@@ -92,7 +92,7 @@ def _by_slices(
             trial = np.cos(angle)[:, None] * z[open_] + np.sin(angle)[:, None] * other[open_]
             is_in = (found := log_weights_at(log_factors, trial @ root.T)) > level[open_]
             z[open_[is_in]], heights[open_[is_in]] = trial[is_in], found[is_in]
-            ends[(angle > 0).astype(int), open_] = angle
+            ends[np.where(angle > 0, 1, 0), open_] = angle
             if not (open_ := open_[~is_in]).size:
                 break
         kept += [z.copy()] * (done >= 0 and done % _SLICES_PER_DRAW == 0)

@@ -212,10 +212,11 @@ class Beta(Likelihood):
     def impossible_rows(self, y: Array, **row_data: Array) -> Iterator[tuple[Array, str]]:
         yield y < 0, "a share cannot be negative, and y is in rows {}: use Gaussian noise"
         yield y > 1, (
-            "a share cannot be above 1, and y is in rows {}: divide percentages by 100, or for "
+            "y is above 1 in rows {}, and so is no share: divide percentages by 100, or for "
             "amounts use likelihood=bg.Gamma()"
         )  # fmt: skip
         yield (y == 0) | (y == 1), (
-            "Beta takes no 0 or 1, and y is in rows {}: for a share of so many trials, give the "
-            "count to bg.Binomial(trials); for small shares with zeros, use likelihood=bg.Tweedie()"
+            "y is 0 or 1 in rows {}, which Beta does not take: for a share of so many trials, give "
+            "the count to bg.Binomial(trials); for small shares with zeros, use "
+            "likelihood=bg.Tweedie(); and if they were rounded, move them in by half a last digit"
         )  # fmt: skip

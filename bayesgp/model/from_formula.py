@@ -70,8 +70,10 @@ def from_formula(formula: str, data: Any, **arguments_of_GP: Any) -> GP | Linear
     [s_t_amplitude, s_t_lengthscale, plot_amplitude, noise]
     """
     given = dict(arguments_of_GP)
-    directed = (np.ravel(given.get(name, [])).tolist() for name in ("increasing", "decreasing"))
-    read = Formula.of(formula, set().union(*directed))
+    directed = {each for name in ("increasing", "decreasing") for each in np.ravel(given.get(name))}
+    if not all(isinstance(each, str) for each in directed - {None}):
+        raise TypeError("with a formula, increasing and decreasing take the names of columns")
+    read = Formula.of(formula, directed)
     if clashes := given.keys() & {"kernel", "mean", "basis", *["transform"] * bool(read.transform)}:
         raise TypeError(f"the formula sets the {listing(clashes)}: leave that argument out")
     if "family" in given:

@@ -64,7 +64,7 @@ def known_slopes(
 
 
 def _positions(schema: Schema, on: Columns) -> tuple[int, ...]:
-    return schema.positions(on, text=True) if on is not None and np.size(on) else ()
+    return () if on is None or on is False or not np.size(on) else schema.positions(on, text=True)
 
 
 def default_for_monotone(schema: Schema, increasing: Columns, decreasing: Columns) -> Kernel | None:

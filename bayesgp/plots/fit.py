@@ -184,6 +184,8 @@ def _slices(scene: Scene, ax: Any) -> "Figure":
     fitted = at_rows["f_mean"].to_numpy()
     figure, (bars, *axes) = panels(len(ranked) + 1, ax, (3.6, 2.7), 2 if count == 3 else 3)
     for k, sweep, found, ax in zip(ranked, sweeps, along_sweeps, axes, strict=True):
+        if scene.grouping and k not in scene.grouping:
+            found = scene.without_random_terms(sweep)
         scene.bands(ax, k, sweep, found)
         # Each residual is drawn about this slice, which takes out the other inputs' effects.
         on_slice = np.interp(X[:, k], sweep[:, k], found["f_mean"])
@@ -205,5 +207,7 @@ def _slices(scene: Scene, ax: Any) -> "Figure":
     bars.invert_yaxis()
     cut = f" (top {len(ranked)} of {count})" if count > len(ranked) else ""
     bars.set_xlabel(f"relevance, in units of {scene.modelled}{cut}")
-    shared_legend(figure, axes[0])
+    held = "medians or commonest levels" if scene.grids.levels else "medians"
+    held += ", and random effects at 0" * bool(scene.grouping)
+    shared_legend(figure, axes[0], f"with the other inputs at their {held}")
     return figure

@@ -106,7 +106,7 @@ class Scene:
         # f is all but symmetric, so its mean stands for its median.
         names = {"lower": "f_lower", "upper": "f_upper", self.centre: "f_mean"}
         inverse = self.link.inverse if self.curve == "mu" else np.asarray
-        return xr.Dataset(
+        return found[["f_mean"]].assign(
             {
                 f"{self.curve}_{new}": ("row", inverse(found[old].to_numpy()))
                 for new, old in names.items()
@@ -175,12 +175,15 @@ class Scene:
         band(ax, x, found, self.curve, is_level, alpha=0.35, label=f"function, {mass}")
         centre_line(ax, x, self.centres(found), is_level, label=self.centre)
         self.grids.label(ax.xaxis, k)
+        if is_level and column.is_text:
+            ax.set_xlim(x.min() - 0.5, x.max() + 0.5)
         ax.set_ylabel(self.target)
         scale_for_target(ax, self.link, self.values(self.data))
         if isinstance(self.schema, OrderedSchema):
             cuts, middles = self._classes
             for cut in cuts:
                 ax.axhline(cut, color=GREY, lw=0.6, ls=":", zorder=0)
+            ax.update_datalim([(0, middles[0]), (0, middles[-1])], updatex=False)
             names = [plain(str(each)) for each in self.schema.classes]
             ax.secondary_yaxis("right").set_ticks(middles, names)
 

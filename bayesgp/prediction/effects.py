@@ -265,7 +265,7 @@ def _labels(change: _Change, data: Data, is_ratio: bool) -> Iterator[tuple[str, 
 def _as_ratios(change: Array, level: Array, changes: list[_Change]) -> Array:
     if ((level <= 0).mean(axis=2) > _NEGLIGIBLE_SHARE).any():
         raise ValueError(
-            "a ratio needs a curve that stays above 0: take differences, or model log y"
+            "a ratio needs a curve that stays above 0: take differences, or for amounts model log y"
         )
     is_slope = [not len(each.values) for each in changes for _ in range(each.settings - 1)]
     return np.where(np.array(is_slope)[:, None, None], np.exp(change / level), 1 + change / level)

@@ -9,6 +9,7 @@ import xarray as xr
 from bayesgp.base.arguments import check_choice, check_count, check_flag, check_probability
 from bayesgp.base.arrays import Array, blocks
 from bayesgp.base.errors import warn
+from bayesgp.data.classes import OrderedSchema
 from bayesgp.data.schema import Data
 from bayesgp.likelihoods.linked import Linked
 from bayesgp.likelihoods.predictive import Mixture
@@ -132,6 +133,8 @@ def predict(
         raise ValueError("a centred function is never observed: leave out y and noise_sd")
     rows = read_rows(posterior, quantity, X, y, row_data)
     if above is not None:
+        if isinstance(rows.schema, OrderedSchema):
+            raise ValueError("ordered classes have no curve to exceed: add up p_class_* instead")
         above = in_unit(
             "above", check_hyperparameter("above", above, REAL), rows.schema.target_unit
         )

@@ -69,6 +69,15 @@ def test_a_row_of_units_is_skipped(run, units):
     assert run(text, "--x t --y y", "fit").y.tolist() == Y.tolist()
 
 
+def test_a_first_row_with_a_level_in_it_is_no_row_of_units(tmp_path, capsys):
+    (data := tmp_path / "data.csv").write_text(
+        lines("t,taste\nabout 1,poor", range(24), ["poor", "good"] * 12)
+    )
+    flags = ["--x", "t", "--y", "taste", "--likelihood", "bernoulli", "--out", str(tmp_path)]
+    assert main(["fit", str(data), *flags]) == 2
+    assert "row 2: 'about 1' is not a number" in capsys.readouterr().err
+
+
 def test_na_is_a_level_among_words(run):
     text = lines("t,region,y", range(24), ["NA", "EU", "AS"] * 8, Y)
     flags = "--x t region --y y --mean linear"

@@ -135,3 +135,5 @@ def test_slopes_and_their_sign_come_from_flags(tmp_path):
     slopes = {"x": [1, np.nan, 0.2, 0.1]}
     expected = bg.GP({"x": range(4)}, [0, 0.8, 1.1, 1.2], bg.SE(), slopes=slopes, increasing="x")
     assert str(model) == str(expected)
+    words = ["fit", str(path), "--out", "-", *flags, "--noise", "0"]
+    assert str(model_of(command_parser().parse_args(words))).count("fixed at 0") == 2

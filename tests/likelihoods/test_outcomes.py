@@ -219,14 +219,30 @@ def test_whole_numbers_stand_for_themselves():
     np.testing.assert_allclose(tens.p_class_30, plain.p_class_3, rtol=1e-6)
 
 
+def test_ratings_show_their_order_and_are_drawn_for_a_typical_rater():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"a": ["u", "v"] * 32, "b": [*"ppqq"] * 16, "rater": np.arange(64) // 8})
+    latent = rng.logistic(2 * (table.a == "v") + 4 * (table.rater == 0))
+    table["y"] = pd.Categorical.from_codes(np.digitize(latent, [0, 2]), [*"zam"], ordered=True)
+    model = bg.from_formula("y ~ a + b + (1 | rater)", table)
+    assert "y (z < a < m) against" in str(model)
+    idata = fit(model, "map")
+    [panel] = [ax for ax in bg.plot_fit(idata).axes if ax.get_xlabel() == "a"]
+    [centres] = [line.get_ydata() for line in panel.lines if line.get_label() == "mean"]
+    typical = bg.predict(idata, {"a": ["u", "v"], "b": ["p", "p"]}, component="mean")
+    np.testing.assert_allclose(centres, typical.f_mean, atol=1e-6)
+    with pytest.raises(ValueError, match="add up p_class"):
+        bg.predict(idata, table[:1], above=1)
+
+
 @pytest.mark.parametrize(
     ("y", "arguments", "words"),
     [
         ([1, 0, 2.5], {"likelihood": bg.Gamma()}, r"is 0 in rows 1: use likelihood=bg.Tweedie\(\)"),
         ([1, 0, -2], {"likelihood": bg.Tweedie()}, "negative, and y is in rows 2: use Gaussian"),
         ([0, 0, 0], {"likelihood": bg.Tweedie()}, "0 in every row"),
-        ([0.2, 1, 0.5], {"likelihood": bg.Beta()}, r"rows 1: .*bg.Binomial"),
-        ([20, 0.1, 0.5], {"likelihood": bg.Beta()}, "rows 0: divide percentages by 100"),
+        ([0.2, 1, 0.5], {"likelihood": bg.Beta()}, r"rows 1, .*bg.Binomial"),
+        ([20, 0.1, 0.5], {"likelihood": bg.Beta()}, "rows 0, .*divide percentages by 100"),
         ([1, 2.5, 3], {"likelihood": bg.Ordinal()}, "rows 1: double any half points"),
         (["lo", "hi", "mid"], {"likelihood": bg.Ordinal()}, "the order of .* is unknown"),
         ([2, 2, 2], {"likelihood": bg.Ordinal()}, "two classes or more"),

@@ -115,6 +115,7 @@ TABLE = {"x": X, "y": Y, "g": ["a", "b"] * 6}
         ("y ~ s(x)", {"increasing": "x", "decreasing": "x"}, "cannot both increase and decrease"),
         ("y ~ s(x) + g", {"increasing": "g"}, "'g' holds levels"),
         ("y ~ s(x, kernel='Matern12')", {"increasing": "x"}, "too rough .* Use a smoother kernel"),
+        ("y ~ s(x)", {"increasing": True}, "take the names of columns"),
         ("y ~ x", {"increasing": "x"}, "needs a smooth term"),
         ("y ~ s(x)", {"increasing": "x", "solver": "state_space"}, "'state_space' cannot serve"),
     ],

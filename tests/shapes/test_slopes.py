@@ -132,8 +132,16 @@ def test_check_notices_slopes_that_disagree_with_y():
         return bg.check(idata).findings["slopes"].verdict
 
     assert verdict(slopes) == "ok"
-    assert verdict(-slopes, noise=0.02) == "note"
+    assert verdict(-slopes, noise=0.02) == "fail"
+    assert verdict(slopes + RNG.normal(0, 2, 30)) == "note"
     assert verdict(slopes, slope_noise=0.01) == "fail"
+
+
+def test_slopes_that_agree_only_with_each_other_fail_even_if_the_fit_calls_y_noise():
+    x = np.linspace(0, 4, 10)
+    idata = fit(bg.GP(x, np.sin(x), bg.SE(), slopes={0: -np.cos(x)}))
+    finding = bg.check(idata).findings["slopes"]
+    assert not finding.ok and finding.evidence.startswith("They are -1 times as steep")
 
 
 @pytest.mark.parametrize(
@@ -144,6 +152,8 @@ def test_check_notices_slopes_that_disagree_with_y():
         ({"slopes": {"a": [1, 2]}}, "the slope along 'a' must have one value for each"),
         ({"slopes": {"a": SLOPES["a"][::-1]}}, "different orders"),
         ({"slopes": {"b": SLOPES["b"].where(X.index != 3, -999)}}, "along 'b' is -999 in rows 3"),
+        ({"slopes": {"a": "b"}}, "takes values, and not the name"),
+        ({"increasing": True}, "True or False for each of the columns"),
         ({"slope_noise": 0.1}, "give those too"),
         ({"slopes": {"a": SLOPES["a"]}, "slope_noise": {"b": 1}}, "no slopes along 'b'"),
         ({"slopes": SLOPES, "kernel": bg.Matern12()}, "Matern12 is too rough .* along 'a'"),

@@ -25,8 +25,9 @@ def without_units(cells: pd.DataFrame) -> pd.DataFrame:
     is_numeric = rest.apply(lambda column: column.str.match(_NUMBER).mean() > 0.5).to_numpy(bool)
     words, above = first[first != ""], first[is_numeric & (first != "").to_numpy()]
     is_value = above.str.fullmatch(NOT_DETECTED) | above.str.casefold().isin(MISSING)
-    are_units = above.size and not is_value.any() and words.str.fullmatch(_UNIT).all()
-    return cells.iloc[1:] if are_units else cells
+    is_level = (rest == first).any() & first.str.contains(r"^[^\W\d_]")  # a word that recurs
+    is_data = is_value.any() or is_level.any() or not words.str.fullmatch(_UNIT).all()
+    return cells.iloc[1:] if above.size and not is_data else cells
 
 
 def refuse_totals(cells: pd.DataFrame) -> None:
