@@ -194,7 +194,8 @@ def tweedie_against_gamma():
         case = simulated(name)
         runs = [timed(fit, case.model, predictive=False, random_seed=seed) for seed in range(4)]
         rates[name] = np.median([least_ess(idata, case.names)[0] / s for s, idata in runs[1:]])
-    yield f"ESS per second: {rates}: {verdict(rates['Tweedie'] / rates['Gamma'], least=0.5)}"
+        yield f"{name}: {rates[name]:.0f} effective draws a second"
+    yield verdict(rates["Tweedie"] / rates["Gamma"], least=0.5)
 
 
 def floored_sites():
