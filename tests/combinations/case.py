@@ -99,6 +99,11 @@ class Case:
         with warnings.catch_warnings(action="ignore", category=bg.FitWarning):  # the run is short
             return bg.fit(self.model, self.method, draws=50, chains=2, tune=60, **QUIET)
 
+    @property
+    def hyperparameters(self):
+        """The free ones' names. A formula's regression of classes has none."""
+        return list(self.idata.children.get("log_prior", ()))
+
     @cached_property
     def few(self):
         """The trace at four of its draws."""

@@ -59,7 +59,7 @@ def tolerance(case):
 
 
 def values_at(trace, case, draw=0):
-    return {name: trace.posterior[name].values[0, draw] for name in case.idata.log_prior.data_vars}
+    return {name: trace.posterior[name].values[0, draw] for name in case.hyperparameters}
 
 
 def priors_in(idata):
@@ -158,7 +158,7 @@ def long_run(case, folder):
     traces = bg.from_pymc(case.model, sampled, **QUIET), bg.fit(case.model, draws=500, **QUIET)
     if "several modes" in bg.check(traces[0]).findings["convergence"].evidence:
         return
-    for name in set(case.idata.log_prior.data_vars) - {"noise_weights"}:
+    for name in set(case.hyperparameters) - {"noise_weights"}:
         a, b = (t.posterior[name].values.reshape(*t.posterior[name].shape[:2], -1) for t in traces)
         for k, median in enumerate(np.median(b, axis=(0, 1))):
             below = a[..., k] < median, b[..., k] < median
@@ -365,7 +365,7 @@ def loo(case, folder):
 def compare(case, folder):
     table = bg.compare({"all": case.idata, "again": case.idata})
     np.testing.assert_allclose(table.elpd, bg.loo(case.idata).elpd)
-    if not case.has("map"):
+    if case.hyperparameters and not case.has("map"):
         np.testing.assert_allclose(table.elpd, az.loo(case.idata).elpd)
 
 
