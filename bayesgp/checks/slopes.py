@@ -52,9 +52,9 @@ def _refitted(
     """The fit of these data, without some of the model's arguments."""
     recipe = posterior.recipe
     model = rebuilt(replace(recipe, arguments=recipe.arguments | dict.fromkeys(without)), data)
-    options = {"cores": cores, "random_seed": rng, "progressbar": False, "predictive": False}
+    refit = partial(fit, cores=cores, random_seed=rng, progressbar=False, predictive=False)
     with warnings.catch_warnings(action="ignore", category=FitWarning):
-        return Posterior.of(fit(model, draws=_DRAWS // 4, **options))
+        return Posterior.of(refit(model, draws=_DRAWS // 4))
 
 
 def _draws_at(posterior: Posterior, X: Array, rng: Generator, along: str | None = None) -> Array:

@@ -70,7 +70,7 @@ def from_formula(formula: str, data: Any, **arguments_of_GP: Any) -> GP | Linear
     [s_t_amplitude, s_t_lengthscale, plot_amplitude, noise]
     """
     given = dict(arguments_of_GP)
-    directed = {each for name in ("increasing", "decreasing") for each in np.ravel(given.get(name))}
+    directed = {*np.ravel(given.get("increasing", [])), *np.ravel(given.get("decreasing", []))}
     if not all(isinstance(each, str) for each in directed - {None}):
         raise TypeError("with a formula, increasing and decreasing take the names of columns")
     read = Formula.of(formula, directed)
