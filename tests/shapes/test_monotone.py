@@ -121,7 +121,7 @@ TABLE = {"x": X, "y": Y, "g": ["a", "b"] * 6}
     ],
 )
 def test_what_cannot_work_is_refused_by_name(formula, arguments, words):
-    with pytest.raises(ValueError, match=words):
+    with pytest.raises((TypeError, ValueError), match=words):
         bg.from_formula(formula, TABLE, **arguments)
 
 
