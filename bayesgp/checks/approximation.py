@@ -20,6 +20,6 @@ def approximation(posterior: Posterior) -> Finding:
         )
         return Finding("note", evidence, remedy)
     if remedies := [error.remedy for error in errors if not error.is_negligible]:
-        small = "That is small, but above Monte Carlo error."
+        small = "That is above Monte Carlo error, but would seldom change a conclusion."
         return Finding("note", evidence, " ".join([small, *remedies]))
     return Finding("ok", evidence)

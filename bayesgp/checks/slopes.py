@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from bayesgp.base.arguments import Seed, generator
-from bayesgp.base.arrays import Array, extents
+from bayesgp.base.arrays import Array
 from bayesgp.base.errors import FitWarning
 from bayesgp.checks.findings import Finding, not_applicable
 from bayesgp.checks.randomised import replicated_values
@@ -17,7 +17,7 @@ from bayesgp.data.schema import Data
 from bayesgp.fitting.fit import fit
 from bayesgp.fitting.rebuild import rebuilt
 from bayesgp.likelihoods.slopes import WithSlopes
-from bayesgp.model.known_slopes import POINTS_ON_A_LINE, places_along, rows_to_cover
+from bayesgp.model.known_slopes import POINTS_ON_A_LINE, lines_through, places_along, rows_to_cover
 from bayesgp.prediction.draws import summarised_draws
 from bayesgp.process.quantity import quantity_of
 from bayesgp.trace.posterior import Posterior
@@ -38,7 +38,7 @@ def of_slopes(posterior: Posterior, seed: Seed, cores: int | None) -> dict[str, 
         return {}
     checks = {}
     if likelihood.measured.size:
-        checks["slopes"] = partial(_measured, posterior, likelihood.measured)
+        checks["slopes"] = partial(_measured, posterior, likelihood)
     if likelihood.known.signs:
         checks["monotone"] = partial(_monotone, posterior, likelihood.known.signs)
     if "recipe" not in posterior.idata.attrs or posterior.run.additions.names:
@@ -62,7 +62,10 @@ def _draws_at(posterior: Posterior, X: Array, rng: Generator, along: str | None 
     return summarised_draws(posterior, quantity, X, lambda _, f, rng: f, _DRAWS, rng)
 
 
-def _measured(posterior: Posterior, sites: Array, rng: Generator, cores: int | None) -> Finding:
+def _measured(
+    posterior: Posterior, likelihood: WithSlopes, rng: Generator, cores: int | None
+) -> Finding:
+    sites, spans = likelihood.measured, likelihood.known.spans
     marginal, sizes, shares, noise = posterior.marginal.ready(), [], [], []
     for theta in posterior.spaced(_SETTINGS):
         conditional = marginal.condition(theta[None])
@@ -72,7 +75,7 @@ def _measured(posterior: Posterior, sites: Array, rng: Generator, cores: int | N
         measured = own.sites.values[0, sites]
         shares.append(np.linalg.norm(errors[0, sites]) / (np.linalg.norm(measured) or np.inf))
         noise.append(np.sqrt(own.sites.variances[0, sites]))
-    p_value, ratio = _against_y(posterior, measured, np.array(noise), rng, cores)
+    p_value, ratio = _against_y(posterior, measured, np.array(noise), spans, rng, cores)
     evidence = (
         f"They are {ratio:.2g} times as steep as y alone suggests. Left out, each is missed by "
         f"{np.mean(shares):.1%} of their size, which is "
@@ -90,16 +93,21 @@ def _measured(posterior: Posterior, sites: Array, rng: Generator, cores: int | N
 
 
 def _against_y(
-    posterior: Posterior, measured: Array, noise: Array, rng: Generator, cores: int | None
+    posterior: Posterior,
+    measured: Array,
+    noise: Array,
+    spans: Array,
+    rng: Generator,
+    cores: int | None,
 ) -> tuple[float, float]:
     """A p-value for the measured slopes' regression on those of a fit to y, and its coefficient.
 
     Slopes of the wrong sign or unit agree with each other, so leaving one out cannot show that.
     """
-    data, spans = posterior.data, extents(posterior.data.X)
+    data = posterior.data
     alone = _refitted(posterior, replace(data, slopes={}), ["slope_noise"], rng, cores)
     drawn = np.hstack([
-        (spans[data.schema.names.index(name)] or 1) * _draws_at(alone, data.X[is_known], rng, name)
+        spans[data.schema.names.index(name)] * _draws_at(alone, data.X[is_known], rng, name)
         for name, slopes in data.slopes.items()
         if (is_known := ~np.isnan(slopes)).any()
     ])  # fmt: skip
@@ -134,11 +142,10 @@ def _along(
     """A p-value for the surest turn back, that turn in words, and the share of draws with none."""
     X, column = posterior.data.X, posterior.data.schema.columns[k]
     x = places_along(X[:, k], np.linspace(0, 1, POINTS_ON_A_LINE - 1))
-    points = np.repeat(origins := rows_to_cover(posterior.process, X, k, _LINES), len(x), axis=0)
-    points[:, k] = np.tile(x, len(origins))
+    points = lines_through(rows_to_cover(posterior.process, X, k, _LINES), k, x)
 
     def rising_draws(of: Posterior) -> Array:
-        return sign * _draws_at(of, points, rng).reshape(_DRAWS, len(origins), len(x))
+        return sign * _draws_at(of, points, rng).reshape(_DRAWS, -1, len(x))
 
     kept = rising_draws(posterior)
     turns = (np.maximum.accumulate(kept, axis=2) - kept).max(axis=(1, 2))

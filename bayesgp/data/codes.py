@@ -10,7 +10,7 @@ from bayesgp.base.arguments import is_number
 from bayesgp.base.arrays import Array
 from bayesgp.base.errors import listing
 from bayesgp.data.outputs import OutputSchema
-from bayesgp.data.schema import Data
+from bayesgp.data.schema import Data, slope_title
 
 _NINES = [float(f"{'9' * whole}.{'9' * rest}") for whole in range(1, 10) for rest in range(6)]
 #: The usual codes, less any sign: runs of one digit, well logs' null, and the 16-bit limits.
@@ -62,7 +62,7 @@ def refuse_codes(data: Data, real: ArrayLike) -> None:
     if isinstance(data.schema, OutputSchema):  # each has a range of its own
         outputs = enumerate(data.schema.outputs)
         ys = {repr(name): np.where(data.X[:, -1] == k, data.y, np.nan) for k, name in outputs}
-    slopes = {f"the slope along {name!r}": values for name, values in data.slopes.items()}
+    slopes = {slope_title(name): values for name, values in data.slopes.items()}
     for what, values in {**inputs, **ys, **data.row_data, **slopes}.items():
         if (is_code := missing_codes(values, real)).any():
             code = values[is_code][0]

@@ -237,7 +237,7 @@ class Schema(Storable):
                 self, X.reshape(len(X), -1).copy(), labels, labels, np.full(len(X), np.nan), {}
             )
         by_column = self._slopes_by_column(slopes)
-        titles = {f"the slope along {name!r}": name for name in by_column}
+        titles = {slope_title(name): name for name in by_column}
         by_title = {title: by_column[name] for title, name in titles.items()}
         data = self.read_all(X, y, {**(row_data or {}), **by_title}, y_required)
         others = {name: each for name, each in data.row_data.items() if name not in titles}
@@ -470,6 +470,11 @@ class Data:
                     local = column.from_numbers(self.X[:, k]).tz_localize(None)
                     coordinates[f"{name}_local"] = ("row", local.to_numpy())
         return coordinates
+
+
+def slope_title(column: str) -> str:
+    """What messages call the measured slopes along this column."""
+    return f"the slope along {column!r}"
 
 
 def _without_unit(name: str, numbers: Array, table: Table, labels: pd.Index) -> Array:

@@ -111,7 +111,7 @@ def why_not_differentiable(
     leaf: Leaf, column: int, thetas: Array, X: Array, extent: float
 ) -> str | None:
     """Why f may have no derivative along `column` at the rows X. The column spans `extent`."""
-    draws = {k: thetas[:, s.index] if isinstance(s, Free) else s for k, s in leaf.settings.items()}
+    draws = numbers_of(leaf.settings, thetas)
     if reason := with_arguments(leaf.formula.why_not_differentiable, draws)():
         return reason
     if not has_users_expression(leaf.formula):

@@ -17,7 +17,7 @@ from bayesgp.base.arrays import Array, blocks, combinations_in, select_columns
 from bayesgp.kernels.bound import BoundKernel, Composite, Leaf
 from bayesgp.kernels.derivatives import along_column
 from bayesgp.kernels.dot_product import Group
-from bayesgp.parameters.settings import numbers_of
+from bayesgp.parameters.settings import number_of
 from bayesgp.runtime.memory import compiled
 from bayesgp.runtime.numpy_graph import Program
 
@@ -63,7 +63,7 @@ def draw_waves(
 
 def _products(kernel: BoundKernel, theta: Array) -> Iterator[tuple[np.float64, list[Leaf]]]:
     """The kernel multiplied out, as a sum of products of leaves, each with its amplitude."""
-    sd = numbers_of({"sd": kernel.amplitude}, theta)["sd"]
+    sd = number_of(kernel.amplitude, theta)
     if not isinstance(kernel, Composite):
         yield sd, kernel.leaves
         return

@@ -26,7 +26,7 @@ from bayesgp.parameters.declare import Declarations, Request
 from bayesgp.parameters.default_priors import LogNormal
 from bayesgp.parameters.given import in_days
 from bayesgp.parameters.priors import checked_prior, is_prior
-from bayesgp.parameters.settings import Free
+from bayesgp.parameters.settings import Free, numbers_of
 from bayesgp.parameters.signature import REQUIRED, further_arguments, with_arguments
 from bayesgp.parameters.spread import Spread
 from bayesgp.runtime.numpy_graph import NUMPY_MODE
@@ -185,10 +185,9 @@ class Linked(ObservationModel):
 
     def arguments(self, thetas: Array, row_data: Mapping[str, Array]) -> dict[str, Array]:
         """The formula's further arguments, in shapes that broadcast to (batch, rows)."""
-        return {name: row_data[name] for name in self.row_data_names} | {
-            name: thetas[:, [own.index]] if isinstance(own, Free) else np.array(own)
-            for name, own in self.settings.items()
-        }
+        numbers = numbers_of(self.settings, thetas[:, None]).items()
+        of_rows = {name: row_data[name] for name in self.row_data_names}
+        return of_rows | {name: np.asarray(number) for name, number in numbers}
 
     def bound_to(
         self, data: Data, declarations: Declarations, spread: Spread | None = None
@@ -208,11 +207,7 @@ class Linked(ObservationModel):
         return replaced(bound, sample=sample)
 
     def reported(self, thetas: Array) -> Reported:
-        values = {
-            name: thetas[..., own.index] if isinstance(own, Free) else np.array(own)
-            for name, own in self.settings.items()
-        }
-        return self.formula.reported(**values)
+        return self.formula.reported(**numbers_of(self.settings, thetas))
 
     def verify(self) -> None:
         if self.sample is not None:

@@ -23,7 +23,7 @@ from bayesgp.likelihoods.ep.loop import Cavities, Propagated
 from bayesgp.likelihoods.ep.tilted import Tilted, tilted_by_step
 from bayesgp.likelihoods.noise import noise_model
 from bayesgp.likelihoods.predictive import Distribution
-from bayesgp.parameters.settings import Free, Setting
+from bayesgp.parameters.settings import Free, Setting, number_of
 from bayesgp.solvers.base import Gradients
 from bayesgp.solvers.sites import FixedSites, Sites
 
@@ -89,7 +89,7 @@ class WithSlopes(Propagated):
         """The sd of each measured change, as (batch, those sites)."""
         sds = np.zeros((len(thetas), len(self.known.spans)))
         for k, own in self.known.noise.items():
-            sds[:, k] = thetas[:, own.index] if isinstance(own, Free) else np.array(own)
+            sds[:, k] = number_of(own, thetas)
         return sds[:, self._columns] * self._spans
 
     def first_sites(self, thetas: Array) -> Sites:

@@ -140,13 +140,19 @@ def _points_of_constraint(process: Process, X: Array, column: int) -> Array:
     count = min(POINTS_ON_A_LINE, max(_POINTS // len(origins), _POINTS // _LINES))
     shares = np.linspace(0, 1, count)
     shares = shares + np.outer(np.linspace(0, 1, len(origins) + 1)[:-1], shares % 1 > 0) / count
-    points = np.repeat(origins, count, axis=0)
-    points[:, column] = places_along(X[:, column], shares.ravel())
+    points = lines_through(origins, column, places_along(X[:, column], shares))
     if column in process.measured_columns or process.means:
         return points
     # Only a basis has this slope, and a straight line has the same one everywhere.
     design = quantity_of(process, derivative=process.schema.names[column]).design(points)
     return points[np.unique(design, axis=0, return_index=True)[1]]
+
+
+def lines_through(origins: Array, column: int, places: Array) -> Array:
+    """Each origin moved to these places along the column. They may be a row for each origin."""
+    points = np.repeat(origins[:, None], places.shape[-1], axis=1)
+    points[..., column] = places
+    return np.concatenate(points)
 
 
 def places_along(x: Array, shares: Array) -> Array:

@@ -64,12 +64,13 @@ def renumbered[T](part: T) -> tuple[T, Array]:
     return substituted(part, Free, moved), np.array(places, dtype=int)
 
 
-def numbers_of(settings: Mapping[str, Setting], theta: Array) -> dict[str, Any]:
-    """Each setting, by name, at one value of θ, as plain numbers."""
+def number_of(setting: Setting, thetas: Array) -> Any:
+    """The setting as a plain number at one θ, or if it is free, as one for each θ of a batch."""
+    if isinstance(setting, tuple):
+        return np.array(np.broadcast_arrays(*(number_of(each, thetas) for each in setting))).T
+    return thetas.take(setting.index, -1) if isinstance(setting, Free) else np.float64(setting)
 
-    def number(setting: Setting) -> Any:
-        if isinstance(setting, tuple):
-            return np.array(list(map(number, setting)))
-        return theta[setting.index] if isinstance(setting, Free) else np.float64(setting)
 
-    return {name: number(setting) for name, setting in settings.items()}
+def numbers_of(settings: Mapping[str, Setting], thetas: Array) -> dict[str, Any]:
+    """The `number_of` each setting, by name."""
+    return {name: number_of(setting, thetas) for name, setting in settings.items()}

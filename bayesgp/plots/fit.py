@@ -85,7 +85,7 @@ def plot_fit(
         return _curve_by_level(scene, ax)
     if measured == 2 and scene.grids.levels in ([], scene.grids.outputs):
         return draw_maps(scene, ax)
-    if scene.has_surface and not scene.grids.outputs:
+    if scene.is_drawn_by_components:
         return plot_components(idata, X, ci_prob=ci_prob, ax=ax)
     return _against_fitted(scene, ax) if scene.grids.outputs else _slices(scene, ax)
 
@@ -137,15 +137,16 @@ def _curve_by_treatment(scene: Scene, k: int, ax: Any) -> "Figure":
     levels, total = (grids.combinations(columns, most) for most in (grids.most_panels, None))
     figure, axes = panels(len(levels), ax, (3.8, 2.9), 2 if len(levels) == 4 else 3)
     column, name = scene.schema.columns[k], listing(scene.schema.names_at(scene.grouping))
-    for level, ax in zip(levels, axes, strict=True):
-        sweep = grids.sweep(k, 200, columns, level)
+    sweeps = [grids.sweep(k, 200, columns, level) for level in levels]
+    curves = scene.without_random_terms(sweeps)
+    for level, sweep, found, ax in zip(levels, sweeps, curves, axes, strict=True):
         rows = scene.data.take((scene.data.X[:, columns] == level).all(axis=1))
         rows = rows.take(np.argsort(rows.X[:, k], kind="stable"))
         for own in np.unique(codes := combinations_in(rows.X, scene.grouping))[:_MOST_GROUPS]:
             line = along(column, rows.X[codes == own, k]), scene.values(rows)[codes == own]
             label = None if own else f"each {plain(name)}"
             ax.plot(*line, ".-", color=GREY, lw=0.5, ms=2, zorder=0, label=label)
-        scene.bands(ax, k, sweep, scene.without_random_terms(sweep))
+        scene.bands(ax, k, sweep, found)
         ax.set_title(grids.name(columns, level), loc="left", fontsize="medium")
         ax.sharey(axes[0])
     notes = [f"{len(levels)} of {len(total):,} levels"] * (len(levels) < len(total))
@@ -179,14 +180,16 @@ def _slices(scene: Scene, ax: Any) -> "Figure":
     table = scene.relevance().head(MOST_PANELS - 1)
     ranked = [scene.schema.names.index(name) for name in table.index]
 
-    sweeps = [scene.grids.sweep(k, _SLICE_POINTS) for k in ranked]
-    at_rows, *along_sweeps = scene.at_each([X, *sweeps])
+    sweeps = {k: scene.grids.sweep(k, _SLICE_POINTS) for k in ranked}
+    whole = [k for k in ranked if k in scene.grouping or not scene.grouping]
+    at_rows, *along_sweeps = scene.at_each([X, *(sweeps[k] for k in whole)])
+    if fixed := [k for k in ranked if k not in whole]:
+        along_sweeps += scene.without_random_terms([sweeps[k] for k in fixed])
+    curves = dict(zip(whole + fixed, along_sweeps, strict=True))
     fitted = at_rows["f_mean"].to_numpy()
     figure, (bars, *axes) = panels(len(ranked) + 1, ax, (3.6, 2.7), 2 if count == 3 else 3)
-    for k, sweep, found, ax in zip(ranked, sweeps, along_sweeps, axes, strict=True):
-        if scene.grouping and k not in scene.grouping:
-            found = scene.without_random_terms(sweep)
-        scene.bands(ax, k, sweep, found)
+    for (k, sweep), ax in zip(sweeps.items(), axes, strict=True):
+        scene.bands(ax, k, sweep, found := curves[k])
         # Each residual is drawn about this slice, which takes out the other inputs' effects.
         on_slice = np.interp(X[:, k], sweep[:, k], found["f_mean"])
         partial = scene.partial_residuals(scene.data.take(rows), on_slice - fitted)

@@ -50,6 +50,7 @@ class Scene:
         shown = posterior.data.take(pointwise_rows(len(posterior.data.y)))
         self.schema, self.data = self.grids.schema, replace(shown, X=self.grids.on_map(shown.X))
         self.target = plain(self._model.mu_label(self.schema))
+        self.grouping = posterior.process.grouping_columns
         self.modelled, self.link = plain(posterior.structure.modelled), self._model.link
         #: Whether a new y is drawn. It would say nothing of a class, or for unequal exposures.
         self._shows_y = np.array_equal(self.values(self.data), self.data.y)
@@ -67,11 +68,6 @@ class Scene:
             return None
         k, *others = process.kernel.columns or {0}
         return k if columns[k].is_time and not others else None
-
-    @property
-    def grouping(self) -> list[int]:
-        """The columns that label the groups of random effects."""
-        return sorted(set().union(*self._posterior.process.random_terms.values()))
 
     @property
     def treatments(self) -> list[int]:
@@ -92,26 +88,28 @@ class Scene:
         return next((each[0] for each in choices if len(each) == 1), None)
 
     @property
-    def has_surface(self) -> bool:
-        """Whether the kernel has a term of two measured columns."""
-        process = self._posterior.process
-        return any(process.is_surface(name) for name in process.terms)
+    def is_drawn_by_components(self) -> bool:
+        """Whether a term of the kernel is a surface among further inputs, which no slice shows."""
+        process, grids = self._posterior.process, self.grids
+        if self.time is not None or (self.treatments and self.course is not None) or grids.outputs:
+            return False
+        has_more = len(grids.measured) > 1 and len(self.schema.columns) > 2
+        return has_more and any(map(process.is_surface, process.terms))
 
-    def without_random_terms(self, X: Array) -> xr.Dataset:
-        """The curve at these rows, for a group whose random effects are all 0."""
+    def without_random_terms(self, sweeps: list[Array]) -> list[xr.Dataset]:
+        """The curve along each, for a group whose random effects are all 0."""
         process = self._posterior.process
         fixed = quantity_of(process, [MEAN, *(process.terms.keys() - process.random_terms.keys())])
-        rows = read_rows(self._posterior, fixed, self.schema.frame(X), None, {})
+        rows = read_rows(self._posterior, fixed, self.schema.frame(np.vstack(sweeps)), None, {})
         found = summaries(self._posterior, rows, Question(fixed, self._ci_prob), _DRAWS)
         # f is all but symmetric, so its mean stands for its median.
         names = {"lower": "f_lower", "upper": "f_upper", self.centre: "f_mean"}
         inverse = self.link.inverse if self.curve == "mu" else np.asarray
-        return found[["f_mean"]].assign(
-            {
-                f"{self.curve}_{new}": ("row", inverse(found[old].to_numpy()))
-                for new, old in names.items()
-            }
-        )
+        curves = {
+            f"{self.curve}_{new}": ("row", inverse(found[old].to_numpy()))
+            for new, old in names.items()
+        }
+        return _split(found[["f_mean"]].assign(curves), sweeps)
 
     def along_time(self, ax: "Axes") -> None:
         """Draw the fit at the rows themselves, and at any further ones."""
@@ -161,8 +159,7 @@ class Scene:
 
     def at_each(self, sweeps: list[Array], with_y: bool = True) -> list[xr.Dataset]:
         """In one call, which factorises once for all."""
-        found, ends = self.at(np.vstack(sweeps), with_y=with_y), np.cumsum([0, *map(len, sweeps)])
-        return [found.isel(row=slice(*pair)) for pair in itertools.pairwise(ends)]
+        return _split(self.at(np.vstack(sweeps), with_y=with_y), sweeps)
 
     def relevance(self) -> pd.DataFrame:
         return relevance(self._posterior.idata, ci_prob=self._ci_prob)
@@ -199,3 +196,8 @@ class Scene:
         )
         if bars is not None:
             ax.vlines(x, rows.y - bars, rows.y + bars, INK, lw=0.6, alpha=0.5)
+
+
+def _split(found: xr.Dataset, sweeps: list[Array]) -> list[xr.Dataset]:
+    ends = np.cumsum([0, *map(len, sweeps)])
+    return [found.isel(row=slice(*pair)) for pair in itertools.pairwise(ends)]

@@ -143,7 +143,7 @@ def effects(
 def changeable_columns(posterior: Posterior) -> list[int]:
     """The inputs that f depends on and that vary, less those that only label groups or outputs."""
     process, X = posterior.process, posterior.data.X
-    labels = {*process.outputs.columns, *(k for own in process.random_terms.values() for k in own)}
+    labels = {*process.outputs.columns, *process.grouping_columns}
     return [k for k in sorted(quantity_of(process).columns - labels) if np.ptp(X[:, k])]
 
 

@@ -24,7 +24,7 @@ from bayesgp.data.schema import Schema
 from bayesgp.kernels.bound import BoundKernel, Leaf
 from bayesgp.kernels.dot_product import Group
 from bayesgp.kernels.mapped import OnSphere
-from bayesgp.parameters.settings import Free, free_places
+from bayesgp.parameters.settings import Free, free_places, number_of
 from bayesgp.process.linear_part import LinearPart
 from bayesgp.process.mean import BoundMean
 from bayesgp.process.outputs import Outputs
@@ -128,6 +128,11 @@ class Process(Storable, Remembers):
         return {name: columns - fixed for name, columns in pairs if columns - fixed}
 
     @property
+    def grouping_columns(self) -> list[int]:
+        """The columns that label the groups of the random terms."""
+        return sorted(set().union(*self.random_terms.values()))
+
+    @property
     def stream_columns(self) -> list[int]:
         """The level columns that tell one series from another, as a column of events does not."""
         events = {part.on[0] for part in self.linear.bases if isinstance(part, Events)}
@@ -158,8 +163,7 @@ class Process(Storable, Remembers):
         cycles += [(mean.formula.on, mean.settings.get("period")) for mean in self.means]
         for on, period in cycles:
             if period is not None and len(on) == 1:
-                values = thetas[:, period.index] if isinstance(period, Free) else np.array([period])
-                found.append((on[0], np.abs(values)))
+                found.append((on[0], np.abs(number_of(period, thetas)).reshape(-1)))
         return found
 
     @property

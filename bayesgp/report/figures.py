@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from bayesgp.checks.examination import Examination
+from bayesgp.data.classes import ClassSchema
 from bayesgp.parameters.support import POSITIVE
 from bayesgp.plots.canvas import plain
 from bayesgp.plots.checks import draw_checks
@@ -14,7 +15,9 @@ from bayesgp.plots.components import plot_components
 from bayesgp.plots.functions import plot_functions
 from bayesgp.plots.grids import Grids
 from bayesgp.plots.kernel import plot_kernel
+from bayesgp.plots.scene import Scene
 from bayesgp.prediction.draws import replicate
+from bayesgp.prediction.moments import interval_mass
 from bayesgp.trace.groups import pointwise_rows, thetas_in
 from bayesgp.trace.labels import SAMPLE_DIMS, draws_in
 from bayesgp.trace.posterior import Posterior
@@ -45,9 +48,7 @@ def of_function(examination: Examination) -> Iterator[Exhibit]:
     """The sections about f that follow the fit itself, drawn as they are asked for."""
     idata, process = examination.idata, examination.posterior.process
     measured = np.delete(examination.posterior.data.X, process.level_columns, axis=1)
-    # With a surface among further inputs, the figure of the fit is that of the components.
-    is_drawn = measured.shape[1] > 1 and any(map(process.is_surface, process.terms))
-    is_drawn &= examination.posterior.data.X.shape[1] > 2 and not process.outputs.factor
+    is_drawn = Scene(idata, None, interval_mass(None)).is_drawn_by_components
     if (len(process.terms) > 1 or len(process.mean_columns) > 1) and process.terms and not is_drawn:
         yield Exhibit(
             "Components",
@@ -233,8 +234,15 @@ def _for_tied_values(examination: Examination) -> Iterator[Exhibit]:
     y, model = examination.posterior.data.y, examination.posterior.structure.observation_model
     if model.is_discrete and y.min() >= 0 and 1 < y.max() <= _MOST_ROOTOGRAM_COUNT:
         figure = _figure(az.plot_ppc_rootogram, replicates, size=(9, 3.8))
-        figure.axes[0].set_xlim(-1, 1.2 * y.max() + 2)
-        caption = "How many rows have each count, in black, among the intervals of the replicates."
+        ax, schema = figure.axes[0], examination.posterior.data.schema
+        if isinstance(schema, ClassSchema):
+            ax.set_xticks(schema.codes, [plain(str(each)) for each in schema.classes])
+            ax.set(
+                xlim=(schema.codes[0] - 0.5, schema.codes[-1] + 0.5), xlabel=plain(schema.target)
+            )
+        else:
+            ax.set_xlim(-1, 1.2 * y.max() + 2)
+        caption = "How many rows have each value, in black, among the intervals of the replicates."
         yield Exhibit("Rootogram", caption, figure)
     yield from _statistics(replicates, {"highest value": "max", "sd": "std"})
 

@@ -99,6 +99,14 @@ class Case:
         with warnings.catch_warnings(action="ignore", category=bg.FitWarning):  # the run is short
             return bg.fit(self.model, self.method, draws=50, chains=2, tune=60, **QUIET)
 
+    @cached_property
+    def at_mode(self):
+        return bg.fit(self.model, "map", draws=1, **QUIET)
+
+    @cached_property
+    def checked(self):
+        return bg.check(self.idata, cores=1)
+
     @property
     def hyperparameters(self):
         """The free ones' names. A formula's regression of classes has none."""

@@ -20,6 +20,8 @@ PAIRS = {
 } - set(REFUSED)
 #: EP needs numerical integrals for these, or many sweeps.
 _ITERATED = ["Binomial", "Gamma", "Tweedie", "Beta", "Ordinal", "own likelihood", "monotone"]
+#: These double a model's time, so it has one only if that covers more.
+_SLOW = {"nuts", "vecchia", "inducing", "outputs", "measured slopes", "monotone"}
 #: These pairs take tens of seconds to fit, so they meet only in `make study`.
 _DEAR = {
     frozenset(pair)
@@ -51,7 +53,7 @@ def _cover(wanted, covered_by, avoided, rng):
     wanted = set(wanted)
 
     def worth(names):
-        return len(wanted & covered_by(names))
+        return len(wanted & covered_by(names)), -len(_SLOW.intersection(names))
 
     while wanted:
         first = sorted(map(sorted, wanted))[rng.integers(len(wanted))]

@@ -135,7 +135,8 @@ def compute_log_likelihood(case, folder):
         idata = bg.from_pymc(case.model, case.sampled, **QUIET)
         finding = bg.check(idata).findings["approximation"]
         assert "A finer one moves" in finding.evidence
-        assert np.std([*map(gap, range(len(found)))]) < NEGLIGIBLE or finding.verdict == "fail"
+        spread, stated = np.std([*map(gap, range(len(found)))]), Posterior.of(idata).run.error
+        assert spread < stated.hyperparameters + NEGLIGIBLE or finding.verdict == "fail"
 
 
 @column(QUICK)
@@ -190,7 +191,7 @@ def solver(case, folder):
     if (error := Posterior.of(case.idata).run.error) and error.misleads:
         # No basis suits the lengthscales that so few rows allow, and the solver was not our choice.
         assert case.has("weight_space")
-        assert 'Try solver="auto"' in bg.check(case.idata).findings["approximation"].remedy
+        assert 'Try solver="auto"' in case.checked.findings["approximation"].remedy
         return
     assert found == pytest.approx(expected, abs=tolerance(case))
     exact = bg.fit(dense, "map", initvals=values, predictive=False, **QUIET)
@@ -318,7 +319,7 @@ def effects(case, folder):
 @column()
 def loo_of_groups(case, folder):
     """Groups of one row give the usual scores, and the usual residuals."""
-    idata = bg.fit(case.model, "map", draws=1, **QUIET)
+    idata = case.at_mode
     rows = np.arange(len(idata.observed_data.y))
     found = bg.loo(idata, groups=rows).elpd_i
     np.testing.assert_allclose(found, bg.loo(idata).elpd_i, atol=tolerance(case))
@@ -349,7 +350,7 @@ def update(case, folder):
 @column(QUICK)
 def loo(case, folder):
     """The last row's leave-one-out density is its prediction by the others, at the same θ."""
-    idata = bg.fit(case.model, "map", draws=1, **QUIET)
+    idata = case.at_mode
     posterior, last = Posterior.of(idata), len(idata.observed_data.y) - 1
     thetas, marginal, row = posterior.thetas, posterior.marginal, posterior.data.take([last])
     sites = (np.atleast_2d(each) for each in marginal.sites(thetas)[:2])
@@ -402,7 +403,7 @@ def save_and_check(case, folder):
     bg.save(case.idata, folder / "trace.nc")
     loaded = bg.load(folder / "trace.nc")
     assert loaded.identical(case.idata)
-    assert str(bg.check(loaded, cores=2)) == str(bg.check(case.idata, cores=1))
+    assert str(bg.check(loaded, cores=2)) == str(case.checked)
 
 
 def drawn(figure):
@@ -443,7 +444,7 @@ def plot_functions_and_kernel(case, folder):
 def report(case, folder):
     bg.write_report(case.idata, folder / "report.html")
     page = (folder / "report.html").read_text(encoding="utf-8")
-    assert bg.check(case.idata).as_html() in page and page.count("<img") > 2
+    assert case.checked.as_html() in page and page.count("<img") > 2
 
 
 @column(QUICK)
