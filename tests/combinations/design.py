@@ -22,12 +22,14 @@ PAIRS = {
 _ITERATED = ["Binomial", "Gamma", "Tweedie", "Beta", "Ordinal", "own likelihood", "monotone"]
 #: These double a model's time, so it has one only if that covers more.
 _SLOW = {"nuts", "vecchia", "inducing", "outputs", "measured slopes", "monotone"}
-#: These pairs take tens of seconds to fit, so they meet only in `make study`.
+#: These pairs take tens of seconds to fit, and two of them together take minutes. So each has a
+#: model to itself, in `make study`.
 _DEAR = {
     frozenset(pair)
     for pair in [
         *product(["weight_space"], ["two inputs", "VaryingNoise"]),
-        *product(_ITERATED, ["nuts", "inducing", "auto_gp", "ChangePoint", "free order"]),
+        *product(_ITERATED, ["nuts", "inducing", "weight_space"]),
+        *product(_ITERATED, ["auto_gp", "ChangePoint", "free order"]),
         *product(["monotone"], ["metropolis", "mcmc", "mixed priors"]),
     ]
 }
@@ -37,9 +39,9 @@ def pairs_in(names):
     return set(map(frozenset, combinations(names, 2)))
 
 
-def _candidate(first, worth, avoided, rng):
+def _candidate(first, worth, rng):
     """From these features on, each other axis in turn adds the feature that is worth the most."""
-    chosen = list(first)
+    chosen, avoided = list(first), _DEAR.union(REFUSED) - pairs_in(first)
     for k in rng.permutation(len(axes := list(AXES.values()))):
         if axes[k].keys().isdisjoint(first):
             options = [str(name) for name in rng.permutation(list(axes[k]))]
@@ -48,7 +50,7 @@ def _candidate(first, worth, avoided, rng):
     return tuple(name for name in FEATURES if name in chosen)
 
 
-def _cover(wanted, covered_by, avoided, rng):
+def _cover(wanted, covered_by, rng):
     """Greedy rows, until they cover all of `wanted`, which holds sets of features."""
     wanted = set(wanted)
 
@@ -56,8 +58,9 @@ def _cover(wanted, covered_by, avoided, rng):
         return len(wanted & covered_by(names)), -len(_SLOW.intersection(names))
 
     while wanted:
-        first = sorted(map(sorted, wanted))[rng.integers(len(wanted))]
-        candidates = (_candidate(first, worth, avoided, rng) for _ in range(_CANDIDATES))
+        urgent = sorted(map(sorted, wanted & _DEAR or wanted))
+        first = urgent[rng.integers(len(urgent))]
+        candidates = (_candidate(first, worth, rng) for _ in range(_CANDIDATES))
         yield (best := max(candidates, key=worth))
         wanted -= covered_by(best)
 
@@ -68,8 +71,8 @@ def _singles(names):
 
 def _design():
     rng = np.random.default_rng(0)
-    first = list(_cover(_singles(FEATURES), _singles, _DEAR.union(REFUSED), rng))
-    return first, list(_cover(PAIRS.difference(*map(pairs_in, first)), pairs_in, REFUSED, rng))
+    first = list(_cover(_singles(FEATURES), _singles, rng))
+    return first, list(_cover(PAIRS.difference(*map(pairs_in, first)), pairs_in, rng))
 
 
 #: The first rows hold every feature, and the others complete the pairs.

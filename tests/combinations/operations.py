@@ -169,7 +169,8 @@ def long_run(case, folder):
 
 @column(QUICK)
 def pickling(case, folder):
-    values, point = values_at(case.idata, case), case.model.pymc_model.initial_point()
+    # A basis may refuse the lengthscales of one stray draw, but not those of the mode.
+    values, point = values_at(case.at_mode, case), case.model.pymc_model.initial_point()
     model = pickle.loads(pickle.dumps(case.model))
     assert str(model) == str(case.model)
     assert model.log_marginal_likelihood(**values) == case.model.log_marginal_likelihood(**values)
@@ -185,14 +186,14 @@ def pickling(case, folder):
 @column(QUICK)
 def solver(case, folder):
     """The likelihood and the predictions are those of the textbook's algebra."""
-    values = values_at(case.idata, case)
-    dense = case.model if case.has("dense") else case.build(solver="dense")
-    found, expected = (model.log_marginal_likelihood(**values) for model in (case.model, dense))
     if (error := Posterior.of(case.idata).run.error) and error.misleads:
         # No basis suits the lengthscales that so few rows allow, and the solver was not our choice.
         assert case.has("weight_space")
         assert 'Try solver="auto"' in case.checked.findings["approximation"].remedy
         return
+    values = values_at(case.idata, case)
+    dense = case.model if case.has("dense") else case.build(solver="dense")
+    found, expected = (model.log_marginal_likelihood(**values) for model in (case.model, dense))
     assert found == pytest.approx(expected, abs=tolerance(case))
     exact = bg.fit(dense, "map", initvals=values, predictive=False, **QUIET)
     exact, ours = (case.predict(uncorrected(t)) for t in (with_draws(exact, case.few), case.few))
