@@ -9,6 +9,7 @@ import bayesgp as bg
 from tests.combinations.features import AXES, FEATURES, NEW, TABLE
 
 FIRST = TABLE[:-2]
+BY_PYMCS_SAMPLER = {"pm_sample", "compute_log_likelihood", "long_run"}
 QUIET = {"random_seed": 1, "progressbar": False}
 #: PyMC's graphs then run without a compiler.
 UNCOMPILED = {"compile_kwargs": {"mode": "FAST_COMPILE"}}
@@ -41,6 +42,8 @@ class Case:
         chosen = self.choice if self.has("auto_gp") else ""
         if chosen.startswith("GP(Constant(),") and self.has("state_space"):
             return ["auto_gp chose the kernel Constant.*must measure one input"]
+        if operation in BY_PYMCS_SAMPLER and not self.model.pymc_model.free_RVs:
+            return ["does not contain any free variables"]
         names = [*self.names, "Matern12"] if "Matern12" in chosen else self.names
         declared = (FEATURES[name].refused_by.items() for name in names)
         return [words for own in declared for words, names in own if operation in names]

@@ -18,6 +18,7 @@ from scipy import stats
 import bayesgp as bg
 from bayesgp.cli import main
 from bayesgp.model.base import contents_of, pymc_form_of
+from bayesgp.prediction.loo import TooFewDraws
 from bayesgp.pymc_bridge.log_density import log_posterior
 from bayesgp.sklearn import BayesGPClassifier, BayesGPRegressor
 from bayesgp.solvers.sites import FixedSites, Sites
@@ -365,7 +366,13 @@ def loo(case, folder):
 
 @column(QUICK)
 def compare(case, folder):
-    table = bg.compare({"all": case.idata, "again": case.idata})
+    try:
+        table = bg.compare({"all": case.idata, "again": case.idata})
+    except TooFewDraws:
+        # That is right only if one draw fills the fifth of them that Pareto smoothing takes.
+        _, repeats = np.unique(Posterior.of(case.idata).thetas, axis=0, return_counts=True)
+        assert repeats.max() >= repeats.sum() / 5
+        return
     np.testing.assert_allclose(table.elpd, bg.loo(case.idata).elpd)
     if case.hyperparameters and not case.has("map"):
         np.testing.assert_allclose(table.elpd, az.loo(case.idata).elpd)

@@ -7,15 +7,13 @@
 from functools import lru_cache
 
 import pytest
+from pymc.exceptions import SamplingError
 
-from tests.combinations.case import Case
+from tests.combinations.case import BY_PYMCS_SAMPLER, Case
 from tests.combinations.design import FIRST_ROWS, OTHER_ROWS, PAIRS, REFUSED, pairs_in
 from tests.combinations.features import FEATURES
 from tests.combinations.operations import LONG, OPERATIONS, QUICK
 from tests.helpers import ARVIZ_DEPRECATION
-
-#: These take ten seconds for a model, so `make test` runs them on every other one.
-BY_PYMCS_SAMPLER = {"pm_sample", "compute_log_likelihood"}
 
 case_of = lru_cache(maxsize=1)(Case)
 
@@ -24,6 +22,7 @@ def cells():
     for names in FIRST_ROWS + OTHER_ROWS:
         left_out = {operation for name in names for operation in FEATURES[name].absent_from}
         left_out |= set() if names in FIRST_ROWS else set(LONG)
+        # PyMC's sampler takes ten seconds for a model, so `make test` runs it on every other one.
         quick = set(QUICK) - (set() if names in FIRST_ROWS[::2] else BY_PYMCS_SAMPLER)
         for operation in OPERATIONS:
             if operation not in left_out:
@@ -39,7 +38,7 @@ def cells():
 def test_cell(names, operation, tmp_path):
     case = case_of(*names)
     if refusals := case.refusals(operation):
-        with pytest.raises((TypeError, ValueError), match="|".join(refusals)):
+        with pytest.raises((TypeError, ValueError, SamplingError), match="|".join(refusals)):
             OPERATIONS[operation](case, tmp_path)
     else:
         OPERATIONS[operation](case, tmp_path)

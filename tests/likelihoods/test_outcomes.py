@@ -8,9 +8,11 @@ import pytest
 from scipy import special, stats
 
 import bayesgp as bg
+from bayesgp.checks.examination import Examination
 from bayesgp.likelihoods.entries import Entries
+from bayesgp.report.figures import diagnostics
 from tests import reference
-from tests.helpers import fit, problem, uncorrected, value, value_and_gradient
+from tests.helpers import ARVIZ_DEPRECATION, fit, problem, uncorrected, value, value_and_gradient
 from tests.likelihoods.common import TextbookEP, on_grid
 
 CUTS = np.array([-1.3, -0.4, 1.7])
@@ -207,6 +209,16 @@ def test_an_ordered_category_needs_no_argument_and_keeps_a_class_that_no_row_has
     np.testing.assert_allclose(chances, np.diff([0, *below, 1]), atol=1e-6)
     assert np.exp(found.log_density.item()) == pytest.approx(chances[3])
     assert "'awful', 'poor'" in found.attrs["classes"]
+
+
+@pytest.mark.filterwarnings(ARVIZ_DEPRECATION)
+def test_the_rootogram_of_ratings_names_their_classes():
+    (x, y), words = rows("logit"), ["awful", "poor", "fair", "good"]
+    rating = pd.Categorical.from_codes(y - 1, words, ordered=True)
+    exhibits = diagnostics(Examination(fit(bg.GP(x, rating, KERNEL), "map")))
+    [ax] = next(each for each in exhibits if each.title == "Rootogram").figure.axes
+    assert ax.get_xticks().tolist() == [0, 1, 2, 3]
+    assert [label.get_text() for label in ax.get_xticklabels()] == words
 
 
 def test_whole_numbers_stand_for_themselves():
