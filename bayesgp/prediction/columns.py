@@ -32,6 +32,8 @@ class Question(NamedTuple):
     wants_y: bool = True
     #: A value of μ, or of any other quantity itself, whose chance of being exceeded is wanted.
     above: float | None = None
+    #: Whether to give a new y's median, which under a likelihood takes a search.
+    wants_median: bool = True
 
     @property
     def is_f(self) -> bool:
@@ -70,7 +72,7 @@ def columns_for(
         has_cdf = not model.why_without("cdf")
         of_y |= _interval("y", y, ci_prob) if has_cdf else {}
         of_y |= {"log_density": y.log_density(rows.y)} if question.is_scored else {}
-        of_y |= {"y_median": y.quantile(0.5)} if has_cdf else {}
+        of_y |= {"y_median": y.quantile(0.5)} if has_cdf and question.wants_median else {}
         if isinstance(schema := rows.schema, OrderedSchema):
             for label, code in zip(schema.classes, schema.codes, strict=True):
                 of_y[f"p_class_{label}"] = np.exp(y.log_density(np.full(len(rows.y), float(code))))

@@ -197,7 +197,9 @@ def solver(case, folder):
     found, expected = (model.log_marginal_likelihood(**values) for model in (case.model, dense))
     assert found == pytest.approx(expected, abs=tolerance(case))
     exact = bg.fit(dense, "map", initvals=values, predictive=False, **QUIET)
-    exact, ours = (case.predict(uncorrected(t)) for t in (with_draws(exact, case.few), case.few))
+    # A solver is sized for the whole posterior, and not for each draw in its tails.
+    traces = with_draws(exact, case.idata), case.idata
+    exact, ours = (case.predict(uncorrected(each), draws="all") for each in traces)
     gaps = (ours.f_mean - exact.f_mean) / exact.f_sd, np.log(ours.f_sd / exact.f_sd)
     np.testing.assert_allclose(gaps, 0, atol=tolerance(case))
 
