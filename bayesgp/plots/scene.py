@@ -148,7 +148,7 @@ class Scene:
     def at(self, X: Array, draws: int | str = _DRAWS, with_y: bool = True) -> xr.Dataset:
         f = self._posterior.marginal.solver.f
         rows = read_rows(self._posterior, f, self.schema.frame(X), None, {})
-        question = Question(f, self._ci_prob, wants_y=with_y and self._shows_y, wants_median=False)
+        question = Question(f, self._ci_prob, wants_y=with_y and self._shows_y, is_drawn=True)
         return summaries(self._posterior, rows, question, draws)
 
     def partial_residuals(self, rows: Data, change: Array) -> Array | None:

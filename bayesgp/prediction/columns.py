@@ -12,12 +12,15 @@ from bayesgp.base.errors import listing
 from bayesgp.data.classes import OrderedSchema
 from bayesgp.data.schema import Data
 from bayesgp.likelihoods.base import ObservationModel
+from bayesgp.likelihoods.linked import Linked
 from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.likelihoods.predictive import Mixture, Normal, ThroughLink
 from bayesgp.likelihoods.row_data import why_without_y
 from bayesgp.process.quantity import Quantity
 
 _DOMINATED = "is NaN where a few draws dominate it, so that it may be infinite: use the median"
+#: Under a likelihood each part of a mixture takes integrals, so a plot's band of y has few parts.
+_DRAWN_PARTS = 32
 
 
 class Question(NamedTuple):
@@ -32,8 +35,8 @@ class Question(NamedTuple):
     wants_y: bool = True
     #: A value of μ, or of any other quantity itself, whose chance of being exceeded is wanted.
     above: float | None = None
-    #: Whether to give a new y's median, which under a likelihood takes a search.
-    wants_median: bool = True
+    #: Whether it is for a plot, which needs of a new y only an interval that satisfies the eye.
+    is_drawn: bool = False
 
     @property
     def is_f(self) -> bool:
@@ -59,7 +62,12 @@ def columns_for(
     averaged = moments[-2:] if model.link.name == "log" else moments[:2]
     f = Mixture(weights, of_f := Normal(means, np.sqrt(variances)))
     columns = _moments("f", f) | _interval("f", f, ci_prob)
-    if question.has_y(model, rows):
+    if question.has_y(model, rows) and question.is_drawn and isinstance(model, Linked):
+        if not model.why_without("cdf"):
+            few, shares = _thinned(weights)
+            of_few = marginal.predictive(thetas[few], rows, means[few], variances[few])
+            columns |= _interval("y", Mixture(shares, of_few), ci_prob)
+    elif question.has_y(model, rows):
         # A row that lacks its error bar is worked with any, and then blanked.
         lacking = model.is_unknown_at(rows)
         filled = {name: np.where(lacking, 1.0, given) for name, given in rows.row_data.items()}
@@ -72,7 +80,7 @@ def columns_for(
         has_cdf = not model.why_without("cdf")
         of_y |= _interval("y", y, ci_prob) if has_cdf else {}
         of_y |= {"log_density": y.log_density(rows.y)} if question.is_scored else {}
-        of_y |= {"y_median": y.quantile(0.5)} if has_cdf and question.wants_median else {}
+        of_y |= {"y_median": y.quantile(0.5)} if has_cdf else {}
         if isinstance(schema := rows.schema, OrderedSchema):
             for label, code in zip(schema.classes, schema.codes, strict=True):
                 of_y[f"p_class_{label}"] = np.exp(y.log_density(np.full(len(rows.y), float(code))))
@@ -117,6 +125,17 @@ def notes_on(
         }
         reasons += [f"there is no {what}, because {why}" for what, why in lacks.items() if why]
     return attrs | ({"missing": "; ".join(reasons)} if reasons else {})
+
+
+def _thinned(weights: Array) -> tuple[Array, Array]:
+    """A stratified sample of a mixture's parts, and their weights in it."""
+    if len(weights) <= _DRAWN_PARTS:
+        return np.arange(len(weights)), weights
+    places = (
+        np.arange(_DRAWN_PARTS) + np.random.default_rng(0).random(_DRAWN_PARTS)
+    ) / _DRAWN_PARTS
+    kept, counts = np.unique(np.searchsorted(np.cumsum(weights), places), return_counts=True)
+    return kept, counts / _DRAWN_PARTS
 
 
 def _moments(name: str, mixture: Mixture) -> dict[str, Array]:

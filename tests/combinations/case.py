@@ -40,8 +40,10 @@ class Case:
     def refusals(self, operation):
         """The words of each error that one of its features makes this operation raise."""
         chosen = self.choice if self.has("auto_gp") else ""
-        if chosen.startswith("GP(Constant(),") and self.has("state_space"):
-            return ["auto_gp chose the kernel Constant.*must measure one input"]
+        if self.has("state_space") and (
+            chosen.startswith("GP(Constant(),") or "Features" in chosen
+        ):
+            return ["auto_gp chose the kernel .* cannot serve"]
         if operation in BY_PYMCS_SAMPLER and not self.model.pymc_model.free_RVs:
             return ["does not contain any free variables"]
         names = [*self.names, "Matern12"] if "Matern12" in chosen else self.names
@@ -137,4 +139,6 @@ class Case:
             "quiet": True,
             "random_seed": 1,
         }
-        return pm.sample(4, tune=10, model=self.model.pymc_model, **nuts, **options, **UNCOMPILED)
+        # Uncompiled, PyTensor adds at most 31 terms, and each variable gives two.
+        options |= UNCOMPILED if len((model := self.model.pymc_model).free_RVs) < 15 else {}
+        return pm.sample(4, tune=10, model=model, **nuts, **options)

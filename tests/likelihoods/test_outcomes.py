@@ -221,6 +221,17 @@ def test_the_rootogram_of_ratings_names_their_classes():
     assert [label.get_text() for label in ax.get_xticklabels()] == words
 
 
+@pytest.mark.filterwarnings("ignore::bayesgp.FitWarning")  # the run is short
+def test_a_plots_band_of_y_holds_its_share_of_the_predicted_draws():
+    idata = fit(bg.GP(*rows("Tweedie"), likelihood=bg.Tweedie()), draws=100, chains=2)
+    [ax] = bg.plot_fit(idata, ci_prob=0.8).axes
+    [band] = [each for each in ax.collections if each.get_label().startswith("new observation")]
+    x, top = max(band.get_paths()[0].vertices, key=lambda corner: corner[1])
+    y = bg.sample_functions(idata, [x], draws=4_000, random_seed=1).predictions.y
+    # The band has 32 parts, and a part's own share beyond it has an sd of under 0.1.
+    assert (y > top).mean() == pytest.approx(0.1, abs=3 * np.hypot(0.1 / 32**0.5, 0.3 / 4_000**0.5))
+
+
 def test_whole_numbers_stand_for_themselves():
     x, y = rows("logit")
     plain, tens = (
