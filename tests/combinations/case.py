@@ -129,6 +129,11 @@ class Case:
     def predict(self, idata, rows=NEW, **options):
         return bg.predict(idata, self.X(rows), row_data=self.row_data(rows), **options)
 
+    @property
+    def mode_of_logp(self):
+        """Without a compiler, PyTensor adds at most 31 terms, and each variable gives two."""
+        return "FAST_COMPILE" if len(self.model.pymc_model.free_RVs) < 15 else "FAST_RUN"
+
     @cached_property
     def sampled(self):
         """A few steps of PyMC's own sampler."""
@@ -139,6 +144,5 @@ class Case:
             "quiet": True,
             "random_seed": 1,
         }
-        # Uncompiled, PyTensor adds at most 31 terms, and each variable gives two.
-        options |= UNCOMPILED if len((model := self.model.pymc_model).free_RVs) < 15 else {}
-        return pm.sample(4, tune=10, model=model, **nuts, **options)
+        options["compile_kwargs"] = {"mode": self.mode_of_logp}
+        return pm.sample(4, tune=10, model=self.model.pymc_model, **nuts, **options)

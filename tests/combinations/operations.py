@@ -176,7 +176,7 @@ def pickling(case, folder):
     assert str(model) == str(case.model)
     assert model.log_marginal_likelihood(**values) == case.model.log_marginal_likelihood(**values)
     twins = case.model.pymc_model, cloudpickle.loads(cloudpickle.dumps(case.model.pymc_model))
-    first, second = (each.compile_logp(mode="FAST_COMPILE")(point) for each in twins)
+    first, second = (each.compile_logp(mode=case.mode_of_logp)(point) for each in twins)
     assert first == second and np.isfinite(first)
     assert case.predict(pickle.loads(pickle.dumps(case.few)), ci_prob=0.8).equals(case.predicted)
 
@@ -344,9 +344,11 @@ def update(case, folder):
     whole = case.build(TABLE)
     # The title may spell one prior in two ways: as a vector, or entry by entry.
     descriptions = updated.attrs["model"], contents_of(whole).description
-    # Several outputs' rows come in another order, so that their sums round differently.
+    # Several outputs' rows come in another order. So their sums round differently, and a user's
+    # kernel leaves its fingerprint at other rows.
+    ignored = dict.fromkeys(["title", "fingerprint"] if case.has("outputs") else ["title"])
     read = partial(json.loads, parse_float=lambda text: round(float(text), 10))
-    ours, theirs = (read(each)["fields"] | {"title": None} for each in descriptions)
+    ours, theirs = (read(each)["fields"] | ignored for each in descriptions)
     assert ours == theirs
     assert updated.attrs["priors"].splitlines()[1:] == str(whole).splitlines()[1:]
 
