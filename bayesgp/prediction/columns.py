@@ -62,12 +62,12 @@ def columns_for(
     averaged = moments[-2:] if model.link.name == "log" else moments[:2]
     f = Mixture(weights, of_f := Normal(means, np.sqrt(variances)))
     columns = _moments("f", f) | _interval("f", f, ci_prob)
-    if question.has_y(model, rows) and question.is_drawn and isinstance(model, Linked):
-        if not model.why_without("cdf"):
-            few, shares = _thinned(weights)
-            of_few = marginal.predictive(thetas[few], rows, means[few], variances[few])
-            columns |= _interval("y", Mixture(shares, of_few), ci_prob)
-    elif question.has_y(model, rows):
+    has_y, has_cdf = question.has_y(model, rows), not model.why_without("cdf")
+    if has_y and has_cdf and question.is_drawn and isinstance(model, Linked):
+        few, shares = _thinned(weights)
+        of_few = marginal.predictive(thetas[few], rows, means[few], variances[few])
+        columns |= _interval("y", Mixture(shares, of_few), ci_prob)
+    elif has_y:
         # A row that lacks its error bar is worked with any, and then blanked.
         lacking = model.is_unknown_at(rows)
         filled = {name: np.where(lacking, 1.0, given) for name, given in rows.row_data.items()}
@@ -77,7 +77,6 @@ def columns_for(
             of_y = _moments(
                 "y", y if len(moments) == 2 else Mixture(weights, predictive(*averaged))
             )
-        has_cdf = not model.why_without("cdf")
         of_y |= _interval("y", y, ci_prob) if has_cdf else {}
         of_y |= {"log_density": y.log_density(rows.y)} if question.is_scored else {}
         of_y |= {"y_median": y.quantile(0.5)} if has_cdf else {}
@@ -131,9 +130,9 @@ def _thinned(weights: Array) -> tuple[Array, Array]:
     """A stratified sample of a mixture's parts, and their weights in it."""
     if len(weights) <= _DRAWN_PARTS:
         return np.arange(len(weights)), weights
-    places = (
-        np.arange(_DRAWN_PARTS) + np.random.default_rng(0).random(_DRAWN_PARTS)
-    ) / _DRAWN_PARTS
+    # Even steps could land on the same stratum of every draw.
+    offsets = np.random.default_rng(0).random(_DRAWN_PARTS)
+    places = (np.arange(_DRAWN_PARTS) + offsets) / _DRAWN_PARTS
     kept, counts = np.unique(np.searchsorted(np.cumsum(weights), places), return_counts=True)
     return kept, counts / _DRAWN_PARTS
 

@@ -237,9 +237,8 @@ def _for_tied_values(examination: Examination) -> Iterator[Exhibit]:
         ax, schema = figure.axes[0], examination.posterior.data.schema
         if isinstance(schema, ClassSchema):
             ax.set_xticks(schema.codes, [plain(str(each)) for each in schema.classes])
-            ax.set(
-                xlim=(schema.codes[0] - 0.5, schema.codes[-1] + 0.5), xlabel=plain(schema.target)
-            )
+            ax.set_xlim(schema.codes[0] - 0.5, schema.codes[-1] + 0.5)
+            ax.set_xlabel(plain(schema.target))
         else:
             ax.set_xlim(-1, 1.2 * y.max() + 2)
         caption = "How many rows have each value, in black, among the intervals of the replicates."
