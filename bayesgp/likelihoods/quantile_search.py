@@ -10,8 +10,6 @@ from bayesgp.base.arrays import Array
 _MOST_STEPS = 200
 #: A continuous quantile is found to this many sds of an equivalent Gaussian.
 _TOLERANCE = 1e-5
-#: A step gains ground if it passes the quantile, or leaves under this share of the gap.
-_GAIN = 0.9
 #: A quantile beyond this counts as infinite.
 _HUGE = 1e100
 
@@ -26,19 +24,18 @@ def search_quantile(
 ) -> Array:
     """For each row, the least y whose `cdf(y, rows)` reaches the probability.
 
-    It follows secants on the probit scale while those gain ground. Otherwise it strides out from
-    `start` until the quantile is bracketed, and then bisects. No y lies below `lowest`.
+    It strides out from `start` until the quantile is bracketed, and then closes in by secants on
+    the probit scale. No y lies below `lowest`.
     """
     count = len(start)
     ends = np.full((2, count), [[lowest - is_whole], [np.inf]])
-    latest, found = np.full((2, count), np.nan), np.full(count, np.nan)
-    is_tried = np.zeros((2, count), bool)
+    excesses, found = np.full((2, count), np.nan), np.full(count, np.nan)
     rows, y = np.arange(count), np.floor(start) if is_whole else start
     stride = np.maximum(step, 1) if is_whole else step.copy()
     for turn in range(_MOST_STEPS):
         excess = ndtri(np.clip(cdf(y, rows), 1e-12, 1 - 1e-12)) - ndtri(probability)
         side = (excess >= 0).astype(int)
-        ends[side, rows], is_tried[side, rows] = y, True
+        ends[side, rows], excesses[side, rows] = y, excess
         (low, high), is_lost = ends[:, rows], np.abs(y) > _HUGE
         is_close = (np.abs(excess) < _TOLERANCE) & (not is_whole)
         found[rows] = np.where(is_lost, np.copysign(np.inf, y), np.where(is_close, y, high))
@@ -47,14 +44,12 @@ def search_quantile(
         if not (rows := rows[is_open]).size:
             break
 
-        (low, high), y, excess = ends[:, rows], y[is_open], excess[is_open]
-        (before, its_excess), latest[:, rows] = latest[:, rows], (y, excess)
-        with np.errstate(all="ignore"):
-            secant = y - excess * (y - before) / (excess - its_excess)
-            gains = (excess / its_excess < _GAIN) & (low < secant) & (secant < high)
-            outwards = y - np.copysign(stride[rows], excess)
-            safe = np.where(is_tried[:, rows].all(axis=0), (low + high) / 2, outwards)
+        (low, high), (below, above), y = ends[:, rows], excesses[:, rows], y[is_open]
+        with np.errstate(invalid="ignore", over="ignore"):
+            # A secant can creep towards a root from one side, so every third step is a bisection.
+            share = 0.5 if turn % 3 == 2 else below / (below - above)
+            outwards = np.where(np.isnan(above), y + stride[rows], y - stride[rows])
+            y = np.where(np.isnan(below + above), outwards, low + share * (high - low))
             stride[rows] *= 2 + turn
-        y = np.where(gains, secant, safe)
         y = np.clip(np.round(y), low + 1, high - 1) if is_whole else np.maximum(y, low)
     return found

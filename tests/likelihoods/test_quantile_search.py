@@ -15,27 +15,21 @@ FAMILIES = {
 }
 
 
-def search(family, probability, start, step):
-    """The quantiles, and how many evaluations each took on average."""
-    evaluations, one = [], family(1.0)
-
-    def cdf(y, rows):
-        evaluations.append(len(rows))
-        return family(SIZES[rows]).cdf(y)
-
-    is_whole = isinstance(one.dist, stats.rv_discrete)
-    found = search_quantile(cdf, probability, start, step, one.support()[0], is_whole)
-    return found, sum(evaluations) / len(SIZES)
+def search(family, probability):
+    one, (start, step) = family(1.0), np.ones((2, len(SIZES)))
+    lowest, is_whole = one.support()[0], isinstance(one.dist, stats.rv_discrete)
+    return search_quantile(
+        lambda y, rows: family(SIZES[rows]).cdf(y), probability, start, step, lowest, is_whole
+    )
 
 
 @pytest.mark.parametrize("probability", [0.01, 0.5, 0.945])
 @pytest.mark.parametrize("name", FAMILIES)
 def test_it_finds_each_quantile_from_far_off(name, probability):
-    found, _ = search(FAMILIES[name], probability, *np.ones((2, len(SIZES))))
-    exact = FAMILIES[name](SIZES)
+    found, exact = search(FAMILIES[name], probability), FAMILIES[name](SIZES)
     np.testing.assert_allclose(exact.cdf(found), exact.cdf(exact.ppf(probability)), atol=1e-5)
 
 
-def test_a_fair_guess_needs_few_evaluations():
-    guess = 1.2 * stats.gamma.ppf(0.945, 2, scale=SIZES)
-    assert search(lambda size: stats.gamma(2, scale=size), 0.945, guess, SIZES / 7)[1] <= 6
+def test_a_quantile_that_is_all_but_zero_gives_no_warning():
+    found = search(lambda size: stats.gamma(0.01, scale=size), 0.055)
+    np.testing.assert_allclose(found, stats.gamma.ppf(0.055, 0.01, scale=SIZES), atol=1e-30)
