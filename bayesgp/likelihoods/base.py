@@ -51,6 +51,11 @@ class ObservationModel(SharesPrograms, ABC):
         return None
 
     @property
+    def most_drawn_parts(self) -> int | None:
+        """How many parts of the mixture give a plot its band of y, where each costs integrals."""
+        return None
+
+    @property
     def row_data_names(self) -> tuple[str, ...]:
         """The names of what it must know about a row in order to say how that row's y scatters."""
         return ()

@@ -78,6 +78,10 @@ class Linked(ObservationModel):
         return 100
 
     @property
+    def most_drawn_parts(self) -> int:
+        return 32
+
+    @property
     def row_data_names(self) -> tuple[str, ...]:
         return tuple(self.formula.row_data)
 

@@ -1,7 +1,7 @@
 """Each cycle of a series over one period, by the calendar and in y's units."""
 
 import calendar
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -9,6 +9,7 @@ import pandas as pd
 from bayesgp.base.arrays import Array, evenly_spaced
 from bayesgp.data.calendar import DAYS_IN_YEAR
 from bayesgp.data.series import Series
+from bayesgp.parameters.settings import number_of
 from bayesgp.plots.canvas import band, centre_line, panels, plain
 from bayesgp.prediction.moments import predict
 from bayesgp.trace.posterior import Posterior
@@ -52,10 +53,9 @@ def _periods_by_term(posterior: Posterior, series: Series) -> dict[str, float]:
     found = {}
     for name, term in posterior.process.terms.items():
         for leaf in term.leaves:
-            period: Any = leaf.setting_for("period")
+            period = leaf.setting_for("period")
             if period is not None and leaf.formula.on == (series.column,):
-                is_fixed = isinstance(period, float)
-                found[name] = period if is_fixed else np.median(posterior.thetas[:, period.index])
+                found[name] = np.median(number_of(period, posterior.thetas))
     return found
 
 

@@ -71,23 +71,25 @@ def plot_fit(
     if many := Many.of(idata):
         return _curve_by_series(many, X, interval_mass(ci_prob), ax)
     scene = Scene(idata, X, interval_mass(ci_prob))
-    if scene.time is not None:
-        figure, [ax] = panels(1, ax)
-        scene.along_time(ax)
-        legend_above(ax)
-        return figure
-    measured, levels = len(scene.grids.measured), len(scene.grids.levels)
-    if measured + levels == 1:
-        return _curve(scene, ax)
-    if scene.treatments and scene.course is not None:
-        return _curve_by_treatment(scene, scene.course, ax)
-    if measured == 1:
-        return _curve_by_level(scene, ax)
-    if measured == 2 and scene.grids.levels in ([], scene.grids.outputs):
-        return draw_maps(scene, ax)
-    if scene.is_drawn_by_components:
+    if (kind := scene.kind) == "components":
         return plot_components(idata, X, ci_prob=ci_prob, ax=ax)
-    return _against_fitted(scene, ax) if scene.grids.outputs else _slices(scene, ax)
+    draw = {
+        "series": _series,
+        "curve": _curve,
+        "treatments": _curve_by_treatment,
+        "levels": _curve_by_level,
+        "maps": draw_maps,
+        "against fitted": _against_fitted,
+        "slices": _slices,
+    }
+    return draw[kind](scene, ax)
+
+
+def _series(scene: Scene, ax: Any) -> "Figure":
+    figure, [ax] = panels(1, ax)
+    scene.along_time(ax)
+    legend_above(ax)
+    return figure
 
 
 def _curve(scene: Scene, ax: Any) -> "Figure":
@@ -131,9 +133,10 @@ def _curve_by_level(scene: Scene, ax: Any) -> "Figure":
     return figure
 
 
-def _curve_by_treatment(scene: Scene, k: int, ax: Any) -> "Figure":
+def _curve_by_treatment(scene: Scene, ax: Any) -> "Figure":
     """The curve of a group whose random effects are 0, over a thin line for each group."""
-    grids, columns = scene.grids, scene.treatments
+    grids, columns, k = scene.grids, scene.treatments, scene.course
+    assert k is not None
     levels, total = (grids.combinations(columns, most) for most in (grids.most_panels, None))
     figure, axes = panels(len(levels), ax, (3.8, 2.9), 2 if len(levels) == 4 else 3)
     column, name = scene.schema.columns[k], listing(scene.schema.names_at(scene.grouping))

@@ -4,7 +4,7 @@ import copy
 import itertools
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -38,6 +38,10 @@ if TYPE_CHECKING:
 
 #: Plenty for the eye.
 _DRAWS = 100
+
+Kind = Literal[
+    "series", "curve", "treatments", "levels", "maps", "against fitted", "components", "slices"
+]
 
 
 class Scene:
@@ -88,13 +92,24 @@ class Scene:
         return next((each[0] for each in choices if len(each) == 1), None)
 
     @property
-    def is_drawn_by_components(self) -> bool:
-        """Whether a term of the kernel is a surface among further inputs, which no slice shows."""
-        process, grids = self._posterior.process, self.grids
-        if self.time is not None or (self.treatments and self.course is not None) or grids.outputs:
-            return False
-        has_more = len(grids.measured) > 1 and len(self.schema.columns) > 2
-        return has_more and any(map(process.is_surface, process.terms))
+    def kind(self) -> Kind:
+        """The figure that shows this fit."""
+        process, grids, measured = self._posterior.process, self.grids, len(self.grids.measured)
+        if self.time is not None:
+            return "series"
+        if measured + len(grids.levels) == 1:
+            return "curve"
+        if self.treatments and self.course is not None:
+            return "treatments"
+        if measured == 1:
+            return "levels"
+        if measured == 2 and grids.levels in ([], grids.outputs):
+            return "maps"
+        if grids.outputs:
+            return "against fitted"
+        # No slice shows a term of the kernel that is a surface among further inputs.
+        has_surface = measured and any(map(process.is_surface, process.terms))
+        return "components" if has_surface else "slices"
 
     def without_random_terms(self, sweeps: list[Array]) -> list[xr.Dataset]:
         """The curve along each, for a group whose random effects are all 0."""

@@ -12,15 +12,12 @@ from bayesgp.base.errors import listing
 from bayesgp.data.classes import OrderedSchema
 from bayesgp.data.schema import Data
 from bayesgp.likelihoods.base import ObservationModel
-from bayesgp.likelihoods.linked import Linked
 from bayesgp.likelihoods.marginal import MarginalLikelihood
 from bayesgp.likelihoods.predictive import Mixture, Normal, ThroughLink
 from bayesgp.likelihoods.row_data import why_without_y
 from bayesgp.process.quantity import Quantity
 
 _DOMINATED = "is NaN where a few draws dominate it, so that it may be infinite: use the median"
-#: Under a likelihood each part of a mixture takes integrals, so a plot's band of y has few parts.
-_DRAWN_PARTS = 32
 
 
 class Question(NamedTuple):
@@ -63,8 +60,8 @@ def columns_for(
     f = Mixture(weights, of_f := Normal(means, np.sqrt(variances)))
     columns = _moments("f", f) | _interval("f", f, ci_prob)
     has_y, has_cdf = question.has_y(model, rows), not model.why_without("cdf")
-    if has_y and has_cdf and question.is_drawn and isinstance(model, Linked):
-        few, shares = _thinned(weights)
+    if has_y and has_cdf and question.is_drawn and model.most_drawn_parts:
+        few, shares = _thinned(weights, model.most_drawn_parts)
         of_few = marginal.predictive(thetas[few], rows, means[few], variances[few])
         columns |= _interval("y", Mixture(shares, of_few), ci_prob)
     elif has_y:
@@ -126,15 +123,15 @@ def notes_on(
     return attrs | ({"missing": "; ".join(reasons)} if reasons else {})
 
 
-def _thinned(weights: Array) -> tuple[Array, Array]:
+def _thinned(weights: Array, most: int) -> tuple[Array, Array]:
     """A stratified sample of a mixture's parts, and their weights in it."""
-    if len(weights) <= _DRAWN_PARTS:
+    if len(weights) <= most:
         return np.arange(len(weights)), weights
     # Even steps could land on the same stratum of every draw.
-    offsets = np.random.default_rng(0).random(_DRAWN_PARTS)
-    places = (np.arange(_DRAWN_PARTS) + offsets) / _DRAWN_PARTS
+    offsets = np.random.default_rng(0).random(most)
+    places = (np.arange(most) + offsets) / most
     kept, counts = np.unique(np.searchsorted(np.cumsum(weights), places), return_counts=True)
-    return kept, counts / _DRAWN_PARTS
+    return kept, counts / most
 
 
 def _moments(name: str, mixture: Mixture) -> dict[str, Array]:

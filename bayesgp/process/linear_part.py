@@ -10,7 +10,7 @@ from bayesgp.base.arrays import Array, Tensor
 from bayesgp.basis.base import Basis
 from bayesgp.basis.feature_map import FeatureMap
 from bayesgp.data.schema import Schema
-from bayesgp.parameters.settings import Free
+from bayesgp.parameters.settings import Free, number_of
 from bayesgp.runtime.memory import SharesPrograms
 
 
@@ -66,8 +66,7 @@ class LinearPart(SharesPrograms):
         scales, first = np.empty((len(thetas), self.width)), int(self.intercept_scale is not None)
         scales[:, :first] = self.intercept_scale or 0.0
         if self.features is not None:
-            own = self.feature_scale
-            scales[:, first:] = thetas[:, [own.index]] if isinstance(own, Free) else own
+            scales[:, first:] = number_of(self.feature_scale, thetas)[..., None]
         return scales
 
     def weight_names(self, schema: Schema) -> list[str]:

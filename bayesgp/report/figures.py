@@ -48,7 +48,7 @@ def of_function(examination: Examination) -> Iterator[Exhibit]:
     """The sections about f that follow the fit itself, drawn as they are asked for."""
     idata, process = examination.idata, examination.posterior.process
     measured = np.delete(examination.posterior.data.X, process.level_columns, axis=1)
-    is_drawn = Scene(idata, None, interval_mass(None)).is_drawn_by_components
+    is_drawn = Scene(idata, None, interval_mass(None)).kind == "components"
     if (len(process.terms) > 1 or len(process.mean_columns) > 1) and process.terms and not is_drawn:
         yield Exhibit(
             "Components",

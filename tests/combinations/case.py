@@ -10,6 +10,7 @@ from tests.combinations.features import AXES, FEATURES, NEW, TABLE
 
 FIRST = TABLE[:-2]
 BY_PYMCS_SAMPLER = {"pm_sample", "compute_log_likelihood", "long_run"}
+NOTHING_TO_SAMPLE = "does not contain any free variables"
 QUIET = {"random_seed": 1, "progressbar": False}
 #: PyMC's graphs then run without a compiler.
 UNCOMPILED = {"compile_kwargs": {"mode": "FAST_COMPILE"}}
@@ -43,9 +44,9 @@ class Case:
         if self.has("state_space") and (
             chosen.startswith("GP(Constant(),") or "Features" in chosen
         ):
-            return ["auto_gp chose the kernel .* cannot serve"]
+            return ["auto_gp chose the kernel .* must measure one input"]
         if operation in BY_PYMCS_SAMPLER and not self.model.pymc_model.free_RVs:
-            return ["does not contain any free variables"]
+            return [NOTHING_TO_SAMPLE]
         names = [*self.names, "Matern12"] if "Matern12" in chosen else self.names
         declared = (FEATURES[name].refused_by.items() for name in names)
         return [words for own in declared for words, names in own if operation in names]

@@ -9,7 +9,7 @@ from functools import lru_cache
 import pytest
 from pymc.exceptions import SamplingError
 
-from tests.combinations.case import BY_PYMCS_SAMPLER, Case
+from tests.combinations.case import BY_PYMCS_SAMPLER, NOTHING_TO_SAMPLE, Case
 from tests.combinations.design import FIRST_ROWS, OTHER_ROWS, PAIRS, REFUSED, pairs_in
 from tests.combinations.features import FEATURES
 from tests.combinations.operations import LONG, OPERATIONS, QUICK
@@ -38,7 +38,8 @@ def cells():
 def test_cell(names, operation, tmp_path):
     case = case_of(*names)
     if refusals := case.refusals(operation):
-        with pytest.raises((TypeError, ValueError, SamplingError), match="|".join(refusals)):
+        errors = SamplingError if refusals == [NOTHING_TO_SAMPLE] else (TypeError, ValueError)
+        with pytest.raises(errors, match="|".join(refusals)):
             OPERATIONS[operation](case, tmp_path)
     else:
         OPERATIONS[operation](case, tmp_path)

@@ -115,14 +115,18 @@ TABLE = {"x": X, "y": Y, "g": ["a", "b"] * 6}
         ("y ~ s(x)", {"increasing": "x", "decreasing": "x"}, "cannot both increase and decrease"),
         ("y ~ s(x) + g", {"increasing": "g"}, "'g' holds levels"),
         ("y ~ s(x, kernel='Matern12')", {"increasing": "x"}, "too rough .* Use a smoother kernel"),
-        ("y ~ s(x)", {"increasing": True}, "take the names of columns"),
         ("y ~ x", {"increasing": "x"}, "needs a smooth term"),
         ("y ~ s(x)", {"increasing": "x", "solver": "state_space"}, "'state_space' cannot serve"),
     ],
 )
 def test_what_cannot_work_is_refused_by_name(formula, arguments, words):
-    with pytest.raises((TypeError, ValueError), match=words):
+    with pytest.raises(ValueError, match=words):
         bg.from_formula(formula, TABLE, **arguments)
+
+
+def test_a_direction_needs_a_column():
+    with pytest.raises(TypeError, match="take the names of columns"):
+        bg.from_formula("y ~ s(x)", TABLE, increasing=True)
 
 
 def test_too_many_rows_for_the_dense_solver_are_refused_at_once():
