@@ -137,7 +137,8 @@ def compute_log_likelihood(case, folder):
         finding = bg.check(idata).findings["approximation"]
         assert "A finer one moves" in finding.evidence
         spread, stated = np.std([*map(gap, range(len(found)))]), Posterior.of(idata).run.error
-        assert spread < stated.hyperparameters + NEGLIGIBLE or finding.verdict == "fail"
+        allowed = {"ok": NEGLIGIBLE, "note": stated.hyperparameters + NEGLIGIBLE, "fail": np.inf}
+        assert spread < allowed[finding.verdict]
 
 
 @column(QUICK)
