@@ -47,10 +47,14 @@ class Roles:
             *(self.noise.level_columns(schema) if isinstance(self.noise, Noise) else ()),
         }
 
+    def events(self, schema: Schema) -> list[int]:
+        """The columns that the mean reads as `Events`."""
+        return level_columns_of(self._mean_parts, schema, Events)
+
     def as_used(self, X: Any, schema: Schema) -> Schema:
         """X's schema without the columns that no part uses, and with codes read as levels."""
         schema = schema.with_levels(self._coded(schema))
-        schema = schema.with_blanks(X, level_columns_of(self._mean_parts, schema, Events))
+        schema = schema.with_blanks(X, self.events(schema))
         used = self._used(schema)
         output = {len(schema.columns) - 1} if isinstance(schema, OutputSchema) else set()
         if not used - output:

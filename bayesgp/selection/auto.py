@@ -102,7 +102,8 @@ def auto_gp(
 def _read(X: Any, y: Any, by: Columns, given: dict[str, Any]) -> Data:
     if "kernel" in given and not _names_columns(by):  # it knows which numbers stand for levels
         return contents_of(GP(X, y, **given)).problem.likelihood.data
-    data = observing_of(given).read(X, y, partial(_as_used, X, by), given.get("real_values"))
+    as_used = partial(_as_used, X, by, given.get("mean"))
+    data = observing_of(given).read(X, y, as_used, given.get("real_values"))
     for column in data.schema.columns:
         refuse_unread_text(column, len(data.y))
     return data
@@ -118,7 +119,7 @@ def _names_columns(by: Any) -> bool:
     return by is not None and np.size(by) > 0
 
 
-def _as_used(X: Any, by: Columns, schema: Schema) -> Schema:
+def _as_used(X: Any, by: Columns, mean: Any, schema: Schema) -> Schema:
     """Labels are text, whatever they look like; and beside dates, blank text may be no event."""
     labels = schema.positions(by, text=True) if _names_columns(by) else ()
     if any(column.origin for column in schema.columns):
@@ -126,7 +127,8 @@ def _as_used(X: Any, by: Columns, schema: Schema) -> Schema:
         text = (k for k, column in enumerate(schema.columns) if column.is_text and k not in labels)
         sparse = [k for k in text if shares.get(schema.names[k], 0) > _BLANK_SHARE]
         schema = schema.with_blanks(X, sparse)
-    return schema.with_levels(labels)
+    events = Roles(None, mean, None).events(schema)
+    return schema.with_levels([*labels, *events]).with_blanks(X, events)
 
 
 def _labels(data: Data, by: Columns, given: dict[str, Any]) -> list[int]:

@@ -69,9 +69,11 @@ def chosen_model(
     if np.ptp(data.y) == 0 and not any(v is not None for k, v in given.items() if k != "transform"):
         raise ValueError(f"y is {data.y[0]:g} in every row, so there is no model to choose")
     is_mean_open = not {"mean", "mean_scale"} & set(given)
-    labels = label_columns(data) if is_mean_open else None
-    labels = text_columns(data) if labels is None else labels
-    series = Series.find(data, labels) or Series.find(data, text_columns(data))
+    text, labels = text_columns(data), label_columns(data)
+    in_mean = _effects_in(given.get("mean"), data, labels)
+    if labels is None or not is_mean_open:  # a kernel takes no events
+        labels = [k for k in text if k not in in_mean]
+    series = Series.find(data, labels) or Series.find(data, text)
     series = series if series and extents(series.times) > 0 and "kernel" not in given else None
     is_in_time = series is not None and series.is_in_time
     if (holidays or periods) and series is None:
@@ -108,7 +110,8 @@ def chosen_model(
 
     menus: list[Menu] = [MeanMenu(is_mean_open)] if "kernel" in given else []
     if series is not None:
-        menus = [SeriesMenu(series, names, is_mean_open, holidays, periods)]
+        effects = data.schema.names_at(in_mean)
+        menus = [SeriesMenu(series, names, effects, is_mean_open, holidays, periods)]
     if "kernel" not in given and not (holidays or periods or _is_only_a_series(series)):
         menus.insert(is_in_time, TableMenu(data, is_mean_open))
     rankings: list[tuple[Menu, list[Candidate]]] = []
@@ -141,6 +144,13 @@ def _is_only_a_series(series: Series | None) -> bool:
         return False
     is_alone = sum(not column.is_text for column in series.data.schema.columns) == 1
     return is_alone or (series.time.is_time and series.calendar is not None)
+
+
+def _effects_in(mean: Any, data: Data, labels: list[int] | None) -> list[int]:
+    """The columns whose levels the user's mean tells apart, and that surely label no series."""
+    roles = Roles(None, mean, None)
+    spare = set() if labels is None else roles.compared(data.schema).difference(labels)
+    return sorted(spare.union(roles.events(data.schema)))
 
 
 def _are_small_counts(series: Series, given: dict[str, Any]) -> bool:

@@ -67,13 +67,15 @@ type Term = Callable[[float], Kernel]
 class SeriesMenu(Menu):
     """A structural model of a series, with priors that follow its step and its span.
 
-    `labels` are the columns that tell several series apart. Any other text names events.
+    `labels` are the columns that tell several series apart. Any other text names events, whose
+    effects it adds unless the user's mean has them, as `in_mean` says.
     """
 
     def __init__(
         self,
         series: Series,
         labels: list[str],
+        in_mean: list[str],
         is_mean_open: bool,
         holidays: str | None,
         periods: Sequence[Any],
@@ -84,7 +86,7 @@ class SeriesMenu(Menu):
         self._step, self._span = typical_step(series), float(np.ptp(series.times))
         self._unit = " days" if series.time.is_time else ""
         self._may_be_sharp = rows <= _MOST_ROWS_FOR_SHARP_CYCLES
-        self._effects = _effects(series, labels, holidays, self._on)
+        self._effects = _effects(series, [*labels, *in_mean], holidays, self._on)
         # As a term, a weak slope shrinks towards none. As the mean, it allows the quick solvers.
         self._is_line_in_mean = is_mean_open and (rows > FEW_ROWS or toeplitz.suits(series.times))
         known = known_cycles(series, periods)
@@ -187,13 +189,13 @@ class SeriesMenu(Menu):
 
 
 def _effects(
-    series: Series, labels: list[str], holidays: str | None, on: str | None
+    series: Series, taken: list[str], holidays: str | None, on: str | None
 ) -> dict[Option, Basis]:
     """The parts of the mean, whose weights are integrated out so that the quick solvers serve."""
     found: dict[Option, Basis] = {}
     numbers, curved = [], []
     for column, x in zip(series.data.schema.columns, series.data.X.T, strict=True):
-        if column.name in (series.time.name, *labels):
+        if column.name in (series.time.name, *taken):
             continue
         if column.is_text and len(column.levels) > 1:
             sentence = f"Each event in {column.name!r} has an effect."

@@ -56,6 +56,30 @@ def test_a_column_of_text_with_one_row_a_date_names_events(usual):
         bg.forecast(idata, 3)
 
 
+@pytest.mark.parametrize("times", [MONTHS, np.arange(60.0)], ids=["dates", "numbers"])
+@pytest.mark.parametrize(
+    ("basis", "usual", "event"),
+    [
+        (bg.Events, "none", "promo"),
+        (bg.Events, None, "promo"),
+        (bg.Events, 0, 1),
+        (bg.Events, np.nan, 1),
+        (bg.Levels, "none", "promo"),
+    ],
+)
+def test_an_effect_in_the_given_mean_is_not_modelled_a_second_time(times, basis, usual, event):
+    is_event = np.arange(60) % 7 < 2
+    X = pd.DataFrame({"t": times, "offer": [event if each else usual for each in is_event]})
+    y = 100 + 30 * is_event + noise(60)
+    idata = fit(bg.auto_gp(X, y, mean=basis("offer"), transform=None), "map")
+    mean, sd = weights(idata)
+    assert idata.observed_data.y.size == 60
+    # As for a difference of two means, which is all that white noise leaves to be estimated.
+    se = np.sqrt(y[is_event].var() / is_event.sum() + y[~is_event].var() / (~is_event).sum())
+    assert sd[name := f"offer[{event}]"] == pytest.approx(se, rel=3 / np.sqrt(2 * is_event.sum()))
+    assert abs(mean[name] - 30) < 3 * se
+
+
 def test_the_week_of_christmas_eve_is_forecast_and_not_the_week_after():
     weeks = pd.date_range("2016-01-04", "2023-01-09", freq="W-MON")
     has_eve = (weeks.month == 12) & (weeks.day >= 18) & (weeks.day <= 24)
