@@ -97,18 +97,25 @@ def contradiction():
         yield is_right, f"{name}: monotone fails in {sum(found)} of {len(found)}"
 
 
+GRADIENTS = {
+    "right slopes": [1, 1],
+    "slopes of the wrong sign": [-1, -1],
+    "one column of the wrong sign": [1, -1],
+}
+
+
 def slopes_fail(name, rng):
     """Ten runs of a simulator that is a random sum of waves in two inputs."""
     X, waves = rng.uniform(0, 1, (10, 2)), rng.normal(0, 2.5, (2, 3))
     phases = X @ waves + rng.uniform(0, 2 * np.pi, 3)
-    slopes = (-1 if "wrong" in name else 1) * np.cos(phases) @ waves.T
+    slopes = GRADIENTS[name] * (np.cos(phases) @ waves.T)
     model = bg.GP(X, np.sin(phases).sum(axis=1), slopes=dict(enumerate(slopes.T)))
     idata = fit(model, rng, chains=2, draws=250, predictive=False)
     return not bg.check(idata, cores=1).findings["slopes"].ok
 
 
 def gradients():
-    for name in ("right slopes", "slopes of the wrong sign"):
+    for name in GRADIENTS:
         found = repeat(slopes_fail, name, 50)
         is_right = np.mean(found) >= 0.5 if "wrong" in name else np.mean(found) <= 0.1
         yield is_right, f"{name}: slopes fails in {sum(found)} of {len(found)}"

@@ -12,7 +12,7 @@ from bayesgp.base.arrays import Array
 from bayesgp.base.errors import FitWarning
 from bayesgp.checks.findings import Finding, not_applicable
 from bayesgp.checks.randomised import replicated_values
-from bayesgp.checks.residuals import Test
+from bayesgp.checks.residuals import Test, relative
 from bayesgp.data.schema import Data
 from bayesgp.fitting.fit import fit
 from bayesgp.fitting.rebuild import rebuilt
@@ -65,19 +65,18 @@ def _draws_at(posterior: Posterior, X: Array, rng: Generator, along: str | None 
 def _measured(
     posterior: Posterior, likelihood: WithSlopes, rng: Generator, cores: int | None
 ) -> Finding:
-    sites, spans = likelihood.measured, likelihood.known.spans
+    sites, size = likelihood.measured, np.linalg.norm(likelihood.changes)
     marginal, sizes, shares, noise = posterior.marginal.ready(), [], [], []
     for theta in posterior.spaced(_SETTINGS):
         conditional = marginal.condition(theta[None])
         values, own = replicated_values(marginal, conditional, _REPLICATES, rng), conditional.batch
         errors, sd = conditional.left_out_errors(np.vstack([own.sites.values, values]))
         sizes.append(np.mean((errors / sd)[:, sites] ** 2, axis=1))
-        measured = own.sites.values[0, sites]
-        shares.append(np.linalg.norm(errors[0, sites]) / (np.linalg.norm(measured) or np.inf))
+        shares.append(np.linalg.norm(errors[0, sites]) / (size or np.inf))
         noise.append(np.sqrt(own.sites.variances[0, sites]))
-    p_value, ratio = _against_y(posterior, measured, np.array(noise), spans, rng, cores)
+    p_value, steepness = _against_y(posterior, likelihood, np.array(noise), rng, cores)
     evidence = (
-        f"They are {ratio:.2g} times as steep as y alone suggests. Left out, each is missed by "
+        f"{steepness}. Left out, each is missed by "
         f"{np.mean(shares):.1%} of their size, which is "
         f"{np.sqrt(np.mean(sizes, axis=0)[0]):.1f} times what the model expects"
     )
@@ -93,27 +92,41 @@ def _measured(
 
 
 def _against_y(
-    posterior: Posterior,
-    measured: Array,
-    noise: Array,
-    spans: Array,
-    rng: Generator,
-    cores: int | None,
-) -> tuple[float, float]:
-    """A p-value for the measured slopes' regression on those of a fit to y, and its coefficient.
+    posterior: Posterior, likelihood: WithSlopes, noise: Array, rng: Generator, cores: int | None
+) -> tuple[float, str]:
+    """A p-value for the measured slopes' regression on those of a fit to y, and that in words.
 
     Slopes of the wrong sign or unit agree with each other, so leaving one out cannot show that.
     """
-    data = posterior.data
+    data, columns = posterior.data, likelihood.columns
     alone = _refitted(posterior, replace(data, slopes={}), ["slope_noise"], rng, cores)
-    drawn = np.hstack([
-        spans[data.schema.names.index(name)] * _draws_at(alone, data.X[is_known], rng, name)
-        for name, slopes in data.slopes.items()
-        if (is_known := ~np.isnan(slopes)).any()
+    names = {k: data.schema.names[k] for k in np.unique(columns)}
+    drawn = likelihood.known.spans[columns] * np.hstack([
+        _draws_at(alone, data.X[~np.isnan(data.slopes[name])], rng, name) for name in names.values()
     ])  # fmt: skip
-    expected, replicates = drawn.mean(axis=0), rng.normal(drawn, np.resize(noise, drawn.shape))
-    ratios = np.vstack([measured, replicates]) @ expected / (expected @ expected or 1)
-    return Test.of(np.abs(ratios - 1)[None]).p_value, ratios[0]
+    measured, expected, noise = (
+        likelihood.changes,
+        drawn.mean(axis=0),
+        np.resize(noise, drawn.shape),
+    )
+    # One wrong column would be lost among the others, so each is also tested by itself.
+    weights = {"They": _regression_on(expected)}
+    for k, name in names.items():
+        weights[f"Those along {name!r}"] = own = _regression_on(expected * (columns == k))
+        # The fit calls a wrong column noise, so its scatter is taken from about this line instead.
+        if len(errors := (measured - own @ measured * expected)[columns == k]) > 1:
+            variances = errors @ errors / rng.chisquare(len(errors) - 1, (len(drawn), 1))
+            noise[:, columns == k] = np.sqrt(variances)
+    ratios = np.array(list(weights.values())) @ np.vstack([measured, rng.normal(drawn, noise)]).T
+    test = Test.of(*relative((ratios - 1) ** 2)[:, None])
+    worst = test.worst if test.fails else 0
+    words = f"{list(weights)[worst]} are {ratios[worst, 0]:.2g} times as steep as y alone suggests"
+    return test.p_value, words
+
+
+def _regression_on(x: Array) -> Array:
+    """The weights that turn values into their least-squares multiple of x."""
+    return x / (x @ x or 1)
 
 
 def _monotone(

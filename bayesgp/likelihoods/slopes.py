@@ -56,10 +56,11 @@ class WithSlopes(Propagated):
         measured = np.full(X.shape, np.nan)
         for k in known.noise:
             measured[:, k] = self.data.slopes[self.data.schema.names[k]]
-        self._columns, rows = np.nonzero(~np.isnan(measured.T))
-        self._spans = known.spans[self._columns]
-        self._changes = measured[rows, self._columns] * self._spans
-        steps = np.diag(known.spans)[self._columns]
+        #: The column of each measured slope, and the change that it makes over that one's range.
+        self.columns, rows = np.nonzero(~np.isnan(measured.T))
+        self._spans = known.spans[self.columns]
+        self.changes = measured[rows, self.columns] * self._spans
+        steps = np.diag(known.spans)[self.columns]
         slopes = np.vstack([np.hstack([X[rows], steps]), known.points.reshape(-1, 2 * X.shape[1])])
 
         #: The positions of the measured slopes among the sites.
@@ -90,7 +91,7 @@ class WithSlopes(Propagated):
         sds = np.zeros((len(thetas), len(self.known.spans)))
         for k, own in self.known.noise.items():
             sds[:, k] = number_of(own, thetas)
-        return sds[:, self._columns] * self._spans
+        return sds[:, self.columns] * self._spans
 
     def first_sites(self, thetas: Array) -> Sites:
         of_y, count = self.of_y.first_sites(thetas), len(self.known.points)
@@ -101,7 +102,7 @@ class WithSlopes(Propagated):
             return np.hstack([np.broadcast_to(part, (len(thetas), size)) for part, size in pairs])
 
         return Sites(
-            joined(of_y.values, self._changes, 0.0),
+            joined(of_y.values, self.changes, 0.0),
             joined(of_y.variances, self._noise(thetas) ** 2, vague**2),
             of_y.log_normaliser + np.log(self._spans).sum(),
         )
@@ -136,7 +137,7 @@ class WithSlopes(Propagated):
         in_theta = in_theta.copy()
         for k, setting in self.known.noise.items():
             if isinstance(setting, Free):
-                in_theta[setting.index] += in_sds[self._columns == k].sum()
+                in_theta[setting.index] += in_sds[self.columns == k].sum()
         return in_theta
 
     def predictive(

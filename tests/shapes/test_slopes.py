@@ -144,6 +144,16 @@ def test_slopes_that_agree_only_with_each_other_fail_even_if_the_fit_calls_y_noi
     assert not finding.ok and finding.evidence.startswith("They are -1 times as steep")
 
 
+@pytest.mark.parametrize("factor", [-1, 0.1])
+def test_one_column_of_the_wrong_sign_or_unit_fails_by_name(factor):
+    a, b = np.random.default_rng(0).random((2, 20))
+    slopes = {"a": 3 * np.cos(3 * a), "b": np.full(20, factor / 2)}
+    model = bg.GP({"a": a, "b": b}, np.sin(3 * a) + b / 2, bg.SE(), slopes=slopes, noise=0.01)
+    finding = bg.check(fit(model, "map")).findings["slopes"]
+    assert finding.verdict == "fail"
+    assert finding.evidence.startswith(f"Those along 'b' are {factor} times as steep")
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
