@@ -66,8 +66,9 @@ class Examination:
         model = self.posterior.structure.observation_model
         has_two_classes = type(schema := self.posterior.data.schema) is ClassSchema
         has_zeros = model.has_mass_at(np.zeros(1)).all() and not isinstance(schema, ClassSchema)
-        names = _OF_RESIDUALS + ("overdispersion",) * bool(has_zeros and model.is_discrete)
-        names += ("excess_zeros",) * bool(has_zeros)
+        has_counts = has_zeros and model.is_discrete
+        tallied = {"overdispersion": has_counts, "excess_zeros": has_zeros}
+        names = [*_OF_RESIDUALS, *(name for name, applies in tallied.items() if applies)]
         # A trace of format 1 or 2 may hold copies.
         if (distinct := model.without_copies(self.posterior.data)).copies:
             skipped = not_applicable("a row's copy predicts it, so its residual says nothing")
@@ -93,11 +94,12 @@ class Examination:
             )
         else:
             found |= self._of_scatter(residuals, workers)
-        if (name := "overdispersion") in names:
-            hidden = row_scatter(self.posterior)
-            found[name], self.tallies[name] = discrete.overdispersion(residuals, hidden)
-        if (name := "excess_zeros") in names:
-            found[name], self.tallies[name] = discrete.excess_zeros(residuals, generator(seed))
+        if has_counts:
+            tally = discrete.overdispersion(residuals, row_scatter(self.posterior))
+            found["overdispersion"], self.tallies["overdispersion"] = tally
+        if has_zeros:
+            tally = discrete.excess_zeros(residuals, generator(seed))
+            found["excess_zeros"], self.tallies["excess_zeros"] = tally
         # The wrong likelihood, or rows crowded at one end of an input, can make any of them fail.
         kind = wrong_kind(self.posterior)
         first = "First see the finding likelihood." if kind else residuals.logs
