@@ -31,7 +31,7 @@ from bayesgp.parameters.signature import REQUIRED, further_arguments, with_argum
 
 #: The distance of a point from itself. Far below rounding, yet √· has a finite derivative there.
 ZERO_DISTANCE = 1e-50
-#: Below this distance ρ'(r)/r is taken as constant, because rounding would swamp it.
+#: Below this distance ρ'(r)/r is extrapolated, because rounding would swamp it.
 _NEAR = 1e-5
 
 
@@ -123,8 +123,15 @@ class Stationary(Kernel):
 
     def correlation_derivative_over_r(self, r: Tensor, /, *args: Any, **shape: Any) -> Tensor:
         """ρ'(r)/r, elementwise, with its limit at r = 0."""
-        r = pt.maximum(r, _NEAR)
-        return elementwise_derivative(with_arguments(self.correlation, shape)(r), r) / r
+
+        def over_r(r: Tensor) -> Tensor:
+            return elementwise_derivative(with_arguments(self.correlation, shape)(r), r) / r
+
+        # Its curvature carries on to 0. Without that, a smooth kernel's slopes would lack more
+        # variance than the noise floor gives, and exact ones could not be factorised.
+        first, second, third = (over_r(pt.as_tensor(k * _NEAR, dtype="float64")) for k in (1, 2, 3))
+        bend = (first - 2 * second + third) / 2
+        return over_r(pt.maximum(r, _NEAR)) + bend * pt.minimum(pt.sqr(r / _NEAR) - 1, 0)
 
     def further_hyperparameters(self, given: Collection[str]) -> dict[str, Any]:
         # An argument that keeps its default never reaches the trace, so its name is free.

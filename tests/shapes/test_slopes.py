@@ -137,6 +137,27 @@ def test_check_notices_slopes_that_disagree_with_y():
     assert verdict(slopes, slope_noise=0.01) == "fail"
 
 
+class Bell(bg.Stationary):
+    def correlation(self, r):
+        return np.exp(-(r**2) / 2)
+
+
+@pytest.mark.parametrize("kind", [bg.SE, Bell])
+@pytest.mark.parametrize("scale", [0.1, 0.3])
+def test_exact_slopes_are_not_too_many_to_factorise(kind, scale):
+    x = np.linspace(0, 1, 30)
+    exact = {"mean": 0, "noise": 0, "slopes": {0: 5 * np.cos(5 * x)}, "slope_noise": 0}
+    model = bg.GP(x, np.sin(5 * x), kind(amplitude=1, lengthscale=scale), **exact)
+    gap = (x[:, None] - x) / scale
+    K = np.exp(-(gap**2) / 2)
+    joint = np.block([[K, gap * K / scale], [-gap * K / scale, (1 - gap**2) * K / scale**2]])
+    values = np.append(np.sin(5 * x), 5 * np.cos(5 * x))
+    joint += 1e-10 * np.eye(60)  # the noise floor
+    squares, log_det = values @ np.linalg.solve(joint, values), np.linalg.slogdet(joint)[1]
+    expected = -(squares + log_det + 60 * np.log(2 * np.pi)) / 2
+    assert model.log_marginal_likelihood() == pytest.approx(expected, abs=0.01)
+
+
 def test_slopes_that_agree_only_with_each_other_fail_even_if_the_fit_calls_y_noise():
     x = np.linspace(0, 4, 10)
     idata = fit(bg.GP(x, np.sin(x), bg.SE(), slopes={0: -np.cos(x)}))
