@@ -23,6 +23,11 @@ LOGITS_PER_PROBIT = 1.7
 _FOR_AMOUNTS = ": for amounts use likelihood=bg.Gamma(), or bg.Tweedie() if some are 0"
 
 
+def link_of_chance(link: str) -> Link:
+    """The link that a likelihood of classes calls "logit" or "probit"."""
+    return LogitTransform() if link == "logit" else ProbitLink()
+
+
 def log_chance(link: str, f: Tensor) -> Tensor:
     """The log probability of a success. That of a failure is the same at −f."""
     return -pt.softplus(-f) if link == "logit" else normal_lcdf(0.0, 1.0, f)
@@ -160,7 +165,7 @@ class _OfProbability(_Counting):
         return pt.sigmoid(f) if self.link == "logit" else pt.erfc(-f / np.sqrt(2)) / 2
 
     def known_link(self) -> Link:
-        return LogitTransform() if self.link == "logit" else ProbitLink()
+        return link_of_chance(self.link)
 
     def draw(self, f: Array, rng: np.random.Generator, trials: Any = 1) -> Array:
         return rng.binomial(np.asarray(trials).astype(int), self.known_link().inverse(f))

@@ -1,6 +1,6 @@
 """How much the curve moves when one input does, averaged over rows."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -12,10 +12,15 @@ import xarray as xr
 from bayesgp.base.arguments import Seed, check_flag, generator
 from bayesgp.base.arrays import Array
 from bayesgp.base.errors import listing
+from bayesgp.data.classes import OrderedSchema
 from bayesgp.data.containers import as_table, unwrap
 from bayesgp.data.factor import factors_in
 from bayesgp.data.schema import Data
 from bayesgp.kernels.evaluate import prior_variance
+from bayesgp.likelihoods.linked import Linked
+from bayesgp.likelihoods.ordinal import Ordinal
+from bayesgp.likelihoods.standard import link_of_chance
+from bayesgp.likelihoods.transforms import Link
 from bayesgp.prediction.draws import summarised_draws
 from bayesgp.prediction.groupings import DRAWS, described, weights_by_group
 from bayesgp.prediction.moments import interval_mass
@@ -55,6 +60,7 @@ def effects(
     X: Any = None,
     by: Any = None,
     ratio: bool = False,
+    at_least: Any = None,
     ci_prob: float | None = None,
     random_seed: Seed = None,
     progressbar: bool = True,
@@ -79,6 +85,9 @@ def effects(
         As for `total`: an answer for each group of rows. Several outputs always get one each.
     ratio : bool
         Whether to divide the averages, in place of subtracting. A slope becomes a ratio per unit.
+    at_least : a class of y, optional
+        For ratings: the curve is then the probability of this class or a higher one. Without it,
+        effects are on f's scale.
     ci_prob, random_seed, progressbar : optional
         As for `predict` and `sample_functions`.
 
@@ -97,7 +106,7 @@ def effects(
     process, ratio = posterior.process, check_flag("ratio", ratio)
     changes = _changes(posterior, column, values)
     quantity, random = _population(process, changes, by)
-    link = posterior.structure.observation_model.link
+    link, origin = _curve(posterior, at_least, ratio)
     rows, table, is_sampled = _rows(posterior, quantity, changes, X)
     if outputs := process.schema.names_at(process.outputs.columns):
         by = outputs + [key for key in _keys(by) if not (isinstance(key, str) and key in outputs)]
@@ -111,6 +120,7 @@ def effects(
 
     def averages(theta: Array, f: Array, rng: np.random.Generator) -> Array:
         """For each draw: each contrast's mean change and starting level, in each group."""
+        f = f - origin(theta)
         if random is None or link.is_identity:
             mu = link.inverse(f)
         else:
@@ -145,6 +155,27 @@ def changeable_columns(posterior: Posterior) -> list[int]:
     process, X = posterior.process, posterior.data.X
     labels = {*process.outputs.columns, *process.grouping_columns}
     return [k for k in sorted(quantity_of(process).columns - labels) if np.ptp(X[:, k])]
+
+
+def _curve(
+    posterior: Posterior, at_least: Any, is_ratio: bool
+) -> tuple[Link, Callable[[Array], Any]]:
+    """The link that turns f into the curve, and for one θ the point from which it measures f."""
+    model, schema = posterior.structure.observation_model, posterior.data.schema
+    if at_least is None:
+        if is_ratio and isinstance(schema, OrderedSchema):
+            raise ValueError(
+                "the latent scale of ratings has no zero, and so no ratios: give a class as "
+                "at_least. Under the logit link, exp of a plain effect is an odds ratio"
+            )
+        return model.link, lambda theta: 0.0
+    if not isinstance(schema, OrderedSchema):
+        raise ValueError("at_least is for ordered classes, under likelihood=bg.Ordinal()")
+    if at_least not in (higher := schema.classes[1:]):
+        raise ValueError(f"at_least takes a class above the lowest: {listing(higher, len(higher))}")
+    assert isinstance(model, Linked) and isinstance(model.formula, Ordinal)
+    link, k = link_of_chance(model.formula.link), higher.index(at_least)
+    return link, lambda theta: model.reported(theta)["cutpoints"][1][k]
 
 
 def _changes(posterior: Posterior, column: Any, values: Any) -> list[_Change]:

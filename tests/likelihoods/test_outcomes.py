@@ -258,6 +258,26 @@ def test_ratings_show_their_order_and_are_drawn_for_a_typical_rater():
         bg.predict(idata, table[:1], above=1)
 
 
+@pytest.mark.parametrize(("link", "cdf"), [("logit", special.expit), ("probit", special.ndtr)])
+def test_an_effect_on_the_chance_of_a_rating_is_that_of_the_coefficients(link, cdf):
+    table = pd.DataFrame({"treated": [0, 1] * 100})
+    codes = np.digitize(np.random.default_rng(0).logistic(table.treated), [-1, 1])
+    table["y"] = pd.Categorical.from_codes(codes, ["poor", "fair", "good"], ordered=True)
+    idata = fit(bg.from_formula("y ~ treated", table, likelihood=bg.Ordinal(link)))
+    weights, cuts = (idata.posterior[name].values for name in ("weights", "cutpoints"))
+    for k, label in enumerate(["fair", "good"]):
+        without, treated = cdf(weights.cumsum(axis=-1) - cuts[..., [k]]).reshape(-1, 2).T
+        for is_ratio, draws in [(False, treated - without), (True, treated / without)]:
+            [found] = bg.effects(idata, at_least=label, ratio=is_ratio, random_seed=0).itertuples()
+            error = 4 * np.sqrt(2 / len(draws))
+            assert found.mean == pytest.approx(draws.mean(), abs=error * draws.std())
+            assert found.sd == pytest.approx(draws.std(), rel=error)
+    with pytest.raises(ValueError, match="no zero, and so no ratios: give a class as at_least"):
+        bg.effects(idata, ratio=True)
+    with pytest.raises(ValueError, match="a class above the lowest: 'fair', 'good'"):
+        bg.effects(idata, at_least="poor")
+
+
 @pytest.mark.parametrize(
     ("y", "arguments", "words"),
     [
