@@ -54,7 +54,7 @@ def test_the_fields_are_those_in_the_manual_and_in_the_releases_files(descriptio
         X, np.arange(9), bg.SE(on="day") + bg.Slopes("v"), mean=mean, transform="nonnegative"
     )
     shaped = [
-        bg.GP([1, 2, 3], y, likelihood=kind(), increasing=0)
+        bg.GP([1, 2, 30], y, likelihood=kind(), increasing=0)
         for kinds, y in [
             ([bg.Gamma, bg.Tweedie, bg.Beta], [0.1, 0.3, 0.6]),
             ([bg.Ordinal], [1, 2, 3]),

@@ -76,8 +76,7 @@ def _measured(
         noise.append(np.sqrt(own.sites.variances[0, sites]))
     p_value, steepness = _against_y(posterior, likelihood, np.array(noise), rng, cores)
     evidence = (
-        f"{steepness}. Left out, each is missed by "
-        f"{np.mean(shares):.1%} of their size, which is "
+        f"{steepness}. Left out, each is missed by {np.mean(shares):.1%} of their size, which is "
         f"{np.sqrt(np.mean(sizes, axis=0)[0]):.1f} times what the model expects"
     )
     remedy = (
@@ -104,16 +103,13 @@ def _against_y(
     drawn = likelihood.known.spans[columns] * np.hstack([
         _draws_at(alone, data.X[~np.isnan(data.slopes[name])], rng, name) for name in names.values()
     ])  # fmt: skip
-    measured, expected, noise = (
-        likelihood.changes,
-        drawn.mean(axis=0),
-        np.resize(noise, drawn.shape),
-    )
+    measured, expected = likelihood.changes, drawn.mean(axis=0)
+    noise = np.resize(noise, drawn.shape)
     # One wrong column would be lost among the others, so each is also tested by itself.
     weights = {"They": _regression_on(expected)}
     for k, name in names.items():
         weights[f"Those along {name!r}"] = own = _regression_on(expected * (columns == k))
-        # The fit calls a wrong column noise, so its scatter is taken from about this line instead.
+        # The fit calls a wrong column noise, so its scatter about this line stands in for that.
         if len(errors := (measured - own @ measured * expected)[columns == k]) > 1:
             variances = errors @ errors / rng.chisquare(len(errors) - 1, (len(drawn), 1))
             noise[:, columns == k] = np.sqrt(variances)
@@ -135,7 +131,7 @@ def _monotone(
     """Refits without the constraint, since with it the noise grows to hide any contradiction."""
     unconstrained = _refitted(posterior, posterior.data, ["increasing", "decreasing"], rng, cores)
     found = [_along(posterior, unconstrained, *each, rng) for each in signs.items()]
-    tests, turns, keeping = zip(*found, strict=True)
+    tests, turns, keeping, means_keep = zip(*found, strict=True)
     p_value, evidence = min(zip(tests, turns, strict=True))
     evidence = f"Without the constraint, {evidence}"
     remedy = "The data contradict the constraint: check its direction, or leave it out."
@@ -143,16 +139,20 @@ def _monotone(
     if finding.ok and min(keeping) < _KEEPING:
         remedy = (
             f"With it, {1 - min(keeping):.0%} of the draws turn back between the points at which "
-            "it holds. Give the column a term without the other inputs, or longer lengthscales."
+            f"it holds{'' if all(means_keep) else ', and so does their mean'}. Give the column a "
+            "term of its own that is .warped(), or longer lengthscales."
         )
-        return replace(finding, verdict="note", remedy=remedy)
+        return replace(finding, verdict="note" if all(means_keep) else "fail", remedy=remedy)
     return finding
 
 
 def _along(
     posterior: Posterior, unconstrained: Posterior, k: int, sign: int, rng: Generator
-) -> tuple[float, str, float]:
-    """A p-value for the surest turn back, that turn in words, and the share of draws with none."""
+) -> tuple[float, str, float, bool]:
+    """A p-value for the surest turn back without the constraint, and that turn in words.
+
+    Then, with the constraint: the share of draws that keep their direction, and if their mean does.
+    """
     X, column = posterior.data.X, posterior.data.schema.columns[k]
     x = places_along(X[:, k], np.linspace(0, 1, POINTS_ON_A_LINE - 1))
     points = lines_through(rows_to_cover(posterior.process, X, k, _LINES), k, x)
@@ -161,8 +161,7 @@ def _along(
         return sign * _draws_at(of, points, rng).reshape(_DRAWS, -1, len(x))
 
     kept = rising_draws(posterior)
-    turns = (np.maximum.accumulate(kept, axis=2) - kept).max(axis=(1, 2))
-    keeping = np.mean(turns <= _TURN * np.ptp(kept, axis=(1, 2)))
+    keeping = float(_keep_rising(kept).mean()), bool(_keep_rising(kept.mean(axis=0)))
 
     # The surest fall between two places is ranked among the largest errors of the draws.
     starts, ends = (2 * each for each in np.triu_indices((len(x) + 1) // 2, 1))
@@ -173,7 +172,7 @@ def _along(
     errors = ((mean - falls) / sd).max(axis=(1, 2))
     p_value = (1 + np.sum(errors >= (mean / sd)[line, pair])) / (1 + _DRAWS)
     if mean[line, pair] <= 2 * sd[line, pair]:
-        return p_value, f"f never clearly turns back along {column.name!r}", keeping
+        return p_value, f"f never clearly turns back along {column.name!r}", *keeping
     start, end = (
         column.show(v if column.is_time else float(f"{v:.3g}"))
         for v in x[[starts[pair], ends[pair]]]
@@ -183,4 +182,10 @@ def _along(
         f"{mean[line, pair]:.2g} ± {sd[line, pair]:.2g} "
         f"as {column.name!r} goes from {start} to {end}"
     )
-    return p_value, turn, keeping
+    return p_value, turn, *keeping
+
+
+def _keep_rising(curves: Array) -> Array:
+    """For functions as (..., lines, places): whether each never turns back far along a line."""
+    turns = (np.maximum.accumulate(curves, axis=-1) - curves).max(axis=(-2, -1))
+    return turns <= _TURN * np.ptp(curves, axis=(-2, -1))

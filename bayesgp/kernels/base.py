@@ -112,7 +112,8 @@ class Kernel(Formula):
 
         "learned" suits a function that changes quickly in one part of its range, and slowly in
         another. Each fifth of each column's range gets a `stretch`, and the larger that is beside
-        the others, the quicker f changes there. The parts of a sum or a product share it.
+        the others, the quicker f changes there. The parts of a sum or a product share it. If most
+        of a column's values are in its first fifth, the fifths are taken on a log scale.
 
         "log" takes logs, and lengthscales are then in logs too. It suits an input that spans
         decades, where a step from 1 to 2 matters as much as one from 100 to 200.

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pytensor.tensor as pt
 
-from bayesgp.base.arrays import Tensor, extents
+from bayesgp.base.arrays import Array, Tensor, extents
 from bayesgp.base.errors import listing
 from bayesgp.base.storable import replaced
 from bayesgp.data.globe import in_space, refuse_off_globe
@@ -25,6 +25,8 @@ from bayesgp.parameters.signature import with_arguments
 PIECES = 5
 #: The name of their stretches among a kernel's settings. No argument in Python can have it.
 STRETCHES = "input stretches"
+#: Under this crowding, the log moves nothing by more than rounding.
+_UNCROWDED = 1e-8
 
 
 class Mapped(Formula):
@@ -123,6 +125,33 @@ class Stretched(Mapped):
         return lowest + piece * (slopes[:, 0] * u + bends)
 
 
+class StretchedInLogs(Stretched):
+    """That warp, after a log has spread out the values that crowd a column's low end.
+
+    The log is asinh, which takes a dose of 0. It is scaled to keep the range's ends in place.
+    """
+
+    stored_fields = (*Stretched.stored_fields, "crowding")
+
+    def __init__(self, plain: Stretched, crowding: tuple[float, ...]) -> None:
+        super().__init__(plain.inner, plain.lowest, plain.extents)
+        self.crowding = crowding
+
+    def moved(self, x: Tensor, settings: dict[str, Any]) -> Tensor:
+        lowest, ranges, crowding = map(np.array, (self.lowest, self.extents, self.crowding))
+        shares = pt.arcsinh(crowding * (x - lowest) / ranges) / np.arcsinh(crowding)
+        return super().moved(lowest + ranges * shares, settings)
+
+
+def _crowding(x: Array) -> float:
+    """What moves the median distinct value to the middle, if it is in the warp's first piece.
+
+    One piece has one stretch, which could not follow f through the decades of a dilution series.
+    """
+    share = (np.median(np.unique(x)) - x.min()) / np.ptp(x)
+    return np.sqrt(1 / (2 * share) ** 2 - 1) / share if share < 1 / PIECES else _UNCROWDED
+
+
 def stretched(leaves: list[Leaf], scope: Scope) -> dict[Leaf, Leaf]:
     """Declare the stretches of these kernels' columns, and give each kernel its stretched form."""
     if scope.X is None:
@@ -141,6 +170,8 @@ def stretched(leaves: list[Leaf], scope: Scope) -> dict[Leaf, Leaf]:
     def of(leaf: Leaf) -> Leaf:
         own = leaf.formula.on
         formula = Stretched(leaf.formula, *(tuple(v[k] for k in own) for v in (lowest, ranges)))
+        if max(crowding := tuple(_crowding(scope.X[:, k]) for k in own)) > _UNCROWDED:
+            formula = StretchedInLogs(formula, crowding)
         stretches = tuple(place for k in own for place in by_column[k])
         return replace(leaf, formula=formula, settings=leaf.settings | {STRETCHES: stretches})
 

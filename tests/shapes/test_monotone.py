@@ -79,6 +79,24 @@ def test_the_default_kernel_can_saturate_where_a_stationary_one_cannot():
     )
 
 
+DILUTIONS = np.repeat([0, 0.1, 0.3, 1, 3, 10, 30, 100, 300], 4)
+RESPONSE = DILUTIONS / (DILUTIONS + 0.5) + np.random.default_rng(0).normal(0, 0.05, 36)
+
+
+def test_a_dilution_series_rises_between_its_doses_too():
+    idata, between = fit(bg.GP(DILUTIONS, RESPONSE, increasing=0)), np.geomspace(0.05, 300, 200)
+    curves = bg.sample_functions(idata, between, random_seed=0).predictions.f.values[0]
+    assert share_that_turns(curves) < 0.05
+    # The curve is no further from the truth than three standard errors of one dose's mean.
+    assert abs(curves.mean(axis=0) - between / (between + 0.5)).max() < 3 * 0.05 / np.sqrt(4)
+
+
+def test_a_curve_that_slips_between_the_points_of_its_constraint_fails():
+    model = bg.GP(DILUTIONS, RESPONSE, bg.Matern52(lengthscale=0.5), increasing=0)
+    finding = bg.check(fit(model, "map")).findings["monotone"]
+    assert finding.verdict == "fail" and "and so does their mean" in finding.remedy
+
+
 def test_it_holds_at_every_level_and_between_the_rows_of_another_input():
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"dose": rng.uniform(0, 10, 40), "age": rng.uniform(0, 10, 40)})

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
-from scipy import integrate, special
+from scipy import integrate, optimize, special
 
 import bayesgp as bg
 from bayesgp.trace.summary import dates_in_words
@@ -100,6 +100,18 @@ def test_a_learned_warp_is_the_kernel_of_the_integrated_slope():
     idata.posterior.stretch[:] = stretch
     mean, _ = reference.conditional(joint, 0.01, CHIRP)
     np.testing.assert_allclose(bg.predict(idata, x[80:]).f_mean, mean, rtol=1e-6)
+
+
+def test_a_learned_warp_starts_from_logs_that_centre_the_median_of_a_crowded_column(tmp_path):
+    x = np.array([0, 0.01, 0.1, 1, 1, 10, 50, 100])
+    knee = optimize.brentq(lambda c: np.arcsinh(100 / c) - 2 * np.arcsinh(1 / c), 1e-4, 10)
+    logs = np.arcsinh(np.append(x, [-1, 300]) / knee) * 100 / np.arcsinh(100 / knee)
+    joint, y = reference.se(logs, logs, 1, 30), np.sin(logs[:8] / 30)
+    idata = fit(bg.GP(x, y, bg.SE(amplitude=1, lengthscale=30).warped(), mean=0, noise=0.1), "map")
+    idata.posterior.stretch[:] = 1
+    bg.save(idata, tmp_path / "trace.nc")
+    found = bg.predict(bg.load(tmp_path / "trace.nc"), [-1, 300])
+    np.testing.assert_allclose(found.f_mean, reference.conditional(joint, 0.01, y)[0], rtol=1e-6)
 
 
 def test_a_chirp_is_advised_a_warp_which_finds_where_it_is_quick():
